@@ -70,11 +70,11 @@ descendants() {
 
 case $1 in
   --below)
-    trap 'kill $! && exit' TERM
     trap '' USR1 USR2
+    exec 3<> <(:)
     for pause in 0.2 0.3 0.5 1 2 4 8 16 32 64 128; do
-      sleep $pause &
-      wait $! && [[ -e /proc/$2 ]] || exit
+      read -r -t $pause -u 3 # unlike `sleep`, this leaves no process behind when the wrapper kills us
+      [[ -e /proc/$2 ]] || exit
       for pid in $(descendants "$2"); do look_at "/proc/$pid/exe"; done
     done
     ;;

@@ -70,6 +70,9 @@ HOSTNAME=$(uname -n) # srun hands the first node's to every rank
 host=${HOSTNAME//[^[:alnum:]._-]/_}
 attempt=$HPCKIT_RUN_DIR/attempts/$HPCKIT_ATTEMPT
 export HPCKIT_RECORD=$attempt/$host/$name-$$-$RANDOM
+users_umask=$(umask) own_umask=077
+[[ $HPCKIT_SHARE != group ]] || own_umask=027
+umask $own_umask
 mkdir -p "$attempt/$host"
 if [[ $1 == -- ]]; then
   shift
@@ -79,8 +82,7 @@ if [[ $1 == -- ]]; then
 else
   program=(--script "$attempt/command.sh")
   # shellcheck disable=SC2016
-  set -- bash -c 'trap exit TERM; trap "" USR1; trap : USR2; trap "kill \$(jobs -p) 2>/dev/null || :" EXIT; . "$0"' \
-    "$attempt/command.sh"
+  set -- bash -c '. "$HPCKIT_RUN_DIR/strict.sh"; hpckit_prepare_command "$0"; . "$0"' "$attempt/command.sh"
   exec >>"$HPCKIT_RECORD.log" 2>&1
 fi
 
@@ -105,29 +107,35 @@ cpus=$(sed -n 's/^Cpus_allowed_list:[[:space:]]*//p' /proc/$$/status 2>/dev/null
 # Signals reach the whole process group, so none is forwarded. Both shells only have to outlive the program.
 terminated=false saved=false
 trap terminated=true TERM
-trap : USR1 USR2
+trap 'true >>"$attempt/warning"' USR1
+trap : USR2
 
 read_clock
 printf '{"event":"start","time":%s,"host":"%s","pid":%s,"rank":%s,"world_size":%s,"local_rank":%s,"node_rank":%s,"devices":"%s","cpus":"%s","mpi_launcher":"%s"}\n' \
   "$clock_s" "$host" $$ "${RANK:-null}" "${WORLD_SIZE:-null}" "${LOCAL_RANK:-null}" "${NODE_RANK:-null}" \
   "${devices//[^[:alnum:],\/-]/}" "$cpus" "$(mpi_launcher)" >>"$HPCKIT_RECORD.jsonl"
+if [[ ${LOCAL_RANK:-0} == 0 && ${WORLD_SIZE:-$NNODES} != 1 ]]; then # the file server is a clock that all nodes share
+  file_time=$(date -r "$HPCKIT_RECORD.jsonl" +%s.%N 2>/dev/null)
+  [[ ! $file_time =~ ^[0-9]+\.[0-9]+$ ]] ||
+    printf '{"event":"clock","time":%s,"file_time":%s}\n' "$clock_s" "$file_time" >>"$HPCKIT_RECORD.jsonl"
+fi
 linkage=$HPCKIT_RUN_DIR/linkage.sh watcher=
 if [[ ${RANK:-$NODE_RANK} == 0 && ${WORLD_SIZE:-$NNODES} != 1 && -e $linkage ]]; then
-  bash "$linkage" --below $$ >>"$HPCKIT_RECORD.linked.txt" 2>/dev/null &
+  (
+    # Hydra keeps the job until every copy of the rank's descriptors is closed.
+    for descriptor in /proc/"$BASHPID"/fd/*; do ((${descriptor##*/} < 3)) || eval "exec ${descriptor##*/}>&-"; done
+    exec bash "$linkage" --below $$
+  ) </dev/null >>"$HPCKIT_RECORD.linked.txt" 2>/dev/null &
   watcher=$!
 fi
-listener=
-if [[ ${LOCAL_RANK:-0} == 0 && -z $HPCKIT_RECORDED$TORCHELASTIC_RUN_ID ]]; then
-  HPCKIT_PARENT=$$ bash "$HPCKIT_RUN_DIR/warning.sh" &
-  listener=$!
-fi
+umask "$users_umask"
 "$@"
 status=$?
-[[ -z $listener ]] || kill $listener 2>/dev/null
+umask $own_umask
 # However a program leaves once hpckit.should_stop() has told it to, it has been stopped.
 [[ -e $HPCKIT_RECORD.stopped ]] && ((status <= 128 || status == 143)) && terminated=true saved=true
 if [[ -n $watcher ]]; then
-  kill $watcher 2>/dev/null
+  kill -KILL $watcher 2>/dev/null && wait $watcher 2>/dev/null # a TERM is lost if it comes just after the fork
   $terminated || bash "$linkage" "${program[@]}" >>"$HPCKIT_RECORD.linked.txt" 2>/dev/null
 fi
 read_clock

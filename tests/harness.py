@@ -10,12 +10,14 @@ from pathlib import Path
 import psutil
 
 import hpckit
+from hpckit.store.records import read_events
 
 ROOT = Path(__file__).parent.parent
 PROGRAMS = ROOT / "tests" / "programs"
 CLUSTER = ROOT / "tests" / "slurm-cluster"
 CLUSTER_STATE = Path(os.environ.get("SLURM_CLUSTER_DIR", "/var/tmp/slurm-cluster"))
 CENTRES = sorted({path.stem for path in (ROOT / "site_configs").glob("*.yaml")} - {"local", "slurm"})
+MAX_SECONDS_HELD = 30  # far above any launcher's own winding up: this is for a job that is stuck
 TWO_BY_TWO = ("--nodes", 2, "--ranks-per-node", 2)
 
 
@@ -90,7 +92,18 @@ class Machine:
         result = self.hpckit(*words, **options)
         assert result.returncode in (0, 1), result.stderr
         report = json.loads(result.stdout)
-        return Outcome(result.returncode, report, result.stderr, hpckit.load(report["run_dir"]))
+        run = hpckit.load(report["run_dir"])
+        assert max(seconds_held_after_the_ranks(run.path), default=0) < MAX_SECONDS_HELD, "the job outlived its ranks"
+        return Outcome(result.returncode, report, result.stderr, run)
+
+
+def seconds_held_after_the_ranks(run_dir):
+    """For each attempt of a run or a sweep whose ranks all recorded their end."""
+    for batch in Path(run_dir).glob("**/attempts/*/batch.jsonl"):
+        wrappers = (path for path in batch.parent.glob("*/*.jsonl") if path.name.count(".") == 1)
+        job_end, *ends = (read_events(path).get("end", {}).get("time") for path in (batch, *wrappers))
+        if job_end and ends and all(ends):
+            yield job_end - max(ends)
 
 
 def eventually(condition, seconds=90):

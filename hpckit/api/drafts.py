@@ -11,12 +11,12 @@ from typing import Any
 from hpckit.api.sites import resolve_site
 from hpckit.launch import sweeps
 from hpckit.launch.advice import warn_about_likely_slips
-from hpckit.launch.code import Snapshot
 from hpckit.launch.functions import Call
 from hpckit.launch.jobs import assemble_job
 from hpckit.launch.planning import make_plan
 from hpckit.launch.repeating import Repeat
 from hpckit.launch.script import render_script
+from hpckit.launch.snapshot import Snapshot
 from hpckit.launch.sweep_files import SweepPlan, Variant
 from hpckit.model.documents import Document
 from hpckit.model.errors import HpckitError, warn
@@ -41,6 +41,8 @@ class Draft:
     sweep: SweepPlan | None = None
     snapshot: Snapshot | None = None
     origin: Record | None = None  # of a run that repeats another
+    job_file: Path | None = None
+    chosen_folder: bool = False  # by the user, so that an earlier run may have been there
 
 
 def draft(
@@ -51,6 +53,7 @@ def draft(
     keys: Mapping[str, Any],
     here: bool = False,
     grid: Mapping[str, Any] | None = None,
+    current_code: bool = False,
 ) -> Draft:
     if isinstance(args, str):
         raise HpckitError("`args` is a list of words, like ['python', 'train.py']. For a line of bash, use `command`.")
@@ -60,7 +63,7 @@ def draft(
         job, source = assemble_job(reference, words, keys)  # its faults are told before a cluster is asked
     site = site_reference if isinstance(site_reference, Site) else resolve_site(site_reference)
     site = get_scheduler("allocation").describe(site) if here else site
-    repeat = Repeat.of(original, site, words, keys) if original else None
+    repeat = Repeat.of(original, site, words, keys, current_code) if original else None
     if repeat:
         job, source = assemble_job(repeat.source, words, keys)
     path = _run_path(run_dir, job, site)
@@ -76,7 +79,7 @@ def draft(
 
     if job.sweep is None and not grid:
         only = planned(job, source)
-        return Draft(only.job, site, only.plan, only.script, None, snapshot, origin)
+        return Draft(only.job, site, only.plan, only.script, None, snapshot, origin, source.path, run_dir is not None)
     points = sweeps.expand(job, source, grid or {}, _fixed(keys))
 
     def variant(values: sweeps.Values, varying: Mapping[str, Sequence[str]]) -> Variant:
@@ -85,7 +88,17 @@ def draft(
         )
 
     sweep = _plan_sweep(points, variant, job.max_parallel)
-    return Draft(job, site, sweep.variants[0].plan, sweep.first_script(), sweep, snapshot, origin)
+    return Draft(
+        job,
+        site,
+        sweep.variants[0].plan,
+        sweep.first_script(),
+        sweep,
+        snapshot,
+        origin,
+        source.path,
+        run_dir is not None,
+    )
 
 
 def draft_call(

@@ -17,16 +17,21 @@ from hpckit.store.run_directory import RunDirectory
 _FORWARDED = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 
 
-def record(run_dir: str, command: Sequence[str]) -> int:
+def record(run_dir: str, command: Sequence[str], share: str) -> int:
     """The command's exit status. Where it can, this process becomes the wrapper and does not return."""
     if not command:
         raise HpckitError("nothing to run. Give a command after `--`: hpckit record --run-dir DIR -- python train.py")
     directory = RunDirectory(Path(os.path.abspath(os.path.expanduser(run_dir))))
+    with contextlib.suppress(OSError):  # which `wrap` meets again
+        directory.path.parent.mkdir(parents=True, exist_ok=True)
+    users_umask = os.umask(0o027 if share == "group" else 0o077)
     try:
-        words, environment = wrap(directory, command)
+        words, environment = wrap(directory, command, share)
     except OSError as error:
         warn(f"cannot write {directory.path}: {error.strerror}. The program runs without being recorded.")
         words, environment = list(command), dict(os.environ)
+    finally:
+        os.umask(users_umask)
     if environment.get("RANK", os.environ.get("SLURM_PROCID", "0")) == "0":
         remember(directory)
     if "SLURM_STEP_ID" in os.environ or "TORCHELASTIC_RUN_ID" in os.environ:  # these signal the program themselves

@@ -1,11 +1,13 @@
 """What a function's ranks returned. This is the one place that unpickles."""
 
 import pickle
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hpckit.logs.processes import Process
 from hpckit.model.errors import HpckitError
 from hpckit.store.files import plain_state
+from hpckit.store.permissions import who_else_can_write
 from hpckit.store.run_directory import RunDirectory
 
 if TYPE_CHECKING:
@@ -21,9 +23,11 @@ def require_function(directory: RunDirectory) -> None:
         raise HpckitError(f"{directory.name} ran a command, which returns nothing. Read its `metrics` or its `logs`.")
 
 
-def read_results(observed: "Observations") -> list[Any]:
+def read_results(observed: "Observations", trust: bool) -> list[Any]:
     from hpckit.checks import failure
 
+    if not trust:
+        _require_own_results(observed)
     name = observed.directory.name
     if observed.status.state == "completed":
         by_wrapper = {process.record: process for process in observed.processes}
@@ -46,8 +50,19 @@ def read_results(observed: "Observations") -> list[Any]:
     raise HpckitError(summary)
 
 
+def _require_own_results(observed: "Observations") -> None:
+    for file in filter(plain_state, map(_result_file, observed.processes)):
+        if problem := who_else_can_write(file, observed.directory.whole.path):
+            fix = "If you trust all who could have written it, call results(trust=True)."
+            raise HpckitError(f"{problem}, and unpickling its results could run any code as you. {fix}")
+
+
+def _result_file(process: Process) -> Path:
+    return process.record.with_suffix(".result.pkl")
+
+
 def _load(process: Process) -> dict[str, Any]:
-    path = process.record.with_suffix(".result.pkl")
+    path = _result_file(process)
     try:
         return dict(pickle.loads(path.read_bytes())) if plain_state(path) else {}
     except Exception as error:

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import shlex
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -25,12 +26,16 @@ from hpckit.store.sweep_directory import Point, SweepDirectory
 _REPEAT = "Put it back, or submit the job anew."
 
 
-def resume(directory: RunDirectory, status: Status, time_limit: str | int | None) -> None:
+def resume(directory: RunDirectory, status: Status, time_limit: str | int | None, force: bool) -> None:
     plan = directory.plan
     if plan is None:
         raise HpckitError(f"{directory.short_path} was not submitted by hpckit. Start it again as you first did.")
     if not status.ended:
         raise HpckitError(f"{directory.short_path} is still {status.state}. Wait for it, or cancel it first.")
+    if status.state == "completed" and not force:
+        problem = f"{directory.short_path} has completed, and another attempt could overwrite its results."
+        again = f"`hpckit resume {shlex.quote(directory.short_path)} --force`"
+        raise HpckitError(f"{problem} Name the run that you mean; to run this one again all the same, use {again}.")
     if isinstance(directory, Point):
         resume_points(directory.sweep, [directory], time_limit)
         return

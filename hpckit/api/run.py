@@ -3,6 +3,7 @@
 import os
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,11 +14,11 @@ from hpckit.logs.streaming import LogReader, labelled_logs
 from hpckit.model.errors import HpckitError
 from hpckit.model.finding import CheckResult
 from hpckit.model.stack import StackGroup
-from hpckit.model.status import State, Status
+from hpckit.model.status import Progress, State, Status
 from hpckit.model.terminal_text import printable
 from hpckit.report.cell import cell_progress
 from hpckit.report.status import Overview
-from hpckit.schedulers import CANCEL_WAIT_S, get_scheduler
+from hpckit.schedulers import CANCEL_WAIT_S, NotItsJobError, get_scheduler
 from hpckit.schedulers.monitor import Monitor
 from hpckit.store.files import plain_state
 from hpckit.store.records import read_events
@@ -42,6 +43,7 @@ class Run:
     def __init__(self, directory: RunDirectory) -> None:
         self._directory = directory
         self._monitor = Monitor(directory)
+        self._earlier_steps: dict[tuple[int, int], int] = {}
 
     def __repr__(self) -> str:
         """One line, which asks nothing of the scheduler: a list may hold a thousand."""
@@ -109,16 +111,17 @@ class Run:
         """A sweep's runs, in order. A plain run is its own only point."""
         return [self]
 
-    def results(self) -> list[Any]:
+    def results(self, trust: bool = False) -> list[Any]:
         """Wait, and give what the job's function returned on each rank, or raise the first error that it raised.
 
-        This unpickles, and so runs code from the run directory: call it only on runs that you trust.
+        This unpickles, and so runs code from the run directory. A run that another user owns or can write to is
+        refused, unless `trust` is true.
         """
         from hpckit.api.results import read_results, require_function
 
         require_function(self._directory)
         self.wait()
-        return read_results(self._observe())
+        return read_results(self._observe(), trust)
 
     def check(self) -> CheckResult:
         """The findings and their verdict; for a live run, those so far."""
@@ -151,6 +154,7 @@ class Run:
         """Stop the job. A run that has ended stays as it is."""
         if self._monitor.status().ended:
             return
+        self._require_own_job()
         jobs = self._directory.scheduler_jobs()
         if not jobs:
             raise HpckitError(f"{self.name} has no job that hpckit started. Stop it where it was started.")
@@ -164,11 +168,14 @@ class Run:
         if not self._monitor.status().ended:
             self._directory.save_outcome(Status("cancelled", "CANCELLED"))
 
-    def resume(self, time: str | int | None = None) -> "Run":
-        """Start the next attempt of an ended run, and return at once. `time` is a new limit, as in a job file."""
+    def resume(self, time: str | int | None = None, force: bool = False) -> "Run":
+        """Start the next attempt of an ended run, and return at once. `time` is a new limit, as in a job file.
+
+        A run that has completed is refused, as its program would overwrite its results, unless `force` is true.
+        """
         from hpckit.api.resumption import resume
 
-        resume(self._directory, self._monitor.status(), time)
+        resume(self._directory, self._monitor.status(), time, force)
         self._monitor = Monitor(self._directory)
         return self
 
@@ -192,6 +199,11 @@ class Run:
         if rank is not None and not labels and self._monitor.status().ended:
             raise HpckitError(f"rank {rank} of {self.name} never started. Leave out the rank to see the job's own log.")
 
+    def _require_own_job(self) -> None:
+        for point in self.points:
+            if isinstance(problem := point._monitor.out_of_reach, NotItsJobError):
+                raise HpckitError(f"{self.name} was left as it is: {problem}")
+
     def _observe(self, sampled: bool = False) -> "Observations":
         from hpckit.logs.observations import Observations
 
@@ -213,11 +225,25 @@ class Run:
             job_id=self.job_id,
             attempt=attempt.number if attempt else None,
             status=status,
-            progress=read_progress(self._directory),
+            progress=self._progress(attempt.number if attempt else 0, status),
             history=read_history(self._directory, status),
             git=self._directory.git,
             created=self._directory.created,
         )
+
+    def _progress(self, attempt: int, status: Status) -> Progress:
+        """With the step that `curve` gives it, although a later attempt may count from 1 again."""
+        progress = read_progress(self._directory)
+        if not attempt or progress.step is None:
+            return progress
+        key = (attempt, progress.step.bit_length())  # the curve is costly, and its first steps settle the matter
+        if key not in self._earlier_steps:
+            from hpckit.logs.observations import Observations
+
+            curve = Observations(self._directory, status, sampled=True, few=True).curve
+            shifts = curve.loc[curve["_attempt"] == attempt, "_shift"]
+            self._earlier_steps[key] = int(shifts.iloc[-1]) if len(shifts) else 0
+        return replace(progress, step=progress.step + self._earlier_steps[key])
 
     def _watch(self) -> Iterator[Status]:
         """The status, again and again, until the run has ended and its files are all there."""

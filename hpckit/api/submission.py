@@ -10,8 +10,9 @@ from hpckit.api.sweep import run_for
 from hpckit.api.waiting_for import awaited
 from hpckit.launch.functions import Call
 from hpckit.launch.preparation import prepared_run
+from hpckit.launch.sharing import share_with_group
 from hpckit.schedulers import Extras
-from hpckit.schedulers.submitting import submit_run, submitting
+from hpckit.schedulers.submitting import refuse_a_folder_in_use, submit_run, submitting
 from hpckit.schedulers.sweeps import submit_points
 from hpckit.store.lookup import listed, remember
 from hpckit.store.sweep_directory import SweepDirectory
@@ -25,6 +26,7 @@ def submit(
     run_dir: PathLike | None = None,
     here: bool = False,
     after: PathLike | Sequence[PathLike] = (),
+    current_code: bool = False,
     **keys: Any,
 ) -> Run:
     """Submit a job and return at once.
@@ -37,11 +39,13 @@ def submit(
     takes; `Run.results` has what they return.
 
     With `here`, the job runs in the Slurm allocation that this process is in. It starts only when the runs in
-    `after` have completed. Bad input and refusals raise HpckitError, and leave nothing behind.
+    `after` have completed. A repeat is refused if the code has changed since that run, unless `current_code` is true.
+
+    Bad input and refusals raise HpckitError, and leave nothing behind.
     """
     earlier = listed(after)
     if not callable(job):
-        return submit_draft(draft(job, args, site, run_dir, keys, here), earlier)
+        return submit_draft(draft(job, args, site, run_dir, keys, here, current_code=current_code), earlier)
     made, write_function = draft_call(Call(job, args, keys.get("params") or {}), site, run_dir, keys, here)
     return submit_draft(made, earlier, write_function)
 
@@ -54,6 +58,7 @@ def render(
     run_dir: PathLike | None = None,
     here: bool = False,
     after: PathLike | Sequence[PathLike] = (),
+    current_code: bool = False,
     **keys: Any,
 ) -> str:
     """The batch script that `submit` would send with the same arguments; of a sweep, its first point's.
@@ -61,25 +66,30 @@ def render(
     Writes nothing.
     """
     if not callable(job):
-        return draft(job, args, site, run_dir, keys, here).script
+        return draft(job, args, site, run_dir, keys, here, current_code=current_code).script
     return draft_call(Call(job, args, keys.get("params") or {}), site, run_dir, keys, here)[0].script
 
 
 def submit_draft(made: Draft, after: Sequence[PathLike] = (), write_more: Callable[[Path], None] | None = None) -> Run:
     extras = Extras(after=awaited(after, made.plan))
+    if made.chosen_folder:
+        refuse_a_folder_in_use(Path(made.plan.run_dir), made.plan)
     script = None if made.sweep else made.script
     with prepared_run(made.job, made.site, made.plan, script, made.origin) as prepared, submitting(prepared):
         directory = SweepDirectory(prepared.path) if made.sweep else prepared
         if extras.after:
             prepared.write(prepared.after_file, runs=[str(run.path) for run in extras.after])
+        copies = made.snapshot.take() if made.snapshot else {}
         if made.snapshot:
-            made.snapshot.take()
             Path(made.plan.workdir).mkdir(parents=True, exist_ok=True)
         if write_more:
             write_more(prepared.path)
         remember(directory)
-        if made.sweep and isinstance(directory, SweepDirectory):
+        if made.sweep:
             made.sweep.write(directory.path)
+        if made.plan.share == "group":
+            share_with_group(prepared, made.job_file, made.site, copies)
+        if isinstance(directory, SweepDirectory):
             submit_points(directory, directory.points, lambda point: extras)
         else:
             submit_run(directory, made.plan, extras)

@@ -64,14 +64,15 @@ class Sweep(Run):
         pairs = zip(self._sweep.points, self._statuses(), strict=True)
         return combine({_label(point): run_checks(Observations(point, status, True)) for point, status in pairs})
 
-    def results(self) -> list[Any]:
+    def results(self, trust: bool = False) -> list[Any]:
         """For each point, its values by rank."""
         self.wait()
-        return [point.results() for point in self.points]
+        return [point.results(trust) for point in self.points]
 
     def cancel(self) -> None:
         pairs = zip(self._sweep.points, self._statuses(), strict=True)
         live = [point for point, status in pairs if not status.ended]
+        self._require_own_job()
         jobs = [job for point in live for job in point.scheduler_jobs()]
         if jobs:
             # Whole arrays, so that no task starts while another is being cancelled.
@@ -86,13 +87,13 @@ class Sweep(Run):
             if not status.ended:
                 point.save_outcome(Status("cancelled", "CANCELLED"))
 
-    def resume(self, time: str | int | None = None) -> "Run":
-        """Repeat the points that have ended without completing."""
+    def resume(self, time: str | int | None = None, force: bool = False) -> "Run":
+        """Repeat the points that have ended without completing; with `force`, all that have ended."""
         from hpckit.api.resumption import resume_points
 
         found = self._statuses()
         pairs = zip(self._sweep.points, found, strict=True)
-        unfinished = [point for point, status in pairs if status.ended and status.state != "completed"]
+        unfinished = [point for point, status in pairs if status.ended and (force or status.state != "completed")]
         if not unfinished:
             state = "has completed" if _overall(found).ended else "that has ended has completed"
             raise HpckitError(f"every point of {self._sweep.short_path} {state}, so there is nothing to resume.")

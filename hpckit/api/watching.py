@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
@@ -13,7 +14,8 @@ from hpckit.model.errors import HpckitError, warn
 from hpckit.model.status import Status
 from hpckit.report.status import Overview
 from hpckit.schedulers.monitor import statuses
-from hpckit.store.known_runs import known_run_paths, runs_in
+from hpckit.store.known_runs import RUNS_FOLDER, known_run_paths, runs_in
+from hpckit.store.lookup import readable_runs_in
 from hpckit.store.sweep_directory import open_run
 
 _RECENT = 20
@@ -72,8 +74,10 @@ class Watch:
 
 def watch_all(folder: str | None) -> Watch:
     """The runs in a folder; without one, those that were started from here."""
-    if folder is not None and not runs_in(Path(folder)):
+    if folder is not None and not readable_runs_in(Path(folder)):
         raise HpckitError(f"'{folder}' is no folder of runs. With --all, give one like runs/, or nothing.")
+    if folder is None and os.path.isdir(RUNS_FOLDER):
+        readable_runs_in(Path(RUNS_FOLDER).absolute())  # for its warning
     return Watch(known_run_paths if folder is None else lambda: runs_in(Path(folder).absolute()))
 
 

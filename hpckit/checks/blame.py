@@ -1,13 +1,17 @@
 """Among the ranks that ended badly, which began it?"""
 
+import re
 import shlex
+from pathlib import Path
 
 from hpckit.checks.endings import Ending
 from hpckit.logs.mpi import left_without_finalizing, linked_programs
 from hpckit.logs.observations import Observations
 from hpckit.logs.processes import Process, rank_numbers
-from hpckit.logs.text import LogTail
-from hpckit.model.finding import Finding, name_ranks
+from hpckit.logs.text import LogTail, clean_line
+from hpckit.model.finding import Evidence, Finding, name_ranks
+from hpckit.store.files import read_bytes
+from hpckit.store.records import read_events
 
 _MOST_CAUSES = 3
 _LONG_S = 5
@@ -93,6 +97,16 @@ def logs_command(observed: Observations, rank: int | None = None) -> str:
     return f"hpckit logs {shlex.quote(observed.directory.short_path)}" + ("" if rank is None else f" --rank {rank}")
 
 
+def failed_line(record: Path, script: Path) -> list[Evidence]:
+    """The line of `setup` or `command` at which its shell stopped."""
+    number, lines = read_events(record).get("failed_line", {}).get("line", 0), read_bytes(script).split(b"\n")
+    return [
+        Evidence(str(script), number, clean_line(line.decode(errors="replace")))
+        for line in lines[number - 1 : number]
+        if line
+    ]
+
+
 def _finding(observed: Observations, group: list[Ending], sufferers: list[Process]) -> Finding:
     first = group[0]
     ranks = rank_numbers([ending.process for ending in group])
@@ -102,4 +116,7 @@ def _finding(observed: Observations, group: list[Ending], sufferers: list[Proces
     if rank_numbers(sufferers):
         message += f"; {name_ranks(rank_numbers(sufferers))} only lost a peer"
     fix = first.fix or f"read the rest with `{logs_command(observed, first.process.rank)}`"
-    return Finding(first.id, "fail", message, ranks, LogTail(first.process.log).evidence(first.lines), fix)
+    evidence = LogTail(first.process.log).evidence(first.lines)
+    if observed.attempt and observed.plan and re.search(r"[\n;&|]", observed.plan.command):
+        evidence += failed_line(first.process.record, observed.attempt.path / "command.sh")
+    return Finding(first.id, "fail", message, ranks, evidence, fix)

@@ -99,7 +99,7 @@ def _from_exit(process: Process, recent: list[str]) -> Ending:
 
 
 def without_script_path(line: str) -> str:
-    return re.sub(r"^.*?(?:command\.sh|slurm_script|job\.sbatch|torchrun): line \d+: ", "", line)
+    return re.sub(r"^.*?(?:command\.sh|setup\.sh|slurm_script|job\.sbatch|torchrun): line \d+: ", "", line)
 
 
 def _signal_name(exit_code: int | None) -> str | None:

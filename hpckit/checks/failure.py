@@ -5,10 +5,11 @@ import shutil
 import time
 from dataclasses import replace
 
-from hpckit.checks.blame import left_early, left_mpi_early, logs_command, own_faults
+from hpckit.checks.blame import failed_line, left_early, left_mpi_early, logs_command, own_faults
 from hpckit.checks.diagnosis import diagnose
 from hpckit.checks.endings import Ending, read_ending, without_script_path
 from hpckit.logs.observations import Observations
+from hpckit.logs.processes import rank_numbers
 from hpckit.logs.signatures import last_match, signatures
 from hpckit.logs.slurm_records import describe, read_jobs
 from hpckit.logs.text import LogTail
@@ -25,7 +26,7 @@ _RECENT_S = 24 * 3600
 _COMPLAINT = re.compile(r"^FATAL:|module\(s\) are unknown|Unable to locate a modulefile|^srun: (error|fatal)")
 _ROUTINE = re.compile(
     r"srun: (launch/|Terminating|error: \S+: tasks? )|\*\*\* STEP |^logs are in "
-    r"|lacks support for cpu binding|^(WARNING|INFO): "
+    r"|lacks support for cpu binding|^(WARNING|INFO): |^hpckit: exit code |: hpckit_ok\["
 )
 
 
@@ -35,6 +36,11 @@ def check(observed: Observations) -> list[Finding]:
         return []
     first = _with_full_disk(observed, _with_accounting(observed, _deepened(observed, findings[0])))
     return [first, *(each for each in findings[1:] if first.id == findings[0].id or each.id != first.id)]
+
+
+def is_routine(line: str) -> bool:
+    """Whether a line of the batch log says nothing of why a job failed."""
+    return bool(_ROUTINE.search(line))
 
 
 def _failures(observed: Observations) -> list[Finding]:
@@ -142,13 +148,13 @@ def _disk_is_still_full(observed: Observations) -> bool:
 
 
 def _hidden_failures(observed: Observations, endings: list[Ending]) -> list[Finding]:
-    """`python train.py | tee log` exits 0 whatever Python does. With a mere helper script, that may be meant."""
+    """A script that the command starts may exit 0 whatever Python does. With a mere helper, that may be meant."""
     if observed.plan and not observed.processes:
-        fix = "remove any `exit` from `setup`, and make sure that every node can write the run directory"
+        fix = "make sure that every node can write the run directory"
         return [Finding("job-failed", "warn", "the script exited 0, but no rank left a record", fix=fix)]
     findings = own_faults(observed, endings) or left_early(observed, endings) or _all_suffered(observed, endings)
     at_work = any(ending.process.interpreters[-1].works for ending in endings if ending.process.interpreters)
-    note = "; yet the command exited 0 (start it with `set -eo pipefail;` to keep the exit code)"
+    note = "; yet the command exited 0 (a shell script of your own needs `set -eo pipefail` to keep the exit code)"
     return [replace(each, status="fail" if at_work else "warn", message=each.message + note) for each in findings]
 
 
@@ -170,7 +176,22 @@ def _stopped_by_scheduler(observed: Observations) -> list[Finding]:
     if status == STOPPED["signal"]:
         fix = "resume it; a TERM from `timeout` or the like counts too, once the program asks should_stop()"
         return [Finding(cause.id, "fail", "the ranks stopped at a TERM, and no requeue was left", fix=fix)]
+    if cause.id == "node-failure" and (lost := _lost_nodes(observed, lines)):
+        ranks = rank_numbers([process for process in observed.processes if process.host in lost])
+        message = f"the job lost {', '.join(lost[:4])}" + f" and {len(lost) - 4} more nodes" * (len(lost) > 4)
+        return [Finding(cause.id, "fail", message, ranks, evidence[:1], cause.run_fix)]
     return [Finding(cause.id, "fail", f"the job {cause.summary}", evidence=evidence[:1], fix=cause.run_fix)]
+
+
+def _lost_nodes(observed: Observations, lines: list[str]) -> list[str]:
+    """Those that srun names, or that Slurm had marked down. Else the hosts on which all fell silent, unlike others."""
+    patterns = [pattern for pattern in signatures().cause("node-failure").scheduler if "?P<host>" in pattern]
+    named = [match["host"] for pattern in patterns for line in lines if (match := re.search(pattern, line))]
+    down = observed.attempt.batch_events().get("nodes_down", {}).get("hosts", "") if observed.attempt else ""
+    hosts = {process.host for process in observed.processes}
+    silent = hosts - {process.host for process in observed.processes if process.ended}
+    only_one = len(hosts) == 1 and observed.plan is not None and observed.plan.nodes == 1
+    return sorted({*named} or {*down.split()} or (hosts if only_one else silent if silent != hosts else ()))
 
 
 def _all_suffered(observed: Observations, endings: list[Ending]) -> list[Finding]:
@@ -185,7 +206,9 @@ def _all_suffered(observed: Observations, endings: list[Ending]) -> list[Finding
 def _no_rank_says(observed: Observations) -> Finding:
     reason = f" ({observed.status.reason})" if observed.status.reason else ""
     tail = next((LogTail(log) for log in observed.job_logs()), None)
-    said = [line for line in (tail.last(200) if tail else []) if not _ROUTINE.search(line)]
+    events = observed.attempt.batch_events() if observed.attempt else {}
+    failed_at = events.get("failed_line", {}).get("log_bytes")  # what follows is from the user's trap
+    said = [line for line in (tail.last_before(failed_at, 200) if tail else []) if not is_routine(line)]
     evidence = tail.evidence(said[-2:]) if tail else []
     fix = f"read the logs with `{logs_command(observed)}`"
     if observed.attempt is None:
@@ -194,13 +217,18 @@ def _no_rank_says(observed: Observations) -> Finding:
     if observed.processes:
         return Finding("job-failed", "fail", f"the job failed, and no rank says why{reason}", [], evidence, fix)
     message = "the job failed before any rank started"
+    evidence += failed_line(observed.attempt.batch_file, observed.attempt.path / "setup.sh")
+    if events.get("setup_ended", {}).get("exit_code") == 0 and "failed_line" not in events:
+        fix = "remove the `exit`, `exec` or `return` from `setup`, or from a file that it sources"
+        return Finding("job-failed", "fail", f"{message}: `setup` left its shell", [], evidence, fix)
     if tail and (match := signatures().in_rank(said[-5:], None)):
         cause, line = match
         return Finding(
             cause.id, "fail", f"{message}: {without_script_path(line)}", [], tail.evidence([line]), cause.run_fix
         )
-    launched = "launch" in observed.attempt.batch_events()
-    telling = next(filter(_COMPLAINT.search, said[-20:]), None) or "".join(said[-2:][:1])
-    message += f": {without_script_path(telling)}" if said else reason
+    launched = "launch" in events
+    telling = next(filter(_COMPLAINT.search, said[-20:]), None) or "".join(said[-2:][:1] if launched else said[-1:])
+    telling = telling or "".join(f"`{each.text}` failed" for each in evidence[-1:])
+    message += f": {without_script_path(telling)}" if telling else reason
     key = "`container` and its mounts" if observed.plan and observed.plan.container else "the launcher's options"
     return Finding("job-failed", "fail", message, [], evidence, f"correct {key if launched else '`setup`'}, or {fix}")

@@ -7,6 +7,7 @@ import click
 import hpckit
 from hpckit.cli import completion
 from hpckit.cli.output import announce, data_filter, follow, give_verdict, json_option, print_json, strict_option, tell
+from hpckit.model.errors import HpckitError
 
 
 @click.command()
@@ -49,13 +50,16 @@ def cancel(run: str) -> None:
 @click.command()
 @click.argument("run", required=False, shell_complete=completion.runs)
 @click.option("--time", metavar="TIME", help="A new time limit. Default: the one that it was submitted with.")
+@click.option("--force", is_flag=True, help="Also if RUN has completed. Its program may overwrite its results.")
 @json_option
-def resume(run: str | None, time: str | None, as_json: bool) -> None:
+def resume(run: str | None, time: str | None, force: bool, as_json: bool) -> None:
     """Start the next attempt of an ended run, and return.
 
     Of a sweep, only the points that did not complete.
     """
-    announce(hpckit.load(run).resume(time), as_json)
+    if force and not run:
+        raise HpckitError("--force may overwrite results, so it needs the run's name: hpckit resume RUN --force")
+    announce(hpckit.load(run).resume(time, force), as_json)
 
 
 @click.command()

@@ -57,6 +57,9 @@ _after_option = click.option(
     shell_complete=completion.runs,
     help="Start only when that run has completed.",
 )
+_current_code_option = click.option(
+    "--current-code", is_flag=True, help="When JOB is a run: repeat it with today's code, although that has changed."
+)
 
 
 class _JobCommand(click.Command):
@@ -93,6 +96,7 @@ def _draft(
     here: bool,
     settings: tuple[str, ...],
     sweep: tuple[str, ...],
+    current_code: bool,
     **flags: Any,
 ) -> "Draft":
     from hpckit.api.drafts import draft
@@ -100,7 +104,8 @@ def _draft(
 
     if len(job) > 1:
         raise HpckitError(f"expected one job file, not '{' '.join(job)}'. A command goes after `--`.")
-    return draft(job[0] if job else None, words, site, run_dir, job_keys(settings, flags), here, parse_grid(sweep))
+    keys = job_keys(settings, flags)
+    return draft(job[0] if job else None, words, site, run_dir, keys, here, parse_grid(sweep), current_code)
 
 
 def job_keys(settings: tuple[str, ...], flags: dict[str, Any]) -> dict[str, str]:
@@ -116,6 +121,7 @@ def job_keys(settings: tuple[str, ...], flags: dict[str, Any]) -> dict[str, str]
 @job_command
 @_sweep_option
 @_after_option
+@_current_code_option
 @json_option
 @strict_option
 def run(after: tuple[str, ...], as_json: bool, strict: bool, **options: Any) -> None:
@@ -137,6 +143,7 @@ def run(after: tuple[str, ...], as_json: bool, strict: bool, **options: Any) -> 
 @job_command
 @_sweep_option
 @_after_option
+@_current_code_option
 @json_option
 def submit(after: tuple[str, ...], as_json: bool, **options: Any) -> None:
     """Submit a job, print its run directory, and return.
@@ -151,6 +158,7 @@ def submit(after: tuple[str, ...], as_json: bool, **options: Any) -> None:
 @job_command
 @_sweep_option
 @_after_option
+@_current_code_option
 def render(after: tuple[str, ...], **options: Any) -> None:
     """Print the script that submit would send.
 
@@ -166,8 +174,11 @@ def render(after: tuple[str, ...], **options: Any) -> None:
 @click.option(
     "--run-dir", metavar="DIR", shell_complete=completion.files, required=True, help="The same for every rank."
 )
+@click.option(
+    "--share", type=click.Choice(("none", "group")), default="none", help="With group, colleagues can read the run."
+)
 @click.argument("command", nargs=-1, metavar="-- COMMAND...", shell_complete=completion.files)
-def record(run_dir: str, command: tuple[str, ...]) -> None:
+def record(run_dir: str, share: str, command: tuple[str, ...]) -> None:
     """Record a job that another launcher starts, to check it later.
 
     Put it in front of what each rank runs:
@@ -177,4 +188,4 @@ def record(run_dir: str, command: tuple[str, ...]) -> None:
     """
     from hpckit.api import recording
 
-    sys.exit(recording.record(run_dir, command))
+    sys.exit(recording.record(run_dir, command, share))

@@ -54,7 +54,8 @@ class Call:
         """`locate` says where the job finds a folder of the code: in a snapshot, not where we do."""
         import cloudpickle
 
-        folder.mkdir()
+        folder.mkdir(0o700)
+        (folder / "call.pkl").touch(0o600)  # it holds the function's globals
         (folder / "call.pkl").write_bytes(packed)
         # The job's Python may lack it, and a pickle needs the version that made it.
         original = Path(cloudpickle.__file__).parent

@@ -39,7 +39,7 @@ def fit_cluster(job: Job, source: Document, site: Site, node: Node) -> Layout:
         cpus = max(node.cpus // node.threads_per_core * gpus // node.gpus, 1) * node.threads_per_core
     room = [node.gpus // gpus] if gpus else []
     room += [node.cpus // cpus] if node.cpus else []
-    nodes, ranks_per_node = _sizes(job, source, usual=node.gpus // (gpus or 1) or 1, most=min(room, default=None))
+    nodes, ranks_per_node = _sizes(job, source, usual=node.gpus // gpus if gpus else 1, most=min(room, default=None))
     memory = job.memory
     if memory is None and gpus and (whole := node.default_memory or node.memory) and site.default_memory:
         memory = whole * gpus * ranks_per_node // node.gpus
@@ -51,7 +51,7 @@ def fit_cluster(job: Job, source: Document, site: Site, node: Node) -> Layout:
 def fit_machine(job: Job, source: Document, node: Node) -> Layout:
     """Without a scheduler, all the nodes are this one machine, and ranks may share its cores."""
     gpus = (1 if node.gpus else 0) if job.gpus_per_rank is None else job.gpus_per_rank
-    usual = node.gpus // (gpus or 1) // (job.nodes or 1) or 1
+    usual = (node.gpus // gpus // (job.nodes or 1) or 1) if gpus else 1
     nodes, ranks_per_node = _sizes(job, source, usual, most=None)
     ranks = nodes * ranks_per_node
     if ranks * gpus > node.gpus:

@@ -4,11 +4,11 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from hpckit.launch.code import Snapshot
 from hpckit.launch.layout import fit_machine
 from hpckit.launch.queues import DEFAULT_TIME_S, Placement, place, place_in_allocation
 from hpckit.launch.shell_text import shell_text
 from hpckit.launch.slurm_options import sbatch_options, srun_options
+from hpckit.launch.snapshot import Snapshot
 from hpckit.model.documents import Document
 from hpckit.model.errors import warn
 from hpckit.model.job import Job
@@ -96,6 +96,7 @@ def make_plan(
         on_hang=job.on_hang,
         max_requeues=job.max_requeues or 0,
         may_requeue=not sbatch or "requeue" in sbatch,
+        share=job.share or site.share,
         here=here,
         fabric=site.fabric,
         mpi_flavour=None if job.mpiexec else site.mpi_flavour,

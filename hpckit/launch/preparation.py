@@ -4,60 +4,81 @@ import contextlib
 import json
 import os
 import shutil
+import stat
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
 import hpckit
-from hpckit.launch.code import describe_code
+from hpckit.launch.git import describe_repository
 from hpckit.launch.script import RUNTIME, shell_files
+from hpckit.launch.source_files import list_sources
 from hpckit.model.documents import to_yaml
 from hpckit.model.errors import HpckitError
 from hpckit.model.job import Job
 from hpckit.model.plan import Plan
 from hpckit.model.site import Site
 from hpckit.store.files import Record, write_atomically
+from hpckit.store.permissions import keep_private
 from hpckit.store.run_directory import RunDirectory
 
 
 @contextlib.contextmanager
 def prepared_run(
-    job: Job, site: Site, plan: Plan, script: str | None, origin: Record | None = None
+    job: Job,
+    site: Site,
+    plan: Plan,
+    script: str | None,
+    origin: Record | None = None,
 ) -> Iterator[RunDirectory]:
     """The new run, or without a script what a sweep's points share. If the body raises HpckitError, all is put back."""
     if not os.path.isdir(job.workdir or ""):
         raise HpckitError(f"workdir: {job.workdir} is not a folder. Create it, or correct the key.")
     directory = RunDirectory(Path(plan.run_dir))
     new_folders = [path for path in (directory.path, *directory.path.parents) if not os.path.lexists(path)]
-    claimed = False
+    mode_before = None
     try:
         try:
-            _claim(directory)
-            claimed = True
-            _fill(directory, job, site, plan, script)
+            mode_before = _claim(directory)
+            # From here on, a client that is killed leaves a run that says so.
             directory.note_submitter()
-            about = {"git": describe_code(job.workdir or ""), "written": directory.describe_written(), **(origin or {})}
-            directory.write(directory.manifest_file, created=time.time(), hpckit=hpckit.__version__, **about)
+            about: Record = {"created": time.time(), "hpckit": hpckit.__version__, "id": os.urandom(8).hex()}
+            directory.write(directory.manifest_file, **about)
+            _fill(directory, job, site, plan, script)
+            about |= _record_code(directory, Path(job.workdir or ""), plan)
+            about |= {"written": directory.describe_written(), **(origin or {})}
+            directory.write(directory.manifest_file, **about)
             yield directory
         except OSError as error:
             problem = f"cannot write the run directory {directory.path}: {error}."
             raise HpckitError(f"{problem} Mend that, or choose another with --run-dir.") from error
     except HpckitError:
-        if claimed:
+        if mode_before is not None:
             _empty(directory.path)
+            with contextlib.suppress(OSError):
+                directory.path.chmod(mode_before)
         for folder in new_folders:
             with contextlib.suppress(OSError):  # another run has moved in meanwhile
                 folder.rmdir()
         raise
 
 
-def _claim(directory: RunDirectory) -> None:
+def _claim(directory: RunDirectory) -> int:
+    """Take an empty folder, and close it to other users. Returns the mode that it had."""
     directory.path.mkdir(parents=True, exist_ok=True)
     if not any(directory.path.iterdir()):
+        mode = stat.S_IMODE(directory.path.stat().st_mode)
+        keep_private(directory.path)
         with contextlib.suppress(FileExistsError):
-            directory.runtime.mkdir()  # atomic even on NFS: of two submissions to one folder, one loses
-            return
+            directory.runtime.mkdir(0o700)  # atomic even on NFS: of two submissions to one folder, one loses
+            return mode
     raise HpckitError(f"{directory.path} is not empty, and a run never overwrites anything. Choose another --run-dir.")
+
+
+def _record_code(directory: RunDirectory, workdir: Path, plan: Plan) -> Record:
+    checksums, named = list_sources(workdir, plan)
+    write_atomically(directory.checksums_file, "".join(f"{digest}  {path}\n" for path, digest in checksums.items()))
+    return describe_repository(workdir) | {"named_files": list(map(str, named))}
 
 
 def install_runtime(directory: RunDirectory, plan: Plan | None) -> None:

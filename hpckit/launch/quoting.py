@@ -59,8 +59,7 @@ def flag(option: str, value: str) -> str:
     return f"--{option}" if value == "true" else f"--{option}={quote(value)}"
 
 
-def heredoc_end(text: str) -> str:
-    marker = "COMMAND"
+def heredoc_end(text: str, marker: str) -> str:
     while marker in text:
         marker += "_"
     return marker

@@ -3,6 +3,7 @@
 import os
 import re
 import socket
+import stat
 import time
 from collections.abc import Mapping, Sequence
 
@@ -23,10 +24,11 @@ _LAUNCHERS = (
 _LONGEST_START_UP_S = 120
 
 
-def wrap(directory: RunDirectory, command: Sequence[str]) -> tuple[list[str], dict[str, str]]:
+def wrap(directory: RunDirectory, command: Sequence[str], share: str) -> tuple[list[str], dict[str, str]]:
     """The command and the variables that run `command` under the rank wrapper."""
     mode, variables = _launcher(os.environ)
-    _create(directory)
+    _create(directory, share)
+    variables["HPCKIT_SHARE"] = share
     rank = variables.get("RANK") or (os.environ["SLURM_PROCID"] if mode == ["srun"] else None)
     attempt = _attempt_number(directory, rank)
     (directory.path / "attempts" / str(attempt) / "requests").mkdir(parents=True, exist_ok=True)
@@ -58,11 +60,12 @@ def _launcher(environment: Mapping[str, str]) -> tuple[list[str], dict[str, str]
     return (["srun"], meeting_point) if under_srun else (["env", "per-node"], {})
 
 
-def _create(directory: RunDirectory) -> None:
+def _create(directory: RunDirectory, share: str) -> None:
     directory.path.mkdir(parents=True, exist_ok=True)
     # run.json comes first, so whatever another rank has made, that is there too by the time we look.
     occupied = any(not name.startswith(".run.json") for name in os.listdir(directory.path))
     if not occupied:
+        directory.path.chmod(directory.path.stat().st_mode & stat.S_ISGID | (0o750 if share == "group" else 0o700))
         directory.write(directory.manifest_file, created=time.time(), hpckit=hpckit.__version__, recorded=True)
     elif not directory.manifest_file.exists() or not RunDirectory.open(directory.path).recorded:
         raise HpckitError(

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from hpckit.launch.code import Snapshot, current_commit
 from hpckit.launch.jobs import assemble_job
+from hpckit.launch.recorded_code import code_changes
 from hpckit.launch.resizing import OF_THE_SIZE, resize, uses
+from hpckit.launch.snapshot import Snapshot
 from hpckit.model.documents import Document, read_document
 from hpckit.model.errors import HpckitError, warn
 from hpckit.model.job import Job
@@ -44,11 +45,13 @@ class Repeat:
     code: Path | None = None  # the run's snapshot, if the repeat runs that
 
     @classmethod
-    def of(cls, original: RunDirectory, site: Site, words: Sequence[str], keys: Mapping[str, Any]) -> "Repeat":
+    def of(
+        cls, original: RunDirectory, site: Site, words: Sequence[str], keys: Mapping[str, Any], current_code: bool
+    ) -> "Repeat":
         """`words` and `keys` are those of the command line, which wins."""
         plan, source = _recorded_job(original)
         repeat = cls(original, plan, source, {key: value for key, value in keys.items() if value is not None})
-        repeat._find_code(assemble_job(source, [], {})[0])
+        repeat._find_code(assemble_job(source, [], {})[0], current_code)
         elsewhere = not _same_site(original, site)
         repeat._drop((*_OF_THE_SUBMISSION, *(_OF_THE_SITE if elsewhere else ())))
         if elsewhere:
@@ -81,14 +84,15 @@ class Repeat:
                     shown = " ".join(value) if isinstance(value, list) else value
                     self.changes.append(f"{dotted} from '{shown}' to the default, as that was for the first run alone")
 
-    def _find_code(self, job: Job) -> None:
+    def _find_code(self, job: Job, current_code: bool) -> None:
         """Its snapshot; else the same folders, or where they are on this machine."""
         plan, given = self.plan, self.keys.get("workdir")
         root = self.original.whole.path
         first_path = Path(plan.run_dir)  # a sweep's plan is that of its first point
         first_code = (first_path.parent if isinstance(self.original.whole, SweepDirectory) else first_path) / "code"
         old_workdir, old_job_dir = Path(plan.workdir), Path(plan.job_dir)
-        if job.snapshot and not given and old_workdir.is_relative_to(first_code) and is_plain_folder(root / "code"):
+        ran_snapshot = job.snapshot and old_workdir.is_relative_to(first_code)
+        if ran_snapshot and not (given or current_code) and is_plain_folder(root / "code"):
             self.code, moved_from, moved_to = root / "code", first_code, root / "code"
             self.source.data["workdir"] = str(moved_to / old_workdir.relative_to(moved_from))
         else:
@@ -97,7 +101,6 @@ class Repeat:
             if not given and not moved_to.is_dir():
                 problem = f"{self.original.name} ran in {moved_to}, which this machine does not have."
                 raise HpckitError(f"{problem} Give the folder with the same code: --set workdir=FOLDER")
-            self._note_other_commit(moved_to)
         inside = [moved_to / old_job_dir.relative_to(moved_from)] if old_job_dir.is_relative_to(moved_from) else []
         named = [folder / old_job_dir.name for folder in folders("jobs") if old_job_dir.parent.name == "jobs"]
         job_dir = next((folder for folder in (*inside, old_job_dir, *named) if folder.is_dir()), None)
@@ -105,12 +108,13 @@ class Repeat:
             problem = f"the job's files were in {old_job_dir}, which this machine does not have."
             raise HpckitError(f"{problem} Copy {self.original.job_file} to where they are now, and run that file.")
         self.source.job_dir = job_dir or moved_to
-
-    def _note_other_commit(self, workdir: Path) -> None:
-        then, now = self.original.git, current_commit(workdir)
-        if then and now and then.get("commit") != now:
-            first = str(then.get("commit"))[:10]
-            self.changes.append(f"the code from commit {first} to {now[:10]}; check the first out to keep it")
+        if self.code:
+            return
+        if ran_snapshot and not current_code:
+            problem = f"{self.original.name} ran a snapshot, and this repeat would not."
+            raise HpckitError(f"{problem} To run the code in {moved_to} as it is today, add --current-code.")
+        places = {Path(job.workdir or ""): moved_to, **({} if ran_snapshot else {old_job_dir: self.source.job_dir})}
+        self.changes += code_changes(self.original, places, accept=current_code)
 
 
 def _recorded_job(run: RunDirectory) -> tuple[Plan, Document]:

@@ -1,6 +1,7 @@
 """Renders a plan as a batch script."""
 
 import functools
+import json
 import sys
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import jinja2
 
 import hpckit
 from hpckit.launch import quoting
+from hpckit.launch.strict_shell import strict
 from hpckit.model.errors import HpckitError
 from hpckit.model.plan import Plan
 from hpckit.model.search_path import PACKAGE, folders
@@ -18,12 +20,9 @@ RUNTIME = PACKAGE / "runtime"
 
 def shell_files(plan: Plan | None) -> list[str]:
     """The scripts that go into the run directory as they are."""
-    names = [
-        "rank.sh",
-        "linkage.sh",
-        *["attempt.sh", "warning.sh"] * bool(plan),
-        *["watchdog.sh"] * bool(plan and plan.hang_after_s),
-    ]
+    names = ["rank.sh", "linkage.sh"]
+    if plan:
+        names += ["attempt.sh", "strict.sh", "code.sh", *["watchdog.sh"] * bool(plan.hang_after_s)]
     return list(map(shell_file, names))
 
 
@@ -42,9 +41,19 @@ def _environment(template_folders: tuple[Path, ...]) -> jinja2.Environment:
         optimized=False,  # it costs more than a script's one rendering
     )
     environment.filters.update(
-        quote=quoting.quote, directive=quoting.directive, flag=quoting.flag, heredoc_end=quoting.heredoc_end
+        quote=quoting.quote,
+        directive=quoting.directive,
+        flag=quoting.flag,
+        heredoc_end=quoting.heredoc_end,
+        strict=strict,
     )
     return environment
+
+
+def _plan_as_json(plan: Plan) -> list[str]:
+    """What checks need of the plan, in the two parts that new_run.sh takes."""
+    text = plan.model_dump(include={"command", "env", "shell_values", "params", "container"})
+    return [json.dumps({"format": FORMAT_VERSION, **plan.to_shared_record()}), json.dumps(text)]
 
 
 def render_script(plan: Plan) -> str:
@@ -53,9 +62,8 @@ def render_script(plan: Plan) -> str:
         return environment.get_template("job.sbatch.j2").render(
             plan=plan,
             version=hpckit.__version__,
-            format_version=FORMAT_VERSION,
-            runtime=str(RUNTIME),
-            shell_files=shell_files(plan),
+            new_run_script=shell_file("new_run.sh"),
+            new_run_arguments=[*_plan_as_json(plan), str(RUNTIME), *shell_files(plan)],
             python=sys.executable,
             local_tasks=str(PACKAGE / "schedulers" / "local_tasks.py"),
         )

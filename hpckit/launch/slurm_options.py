@@ -49,10 +49,12 @@ def sbatch_options(job: Job, source: Document, site: Site, placement: Placement,
         given["account"] = _account(given["account"], site)
     time = format_time(placement.time_s) if placement.time_s else "0"
     options |= {"time": time, "signal": warning_signal(placement.time_s)}
-    if job.max_requeues is not None and "no-requeue" not in given:
-        given.pop("requeue", None)
-        if "requeue" not in site.forbids:
-            options["requeue" if job.max_requeues else "no-requeue"] = "true"
+    if given.pop("requeue", None) == "true" and job.max_requeues is None and "requeue" in job.sbatch:
+        warn(f"{source.where('sbatch', 'requeue')}: has no effect. To have the job requeued, set max_requeues.")
+    # Slurm's own default would start any program again, over its earlier results.
+    requeue = "requeue" if given.pop("no-requeue", None) != "true" and job.max_requeues else "no-requeue"
+    if not {"requeue", requeue} & {*site.forbids}:
+        given[requeue] = "true"
     options |= {"output": "slurm-%j.out", "open-mode": "append", **given}
     for option in site.requires:
         if options.get(option, "false") == "false":

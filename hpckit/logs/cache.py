@@ -118,6 +118,7 @@ def _store(entry: Path, frame: pd.DataFrame, about: dict[str, object]) -> None:
             if index >= _MOST_ENTRIES or held > _MOST_BYTES or other == entry:
                 other.unlink()
         try:
+            temporary.touch(mode=0o600)  # the folder may be one that the user chose, and open to others
             with pa.OSFile(str(temporary), "wb") as file, pa.ipc.new_file(file, table.schema) as writer:
                 writer.write_table(table)
             temporary.replace(entry)

@@ -24,6 +24,8 @@ class Damage:
         state = plain_state(self.file)
         if state is None:
             return "is a link or a special file, which is never read" if os.path.lexists(self.file) else "is missing"
+        if not os.access(self.file, os.R_OK):
+            return "is private to its owner"
         most = METRICS_BYTES if self.file.name.endswith(".metrics.jsonl") else RECORDS_BYTES
         if state.st_size > most:
             return f"is larger than the limit of {most >> 20:,} MB"

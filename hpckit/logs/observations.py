@@ -9,6 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from hpckit.logs.attempts import read_processes
+from hpckit.logs.clocks import on_one_clock
 from hpckit.logs.curve import curve_table, job_steps, probe_starts
 from hpckit.logs.joining import Start, shifts_by_weights
 from hpckit.logs.metrics import column, metrics_table, public, reported
@@ -37,7 +38,8 @@ class Observations:
 
     @cached_property
     def all_processes(self) -> list[Process]:
-        return [process for attempt in self._attempts for process in read_processes(attempt, self.plan, self.few)]
+        of_attempts = (read_processes(attempt, self.plan, self.few) for attempt in self._attempts)
+        return [process for processes in of_attempts for process in on_one_clock(processes)]
 
     @cached_property
     def processes(self) -> list[Process]:

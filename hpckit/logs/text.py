@@ -5,7 +5,7 @@ from pathlib import Path
 
 from hpckit.model.finding import Evidence
 from hpckit.model.terminal_text import ESCAPE_SEQUENCE
-from hpckit.store.files import read_tail
+from hpckit.store.files import read_part, read_tail
 
 _TAIL_BYTES = 128 * 1024
 _LONGEST_LINE = 2000
@@ -35,6 +35,11 @@ class LogTail:
 
     def last(self, count: int) -> list[str]:
         return [line for line in self.lines if line][-count:]
+
+    def last_before(self, offset: int | None, count: int) -> list[str]:
+        """As `last`, of the lines that were there when the file had `offset` bytes."""
+        later = 0 if offset is None else read_part(self.path, offset, _TAIL_BYTES).count(b"\n")
+        return [line for line in self.lines[: len(self.lines) - later] if line][-count:]
 
     def evidence(self, texts: list[str]) -> list[Evidence]:
         """The last line that holds each of `texts`."""

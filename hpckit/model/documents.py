@@ -43,6 +43,7 @@ class Document:
     origins: dict[Key, str] = field(default_factory=dict)
     path: Path | None = None
     job_dir: Path | None = None  # where that is not the folder of `path`
+    extended: tuple[Path, ...] = ()  # the files whose keys it inherits
 
     def where(self, *key: str | int) -> str:
         """`job.yaml:3: nodes`, for the start of an error message."""

@@ -20,6 +20,7 @@ from hpckit.model.schema import (
     RankCount,
     Seconds,
     Section,
+    Share,
     Text,
     Texts,
     VariableName,
@@ -79,6 +80,7 @@ def _grid_or_points(value: Any) -> Any:
 CheckId = Annotated[
     Literal[
         "records",
+        "code-changed",
         "mpi-launcher-mismatch",
         "world-size",
         "hang",
@@ -168,6 +170,7 @@ class Job(Section):
     on_hang: Annotated[Literal["report", "cancel", "requeue"], AnyCase] = "report"
     max_requeues: CountOrZero | None = None
     snapshot: bool = False
+    share: Share | None = None
     sweep: Annotated[Any, BeforeValidator(_grid_or_points)] = None
     max_parallel: Count | None = None
 

@@ -15,6 +15,8 @@ MOST_PLACEHOLDERS = 1_000
 SCANNED_CHARACTERS = 5_000_000  # the shell text before each placeholder, summed over them
 FILLED_CHARACTERS = 1 << 20  # what all placeholders of a job stand for
 STAGE_MAP_BYTES = 16 << 20
+MAX_SOURCE_FILES = 2_000  # whose checksums a run records
+MAX_SOURCE_FILE_BYTES = 1 << 20
 
 SCRIPT_BYTES = 4 << 20  # for lint and import; sbatch's own default limit
 MOST_DIRECTIVE_WORDS = 2_000

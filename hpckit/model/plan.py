@@ -8,6 +8,10 @@ from hpckit.model.job import Expectation
 from hpckit.model.limits import LARGEST_NUMBER, MOST_RANKS
 
 TASK_FOR_EACH_RANK = ("srun", "mpiexec")
+_FREE_TEXT = {
+    *("command", "python", "setup", "env", "params", "shell_values", "point_variables", "container", "mpiexec"),
+    *("sbatch", "srun", "before_modules", "modules", "site_setup", "site_env", "fabric_env"),
+}
 
 
 def warning_s(time_s: int) -> int:
@@ -50,19 +54,19 @@ class Plan(BaseModel):
     grad_accum: int
     batch_per_rank: int | None
 
-    sbatch: dict[str, str]
-    srun: dict[str, str]
-    modules: list[str]
+    sbatch: dict[str, str] = {}
+    srun: dict[str, str] = {}
+    modules: list[str] = []
     # These five are shell text, with every value already quoted.
-    site_setup: list[str]
-    site_env: dict[str, str]
-    setup: list[str]
-    env: dict[str, str]
-    command: str
-    shell_values: dict[str, str]  # variables through which awkward parameter values reach that text
-    python: str | None  # the interpreter that the command starts, if it plainly starts one
+    site_setup: list[str] = []
+    site_env: dict[str, str] = {}
+    setup: list[str] = []
+    env: dict[str, str] = {}
+    command: str = ""
+    shell_values: dict[str, str] = {}  # variables through which awkward parameter values reach that text
+    python: str | None = None  # the interpreter that the command starts, if it plainly starts one
 
-    params: dict[str, str]
+    params: dict[str, str] = {}
     expect: dict[str, Expectation]
     probe: bool
     poll_interval_s: Annotated[float, Field(ge=0.1, allow_inf_nan=False)]
@@ -77,6 +81,7 @@ class Plan(BaseModel):
     mpiexec: list[str] = []  # shell words
     mpi_flavour: str | None = None  # None is found out on the node
     container: ContainerPlan | None = None
+    share: str = "none"
     max_requeues: int = 0
     may_requeue: bool = True  # else a new job continues the run
     point_variables: dict[str, str] | None = None  # in a sweep: each point sets these, to the value of that name
@@ -93,6 +98,11 @@ class Plan(BaseModel):
     def to_record(self) -> dict[str, Any]:
         expect = {name: bounds.model_dump(exclude_none=True) for name, bounds in self.expect.items()}
         return {**self.model_dump(exclude={"expect"}), "expect": expect}
+
+    def to_shared_record(self) -> dict[str, Any]:
+        """The layout and the expectations, without any text of the job or the profile that could hold a secret."""
+        changed = self.model_dump(exclude_defaults=True, exclude=_FREE_TEXT)
+        return {name: value for name, value in self.to_record().items() if name in changed}
 
     @property
     def world_size(self) -> int:

@@ -28,7 +28,7 @@ class FabricSettings(Section):
 def read_site(path: Path) -> Site:
     document = _with_ancestors(path, ())
     document.data.setdefault("name", path.stem)
-    return validate(Site, document, _KEY_HINTS)
+    return validate(Site, document, _KEY_HINTS).read_from((path, *document.extended))
 
 
 def read_fabric(name: str) -> FabricSettings:
@@ -48,10 +48,11 @@ def _with_ancestors(path: Path, descendants: tuple[Path, ...]) -> Document:
     lineage = (*descendants, path.resolve())
     if len(lineage) >= MOST_PROFILES:
         raise document.error(("extends",), f"more than {MOST_PROFILES} profiles extend one another. Merge some.")
-    parent = _with_ancestors(_parent_file(document, path, reference, lineage), lineage)
+    parent_file = _parent_file(document, path, reference, lineage)
+    parent = _with_ancestors(parent_file, lineage)
     parent.data.pop("name", None)
     origins = parent.origins | document.origins
-    return Document(_merged(parent.data, document.data, ()), origins, path)
+    return Document(_merged(parent.data, document.data, ()), origins, path, extended=(parent_file, *parent.extended))
 
 
 def _parent_file(document: Document, path: Path, reference: str, lineage: tuple[Path, ...]) -> Path:

@@ -119,6 +119,7 @@ Lines = Annotated[list[Line], BeforeValidator(_as_list)]
 Words = Annotated[list[Line], BeforeValidator(_as_words)]
 AnyCase = BeforeValidator(_choice)
 Launcher = Annotated[typing.Literal["srun", "torchrun", "mpiexec", "per-node"], AnyCase]
+Share = Annotated[typing.Literal["none", "group"], AnyCase]
 GpuBind = Annotated[Line, AfterValidator(_gpu_bind)]
 Seconds = Annotated[
     int, BeforeValidator(lambda value: units.parse_time_s(str(value))), PlainSerializer(units.format_time)

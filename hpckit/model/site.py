@@ -4,9 +4,10 @@ import fnmatch
 import os
 import re
 import socket
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+from pydantic import BeforeValidator, Field, PrivateAttr, ValidationInfo, field_validator, model_validator
 
 from hpckit.model.container import ContainerOrImage
 from hpckit.model.documents import Blank
@@ -22,6 +23,7 @@ from hpckit.model.schema import (
     Options,
     Seconds,
     Section,
+    Share,
     Text,
     Texts,
     VariableName,
@@ -126,7 +128,19 @@ class Site(Section):
     setup: Texts = []
     env: dict[VariableName, Text] = {}
     runs_dir: Line | None = None
+    share: Share = "none"
     poll_interval_s: Annotated[float, Field(ge=0.1, allow_inf_nan=False)] = 30
+
+    _files: tuple[Path, ...] = PrivateAttr(default=())
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        """The profile that it was read from, and those that this extends."""
+        return self._files
+
+    def read_from(self, files: tuple[Path, ...]) -> "Site":
+        self._files = files
+        return self
 
     @field_validator("sbatch", "srun", "env", "discouraged_launchers", mode="before")
     @classmethod

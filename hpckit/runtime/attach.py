@@ -7,7 +7,7 @@ import os
 import sys
 from types import ModuleType
 
-from . import exits, imports, mpi_probe, stacks, stopping
+from . import exits, imports, mpi_probe, stacks, stopping, used_files
 from .recorder import recorder
 
 _WRITES_BYTECODE = not sys.dont_write_bytecode  # as sitecustomize has decided for this rank
@@ -22,6 +22,7 @@ def attach() -> None:
     exits.watch()
     stacks.watch()
     mpi_probe.watch()
+    used_files.watch()
     imports.when_imported("torch", _probe_torch)
 
 

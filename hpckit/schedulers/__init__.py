@@ -19,6 +19,10 @@ class OutOfReachError(HpckitError):
     """This machine cannot talk to the run's scheduler at all, as when the run was copied to a laptop."""
 
 
+class NotItsJobError(OutOfReachError):
+    """The job that a run names is not positively its own, as in a copy of a run that had not ended."""
+
+
 class UnansweredError(HpckitError):
     """A submission got no clear answer, so the scheduler may have taken the job."""
 
@@ -44,10 +48,14 @@ class Scheduler(Protocol):
     def find(self, folder: Path, since: float) -> list[Record]:
         """The user's jobs that were submitted from a run's folder since that time, the latest first."""
 
+    def running_in(self, folder: Path) -> list[str]:
+        """The ids of the user's jobs that have started for a run in that folder, and have not ended."""
+
     def query(self, jobs: Sequence[Record]) -> dict[str, Status]:
         """By job id, leaving out jobs that the scheduler no longer knows. Raises HpckitError if it does not answer."""
 
-    def cancel(self, jobs: Sequence[Record]) -> None: ...
+    def cancel(self, jobs: Sequence[Record]) -> None:
+        """Stop those that the scheduler positively knows as these jobs. An id alone is not enough: ids are reused."""
 
 
 def get_scheduler(name: str) -> Scheduler:

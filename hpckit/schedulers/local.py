@@ -61,6 +61,10 @@ def find(folder: Path, since: float) -> list[Record]:
         time.sleep(0.1)
 
 
+def running_in(folder: Path) -> list[str]:
+    return [job["job_id"] for job in find(folder, 0) if marked_processes(job["job_id"], job["run_dir"])]
+
+
 def _job(pid: int, folder: Path, waits: bool) -> Record:
     job = {"job_id": str(pid), "host": socket.gethostname(), "run_dir": str(folder)}
     return {**job, "waits": True} if waits else job

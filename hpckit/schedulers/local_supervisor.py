@@ -19,6 +19,7 @@ from hpckit.model.plan import warning_s
 from hpckit.model.status import STOPPED, Status
 from hpckit.schedulers.local_processes import JOB_VARIABLE, end_job
 from hpckit.schedulers.monitor import Monitor, statuses
+from hpckit.store.files import write_atomically
 from hpckit.store.run_directory import Attempt, RunDirectory
 from hpckit.store.sweep_directory import SweepDirectory, open_run
 
@@ -37,6 +38,8 @@ def main(directory: RunDirectory, time_s: int | None, after: list[str], points: 
         print(child)
         return
     os.setsid()
+    if not directory.local_log.exists():
+        write_atomically(directory.local_log, "")  # for its mode
     with open(os.devnull) as nothing, directory.local_log.open("a") as log:
         for descriptor, file in enumerate((nothing, log, log)):
             os.dup2(file.fileno(), descriptor)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from hpckit.model.errors import HpckitError
 from hpckit.model.status import STOPPED, Status
-from hpckit.schedulers import OutOfReachError, get_scheduler, slurm
+from hpckit.schedulers import NotItsJobError, OutOfReachError, get_scheduler, slurm
 from hpckit.schedulers.recorded import recorded_status
 from hpckit.schedulers.submitting import LONGEST_SUBMISSION_S, recover
 from hpckit.store.files import Record, read_tail, write_atomically
@@ -73,6 +73,8 @@ class Monitor:
             return answer
         if "end" in events and events.get("restart", {}).get("granted"):
             return Status("pending", "restarting")
+        if isinstance(self.out_of_reach, NotItsJobError) and self.directory.copied_from:
+            return Status("running" if attempt else "pending", "when this copy was made")
         if attempt is not None:
             return Status("running")
         if answer is not None and not self.directory.scheduler_job().get("waits"):
@@ -86,6 +88,9 @@ def statuses(monitors: Sequence[Monitor], may_ask: bool = True) -> list[Status]:
     """The status of each run, with at most one query to each scheduler."""
     settled = [_settled(monitor.directory) for monitor in monitors]
     due = [each for each, status in zip(monitors, settled, strict=True) if status is None and each._due(each._asked_at)]
+    for monitor in due:
+        monitor.out_of_reach = _without_a_job_of_its_own(monitor.directory) or monitor.out_of_reach
+    due = [monitor for monitor in due if not isinstance(monitor.out_of_reach, NotItsJobError)]
     _find_unrecorded_jobs(due if may_ask else [])
     attempts = {monitor: monitor.directory.current_attempt() for monitor in due}
     jobs = {monitor: own for monitor in due if may_ask and (own := monitor.directory.scheduler_jobs())}
@@ -110,6 +115,17 @@ def statuses(monitors: Sequence[Monitor], may_ask: bool = True) -> list[Status]:
     )
     _keep_accounts([monitor for monitor in unwell if may_ask and monitor._due(monitor._accounted_at)])
     return found
+
+
+def _without_a_job_of_its_own(directory: RunDirectory) -> NotItsJobError | None:
+    """What a scheduler says of the run's job id would then be about another run, or about a stranger."""
+    job = directory.scheduler_job()
+    if original := directory.copied_from:
+        return NotItsJobError(f"it was copied or moved before it ended, and its job writes to {original}. Look there.")
+    if job.get("scheduler") == "slurm" and "workdir" not in job:
+        problem = f"nothing on record shows that job {job['job_id']} is still this run's, as Slurm reuses ids."
+        return NotItsJobError(f"{problem} See `scontrol show job {job['job_id']}`.")
+    return None
 
 
 def _find_unrecorded_jobs(monitors: Sequence[Monitor]) -> None:
@@ -143,19 +159,16 @@ def _as_the_script_saw_it(answer: Status, attempt: Attempt | None) -> Status:
 
 def _keep_accounts(monitors: Sequence[Monitor]) -> None:
     """Slurm forgets, and a run may be copied to where there is no Slurm, so its word is kept with the attempt."""
-    files, names = {}, {}
+    files, jobs = {}, []
     for monitor in monitors:
-        plan, attempt, job = (
-            monitor.directory.plan,
-            monitor.directory.current_attempt(),
-            monitor.directory.scheduler_job(),
-        )
+        attempt, job = monitor.directory.current_attempt(), monitor.directory.scheduler_job()
         wanted = attempt and not os.path.lexists(attempt.accounting) and os.access(attempt.path, os.W_OK)
-        if plan and attempt and wanted and job.get("scheduler") == "slurm":
+        if attempt and wanted and job.get("scheduler") == "slurm" and "workdir" in job:
             monitor._accounted_at = time.monotonic()
-            files[str(job["job_id"])], names[str(job["job_id"])] = attempt.accounting, plan.name
+            files[job["job_id"]] = attempt.accounting
+            jobs.append(job)
     with contextlib.suppress(HpckitError, OSError):  # the verdict stands without it
-        for job_id, table in (slurm.accounts(names) if names else {}).items():
+        for job_id, table in (slurm.accounts(jobs) if jobs else {}).items():
             # Accounting lags behind a short job, so its silence is believed only after a while.
             if table.count("\n") > 1 or time.time() - files[job_id].parent.stat().st_mtime > _LONGEST_ACCOUNTING_LAG_S:
                 write_atomically(files[job_id], table)

@@ -3,7 +3,8 @@
 import os
 import re
 import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from hpckit.model.errors import HpckitError
@@ -22,7 +23,7 @@ _STATES: dict[State, tuple[str, ...]] = {
     "cancelled": ("CANCELLED", "PREEMPTED", "REVOKED"),
 }
 _CLOCK_SKEW_S = 60
-_ACCOUNT = ("JobID", "State", "ExitCode", "NodeList", "Elapsed", "MaxRSS", "MaxRSSNode", "ReqMem", "JobName")
+_ACCOUNT = ("JobID", "State", "ExitCode", "NodeList", "Elapsed", "MaxRSS", "MaxRSSNode", "ReqMem")
 
 
 def describe(site: Site) -> Site:
@@ -35,8 +36,8 @@ def submit(directory: RunDirectory, extras: Extras) -> Record:
     from hpckit.schedulers.sbatch import submit_script  # submitit is slow to import
 
     directives = directory.plan.sbatch if directory.plan else {}
-    arguments = [*dependency(extras.after), *log_option(directory.path, "slurm-%j.out", only_if_needed=True)]
-    job_id = submit_script(directory.script, directives, extras.options, arguments)
+    options = [*dependency(extras.after), *log_option(directory.path, "slurm-%j.out", only_if_needed=True)]
+    job_id = submit_script(directory.script, directives, extras.options, options, directory.script_arguments)
     return {"job_id": job_id, "workdir": str(directory.path)}
 
 
@@ -46,9 +47,17 @@ def find(folder: Path, since: float) -> list[Record]:
     for job_id, state, submitted, workdir in re.findall(r"^(\d+)\|(\w+)\|(\d+)\|(.*)", listing, re.MULTILINE):
         # One that has ended may be of a run that was here before. For a live one, allow for the controller's clock.
         slack_s = 1 if _status(state, "").ended else _CLOCK_SKEW_S
-        if _same_folder(workdir, str(folder)) and int(submitted) >= since - slack_s:
+        if _same_text(workdir, str(folder)) and int(submitted) >= since - slack_s:
             found.add(int(job_id))
     return [{"job_id": str(job_id), "workdir": str(folder)} for job_id in sorted(found, reverse=True)]
+
+
+def running_in(folder: Path) -> list[str]:
+    states = "--states=RUNNING,SUSPENDED,COMPLETING"
+    listing = call("squeue", "--noheader", "--all", states, f"--user={os.getuid()}", "--format=%i|%Z")
+    of_the_run = re.compile(rf"{re.escape(str(folder))}(/variants/\d+|/\d+)?")  # a sweep's jobs start further in
+    jobs = (line.partition("|") for line in listing.splitlines())
+    return [job_id for job_id, _, workdir in jobs if of_the_run.fullmatch(workdir)]
 
 
 def dependency(after: Sequence[RunDirectory], also: str = "") -> list[str]:
@@ -68,50 +77,70 @@ def log_option(folder: Path, pattern: str, only_if_needed: bool = False) -> list
 
 def query(jobs: Sequence[Record]) -> dict[str, Status]:
     """squeue first: just after a preemption sacct says PREEMPTED of a job that is waiting to restart."""
-    workdirs = {str(job["job_id"]): job.get("workdir") for job in jobs}
-    listing = ("--noheader", "--states=all", "--array", "--format=%i|%T|%r|%Z")
-    found = parse_statuses(_ask("Invalid job id", "squeue", *listing, _jobs(set(workdirs))), workdirs)
-    if gone := workdirs.keys() - found.keys():
-        listing = ("--noheader", "--allocations", "--parsable2", "--format=JobID,State,WorkDir")
-        lines = _ask("storage is disabled", "sacct", *listing, _jobs(gone))
-        found = parse_statuses(re.sub(r"(?m)^[^|\n]*\|[^|\n]*\|", r"\g<0>|", lines), workdirs) | found  # no reason
+    found = _in_queue(jobs)
+    if gone := [job for job in jobs if job["job_id"] not in found]:
+        sacct = partial(_ask, "storage is disabled", "sacct", "--noheader", "--allocations", "--parsable2", _jobs(gone))
+        lines = re.sub(r"(?m)^[^|\n]*\|[^|\n]*\|", r"\g<0>|", sacct("--format=JobID,State,WorkDir"))  # no reason
+        found = _ours(lines, gone, partial(sacct, "--format=JobID,Submit,JobName")) | found
     return found
 
 
-def accounts(names: Mapping[str, str]) -> dict[str, str]:
-    """sacct's table for each job id in `names`, with its steps; only the header where Slurm has nothing to say.
+def _in_queue(jobs: Sequence[Record]) -> dict[str, Status]:
+    squeue = partial(_ask, "Invalid job id", "squeue", "--noheader", "--states=all", "--array", _jobs(jobs))
+    return _ours(squeue("--format=%i|%T|%r|%Z"), jobs, partial(squeue, "--format=%i|%V|%j"))
 
-    A job that is still being wound up is left out. One with another name is another cluster's, and is not ours.
+
+def _ours(listing: str, jobs: Sequence[Record], list_submissions: Callable[[], str]) -> dict[str, Status]:
+    """The statuses of those listed jobs that are positively ours, since Slurm reuses ids.
+
+    hpckit's jobs are known by their folder. One that was submitted by hand shares its folder with others, and has
+    recorded its name and the time of its submission.
     """
-    try:
-        listing = call("sacct", "--noheader", "--parsable2", f"--format={','.join(_ACCOUNT)}", _jobs(set(names)))
-    except HpckitError as error:
-        if "storage is disabled" not in str(error):
-            raise
-        listing = ""
+    found = parse_statuses(listing, {job["job_id"]: job.get("workdir") for job in jobs})
+    if by_hand := [job for job in jobs if "name" in job and job["job_id"] in found]:
+        listed = {job_id: rest for job_id, *rest in re.findall(r"(?m)^(.*?)\|(.*?)\|(.*)", list_submissions())}
+        for job in by_hand:
+            submitted, name = listed.get(job["job_id"], ("", ""))
+            if not (_same_text(name, job["name"]) and submitted == str(job.get("submitted", submitted))):
+                found.pop(job["job_id"], None)
+    return found
+
+
+def accounts(jobs: Sequence[Record]) -> dict[str, str]:
+    """sacct's table for each job, with its steps; only the header where Slurm has nothing to say of it.
+
+    A job that is still being wound up is left out.
+    """
+    sacct = partial(_ask, "storage is disabled", "sacct", "--noheader", "--parsable2", _jobs(jobs))
+    rows = [line.split("|", len(_ACCOUNT)) for line in sacct(f"--format={','.join(_ACCOUNT)},WorkDir").splitlines()]
+    listing = "\n".join(f"{row[0]}|{row[1]}||{row[-1]}" for row in rows if len(row) > len(_ACCOUNT))
+    ours = _ours(listing, jobs, partial(sacct, "--allocations", "--format=JobID,Submit,JobName"))
     tables = {}
-    for job_id, name in names.items():
-        lines = [line for line in listing.splitlines() if line.startswith((f"{job_id}|", f"{job_id}."))]
-        lines = lines if lines and lines[0].endswith(f"|{name}") else []
-        if all(status.ended for status in parse_statuses("\n".join(lines[:1])).values()):
-            tables[job_id] = "".join(f"{line}\n" for line in ["|".join(_ACCOUNT), *lines])
+    for job_id in (job["job_id"] for job in jobs):
+        own = [row[: len(_ACCOUNT)] for row in rows if job_id in ours and row[0].partition(".")[0] == job_id]
+        if job_id not in ours or ours[job_id].ended:
+            tables[job_id] = "".join("|".join(row) + "\n" for row in [_ACCOUNT, *own])
     return tables
 
 
 def cancel(jobs: Sequence[Record]) -> None:
+    """An id without a task stands for its whole array, of which the `workdir` is known."""
+    live = [job_id for job_id, status in _in_queue(jobs).items() if not status.ended]
+    ours = {*live, *(job_id.partition("_")[0] for job_id in live)}
     # Those that wait go first, or they would start as the others end.
-    call("scancel", "--quiet", *(str(job["job_id"]) for job in reversed(jobs)))
+    if ids := [job["job_id"] for job in reversed(jobs) if job["job_id"] in ours]:
+        call("scancel", "--quiet", *ids)
 
 
 def parse_statuses(listing: str, workdirs: Mapping[str, str | None] | None = None) -> dict[str, Status]:
-    """From lines of `id|state|reason|workdir`, or their start. Ids are reused, so a job from elsewhere is left out."""
+    """From lines of `id|state|reason|workdir`, or their start. With `workdirs`, only jobs that match one."""
     statuses: dict[str, Status] = {}
     for line in listing.split("\n"):
         job_id, slurm_state, rest = [*line.strip().split("|", 2), "", ""][:3]
         reason, workdir = [*re.split(r"\|(?=/|$)", rest, maxsplit=1), ""][:2]  # either may hold a bar
         for task in _tasks(job_id) if slurm_state else ():
-            ours = (workdirs or {}).get(task)
-            if not (ours and workdir) or _same_folder(workdir, ours):
+            ours = workdirs and (workdirs.get(task) or workdirs.get(task.partition("_")[0]))
+            if workdirs is None or (ours and _same_text(workdir, ours)):
                 statuses[task] = _status(slurm_state, reason)
     return statuses
 
@@ -125,7 +154,7 @@ def _status(slurm_state: str, reason: str) -> Status:
     return Status(state, "" if state == "running" else reason)
 
 
-def _same_folder(reported: str, ours: str) -> bool:
+def _same_text(reported: str, ours: str) -> bool:
     """By what survives Slurm's listings, which end at a line break, and its database's character set."""
     return re.findall(r"[A-Za-z0-9/]", reported) == re.findall(r"[A-Za-z0-9/]", ours.partition("\n")[0])
 
@@ -138,8 +167,8 @@ def _tasks(job_id: str) -> list[str]:
     return tasks if bracket else [job_id]
 
 
-def _jobs(ids: set[str]) -> str:
-    return "--jobs=" + ",".join(sorted({job_id.partition("_")[0] for job_id in ids}))
+def _jobs(jobs: Sequence[Record]) -> str:
+    return "--jobs=" + ",".join(sorted({job["job_id"].partition("_")[0] for job in jobs}))
 
 
 def _ask(means_unknown: str, program: str, *arguments: str) -> str:

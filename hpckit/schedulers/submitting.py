@@ -4,6 +4,7 @@ A note in the run says who is submitting, and what. Whoever finds that note with
 """
 
 import contextlib
+import os
 import socket
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -46,6 +47,16 @@ def submitting(directory: RunDirectory) -> Iterator[None]:
         )
     else:
         directory.submitting_file.unlink(missing_ok=True)
+
+
+def refuse_a_folder_in_use(folder: Path, plan: Plan) -> None:
+    """A job that is running goes on writing to its run's path, also after that was removed."""
+    running = []
+    with contextlib.suppress(HpckitError):  # submitting meets the same silence, and reports it
+        running = get_scheduler("local" if plan.here else plan.scheduler).running_in(folder)
+    if running and not os.path.lexists(folder / "run.json"):
+        problem = f"job {running[0]}, of a run that was in {folder}, is still running and would write there."
+        raise HpckitError(f"{problem} Stop it with `scancel` or `kill`, or choose another --run-dir.")
 
 
 def submit_run(directory: RunDirectory, plan: Plan, extras: Extras) -> None:

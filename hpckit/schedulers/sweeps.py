@@ -37,7 +37,7 @@ def submit_points(sweep: SweepDirectory, points: Sequence[Point], extras_for: Ca
             turn = f"afterany:{jobs[-distance]['job_id']}" if len(jobs) >= distance else ""
             options = [f"--array=0-{len(batch) - 1}%{limit}"] * bool(size) + slurm.dependency(extras.after, turn)
             options += slurm.log_option(sweep.path, "slurm-%A_%a.out" if size else "slurm-%j.out")
-            start = partial(_submit_batch, variant, extras, options, numbers)
+            start = partial(_submit_batch, variant, extras, options, [*sweep.script_arguments, *map(str, numbers)])
             jobs.append(submit_once(sweep, "slurm", start, batch, as_array=bool(size)))
     except (HpckitError, OSError):
         if jobs:
@@ -47,11 +47,11 @@ def submit_points(sweep: SweepDirectory, points: Sequence[Point], extras_for: Ca
         raise
 
 
-def _submit_batch(variant: RunDirectory, extras: Extras, options: list[str], numbers: list[int]) -> Record:
+def _submit_batch(variant: RunDirectory, extras: Extras, options: list[str], arguments: list[str]) -> Record:
     from hpckit.schedulers.sbatch import submit_script  # submitit is slow to import
 
     directives = variant.plan.sbatch if variant.plan else {}
-    job_id = submit_script(variant.script, directives, extras.options, options, list(map(str, numbers)))
+    job_id = submit_script(variant.script, directives, extras.options, options, arguments)
     return {"job_id": job_id, "workdir": str(variant.path)}
 
 

@@ -1,6 +1,7 @@
 """The files of a run. There are no locks: writers rename into place, and readers expect torn lines.
 
-A run may be a stranger's, so only plain files and folders count. A link, a FIFO or a device is as good as missing.
+A run may be a stranger's, so only plain files and folders count. A link, a FIFO or a device is as good as missing,
+and so is a file that its owner keeps private.
 """
 
 import errno
@@ -14,13 +15,16 @@ from typing import Any
 from hpckit.model.limits import RECORDS_BYTES
 
 Record = dict[str, Any]
-_NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO, errno.ENAMETOOLONG)
+_NOT_THERE = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO, errno.ENAMETOOLONG, errno.EACCES)
 
 
 def write_atomically(path: Path, text: str) -> None:
+    """Whatever the umask, only its owner can write the file, and its group can read it only in a shared folder."""
     temporary = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
     try:
-        temporary.write_bytes(os.fsencode(text))
+        with open(temporary, "xb") as file:
+            os.fchmod(file.fileno(), 0o600 | path.parent.stat().st_mode & stat.S_IRGRP)
+            file.write(os.fsencode(text))
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)

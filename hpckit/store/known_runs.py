@@ -27,6 +27,7 @@ def add_hint(path: Path) -> None:
     if path.parent != Path.cwd() / RUNS_FOLDER:
         with contextlib.suppress(OSError):
             _hints_file().parent.mkdir(parents=True, exist_ok=True)
+            _hints_file().parent.chmod(0o700)
             with _hints_file().open("a") as file:
                 file.write(json.dumps({"from": os.getcwd(), "run_dir": str(path)}) + "\n")
 

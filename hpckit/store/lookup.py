@@ -8,9 +8,9 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from hpckit.model.errors import HpckitError, suggest
+from hpckit.model.errors import HpckitError, suggest, warn
 from hpckit.store.known_runs import RUNS_FOLDER, add_hint, known_run_paths, runs_in
-from hpckit.store.run_directory import RunDirectory
+from hpckit.store.run_directory import RunDirectory, require_readable
 from hpckit.store.sweep_directory import SweepDirectory, is_run, open_run
 
 
@@ -37,6 +37,8 @@ def find_run(reference: str | os.PathLike[str] | None) -> RunDirectory:
     """The run at a path, else the latest with that name, job name or job id. With None, the latest of all."""
     if reference is not None and is_run(Path(reference)):
         return open_run(Path(reference))
+    if reference is not None:
+        _refuse_what_only_looks_like_logs(Path(reference))
     known = sorted(map(_unchecked, known_run_paths()), key=lambda directory: directory.created, reverse=True)
     if reference is None:
         if not known:
@@ -59,13 +61,36 @@ def find_run(reference: str | os.PathLike[str] | None) -> RunDirectory:
 def find_runs(reference: str | os.PathLike[str] | None, whole_sweeps: bool = False) -> list[RunDirectory]:
     """Like `find_run`, but a folder of runs gives them all, oldest first, and a sweep its points."""
     folder = None if reference is None else Path(reference)
-    if folder is not None and not is_run(folder) and (inside := runs_in(folder)):
+    if folder is not None and not is_run(folder) and (inside := readable_runs_in(folder)):
         found = sorted(map(open_run, inside), key=lambda directory: directory.created)
     else:
         found = [find_run(reference)]
     if whole_sweeps:
         return found
     return [run for each in found for run in (each.points if isinstance(each, SweepDirectory) else [each])]
+
+
+def readable_runs_in(folder: Path) -> list[Path]:
+    """The runs in a folder, with a warning of those that have to be left out."""
+    _refuse_what_only_looks_like_logs(folder)
+    found, problems = runs_in(folder), []
+    for path in sorted(set(folder.glob("*/")) - set(found)) if os.path.isdir(folder) else ():
+        try:
+            _refuse_what_only_looks_like_logs(path)
+        except HpckitError as error:
+            problems.append(error)
+    if problems and not found and folder.name == RUNS_FOLDER:
+        raise problems[0]
+    if problems:
+        warn(f"left out {len(problems):,} of the folders in {folder}. The first: {problems[0]}")
+    return found
+
+
+def _refuse_what_only_looks_like_logs(path: Path) -> None:
+    require_readable(path)
+    unfinished = os.path.isdir(path / "runtime") and not (is_run(path) or os.path.lexists(path / "attempts"))
+    if unfinished and any(os.path.lexists(path / name) for name in ("submitting.json", "rank.sh")):
+        raise HpckitError(f"{path} has no run.json: its submission was interrupted. Remove it, and submit again.")
 
 
 def _by_name(directory: RunDirectory, word: str) -> bool:

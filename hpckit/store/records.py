@@ -66,11 +66,18 @@ _WORLD = {"rank": _RANK, "world_size": _RANK, "backend": _TEXT, "library": _TEXT
 _WEIGHTS = {"digest": _WHOLE, "shapes": _WHOLE, "sketch": _list(_maybe(_NUMBER))}
 _SAMPLE = "digest sketch shapes complete sharded"
 _JOB = {"scheduler": _TEXT, "job_id": _maybe(_TEXT), "host": _TEXT, "run_dir": _TEXT, "workdir": _TEXT}
+_GIT = {"commit": _maybe(_TEXT), "dirty": _maybe(_FLAG)}
 
 _EVENT = _record("event", event=_TEXT, time=_TIME)
 _EVENTS = {
     # Of the batch script, the wrapper and the watchdog.
-    "start": _record(**_PLACE, **_JOB, pid=_PID, devices=_TEXT, cpus=_TEXT, mpi_launcher=_TEXT),
+    "start": _record(
+        **_PLACE, **_JOB, pid=_PID, devices=_TEXT, cpus=_TEXT, mpi_launcher=_TEXT, name=_TEXT, submitted=_COUNT
+    ),
+    "clock": _record("time file_time", file_time=_TIME),
+    "nodes_down": _record(hosts=_TEXT),
+    "failed_line": _record("line", line=_COUNT, log_bytes=_COUNT),
+    "setup_ended": _record("exit_code", exit_code=_WHOLE),
     "end": _record("exit_code", exit_code=_WHOLE, terminated=_FLAG),
     "stopped": _record(why=_TEXT),
     "successor": _record(**_JOB),
@@ -127,9 +134,12 @@ _WRITTEN = _mapping(_row(_COUNT, _COUNT))
 _FILES = {
     "run.json": _record(
         created=_TIME,
-        git=_maybe(_record(commit=_maybe(_TEXT), dirty=_maybe(_FLAG))),
+        id=_TEXT,
+        git=_maybe(_record(**_GIT)),
+        named_files=_TEXTS,
         written=_WRITTEN,
     ),
+    "git.json": _record("commit dirty", **_GIT),
     "submitting.json": _record(
         "host pid time",
         host=_TEXT,

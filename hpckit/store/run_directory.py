@@ -28,6 +28,7 @@ from hpckit.store.files import (
     subfolders,
     write_atomically,
 )
+from hpckit.store.permissions import owner_of
 from hpckit.store.records import read_event_list, read_events, read_record
 
 FORMAT_VERSION = 1
@@ -68,6 +69,19 @@ class Attempt:
 
     def batch_events(self) -> dict[str, Record]:
         return read_events(self.batch_file)
+
+    @property
+    def checksums_file(self) -> Path:
+        """Of the source files that differed from the submitted ones when it started."""
+        return self.path / "code.sha256"
+
+    @property
+    def diff_file(self) -> Path:
+        return self.path / "code.diff"
+
+    def git(self) -> Record:
+        """The `commit` that it started with, and whether the tree was `dirty`. Empty if its node could not ask."""
+        return read_record(self.path / "git.json")
 
     @property
     def resumed(self) -> Path:
@@ -126,6 +140,8 @@ class RunDirectory:
         self.job_file = path / "job.yaml"
         self.site_file = path / "site.yaml"
         self.plan_file = path / "plan.json"
+        self.shared_plan_file = path / "plan.shared.json"
+        self.checksums_file = path / "code.sha256"
         self.script = path / "job.sbatch"
         self.wrapper = path / "rank.sh"
         self.runtime = path / "runtime"
@@ -137,6 +153,7 @@ class RunDirectory:
     @classmethod
     def open(cls: type[Kind], path: Path) -> Kind:
         directory = cls(Path(os.path.abspath(path)))
+        require_readable(directory.path)
         if not os.path.lexists(directory.manifest_file):
             raise HpckitError(f"{path} is not a run directory: it has no run.json. Give a folder that hpckit made.")
         # Whatever else a newer format has changed, and even if the manifest is damaged.
@@ -166,9 +183,10 @@ class RunDirectory:
 
     @cached_property
     def plan(self) -> Plan | None:
-        """None for a script that was submitted by hand, and for a damaged file."""
+        """None for a run that `hpckit record` made, and for a damaged file."""
+        file = self.plan_file if os.access(self.plan_file, os.R_OK) else self.shared_plan_file
         try:
-            return Plan.model_validate(self.read(self.plan_file))
+            return Plan.model_validate(self.read(file))
         except ValidationError:
             return None
 
@@ -183,13 +201,36 @@ class RunDirectory:
 
     @property
     def git(self) -> Record | None:
-        """The `commit` of the code, and whether the tree was `dirty`."""
-        git = self.read(self.manifest_file).get("git")
+        """The `commit` that the latest attempt started with, or else the submitted one, and whether it was `dirty`."""
+        git, attempt = self.read(self.manifest_file).get("git"), self.latest_attempt()
+        if attempt and not os.path.isdir(self.whole.path / "code"):
+            if git and read_part(attempt.checksums_file, 0, 1):  # all that a node without git can tell
+                git = git | {"dirty": True}
+            git = attempt.git() or git
         return git and {name: git.get(name) for name in ("commit", "dirty")}
+
+    @property
+    def script_arguments(self) -> list[str]:
+        """By these, a job tells its own run from a later one in the same place."""
+        run_id = self.read(self.manifest_file).get("id")
+        return [f"run-id={run_id}"] if run_id else []
+
+    @cached_property
+    def copied_from(self) -> Path | None:
+        """Where its job writes, if that is not here."""
+        if self.plan is None:
+            return None
+        original = Path(self.plan.run_dir)
+        for path in (original, original.parent):  # a point's plan is inside its sweep
+            with contextlib.suppress(OSError, ValueError):
+                if path.samefile(self.whole.path):
+                    return None
+        return original
 
     def helpers(self) -> list[Path]:
         """The scripts that the batch script calls."""
-        return [self.path / f"{name}.sh" for name in ("rank", "linkage", "attempt", "warning", "watchdog", "point")]
+        names = ("rank", "linkage", "attempt", "strict", "code", "warning", "watchdog", "point")
+        return [self.path / f"{name}.sh" for name in names]
 
     def describe_written(self, *more: Path) -> Record:
         """YAML and shell do not show by themselves that their end is gone."""
@@ -266,7 +307,9 @@ class RunDirectory:
         start = events.get("start")
         job = submission if start is None or start.get("job_id") == submission.get("job_id") else start
         jobs = (job, {"scheduler": "slurm", **events.get("successor", {})})
-        return list(filter(is_job, jobs))
+        # A job that the run queued to continue itself starts in the run's folder.
+        folder = {"workdir": self.plan.run_dir} if self.plan else {}
+        return [folder | job if job["scheduler"] == "slurm" else job for job in jobs if is_job(job)]
 
     def scheduler_job(self) -> Record:
         return next(iter(self.scheduler_jobs()), {})
@@ -278,7 +321,11 @@ class RunDirectory:
 
     def scheduler_log(self) -> Path | None:
         """Where the scheduler itself writes, and the script does before it has an attempt."""
-        logs = {log: state for log in (*self.path.glob("slurm-*.out"), self.local_log) if (state := plain_state(log))}
+        found = list(self.path.glob("slurm-*.out"))
+        # The job of a removed run that was here before still opens its log here.
+        strangers = [log for log in found if log.stem[6:].isdecimal() and log.stem[6:] not in self.job_ids()]
+        own = (log for log in (*found, self.local_log) if log not in strangers)
+        logs = {log: state for log in own if (state := plain_state(log))}
         return max(logs, key=lambda log: logs[log].st_mtime, default=None)
 
     def outcome(self) -> Status | None:
@@ -299,6 +346,18 @@ class RunDirectory:
     @staticmethod
     def write(path: Path, indent: int | None = 1, **fields: Any) -> None:
         write_atomically(path, json.dumps({"format": FORMAT_VERSION, **fields}, indent=indent) + "\n")
+
+
+def require_readable(path: Path) -> None:
+    """Refuse a folder that is closed to this user, in which every file would look missing."""
+    for folder in (path, *Path(os.path.abspath(path)).parents):
+        if os.path.isdir(folder):
+            if not os.access(folder, os.X_OK | (os.R_OK if folder == path else 0)):
+                problem = (
+                    f"you cannot read {path}: {'it' if folder == path else folder} is private to {owner_of(folder)}."
+                )
+                raise HpckitError(f"{problem} A run is open to colleagues if it is submitted with `share: group`.")
+            return
 
 
 def is_job(job: Record) -> bool:

@@ -11,23 +11,30 @@
 #SBATCH --uenv=pytorch/v2.8.0:/user-environment
 #SBATCH --view=default
 #SBATCH --account=abc123
+#SBATCH --no-requeue
 #
 # resnet on alps-clariden: 2 x 4 ranks under srun. Written by hpckit VERSION.
 set -e
 trap : USR1 # the warning of the time limit
 
-export HPCKIT_RUN_DIR=/project/runs/resnet
-if [[ ! -e $HPCKIT_RUN_DIR/run.json ]]; then # submitted by hand, straight from `hpckit render`
-  mkdir -p "$HPCKIT_RUN_DIR"
-  cp -R /hpckit/hpckit/runtime /hpckit/templates/rank.sh /hpckit/templates/linkage.sh /hpckit/templates/attempt.sh /hpckit/templates/warning.sh "$HPCKIT_RUN_DIR"
-  echo '{"format": 1}' >"$HPCKIT_RUN_DIR/run.json"
+# A job that outlived its run directory must not write into a new run of the same name.
+hpckit_run_id=''
+[[ ${1:-} != run-id=* ]] || { hpckit_run_id=${1#*=} && shift; }
+if [[ -n $hpckit_run_id ]] && ! grep -qsF "$hpckit_run_id" /project/runs/resnet/run.json; then
+  echo "hpckit: the run that this job was submitted for has been removed" && exit 1
 fi
 
-# Each start of this script is a new attempt, with its own logs in $attempt_dir.
-attempt_dir=''
+unset HPCKIT_SHARE
+export HPCKIT_RUN_DIR=/project/runs/resnet
+[[ -e $HPCKIT_RUN_DIR/run.json ]] || # submitted by hand, straight from `hpckit render`
+  bash /hpckit/templates/new_run.sh "$0" '{"format": 1, "name": "resnet", "site": "alps-clariden", "scheduler": "slurm", "launcher": "srun", "run_dir": "/project/runs/resnet", "workdir": "/project", "job_dir": "/home/me", "nodes": 2, "ranks_per_node": 4, "gpus_per_rank": 1, "gpu_bind": false, "cpus_per_rank": 72, "threads_per_rank": 72, "time_s": 1800, "data_parallel": null, "grad_accum": 1, "batch_per_rank": 48, "probe": true, "poll_interval_s": 30.0, "fabric": "slingshot", "may_requeue": false, "expect": {}}' '{"env": {"HF_HOME": "\"$SCRATCH/hf\""}, "command": "python train.py --batch-size 48 --note \"${HPCKIT_VALUE_note}\"", "shell_values": {"HPCKIT_VALUE_note": "first try"}, "params": {"note": "first try"}, "container": null}' /hpckit/hpckit/runtime /hpckit/templates/rank.sh /hpckit/templates/linkage.sh /hpckit/templates/attempt.sh /hpckit/templates/strict.sh /hpckit/templates/code.sh
+
+# Each start of this script is a new attempt, with its own logs in $hpckit_dir.
+hpckit_dir=''
 # shellcheck source=/dev/null
 source "$HPCKIT_RUN_DIR/attempt.sh"
 hpckit_begin slurm
+bash "$HPCKIT_RUN_DIR/code.sh" "$hpckit_dir" /project /project/runs/resnet || true
 
 # The ranks meet on the first node. The job id gives a port of its own to each job that shares it.
 MASTER_ADDR=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)
@@ -37,6 +44,8 @@ export MASTER_ADDR MASTER_PORT
 export OMP_NUM_THREADS=${OMP_NUM_THREADS:-72}
 export OMP_WAIT_POLICY=${OMP_WAIT_POLICY:-passive} # idle threads leave their cores to data loading
 
+# What runs once, before the ranks start, in a shell of its own.
+hpckit_save setup.sh <<'SETUP'
 # The network: slingshot. A module or an export further down may know better.
 export NCCL_SOCKET_IFNAME=hsn
 export GLOO_SOCKET_IFNAME=hsn0
@@ -59,15 +68,18 @@ export TORCH_NCCL_ASYNC_ERROR_HANDLING=1
 export CUDA_CACHE_DISABLE=1
 export TRITON_HOME=/dev/shm/
 export HPCKIT_VALUE_note='first try'
-# shellcheck source=/dev/null
 source .venv/bin/activate
 export HF_HOME="$SCRATCH/hf"
+hpckit_set_up=true
+SETUP
 
 # What each rank runs.
-cat >"$attempt_dir/command.sh" <<'COMMAND'
+hpckit_save command.sh <<'COMMAND'
 python train.py --batch-size 48 --note "${HPCKIT_VALUE_note}"
 COMMAND
 
-srun --ntasks=8 --nodes=2 --ntasks-per-node=4 --cpus-per-task=72 --kill-on-bad-exit=1 --export=ALL \
-  bash "$HPCKIT_RUN_DIR/rank.sh" srun &
-hpckit_wait $!
+hpckit_launch() {
+  srun --ntasks=8 --nodes=2 --ntasks-per-node=4 --cpus-per-task=72 --kill-on-bad-exit=1 --export=ALL \
+    bash "$HPCKIT_RUN_DIR/rank.sh" srun &
+}
+hpckit_run

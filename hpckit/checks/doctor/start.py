@@ -4,6 +4,7 @@ import re
 from dataclasses import replace
 
 from hpckit.checks import failure
+from hpckit.checks.blame import failed_line
 from hpckit.checks.doctor.results import Examined
 from hpckit.checks.endings import without_script_path
 from hpckit.logs.observations import Observations
@@ -42,8 +43,11 @@ def check(examined: Examined) -> list[Finding]:
     if observed.status.state not in ("failed", "completed"):
         return []
     if "launch" not in observed.attempt.batch_events() and not any("mpi_flavour" in line for line in tail.last(1)):
-        said = [line for line in tail.last(30) if not line.startswith("hpckit: exit code")]
-        line = next(filter(_COMPLAINT.search, said), "".join(said[-1:])) or "".join(tail.last(1))
+        failed_at = observed.attempt.batch_events().get("failed_line", {}).get("log_bytes")
+        said = [line for line in tail.last_before(failed_at, 30) if not failure.is_routine(line)]
+        failed = failed_line(observed.attempt.batch_file, observed.attempt.path / "setup.sh")
+        line = next(filter(_COMPLAINT.search, said), "".join(said[-1:]))
+        line = line or next((f"`{each.text}` failed" for each in failed), "`setup` ended before the launch")
         key = "`modules` or `before_modules`" if "module" in line.lower() else "`setup`"
         return [Finding("setup", "fail", without_script_path(line), [], tail.evidence([line]), f"correct {key}")]
     keys = (

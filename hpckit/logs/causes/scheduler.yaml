@@ -4,7 +4,7 @@ causes:
   - id: time-limit
     summary: reached its time limit
     fix: raise --time, or save a checkpoint on --signal and requeue
-    fix_in_run: raise `time`, or have the program save checkpoints and resume from them
+    fix_in_run: raise `time`; or have the program load its checkpoints, and go on with `hpckit resume` or `max_requeues`
     blames: job
     order: last
     explains: [cancelled]
@@ -18,7 +18,7 @@ causes:
   - id: preempted
     summary: was preempted by a job of higher priority
     fix: save checkpoints and submit with --requeue, or use a partition or QOS that cannot be preempted
-    fix_in_run: save checkpoints and submit again, or use a partition or QOS that cannot be preempted
+    fix_in_run: go on with `hpckit resume`; if the program loads its checkpoints, `max_requeues` does that by itself
     blames: job
     order: last
     explains: [cancelled, infiniband-error]
@@ -29,7 +29,7 @@ causes:
   - id: node-failure
     summary: lost a node
     fix: submit again with --exclude for that node, resume from a checkpoint, and tell the cluster's staff
-    fix_in_run: submit again without that node (`sbatch.exclude`), and tell the cluster's staff
+    fix_in_run: go on with `hpckit resume`, and tell the cluster's staff; `max_requeues` goes on by itself, and `sbatch.exclude` avoids a node
     blames: job
     explains: [cancelled, wrong-interface]
     states: [NODE_FAIL, BOOT_FAIL]

@@ -1,0 +1,156 @@
+"""A copy of a job's code that later edits do not reach."""
+
+import itertools
+import os
+import shutil
+import tempfile
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from hpckit.launch.git import GitError, git, repository_of
+from hpckit.launch.source_files import CONFIG_SUFFIXES, SCRIPT_SUFFIXES, is_source
+from hpckit.model.errors import HpckitError
+from hpckit.store.files import entries
+
+_MAX_BYTES = 200 * 2**20
+_MAX_FILES = 50_000
+_MAX_IGNORED_SOURCES = 1_000  # more are a data set
+_NEVER_LINKED = ("__pycache__", ".git")
+
+
+@dataclass
+class _Tree:
+    """What goes into a snapshot, by the originals' paths."""
+
+    copied: list[Path] = field(default_factory=list)
+    linked: list[Path] = field(default_factory=list)
+    tracked: set[Path] = field(default_factory=set)
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    root: Path  # a real path
+    copy: Path
+
+    @classmethod
+    def of(cls, workdir: str, run_dir: Path) -> "Snapshot":
+        """Of the repository that holds `workdir`, or else of that folder."""
+        try:
+            return cls(repository_of(Path(workdir)) or Path(workdir).resolve(), run_dir / "code")
+        except GitError as error:
+            raise HpckitError(f"snapshot: {error}") from error
+
+    def locate(self, path: Path) -> Path:
+        """Where a job that runs the snapshot finds a folder."""
+        return self._copy_of(path.resolve()) if path.resolve().is_relative_to(self.root) else path
+
+    def take(self) -> dict[Path, Path]:
+        """Copy the code, and return the original of each copied file and folder.
+
+        What git ignores, such as an environment or data, is linked, so that relative paths still find it.
+        """
+        try:
+            tree = _listing(self.root, self.copy.parent.resolve())
+        except GitError as error:
+            raise HpckitError(f"snapshot: {error}") from error
+        _refuse_a_huge_tree(self.root, tree)
+        folders = {self.root, *_empty_folders(self.root, tree), *(path.parent for path in (*tree.copied, *tree.linked))}
+        folders |= {parent for folder in folders for parent in folder.parents if parent.is_relative_to(self.root)}
+        for folder in sorted(folders):
+            self._copy_of(folder).mkdir(mode=0o700)
+        files = [path for path in tree.copied if not path.is_symlink()]
+        for path in files:
+            shutil.copy2(path, self._copy_of(path))
+        for path in set(tree.copied) - set(files):
+            target = Path(os.path.normpath(path.parent / os.readlink(path)))
+            self._copy_of(path).symlink_to(self._copy_of(target) if target.is_relative_to(self.root) else target)
+        for path in tree.linked:
+            if not os.path.lexists(self._copy_of(path)):
+                self._copy_of(path).symlink_to(path)
+        return {self._copy_of(path): path for path in (*folders, *files)}
+
+    def _copy_of(self, path: Path) -> Path:
+        return self.copy / path.relative_to(self.root)
+
+
+def _listing(root: Path, run_dir: Path) -> _Tree:
+    with tempfile.TemporaryDirectory() as empty:
+        repository: tuple[str, ...] = ()
+        if not os.path.lexists(root / ".git"):  # git is still needed, to read .gitignore
+            git(Path(empty), "init", "--quiet")
+            repository = (f"--git-dir={empty}/.git", "--work-tree=.")
+        listing, others = (*repository, "ls-files", "-z"), ("--others", "--exclude-standard")
+        tracked, untracked, ignored = (
+            [root / name for name in git(root, *listing, *options)]
+            for options in (["--cached"], others, [*others, "--ignored", "--directory"])
+        )
+    tree = _Tree(tracked=set(tracked))
+    for path in dict.fromkeys([*tracked, *untracked]):
+        if path.is_symlink() or path.is_file():
+            tree.copied.append(path)
+        elif path.is_dir():  # a submodule, or another repository
+            inner = _listing(path, run_dir)
+            tree = _Tree(tree.copied + inner.copied, tree.linked + inner.linked, tree.tracked | inner.tracked)
+    # git also lists a folder that holds nothing but ignored files, and those files.
+    listed = set(ignored)
+    outermost = (path for path in ignored if listed.isdisjoint(path.parents) and path.name not in _NEVER_LINKED)
+    wanted = [each for path in outermost for each in _without_runs(path, root, run_dir)]
+    sources = {path: found for path in wanted if (found := _ignored_sources(path))}
+    if sum(map(len, sources.values())) > _MAX_IGNORED_SOURCES:
+        sources = {path: found for path, found in sources.items() if path.suffix != ".json"}
+    tree.copied += itertools.chain(*sources.values())
+    tree.linked += [path for path in wanted if path not in sources]
+    return tree
+
+
+def _without_runs(path: Path, root: Path, run_dir: Path) -> list[Path]:
+    """`path`, or what else it holds if it holds the new run: a link to that would be a loop."""
+    within = [folder for folder in (path, *path.parents) if folder != root and folder.is_relative_to(root)]
+    if run_dir in within or any(map(_is_a_run, within)):
+        return []
+    if not run_dir.is_relative_to(path):
+        return [path]
+    return [each for entry in entries(path) for each in _without_runs(Path(entry), root, run_dir)]
+
+
+def _is_a_run(folder: Path) -> bool:
+    return os.path.isfile(folder / "run.json") and os.path.isfile(folder / "rank.sh")
+
+
+def _ignored_sources(path: Path) -> list[Path]:
+    """A file that is code or configuration, or the files of a folder that holds nothing else."""
+    if path.is_symlink() or not path.is_dir():
+        return [path] * is_source(path)
+    found: list[Path] = []
+    for parent, folders, names in os.walk(path):
+        folders[:] = [name for name in folders if name not in _NEVER_LINKED]
+        found += (Path(parent, name) for name in names)
+        only_code = all(name.lower().endswith((*SCRIPT_SUFFIXES, *CONFIG_SUFFIXES)) for name in names)
+        has_links = any(Path(parent, name).is_symlink() for name in folders)
+        if not only_code or has_links or len(found) + len(folders) > _MAX_IGNORED_SOURCES:
+            return []
+    return found if all(map(is_source, found)) else []
+
+
+def _empty_folders(root: Path, tree: _Tree) -> list[Path]:
+    """git lists none, and a program may expect its `out/`."""
+    skipped, found = set(tree.linked), []
+    for parent, folders, names in os.walk(root):
+        found += [Path(parent)] * (not folders and not names)
+        inside = (Path(parent, name) for name in folders if name not in _NEVER_LINKED)
+        folders[:] = [path.name for path in inside if path not in skipped and not _is_a_run(path)]
+    return found
+
+
+def _refuse_a_huge_tree(root: Path, tree: _Tree) -> None:
+    sizes = {path: path.lstat().st_size for path in tree.copied}
+    if sum(sizes.values()) <= _MAX_BYTES and len(sizes) <= _MAX_FILES:
+        return
+    largest = sorted(sizes, key=lambda path: -sizes[path])[:5]
+    untrack = ", and stop tracking them with `git rm --cached`" if tree.tracked.intersection(largest[:1]) else ""
+    raise HpckitError(
+        f"snapshot: {root} has {sum(sizes.values()) / 2**20:,.0f} MB in {len(sizes):,} files, and the limits are "
+        f"{_MAX_BYTES >> 20} MB and {_MAX_FILES:,}. Put data and results into .gitignore{untrack}; the job still "
+        "finds them. The largest:\n"
+        + "\n".join(f"  {sizes[path] / 2**20:>8,.1f} MB  {path.relative_to(root)}" for path in largest)
+    )

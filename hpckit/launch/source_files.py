@@ -1,0 +1,105 @@
+"""Lists a job's source files with their checksums at submission, so that later edits can be told."""
+
+import contextlib
+import hashlib
+import itertools
+import os
+import re
+from collections import deque
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from hpckit.launch.git import GitError, git, repository_of
+from hpckit.model.limits import MAX_SOURCE_FILE_BYTES, MAX_SOURCE_FILES
+from hpckit.model.plan import Plan
+from hpckit.store.files import plain_state, read_bytes
+
+SCRIPT_SUFFIXES = (".py", ".sh", ".bash", ".pl", ".r", ".jl", ".lua")
+CONFIG_SUFFIXES = (".yaml", ".yml", ".toml", ".cfg", ".conf", ".ini", ".gin", ".jsonnet", ".nml", ".env")
+_SOURCE_SUFFIXES = (*SCRIPT_SUFFIXES, *CONFIG_SUFFIXES, ".json", ".c", ".cc", ".cpp", ".cu", ".h")
+_MAX_PROGRAM_BYTES = 64 << 20
+_MAX_ENTRIES_WALKED = 10_000
+_MAX_WORDS = 1_000
+_NOT_SOURCE = {"pyvenv.cfg", "conda-meta", "rank.sh"}  # a folder with one of these is an environment or a run
+_WORD = re.compile(r"(>\s*[\"']?)?([\w./+@-]+)")
+
+
+def is_source(path: Path) -> bool:
+    """Whether a file is small, and named like code or configuration."""
+    state = plain_state(path)
+    return bool(state and state.st_size <= MAX_SOURCE_FILE_BYTES and path.name.lower().endswith(_SOURCE_SUFFIXES))
+
+
+def list_sources(workdir: Path, plan: Plan) -> tuple[dict[Path, str], list[Path]]:
+    """The SHA-256 of each source file by its real path, and the files that `setup` or `command` names.
+
+    `workdir` is the job's own, also where the plan has a snapshot's.
+    """
+    folders = dict.fromkeys(folder.resolve() for folder in (workdir, Path(plan.job_dir)) if folder.is_dir())
+    found = list(itertools.islice(dict.fromkeys(itertools.chain(*map(_files_around, folders))), MAX_SOURCE_FILES))
+    text = "\n".join([plan.command, *plan.setup, *plan.env.values(), *plan.shell_values.values()])
+    named, written = _named_in(text, plan, found)
+    scripts = (read_bytes(path).decode(errors="replace") for path in named if path.suffix in (".sh", ".bash"))
+    named_inside, written_inside = _named_in("\n".join(scripts), plan, found)
+    named, written = [*named, *named_inside], [*written, *written_inside]
+    # sha256sum escapes some names, and then no longer reads its own list line by line.
+    files = (path for path in dict.fromkeys([*named, *found]) if not re.search(r"[\\\n\r]", str(path)))
+    checksums = {path: digest for path in files if path not in written and (digest := checksum(path))}
+    return checksums, [path for path in dict.fromkeys(named) if path in checksums]
+
+
+def checksum(path: Path) -> str | None:
+    """None unless it is a plain file that can be read."""
+    state = plain_state(path)
+    if state is None or state.st_size > _MAX_PROGRAM_BYTES or not os.access(path, os.R_OK):
+        return None
+    return hashlib.sha256(read_bytes(path)).hexdigest()
+
+
+def _files_around(folder: Path) -> Iterable[Path]:
+    """Sources first, and of those the ones under `folder`; then other small files that git tracks."""
+    with contextlib.suppress(GitError):  # which describe_repository reports
+        if root := repository_of(folder):
+            tracked = [root / name for name in git(root, "ls-files", "-z", "--recurse-submodules")]
+            others = ("ls-files", "-z", "--others", "--exclude-standard")
+            loose = [root / name for name in (*git(root, *others), *git(root, *others, "--ignored", "--directory"))]
+            nearest = sorted([*tracked, *loose], key=lambda path: not path.is_relative_to(folder))
+            sources = (path for path in nearest if path.name.lower().endswith(_SOURCE_SUFFIXES) and is_source(path))
+            small = (
+                path for path in tracked if (state := plain_state(path)) and state.st_size <= MAX_SOURCE_FILE_BYTES
+            )
+            return itertools.islice(itertools.chain(sources, small), 2 * MAX_SOURCE_FILES)
+    return _walk(folder)
+
+
+def _walk(root: Path) -> Iterator[Path]:
+    """Breadth first and only so far, as the folder may be a home or hold a data set."""
+    waiting, budget = deque([root]), _MAX_ENTRIES_WALKED
+    while waiting and budget > 0:
+        folder = waiting.popleft()
+        with contextlib.suppress(OSError), os.scandir(folder) as listing:
+            entries = list(itertools.islice(listing, MAX_SOURCE_FILES))
+            budget -= len(entries) + 1
+            if folder != root and _NOT_SOURCE & {entry.name for entry in entries}:
+                continue
+            for entry in entries:
+                if entry.is_dir(follow_symlinks=False):
+                    waiting += [Path(entry)] * (not entry.name.startswith((".", "__")))
+                elif entry.name.lower().endswith(_SOURCE_SUFFIXES) and is_source(Path(entry)):
+                    yield Path(entry)
+
+
+def _named_in(text: str, plan: Plan, sources: list[Path]) -> tuple[list[Path], list[Path]]:
+    """The sources and programs that shell text names, and apart from them those that it redirects into."""
+    named, written = list[Path](), list[Path]()
+    in_snapshot = Path(plan.workdir).is_relative_to(plan.run_dir)
+    for redirect, word in itertools.islice(dict.fromkeys(_WORD.findall(text)), _MAX_WORDS):
+        path = Path(os.path.realpath(os.path.join(plan.workdir, word)))
+        if path.is_relative_to(os.path.realpath(plan.run_dir)):
+            continue
+        found = [path] if is_source(path) or ("/" in word and plain_state(path) and os.access(path, os.X_OK)) else []
+        if not found and not in_snapshot and word.lower().endswith(_SOURCE_SUFFIXES):  # as after a `cd` or a `$DIR`
+            ending = "/" + word.removeprefix("./").lstrip("/")
+            found = [source for source in sources if str(source).endswith(ending)]
+        (written if redirect else named).extend(found if len(found) == 1 else ())
+    return named, written
