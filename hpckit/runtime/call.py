@@ -4,11 +4,14 @@ import contextlib
 import importlib.util
 import json
 import os
+import runpy
 import sys
 import traceback
 from typing import Any
 
 _FOLDER = os.path.join(os.environ.get("HPCKIT_RUN_DIR", ""), "function")
+_RESULT = os.environ.get("HPCKIT_RECORD", "") + ".result.pkl"  # now, as the function may clear the environment
+_open_record = runpy.run_path(os.path.join(os.path.dirname(__file__), "record_files.py"))["open_record"]
 
 
 def main() -> None:
@@ -42,10 +45,9 @@ def _load_cloudpickle() -> Any:
 
 
 def _keep(packed: bytes) -> None:
-    path = os.environ["HPCKIT_RECORD"] + ".result.pkl"
-    with open(path + ".part", "wb") as file:
+    with open(_RESULT + ".part", "wb", opener=_open_record) as file:
         file.write(packed)
-    os.replace(path + ".part", path)
+    os.replace(_RESULT + ".part", _RESULT)
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ from __future__ import annotations
 import importlib.util
 import json
 import os
+import runpy
 import shutil
 import socket
 import subprocess
@@ -16,6 +17,7 @@ import time
 from typing import Any, Callable
 
 _HERE = os.path.dirname(os.path.abspath(__file__))
+_open_record = runpy.run_path(os.path.join(os.path.dirname(_HERE), "record_files.py"))["open_record"]
 _RANK, _SIZE = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 _MEETING_S, _MPI_S, _TORCH_S = 30, 90, 300
 _MOST_HOSTS = 64
@@ -59,7 +61,7 @@ def stage(name: str, examine: Callable[[], dict[str, Any]]) -> dict[str, Any]:
 
 
 def record(event: dict[str, Any]) -> None:
-    with open(os.environ["HPCKIT_RECORD"] + ".doctor.json", "a") as file:
+    with open(os.environ["HPCKIT_RECORD"] + ".doctor.json", "a", opener=_open_record) as file:
         file.write(json.dumps(event) + "\n")
 
 
