@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import re
 import sys
+from collections.abc import Mapping
 from typing import Any
 
 _ALLOWED_NAMES = (
@@ -16,10 +17,16 @@ _ALLOWED_NAMES = (
 _ALLOWED_PREFIXES = ("NCCL_", "RCCL_", "TORCH_NCCL_", "GLOO_", "FI_", "UCX_", "OMP_")
 _SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSW|PASSPHRASE|_PASS$|_PWD$|KEY|CRED|AUTH|COOKIE|JWT", re.IGNORECASE)
 _PASSWORD_IN_URL = re.compile(r"://[^/\s]*@")
+_AT_START = dict(os.environ)
+
+
+def _environment() -> Mapping[str, str]:
+    """As it is now, or as it was at start-up if the program has cleared it."""
+    return os.environ if "HPCKIT_RECORD" in os.environ or "HPCKIT_RECORD" not in _AT_START else _AT_START
 
 
 def env_int(name: str) -> int | None:
-    text = os.environ.get(name, "")
+    text = _environment().get(name, "")
     return int(text) if text.isdecimal() else None
 
 
@@ -29,7 +36,7 @@ def world_size() -> int:
 
 
 def describe_environment() -> dict[str, Any]:
-    environment = dict(os.environ)
+    environment = dict(_environment())
     secrets = [value for name, value in environment.items() if _SECRET_NAME.search(name) and len(value) >= 8]
     variables = {
         name: value

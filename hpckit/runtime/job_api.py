@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import sys
-import time
 from typing import Any
 
 from .environment import env_int, world_size
+from .originals import time
 from .recorder import recorder
 
 _SPLITS = {
@@ -81,4 +82,5 @@ def log(step: int | None = None, split: str = "train", epoch: float | None = Non
 def _complain(message: str) -> None:
     if message not in _complaints:
         _complaints.add(message)
-        print(f"hpckit.log: {message}", file=sys.stderr)
+        with contextlib.suppress(AttributeError, OSError, ValueError):  # the program may have closed it
+            sys.stderr.write(f"hpckit.log: {message}\n")

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import threading
-import time
 from collections import deque
 from typing import Any, Callable
 
+from .originals import _thread, time
 from .recorder import recorder
 
 _MOST_STEPS_IN_FLIGHT = 10_000
@@ -20,7 +19,7 @@ class Readings:
     def __init__(self, torch: Any) -> None:
         self._torch = torch
         self._tensor = torch.Tensor
-        self._draining = threading.Lock()
+        self._draining = _thread.allocate_lock()
         self._drained_at = 0.0
         self.gpu: Any = None  # the CUDA device that the program computes on, once that is known
         self._in_flight: deque[tuple[Any, Callable[[bool], None]]] = deque()
@@ -119,7 +118,7 @@ class Readings:
         """For a forked child, which must not touch its parent's CUDA events."""
         self._inherited = self._in_flight  # kept alive: freeing an event is a CUDA call
         self._in_flight, self._copying, self.gpu = deque(), set(), None
-        self._draining = threading.Lock()
+        self._draining = _thread.allocate_lock()
 
     def _dense(self, tensor: Any) -> Any:
         tensor = self._local(tensor)

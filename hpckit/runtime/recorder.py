@@ -4,14 +4,16 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import itertools
 import json
-import os
-import threading
-import time
+import sys
 from collections import deque
 from typing import Any, Callable
 
+from .appending import AppendedFile
+from .background import Ticker, around_forks
 from .environment import describe_environment, env_int, world_size
+from .originals import _thread, os, time
 
 _RANKS_WRITING_THROUGH = 8
 _ROUTINE_EVENTS = ("weights", "batch", "gpu_memory")  # dozens in the first steps, on all ranks at once
@@ -29,39 +31,43 @@ class Recorder:
     """Files are created on the first record, so helpers such as DataLoader workers leave none."""
 
     def __init__(self) -> None:
-        self._prefix = os.environ.get("HPCKIT_RECORD")
+        self.prefix = os.environ.get("HPCKIT_RECORD", "")
         self._nested = False
-        self.before_exit: list[Callable[[], None]] = []
+        self.before_exit: list[Callable[[], None]] = []  # also called before an exec, which may fail
         self.on_tick: list[Callable[[], None]] = []  # called from the background thread
         self.identity: dict[str, Any] = {}
         self._start_process()
-        if self._prefix:
+        if self.prefix:
             atexit.register(self.finish)
             os.register_at_fork(after_in_child=self._forked)
+            if sys.version_info >= (3, 12):  # which warns of a fork in a process with threads
+                around_forks(lambda: self._ticker.pause(), lambda: self._ticker.resume())
 
     def _start_process(self) -> None:
         self.step = 0
         self.progress_at = time.monotonic()
+        self.main_thread = _thread.get_ident()
         self._introduced = self._buffered = self._finished = False
-        self._metrics_file = f"{self._prefix}.{os.getpid()}.metrics.jsonl"
         self._rows: list[str] = []
         self._events: deque[str] = deque()
-        self._descriptors: dict[str, int] = {}
-        self._torn: set[str] = set()
-        self._flushing, self._ticking = threading.Lock(), threading.RLock()
-        self._thread: threading.Thread | None = None
+        self._files: dict[str, AppendedFile] = {}
+        self._flushing = _thread.allocate_lock()
+        self._ticker = Ticker(self._tick, lambda: tick_s(world_size()))
 
     @property
     def active(self) -> bool:
-        return bool(self._prefix)
+        return bool(self.prefix)
 
     def mark_descendants(self) -> None:
         """Note whether another Python started this one. If so, the wrapper's exit code is not ours."""
-        self._nested = os.environ.get("HPCKIT_INSIDE") == self._prefix
-        os.environ["HPCKIT_INSIDE"] = self._prefix or ""
+        outermost, _, prefix = os.environ.get("HPCKIT_INSIDE", "").partition(" ")
+        self._nested = prefix == self.prefix and outermost != str(os.getpid())  # an exec keeps the pid
+        if not self._nested:
+            os.environ["HPCKIT_INSIDE"] = f"{os.getpid()} {self.prefix}"
 
     def events_file(self, pid: int) -> str:
-        return f"{self._prefix}.{pid}.events.jsonl"
+        """That of the first Python with this pid."""
+        return f"{self.prefix}.{pid}.events.jsonl"
 
     def event(self, name: str, **fields: Any) -> None:
         if self.active:
@@ -78,6 +84,7 @@ class Recorder:
 
     def flush_if_small(self) -> None:
         """A large job leaves it to the background thread, to spare the file system."""
+        self._ticker.resume()  # after a fork that failed
         if not self._buffered:
             self.flush()
 
@@ -88,14 +95,14 @@ class Recorder:
         """Make the metrics file grow, which is how the watchdog tells progress, without adding a row."""
         self._rows.append("\n")
 
-    def flush(self) -> None:
-        # Never blocks: a signal handler that logs may have interrupted the holder of this lock.
-        if self._rows and self._flushing.acquire(blocking=False):
+    def flush(self, wait_s: float = 0) -> None:
+        # Never waits for ever: a signal handler that logs may have interrupted the holder of this lock.
+        if (self._rows or wait_s) and self._flushing.acquire(timeout=wait_s):
             try:
                 count = len(self._rows)
                 text = "".join(self._rows[:count])
                 del self._rows[:count]
-                self._append(self._metrics_file, text)
+                self._file("metrics").append(text)
             finally:
                 self._flushing.release()
 
@@ -105,29 +112,36 @@ class Recorder:
             while True:
                 lines.append(self._events.popleft())
         if lines:
-            self._append(self.events_file(os.getpid()), "".join(lines))
+            self._file("events").append("".join(lines))
 
     def start_ticking(self) -> None:
-        if self.active and self._thread is None:
-            self._thread = threading.Thread(target=self._keep_ticking, name="hpckit", daemon=True)
-            with contextlib.suppress(RuntimeError):  # no thread is to be had
-                self._thread.start()
+        if self.active:
+            self._ticker.start()
 
     def finish(self) -> None:
-        # A daemon thread that is inside torch while Python shuts down aborts the process.
-        if self._finished:
-            return
-        self._finished = True
-        if self._ticking.acquire(timeout=5):
-            self._ticking.release()
-        for callback in self.before_exit:
-            callback()
-        self._buffered = False  # for a later exit handler that logs
-        self.flush()
+        if not self._finished:
+            self._finished = True
+            self._ticker.stop()  # a daemon thread that is inside torch while Python shuts down aborts the process
+            self.write_out("exit")
+
+    def write_out(self, ending: str) -> None:
+        """Write all that is held back, and then the event `ending`."""
+        with self._ticker.between_ticks():
+            for callback in self.before_exit:
+                callback()
+            self._buffered = False  # for a later exit handler that logs
+            if self._introduced:
+                self.flush(wait_s=1)
+                self.event(ending, step=self.step)
+
+    def event_if_known(self, name: str) -> None:
+        """Record an event, unless it would be this process's first."""
         if self._introduced:
-            self.event("exit", step=self.step)
+            self.event(name)
 
     def _forked(self) -> None:
+        for file in self._files.values():
+            file.close()
         self._start_process()  # the parent's buffered rows are the parent's to write
         self._nested = True
         self.identity = {"helper": True}
@@ -140,30 +154,24 @@ class Recorder:
         self.event("process", **{"pid": os.getpid(), "nested": self._nested, **launcher, **self.identity})
         self.event("environment", **describe_environment())
         self.start_ticking()
-        self._buffered = world_size() > _RANKS_WRITING_THROUGH and bool(self._thread and self._thread.is_alive())
+        self._buffered = world_size() > _RANKS_WRITING_THROUGH and self._ticker.running
 
-    def _keep_ticking(self) -> None:
-        while not self._finished:
-            time.sleep(tick_s(world_size()))
-            if self.identity.get("helper") and not self._introduced:
-                self._thread = None
-                return
-            with self._ticking:
-                for callback in () if self._finished else self.on_tick:
-                    callback()
-                self._flush_events()
-                self.flush()
+    def _tick(self) -> bool:
+        if self.identity.get("helper") and not self._introduced:
+            return False
+        for callback in self.on_tick:
+            callback()
+        self._flush_events()
+        self.flush()
+        return True
 
-    def _append(self, path: str, text: str) -> None:
-        """A full disk or a read-only folder loses the records, not the job."""
-        data = ("\n" + text if path in self._torn else text).encode()
-        try:
-            if path not in self._descriptors:
-                self._descriptors[path] = os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o666)
-            whole = os.write(self._descriptors[path], data) == len(data)
-        except OSError:
-            whole = False
-        (self._torn.discard if whole else self._torn.add)(path)
+    def _file(self, kind: str) -> AppendedFile:
+        if not self._files:
+            # After an exec the pid is the same, but the steps count from 1 again.
+            stems = (f"{self.prefix}.{os.getpid()}{f'-{turn}' if turn else ''}" for turn in itertools.count())
+            stem = next(stem for stem in stems if not os.access(f"{stem}.events.jsonl", os.F_OK))
+            self._files = self._files or {each: AppendedFile(f"{stem}.{each}.jsonl") for each in ("events", "metrics")}
+        return self._files[kind]
 
 
 recorder = Recorder()

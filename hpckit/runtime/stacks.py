@@ -6,14 +6,13 @@ A request is a file in the attempt's `requests` folder, so asking needs neither 
 from __future__ import annotations
 
 import contextlib
-import os
 import sys
-import threading
-import time
 import traceback
 from typing import Any, Callable
 
 from .guard import guarded
+from .originals import os, time
+from .record_files import open_record
 from .recorder import recorder
 
 _FIRST_STALL_S = 60.0
@@ -64,7 +63,7 @@ class _Watcher:
             return set()
 
     def _report(self, request: str, idle_s: float) -> None:
-        main_thread = threading.main_thread().ident or 0
+        main_thread = recorder.main_thread
         frame = sys._current_frames().get(main_thread)
         frames = [each for each in traceback.extract_stack(frame) if not each.filename.startswith(_OWN_FOLDER)]
         stack = [[each.filename, each.lineno, each.name, (each.line or "")[:200]] for each in frames[-_DEEPEST_STACK:]]
@@ -79,12 +78,12 @@ class _Watcher:
 
 
 def _requests_folder() -> str:
-    return os.path.join(os.path.dirname(os.path.dirname(os.environ["HPCKIT_RECORD"])), "requests")
+    return os.path.join(os.path.dirname(os.path.dirname(recorder.prefix)), "requests")
 
 
 def ask_all(request: str) -> None:
-    with contextlib.suppress(OSError), open(os.path.join(_requests_folder(), request), "a"):
-        pass
+    with contextlib.suppress(OSError):
+        os.close(open_record(os.path.join(_requests_folder(), request)))
 
 
 def watch() -> None:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import time
 import weakref
 from typing import Any, Callable
 
 from .collectives import WaitClock
 from .fingerprints import digest_batch, digest_rows
+from .originals import time
 from .readings import Readings
 from .recorder import recorder
 from .samples import SampleCounter, StepData

@@ -5,14 +5,14 @@ All hooks only look: no collective, no random number, no wait for a device.
 
 from __future__ import annotations
 
-import os
 import re
 import sys
-import time
+from io import FileIO
 from typing import Any
 
 from .data_hooks import DataHooks
 from .guard import guarded, observe
+from .originals import os, time
 from .recipe import RecipeWatch
 from .recorder import recorder
 from .steps import StepTracker
@@ -124,8 +124,8 @@ def _is_plain_fsdp(optimizer: Any) -> bool:
 
 def _driver_version() -> str | None:
     for path in ("/proc/driver/nvidia/version", "/sys/module/amdgpu/version"):
-        if os.path.exists(path):
-            with open(path) as file:
-                match = re.search(r"\b\d+\.\d+(\.\d+)*\b", file.readline())
+        if os.access(path, os.R_OK):
+            with FileIO(path) as file:
+                match = re.search(r"\b\d+\.\d+(\.\d+)*\b", file.read().partition(b"\n")[0].decode())
             return match[0] if match else None
     return None

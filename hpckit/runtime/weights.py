@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import threading
 import weakref
 from typing import Any
 
 from .collectives import count_collectives, largest_collective
 from .fingerprints import WeightSample
 from .guard import guarded
+from .originals import _thread
 from .readings import Readings
 from .recorder import recorder
 
@@ -72,7 +72,7 @@ class WeightWatch:
     def saving(self, optimizer: Any) -> None:
         """A later attempt that begins with these weights has gone on from this step."""
         step = recorder.step
-        if step != self._saved_step and threading.current_thread() is threading.main_thread():
+        if step != self._saved_step and _thread.get_ident() == recorder.main_thread:
             self._saved_step = step
             held = WeightSample(self._readings, parameters_of(optimizer))
 
