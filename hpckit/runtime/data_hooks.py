@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import time
 from types import ModuleType
 from typing import Any
 
 from .fingerprints import arrays_in, sample_batch
 from .guard import observe, untraced
 from .imports import when_imported
+from .originals import time
 from .recorder import recorder
 from .samples import Batch
 from .steps import STEPS_WITH_BATCH_FINGERPRINTS, StepTracker
@@ -71,7 +71,7 @@ class DataHooks:
     def _forward_starts(self, model: Any, /, *args: Any, **kwargs: Any) -> None:
         if not self._torch.is_grad_enabled():
             recorder.note_progress()
-        elif not (self._steps.in_pipeline or self._torch._C._is_tracing()):
+        elif not self._steps.in_pipeline:
             if not recorder.step:
                 self._steps.work_begins()
             self._samples.forwarded(self._describe([*args, *kwargs.values()]))

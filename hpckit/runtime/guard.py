@@ -5,18 +5,35 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
+from types import CodeType, FunctionType, ModuleType
 from typing import Any, Callable
 
 from .recorder import recorder
+from .stand_ins import builtin_stand_in, drop_hidden_frames, hidden
 
 _reported: set[str] = set()
 
 
 def _report(function: Callable[..., Any], error: Exception) -> None:
+    if _from_signal_handler(error):
+        raise error
     if function.__qualname__ not in _reported:
         _reported.add(function.__qualname__)
         with contextlib.suppress(Exception):
             recorder.event("probe_error", where=function.__qualname__, error=repr(error))
+
+
+def _from_signal_handler(error: Exception) -> bool:
+    """Then it is the program's, though it arose in our code. A handler is given the frame that it interrupts."""
+    trace = error.__traceback__
+    while trace is not None and trace.tb_next is not None:
+        interrupted, trace = trace.tb_frame, trace.tb_next
+        frame, code = trace.tb_frame, trace.tb_frame.f_code
+        given = [frame.f_locals.get(name) for name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + 1]]
+        given += [each for value in given if type(value) is tuple for each in value]  # *args
+        if any(each is interrupted for each in given) and frame.f_globals.get("__package__") != __package__:
+            return True
+    return False
 
 
 def guarded(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -45,18 +62,43 @@ def untraced(function: Callable[..., Any], dispensable: bool = False) -> Callabl
     frames = getattr(getattr(getattr(torch, "_C", None), "_dynamo", None), "eval_frame", None)
     watching_frames = getattr(frames, "get_eval_frame_callback", lambda: "torch._dynamo" in sys.modules)
 
+    dispatch_modes = getattr(getattr(torch, "_C", None), "_len_torch_dispatch_stack", int)
+    function_modes = getattr(getattr(torch, "_C", None), "_len_torch_function_stack", int)
+    jit_tracing = getattr(getattr(torch, "_C", None), "_is_tracing", bool)
+
     def hook(*args: Any, **kwargs: Any) -> None:
-        if dispensable and tracing():
-            return
         if tracing() or watching_frames():
             disabled(*args, **kwargs)
             return
         try:
-            function(*args, **kwargs)
+            if dispatch_modes() or function_modes():
+                _call_outside_modes(torch, function, args, kwargs)
+            elif not jit_tracing():
+                function(*args, **kwargs)
         except Exception as error:
             _report(function, error)
 
-    return hook
+    def unless_traced(*args: Any, **kwargs: Any) -> None:  # apart, as the compiler must understand all that it holds
+        if not tracing():
+            hook(*args, **kwargs)
+
+    return unless_traced if dispensable else hook
+
+
+def _call_outside_modes(torch: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
+    """A mode would count, log or trace our operations with the program's. Under fake tensors nothing is trained."""
+    modes = torch.utils._python_dispatch
+    if not any(isinstance(mode, torch._subclasses.FakeTensorMode) for mode in modes._get_current_dispatch_mode_stack()):
+        with torch._C.DisableTorchFunction(), modes._disable_current_modes():
+            function(*args, **kwargs)
+
+
+def _never_compile(code: CodeType) -> None:
+    """torch.compile then treats the function that this code calls as if it had been called directly."""
+    with contextlib.suppress(KeyError, AttributeError, TypeError):  # no torch, or one with other means
+        frames = sys.modules["torch"]._C._dynamo.eval_frame
+        action = frames._FrameAction
+        frames.set_code_exec_strategy(code, frames._FrameExecStrategy(action.SKIP, action.DEFAULT))
 
 
 def observe(
@@ -69,20 +111,28 @@ def observe(
 
     `after` also runs when the call raises, with the exception as the result. Both must be `guarded`.
     """
-    original = getattr(owner, name)
+    original = call = getattr(owner, name)
+    if isinstance(owner, type) and name not in vars(owner):
+        # Which class has the next method depends on the instance's, where that has several bases.
+        call = hidden(lambda self, /, *args, **kwargs: getattr(super(owner, self), name)(*args, **kwargs))
 
-    @functools.wraps(original)
+    @hidden
     def observed(*args: Any, **kwargs: Any) -> Any:
         if before is not None:
             before(*args, **kwargs)
-        if after is None:
-            return original(*args, **kwargs)
         try:
-            result = original(*args, **kwargs)
+            result = call(*args, **kwargs)
         except BaseException as error:
-            after(error, *args, **kwargs)
+            drop_hidden_frames(error)
+            if after is not None:
+                after(error, *args, **kwargs)
             raise
-        after(result, *args, **kwargs)
+        if after is not None:
+            after(result, *args, **kwargs)
         return result
 
-    setattr(owner, name, observed)
+    _never_compile(observed.__code__)
+    if isinstance(owner, ModuleType) and not isinstance(original, FunctionType):
+        setattr(owner, name, builtin_stand_in(owner, original, observed))
+    else:
+        setattr(owner, name, functools.wraps(original)(observed))

@@ -15,8 +15,10 @@ def when_imported(name: str, callback: Callable[[ModuleType], None]) -> None:
     """Call `callback` with the module `name` once it has been executed."""
     if name in sys.modules:
         guarded(callback)(sys.modules[name])
-    else:
-        sys.meta_path.insert(0, _ImportWatcher(name, guarded(callback)))
+        return
+    _watcher.callbacks.setdefault(name, []).append(guarded(callback))
+    if _watcher not in sys.meta_path:
+        sys.meta_path.insert(0, _watcher)
 
 
 def provide_hpckit(runtime: ModuleType) -> None:
@@ -35,24 +37,29 @@ def _find_with_others(asker: object, name: str, path: Any, target: Any) -> Modul
 
 
 class _ImportWatcher:
-    """Stays until the module really executes: transformers looks torch up long before it imports it."""
+    """Waits until a module really executes: transformers looks torch up long before it imports it.
 
-    def __init__(self, name: str, callback: Callable[[ModuleType], None]) -> None:
-        self._name = name
-        self._callback = callback
+    It never leaves `sys.meta_path`, as an import that is going through that list would then skip a finder.
+    """
+
+    def __init__(self) -> None:
+        self.callbacks: dict[str, list[Callable[[ModuleType], None]]] = {}
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name != self._name:
+        if name not in self.callbacks:
             return None
         spec = _find_with_others(self, name, path, target)
-        if spec is not None and spec.loader is not None:
-            guarded(observe)(spec.loader, "exec_module", after=self._executed)
+        if spec is not None and hasattr(spec.loader, "exec_module"):
+            guarded(observe)(spec.loader, "exec_module", after=guarded(self._executed))
         return spec
 
     def _executed(self, result: object, module: ModuleType) -> None:
-        if module.__name__ == self._name and not isinstance(result, BaseException) and self in sys.meta_path:
-            sys.meta_path.remove(self)
-            self._callback(module)
+        if not isinstance(result, BaseException):
+            for callback in self.callbacks.pop(module.__name__, ()):
+                callback(module)
+
+
+_watcher = _ImportWatcher()
 
 
 class _HpckitFallback:

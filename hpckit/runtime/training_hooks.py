@@ -7,7 +7,7 @@ import weakref
 from types import FrameType
 from typing import Any, Callable
 
-from .guard import observe, untraced
+from .guard import guarded, observe, untraced
 from .recorder import recorder
 from .steps import StepTracker
 
@@ -23,7 +23,8 @@ class TrainingHooks:
         self._scaled: tuple[weakref.ref[Any], Any, Any] | None = None  # result, loss and scaler of the last scale()
 
     def hook_backward(self) -> None:
-        observe(self._torch.autograd, "backward", untraced(self._backward_starts), untraced(self._backward_ends))
+        starts, ends = untraced(self._backward_starts), untraced(self._backward_ends)
+        _observe_operator(self._torch.autograd, "backward", starts, ends)
         observe(
             self._torch.nn.parallel.DistributedDataParallel, "__init__", after=untraced(self._steps.weights.wrapped)
         )
@@ -37,6 +38,8 @@ class TrainingHooks:
         if not self._back_propagated:
             self._back_propagated = True
             recorder.event("backward", without_parameters=_without_parameters(self._torch, outputs))
+        if grad_tensors is None:
+            grad_tensors = kwargs.get("grad_variables")  # its earlier name
         if not steps.in_pipeline:
             steps.back_propagating()
             if grad_tensors is None or _all_none(grad_tensors):  # else these are activations, not losses
@@ -63,8 +66,9 @@ class TrainingHooks:
 
     def hook_checkpoints(self) -> None:
         torch = self._torch
-        for owner, name in ((torch.serialization, "save"), (torch.optim.Optimizer, "state_dict")):
-            observe(owner, name, before=untraced(lambda *args, **kwargs: self._steps.saving()))
+        saving = untraced(lambda *args, **kwargs: self._steps.saving())
+        observe(torch.optim.Optimizer, "state_dict", before=saving)
+        _observe_operator(torch.serialization, "save", saving)
         torch.save = torch.serialization.save
 
     def _step_starts(self, optimizer: Any, *args: Any) -> None:
@@ -107,6 +111,19 @@ class TrainingHooks:
 
     def _scaler_step_ends(self, result: Any, scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> None:
         self._step_ends(optimizer)
+
+
+def _observe_operator(owner: Any, name: str, *hooks: Callable[..., None]) -> None:
+    """`observe` a function that TorchScript knows by identity, and compiles to an operator."""
+    original = getattr(owner, name)
+    observe(owner, name, *hooks)
+    guarded(_script_like)(getattr(owner, name), original)
+
+
+def _script_like(wrapper: Any, original: Any) -> None:
+    builtins = sys.modules["torch.jit._builtins"]
+    if operator := builtins._find_builtin(original):
+        builtins._register_builtin(wrapper, operator)
 
 
 def _without_parameters(torch: Any, outputs: list[Any]) -> bool:
