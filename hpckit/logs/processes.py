@@ -22,7 +22,11 @@ class Interpreter:
 
     @cached_property
     def _last_of_kind(self) -> dict[object, Record]:
-        return {event.get("event"): event for event in self.events}
+        last = {event.get("event"): event for event in self.events}
+        execs = [event for event in self.events if event.get("event") in ("exec", "exec_failed")]
+        if execs and execs[-1]["event"] == "exec":  # it ended by becoming another program
+            last.setdefault("exit", execs[-1])
+        return last
 
     def last(self, kind: str) -> Record:
         return self._last_of_kind.get(kind, {})
@@ -135,7 +139,8 @@ class Process:
     def exception(self) -> Record:
         """The exception that ended its last interpreter. What befalls a helper is for the program to deal with."""
         last = self.interpreters[-1] if self.interpreters else None
-        return last.last("exception") if last and (last.leads or not self.owns_log) else {}
+        raised = last.last("exception") if last and (last.leads or not self.owns_log) else {}
+        return {} if raised.get("own_hook") and self.exit_code == 0 else raised  # its excepthook called that a success
 
 
 def rank_numbers(processes: list[Process]) -> list[int]:

@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import importlib
-import os
 import sys
-import threading
+from io import FileIO
 from types import FrameType, ModuleType
 from typing import Any
 
+from .exits import raised_uncaught
 from .guard import guarded, observe
 from .imports import when_imported
+from .originals import os
 from .recorder import recorder
 from .stopping import was_told
+from .uncaught import instantiate_exits, watch_system_exit
 
 
 def watch() -> None:
+    instantiate_exits()  # now, as `from sys import exit` may come before mpi4py
     when_imported("mpi4py.MPI", lambda module: _Mpi4py(module).attach())
     when_imported("horovod.common.basics", lambda module: observe(module.HorovodBasics, "init", after=_horovod_world))
 
@@ -41,16 +44,14 @@ class _Mpi4py:
         self._pid = os.getpid()
         self._imported_by = _importing_package()
         self._size = 0
-        self._exit: tuple[int, list[tuple[FrameType, int]]] = (0, [])
+        self._status: int | None = None  # of the SystemExit that is ending the process
 
     def attach(self) -> None:
         for name in ("Init", "Init_thread"):
             observe(self._mpi, name, after=guarded(self._world))
         self._world()
-        observe(sys, "excepthook", before=guarded(lambda *error: self._abort_at_exit(1)))
-        observe(sys, "exit", before=guarded(self._exit_called))
-        observe(sys.modules["_sitebuiltins"].Quitter, "__call__", before=guarded(self._quit_called))
         recorder.before_exit += map(guarded, (self._world, self._leave))
+        watch_system_exit(self._exits_with)
 
     def _world(self, *args: Any, **kwargs: Any) -> None:
         mpi = self._mpi
@@ -69,34 +70,17 @@ class _Mpi4py:
             imported_by=self._imported_by,
         )
 
-    def _quit_called(self, quitter: object, code: object = None) -> None:
-        self._exit_called(code)
-
-    def _exit_called(self, code: object = None) -> None:
-        if threading.current_thread() is threading.main_thread():
-            status = code & 255 if isinstance(code, int) else int(code is not None)
-            callers = [frame for frame in _frames() if not frame.f_globals.get("__name__", "").startswith(__package__)]
-            self._exit = status, [(frame, frame.f_lasti) for frame in callers if status]
+    def _exits_with(self, status: int) -> None:
+        self._status = status
 
     def _leave(self) -> None:
-        # A program that caught its SystemExit has moved on in one of these frames, and not just through a `finally`.
-        status, callers = self._exit
-        if (
-            status
-            and not was_told()
-            and all(frame.f_lasti == instruction or _reraised(frame) for frame, instruction in callers)
-        ):
-            self._abort_at_exit(status)
-
-    def _abort_at_exit(self, status: int) -> None:
-        """mpi4py ends with MPI_Finalize, which waits for all ranks, while they wait for this one."""
-        if self._size > 1 and os.getpid() == self._pid and not self._mpi.Is_finalized():
+        """mpi4py ends with MPI_Finalize, which waits for all ranks, while they wait for one that has failed."""
+        raised = raised_uncaught()
+        status = int(raised) if self._status is None else self._status
+        in_world = self._size > 1 and os.getpid() == self._pid and not self._mpi.Is_finalized()
+        if status and in_world and (raised or not was_told()):
             recorder.event("abort", exit_code=status)
             importlib.import_module("mpi4py.run").set_abort_status(status)
-
-
-def _reraised(frame: FrameType) -> bool:
-    return importlib.import_module("opcode").opname[frame.f_code.co_code[frame.f_lasti]] in ("RERAISE", "END_FINALLY")
 
 
 def _frames() -> list[FrameType]:
@@ -119,8 +103,8 @@ def _importing_package() -> str | None:
 
 def _loaded_mpi() -> list[str]:
     """The files that tell which MPI this is."""
-    if not os.path.exists("/proc/self/maps"):
+    if not os.access("/proc/self/maps", os.R_OK):
         return []
-    with open("/proc/self/maps", errors="replace") as maps:
-        files = {line[line.index("/") :].rstrip("\n") for line in maps if "/" in line}
+    with FileIO("/proc/self/maps") as maps:
+        files = {line[line.index("/") :] for line in maps.read().decode(errors="replace").split("\n") if "/" in line}
     return sorted(file for file in files if os.path.basename(file).startswith(("libmpi", "libpmi", "libopen-")))

@@ -115,12 +115,13 @@ _EVENTS = {
         **dict.fromkeys(("request", "waiting_in", "handling"), _maybe(_TEXT)),
         idle_s=_maybe(_NUMBER),
     ),
-    "exception": _record(traceback=_TEXT),
+    "exception": _record(traceback=_TEXT, own_hook=_FLAG),
     "collective_error": _record(error=_TEXT),
     "probe_error": _record(where=_TEXT, error=_TEXT),
     "abort": _record("exit_code", exit_code=_WHOLE),
     "child_exit": _record(pid=_PID, exit_code=_maybe(_WHOLE)),
     "exit": _record(step=_COUNT),
+    "exec": _record(step=_COUNT),
 }
 _POINT = _between(0, MOST_POINTS)
 _WRITTEN = _mapping(_row(_COUNT, _COUNT))
