@@ -160,7 +160,18 @@ def test_a_killed_rank_is_blamed_only_if_no_other_chose_to_abort(said, blamed):
     assert run.end(137).check().findings[0].ranks == [blamed]
 
 
-def test_an_exit_that_the_program_catches_aborts_nothing(local, stacks):
+@pytest.mark.parametrize(
+    ("how", "cause", "code"),
+    [("bare", "rank-failed", 7), ("imported", "rank-failed", 7), ("own-hook", "python-exception", 1)],
+)
+def test_nor_does_one_that_fails_past_every_hook(local, stacks, how, cause, code):
+    stack = stacks("openmpi5")
+    outcome = local.run("--ranks", 3, *stack.options(), "--time", "20s", "--", *stack.program, how)
+    assert (outcome.report["state"], outcome.first["id"], outcome.first["ranks"]) == ("failed", cause, [2])
+    assert outcome.run.ranks["exit_code"][2] == code
+
+
+def test_an_exit_or_an_error_that_the_program_catches_aborts_nothing(local, stacks):
     stack = stacks("openmpi5")
     outcome = local.run(*TWO_BY_TWO, *stack.options(), "--", *stack.program, "catch")
     assert (outcome.report["state"], outcome.report["verdict"]) == ("completed", "pass")

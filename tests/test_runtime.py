@@ -2,28 +2,19 @@
 
 import json
 import os
-import shutil
 import subprocess
 import sys
 import threading
 from pathlib import Path
 
 import pytest
+import tools
 from harness import PROGRAMS
 
 from hpckit.runtime.samples import Batch, SampleCounter
 
 pytestmark = pytest.mark.slow
 LOGGER = "import hpckit\nfor step in range(1, 4): hpckit.log(step, loss=1 / step)"
-
-
-@pytest.fixture(scope="module")
-def python38():
-    candidates = [shutil.which("python3.8"), *Path.home().glob(".pyenv/versions/3.8*/bin/python")]
-    working = (
-        path for path in candidates if path and subprocess.run([path, "-V"], capture_output=True).returncode == 0
-    )
-    return next(working, None) or pytest.skip("no Python 3.8 is installed")
 
 
 def test_log(local):
@@ -80,7 +71,8 @@ def test_no_secret_reaches_the_run_directory(local):
     assert b'"modules":["cuda/12","gcc"]' in everything
 
 
-def test_python_38_works_and_is_noticed_beside_another(local, python38):
+def test_python_38_works_and_is_noticed_beside_another(local):
+    python38 = tools.python("3.8")
     command = f"command=if [[ $RANK == 1 ]]; then p={python38}; else p=python; fi; $p -c {{{{ code }}}}"
     # The hooks on torch are imported only with torch, which this Python lacks.
     code = f"{LOGGER}\nimport _hpckit_runtime.torch_probe"

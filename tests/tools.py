@@ -53,6 +53,15 @@ def from_conda_forge(name, *packages):
     return _installed(name, packages, install)
 
 
+def python(version):
+    """The path of that Python, if PATH or pyenv has one."""
+    candidates = [shutil.which(f"python{version}"), *Path.home().glob(f".pyenv/versions/{version}.*/bin/python")]
+    working = (
+        path for path in candidates if path and subprocess.run([path, "-V"], capture_output=True).returncode == 0
+    )
+    return next(working, None) or pytest.skip(f"no Python {version} is installed")
+
+
 def chromium():
     """The path of Debian's, or of whichever is there."""
     if not shutil.which("chromium"):
