@@ -32,7 +32,7 @@ hpckit_begin() {
     HPCKIT_ATTEMPT=$((HPCKIT_ATTEMPT + 1))
   done
   hpckit_dir=$HPCKIT_RUN_DIR/attempts/$HPCKIT_ATTEMPT
-  mkdir -p "$hpckit_dir/requests"
+  mkdir -p "$hpckit_dir"/{requests,stop}
   echo "logs are in $hpckit_dir"
   hpckit_slurm_log=$(readlink "/proc/$$/fd/1" || true)
   # The scheduler made that file, with the user's umask.
@@ -240,8 +240,6 @@ hpckit_stop() { # WHY
   [[ -z $hpckit_why ]] || return 0
   hpckit_why=$1
   hpckit_record stopped why "\"$1\""
-  [[ $1 != node-failure ]] || hpckit_record nodes_down hosts \
-    "\"$(timeout 3 sinfo --noheader --Node --nodes="$SLURM_JOB_NODELIST" --states=down --format=%N | sort -u | xargs)\""
   if [[ $1 == cancelled || $1 == requeued ]] || ((hpckit_restarts <= 0)); then
     hpckit_withdraw_successor
     return 0

@@ -55,7 +55,8 @@ hpckit_wait_for_jobs() { # a bare `wait` returns 0 whatever the jobs did; one th
   for job in ${hpckit_jobs[@]+"${hpckit_jobs[@]}"}; do
     while kill -0 "$job" 2>/dev/null; do wait "$job" || :; done
     wait "$job" && status=0 || status=$?
-    ((first != 0 || status == 143)) || first=$status
+    [[ $status != 143 || -e ${HPCKIT_RECORD:-}.stopped ]] || status=0
+    ((first != 0)) || first=$status
   done
   hpckit_jobs=()
   "$@"

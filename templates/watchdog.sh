@@ -20,7 +20,7 @@ while sleep $((HPCKIT_HANG_AFTER / 20 + 1)) && kill -0 "$batch_script" 2>/dev/nu
   # Steps and batches are progress. Output counts only until there are any, as a stuck program may chatter.
   limit=$HPCKIT_HANG_AFTER
   # While one host shows progress, the files of thousands of other ranks are left alone.
-  for host in ./*/; do [[ $host == ./requests/ ]] || break; done
+  for host in ./*/; do [[ $host == ./requests/ || $host == ./stop/ ]] || break; done
   near=$(sizes '*.metrics.jsonl' "${host%/}") now=$near
   [[ -n $near && $near != "$seen_near" ]] || now=$(sizes '*.metrics.jsonl')
   seen_near=$near

@@ -28,7 +28,7 @@ def test_a_failure_before_tee_fails_the_job_and_holds_back_the_next(machine):
     Path("go").touch()
     outcome = machine.wait(failing)
     assert (outcome.report["state"], outcome.run.ranks["exit_code"].tolist()) == ("failed", [3])
-    assert "| tee log" in outcome.first["evidence"][-1]["text"]
+    assert any("| tee log" in each["text"] for each in outcome.first["evidence"])
     assert (machine.wait(following).report["state"], Path("evaluated").exists()) == ("cancelled", False)
 
 

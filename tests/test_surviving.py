@@ -1,6 +1,8 @@
 """Warnings, TERM, preemption, time limits, lost nodes and hangs; and the attempts that follow them."""
 
 import json
+import os
+import signal
 import time
 from pathlib import Path
 
@@ -95,7 +97,7 @@ def test_a_preempted_run_ends_with_the_same_weights(cluster):
     ],
 )
 def test_all_ranks_stop_at_one_step_with_their_workers_alive(cluster, launcher, workers, how):
-    options = (*ONE_BY_TWO, *APART, "--launcher", launcher, "--set", "max_requeues=0")
+    options = (*ONE_BY_TWO, *APART, "--launcher", launcher)
     run = cluster.submit(*options, "--", "python", PROGRAMS / "stoppable.py", workers)
     eventually(lambda: has_printed(run, "training", 2))
     preempt(cluster) if how == "preempt" else cluster.shell("scancel", *how.split(), hpckit.load(run).job_id)
@@ -111,7 +113,7 @@ def test_all_ranks_stop_at_one_step_with_their_workers_alive(cluster, launcher, 
 def test_the_warning_does_not_end_a_program_that_does_not_listen(cluster, launcher):
     run = cluster.submit(*ONE_BY_TWO, "--launcher", launcher, "--set", "command=echo started; sleep 3; echo done")
     eventually(lambda: has_printed(run, "started", 2))
-    cluster.shell("scancel", "--signal=USR1", *["--batch"] * (launcher == "mpiexec"), hpckit.load(run).job_id)
+    cluster.shell("scancel", "--signal=USR1", "--batch", hpckit.load(run).job_id)
     outcome = cluster.wait(run)
     assert (outcome.report["state"], list(outcome.run.logs(1))) == ("completed", ["started\n", "done\n"])
 
@@ -140,6 +142,79 @@ def test_a_lost_node(cluster, forbidden):
     assert_went_on(outcome, "node-failure")
     assert len({attempt["job_id"] for attempt in cluster.status(run)["attempts"]}) == 1 + forbidden
     assert "repeated 5 steps" in outcome.finding("restart")["message"]
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize(("lost", "launcher"), [("node4", "srun"), ("node3", "srun"), ("node4", "mpiexec")])
+def test_without_max_requeues_a_lost_node_ends_the_run_and_is_named(cluster, lost, launcher):
+    run = cluster.submit(*ONE_BY_TWO, *APART, "--launcher", launcher, *COUNTING, "waits")
+    eventually(lambda: has_printed(run, "at step 20", 2))
+    try:
+        cluster.shell("scontrol", "update", f"node={lost}", "state=down", "reason=test")
+        outcome = cluster.wait(run)
+    finally:
+        cluster.shell("scontrol", "update", f"node={lost}", "state=resume")
+    assert (outcome.report["state"], whys(cluster, run)) == ("failed", ["node-failure"])
+    assert (outcome.first["id"], "hpckit resume" in outcome.first["fix"]) == ("node-failure", True)
+    if launcher != "srun":  # only accounting knows, and that lags
+        eventually(lambda: cluster.status(run) and (run / "attempts/0/lost-nodes.txt").exists())
+    assert cluster.outcome("check", "--json", run).first["message"] == f"the job lost {lost}"
+
+
+@pytest.mark.cluster
+def test_a_job_that_slurm_requeues_all_the_same_is_not_run_again(cluster):
+    run = cluster.submit("--gpus-per-rank", 0, *COUNTING, "waits")
+    eventually(lambda: has_printed(run, "at step 20"))
+    job_id = hpckit.load(run).job_id
+    assert cluster.shell("scontrol", "requeue", job_id).returncode != 0
+    cluster.shell("scontrol", "update", f"job={job_id}", "Requeue=1")
+    cluster.shell("scontrol", "requeue", job_id)
+    restart_now(cluster, run)
+    outcome = cluster.wait(run)
+    assert (outcome.exit_code, len(whys(cluster, run)), len(outcome.run.metrics)) == (1, 1, 20)
+    assert "hpckit resume" in outcome.first["fix"]
+
+
+@pytest.mark.parametrize("how", ["the warning", "a TERM to one rank"])
+def test_ranks_without_a_process_group_stop_at_the_same_step(machine, how):
+    command = f"python {PROGRAMS}/ungrouped.py && touch evaluated"
+    run = machine.submit("--ranks", 3, "--gpus-per-rank", 0, "--set", f"command={command}")
+    eventually(lambda: has_printed(run, "pid", 3))
+    if how == "the warning":
+        (run / "attempts/0/warning").touch()
+    else:
+        os.kill(int(next(hpckit.load(run).logs(1)).split()[1]), signal.SIGTERM)
+    assert machine.wait(run).report["state"] == ("timeout" if how == "the warning" else "cancelled")
+    steps = [Path(f"saved{rank}").read_text() for rank in range(3)]
+    assert (len(set(steps)), steps[0].isdecimal(), Path("evaluated").exists()) == (1, True, False)
+
+
+@pytest.mark.parametrize(
+    "command",
+    [
+        "bash -c '{train} && touch evaluated'",
+        "{train}\ntouch evaluated",
+        "{train} at-once && touch evaluated",
+        "{train} & wait; touch evaluated",
+        'python -c \'import os; os.system("{train}") or open("evaluated", "w")\'',
+    ],
+)
+def test_nothing_goes_on_with_a_half_trained_model(local, command):
+    train = f"python {PROGRAMS}/ungrouped.py"
+    run = local.submit(
+        "--set", "setup=touch $HPCKIT_RUN_DIR/attempts/0/warning", "--set", f"command={command.format(train=train)}"
+    )
+    assert (local.wait(run).report["state"], Path("saved0").read_text(), Path("evaluated").exists()) == (
+        "timeout",
+        "1",
+        False,
+    )
+
+
+def test_status_counts_the_steps_of_earlier_attempts(local):
+    run = local.run(*COUNTING, "raises", "saves", "from-1").run.path
+    local.hpckit("resume", run)
+    assert (local.wait(run).run.curve["step"].max(), local.status(run)["step"]) == (40, 40)
 
 
 def test_a_hang_is_followed_by_another_attempt(machine):

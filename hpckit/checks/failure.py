@@ -15,7 +15,7 @@ from hpckit.logs.slurm_records import describe, read_jobs
 from hpckit.logs.text import LogTail
 from hpckit.model.finding import Evidence, Finding
 from hpckit.model.status import STOPPED
-from hpckit.store.files import is_plain_folder, plain_state
+from hpckit.store.files import is_plain_folder, plain_state, read_bytes
 
 # The probe, the scheduler and the other checks know these better than the text does.
 _JUDGED_FROM_RECORDS = {
@@ -173,6 +173,9 @@ def _stopped_by_scheduler(observed: Observations) -> list[Finding]:
     if cause.id == "cancelled" and re.search("Dependency|waited for", status.reason):
         message = "the job never started, as the run that it waited for did not complete"
         return [Finding(cause.id, "fail", message, fix="resume that run, and then this one")]
+    if status == STOPPED["requeued"]:
+        fix = "go on with `hpckit resume`; if the program loads its checkpoints, `max_requeues` does that by itself"
+        return [Finding(cause.id, "fail", "Slurm requeued the job, which was not run again from its start", fix=fix)]
     if status == STOPPED["signal"]:
         fix = "resume it; a TERM from `timeout` or the like counts too, once the program asks should_stop()"
         return [Finding(cause.id, "fail", "the ranks stopped at a TERM, and no requeue was left", fix=fix)]
@@ -184,10 +187,10 @@ def _stopped_by_scheduler(observed: Observations) -> list[Finding]:
 
 
 def _lost_nodes(observed: Observations, lines: list[str]) -> list[str]:
-    """Those that srun names, or that Slurm had marked down. Else the hosts on which all fell silent, unlike others."""
+    """Those that srun names, or that accounting says went down. Else the hosts on which all fell silent, unlike others."""
     patterns = [pattern for pattern in signatures().cause("node-failure").scheduler if "?P<host>" in pattern]
     named = [match["host"] for pattern in patterns for line in lines if (match := re.search(pattern, line))]
-    down = observed.attempt.batch_events().get("nodes_down", {}).get("hosts", "") if observed.attempt else ""
+    down = read_bytes(observed.attempt.lost_nodes_file).decode(errors="replace") if observed.attempt else ""
     hosts = {process.host for process in observed.processes}
     silent = hosts - {process.host for process in observed.processes if process.ended}
     only_one = len(hosts) == 1 and observed.plan is not None and observed.plan.nodes == 1

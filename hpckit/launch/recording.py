@@ -31,7 +31,8 @@ def wrap(directory: RunDirectory, command: Sequence[str], share: str) -> tuple[l
     variables["HPCKIT_SHARE"] = share
     rank = variables.get("RANK") or (os.environ["SLURM_PROCID"] if mode == ["srun"] else None)
     attempt = _attempt_number(directory, rank)
-    (directory.path / "attempts" / str(attempt) / "requests").mkdir(parents=True, exist_ok=True)
+    for name in ("requests", "stop"):
+        (directory.path / "attempts" / str(attempt) / name).mkdir(parents=True, exist_ok=True)
     variables |= {"HPCKIT_RUN_DIR": str(directory.path), "HPCKIT_ATTEMPT": str(attempt), "HPCKIT_RECORDED": "1"}
     return ["bash", str(directory.wrapper), *mode, "--", *command], {**os.environ, **variables}
 

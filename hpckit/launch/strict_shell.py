@@ -126,7 +126,7 @@ class _Rewriter:
         self._exports_functions = any(re.match(r"(export|declare|typeset) -\w*f", command) for command in commands)
 
     def script(self) -> int | None:
-        """What follows a syntax error may have been read in any way, so it is left as it is. Returns where it starts."""
+        """What follows a syntax error may have been read in any way, so it is left alone. Returns its start."""
         nodes = self._root.children
         sound = next((index for index, node in enumerate(nodes) if node.has_error), len(nodes))
         if self._root.is_error:

@@ -22,6 +22,7 @@ STOPPED = {
     "time-limit": Status("timeout", "TIMEOUT"),
     "cancelled": Status("cancelled", "CANCELLED"),
     "preempted": Status("cancelled", "PREEMPTED"),
+    "requeued": Status("cancelled", "it was requeued without max_requeues"),
     "hang": Status("cancelled", "it hung"),
     "signal": Status("cancelled", "its ranks were told to stop"),
 }

@@ -17,6 +17,7 @@ def attach() -> None:
     imports.provide_hpckit(sys.modules[__name__.rpartition(".")[0]])
     recorder.mark_descendants()
     stopping.protect_helpers()
+    stopping.fail_when_stopped()
     if os.environ.get("HPCKIT_PROBE") == "0":
         return
     exits.watch()

@@ -32,7 +32,7 @@ class Recorder:
 
     def __init__(self) -> None:
         self.prefix = os.environ.get("HPCKIT_RECORD", "")
-        self._nested = False
+        self.nested = False
         self.before_exit: list[Callable[[], None]] = []  # also called before an exec, which may fail
         self.on_tick: list[Callable[[], None]] = []  # called from the background thread
         self.identity: dict[str, Any] = {}
@@ -61,8 +61,8 @@ class Recorder:
     def mark_descendants(self) -> None:
         """Note whether another Python started this one. If so, the wrapper's exit code is not ours."""
         outermost, _, prefix = os.environ.get("HPCKIT_INSIDE", "").partition(" ")
-        self._nested = prefix == self.prefix and outermost != str(os.getpid())  # an exec keeps the pid
-        if not self._nested:
+        self.nested = prefix == self.prefix and outermost != str(os.getpid())  # an exec keeps the pid
+        if not self.nested:
             os.environ["HPCKIT_INSIDE"] = f"{os.getpid()} {self.prefix}"
 
     def events_file(self, pid: int) -> str:
@@ -143,7 +143,7 @@ class Recorder:
         for file in self._files.values():
             file.close()
         self._start_process()  # the parent's buffered rows are the parent's to write
-        self._nested = True
+        self.nested = True
         self.identity = {"helper": True}
 
     def _introduce(self) -> None:
@@ -151,7 +151,7 @@ class Recorder:
             return
         self._introduced = True
         launcher = {name.lower(): env_int(name) for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE", "GROUP_RANK")}
-        self.event("process", **{"pid": os.getpid(), "nested": self._nested, **launcher, **self.identity})
+        self.event("process", **{"pid": os.getpid(), "nested": self.nested, **launcher, **self.identity})
         self.event("environment", **describe_environment())
         self.start_ticking()
         self._buffered = world_size() > _RANKS_WRITING_THROUGH and self._ticker.running

@@ -2,59 +2,99 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import os
 import signal
 import sys
 import threading
-import time
 from types import FrameType, ModuleType
 from typing import Any
 
+from .background import start_hidden_thread
+from .environment import world_size
+from .exits import raised_uncaught
 from .guard import guarded, observe
 from .imports import when_imported
+from .originals import time
+from .record_files import open_record
+from .recorder import recorder
+from .stop_vote import StopVote
 
 _RECORD = os.environ.get("HPCKIT_RECORD", "")
+_ATTEMPT = os.path.dirname(os.path.dirname(_RECORD))
 # Files, since other processes need to know: that a program under this wrapper listens, and that it was told.
 _LISTENS, _TOLD = _RECORD + ".listens", _RECORD + ".stopped"
 _LOOK_EVERY_S = 0.25
+_SIGNALS = (signal.SIGTERM, signal.SIGUSR1)
+_STOPPED_EXIT_CODE = 128 + signal.SIGTERM
 _SPAWNED = "--multiprocessing-fork" in getattr(sys, "argv", ())
 
 
 class _Listener:
     def __init__(self) -> None:
-        self.started = self.asked = self.agreed = False
+        self.started = self.asked = self.terminated = self.agreed = False
         self._looked_at = 0.0
-        self._previous: Any = None
+        self._previous: dict[int, Any] = {}
+        self._vote: StopVote | None = None
+        self._pid = os.getpid()
 
     def start(self) -> None:
-        self.started = True
+        self.started, self._pid = True, os.getpid()
         if threading.current_thread() is threading.main_thread():
-            self._previous = signal.signal(signal.SIGTERM, self._terminated)
+            self._previous = {number: signal.signal(number, self.signalled) for number in _SIGNALS}
             _touch(_LISTENS)
             os.register_at_fork(after_in_child=self._forked)
-        observe(sys, "excepthook", before=guarded(self._failed))
+        atexit.register(guarded(self._exiting))
+        observe(os, "_exit", before=guarded(self._exiting_at_once))
 
-    def look_for_warning(self) -> None:
+    def is_asked(self) -> bool:
+        """By a signal, or by the warning."""
         if not self.asked and time.monotonic() - self._looked_at >= _LOOK_EVERY_S:
             self._looked_at = time.monotonic()
             with contextlib.suppress(OSError):  # a listing, as NFS remembers for a minute that a name was missing
-                self.asked |= "warning" in os.listdir(os.path.dirname(os.path.dirname(_RECORD)))
+                if "warning" in os.listdir(_ATTEMPT):
+                    self.asked = True
+        return self.asked
 
-    def _terminated(self, number: int, frame: FrameType | None) -> None:
+    def vote_by_files(self) -> bool:
+        if self._vote is None:
+            self._vote = StopVote(_ATTEMPT, os.path.basename(_RECORD), self.is_asked)
+        return self._vote.reached(urgent=self.terminated)
+
+    def signalled(self, number: int, frame: FrameType | None) -> None:
         self.asked = True
-        if callable(self._previous):
-            self._previous(number, frame)
+        self.terminated |= number == signal.SIGTERM
+        if callable(previous := self._previous.get(number)):
+            previous(number, frame)
 
-    def _failed(self, *error: object) -> None:
-        """An error while saving is an error, and not a stop."""
-        if self.agreed:
-            os.remove(_TOLD)
+    def _exiting(self) -> None:
+        if os.getpid() != self._pid:
+            return
+        if self._vote is not None:
+            self._vote.leave()
+        if self.agreed and raised_uncaught():
+            os.remove(_TOLD)  # an error while saving is an error, and not a stop
+        elif self._has_to_fail():
+            _replace_exit_code()
+
+    def _exiting_at_once(self, status: int = 0) -> None:
+        if os.getpid() == self._pid and self._vote is not None:
+            self._vote.leave()
+        if os.getpid() == self._pid and status == 0 and self._has_to_fail():
+            os._exit(_STOPPED_EXIT_CODE)
+
+    def _has_to_fail(self) -> bool:
+        """Not so a rank that the program started itself: its launcher would end the others while they save."""
+        may_have_a_launcher = "NNODES" in os.environ or "HPCKIT_RECORDED" in os.environ or recorder.identity
+        return self.agreed and not (recorder.nested and (may_have_a_launcher or _SPAWNED))
 
     def _forked(self) -> None:
         """A pool ends its workers with TERM."""
-        if signal.getsignal(signal.SIGTERM) == self._terminated:
-            signal.signal(signal.SIGTERM, self._previous or signal.SIG_DFL)
+        self._vote = None
+        for number, previous in self._previous.items():
+            if signal.getsignal(number) == self.signalled:
+                signal.signal(number, previous or signal.SIG_DFL)
 
 
 _listener = _Listener()
@@ -63,8 +103,8 @@ _listener = _Listener()
 def should_stop() -> bool:
     """Whether to save and exit now, because the job's time is nearly up or it has been told to end.
 
-    Call it once a step on every rank: the ranks agree through one small all-reduce, so it turns true for all
-    at the same call. Outside a job it is always false.
+    Call it once a step on every rank: the ranks agree, so it turns true for all at the same call. From then on the
+    process exits with code 143, so that nothing after it takes the work for done. Outside a job it is always false.
     """
     if not _RECORD or _listener.agreed:
         return _listener.agreed
@@ -87,30 +127,48 @@ def _any_rank(listener: _Listener) -> bool:
     dist = getattr(torch, "distributed", None)
 
     def asked(rank: int) -> int:
-        if rank == 0:
-            listener.look_for_warning()
-        return int(listener.asked)
+        return int(listener.is_asked() if rank == 0 else listener.asked)
 
-    if torch and dist and dist.is_available() and dist.is_initialized():
+    if torch and dist and dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1:
         backend = str(dist.get_backend())
         on_gpu = "gloo" not in backend and backend != "mpi" and torch.cuda.is_available()
         votes = torch.tensor([asked(dist.get_rank())], device="cuda" if on_gpu else "cpu")
         dist.all_reduce(votes)
         return bool(votes.item())
-    if torch and horovod and horovod.is_initialized():
+    if torch and horovod and horovod.is_initialized() and horovod.size() > 1:
         return bool(horovod.allreduce(torch.tensor([asked(horovod.rank())]), name="hpckit.stop", op=horovod.Sum).item())
-    if mpi and mpi.Is_initialized() and not mpi.Is_finalized():
+    if mpi and mpi.Is_initialized() and not mpi.Is_finalized() and mpi.COMM_WORLD.Get_size() > 1:
         return bool(mpi.COMM_WORLD.allreduce(asked(mpi.COMM_WORLD.Get_rank())))
-    return bool(asked(0))
+    return listener.vote_by_files() if world_size() > 1 else listener.is_asked()
 
 
 def _touch(path: str) -> None:
-    with contextlib.suppress(OSError), open(path, "a"):
-        pass
+    with contextlib.suppress(OSError):
+        os.close(open_record(path))
+
+
+def _replace_exit_code() -> None:
+    """Python's exit handlers cannot, and `os._exit` would lose the files that Python has yet to flush."""
+    import ctypes
+
+    libc = ctypes.CDLL(None)
+    libc["__cxa_atexit"](libc["exit"], ctypes.c_void_p(_STOPPED_EXIT_CODE), None)  # the other handlers still run
+
+
+def fail_when_stopped() -> None:
+    """Have the outermost Python fail too, if ranks that it started were told to stop."""
+    pid = os.getpid()
+
+    def exiting() -> None:
+        if os.getpid() == pid and not _listener.agreed and os.path.exists(_TOLD) and not raised_uncaught():
+            _replace_exit_code()
+
+    if _RECORD and not recorder.nested and not os.path.exists(_TOLD):
+        atexit.register(guarded(exiting))
 
 
 def protect_helpers() -> None:
-    """Slurm sends TERM to every process. A loader's worker or `mp.spawn`'s parent that died would end the rank."""
+    """Slurm signals every process. A loader's worker or `mp.spawn`'s parent that died would end the rank."""
     if not _RECORD or not hasattr(signal, "sigwaitinfo"):
         return
     if _SPAWNED:  # it may become a worker, and threads inherit the mask, so this cannot wait
@@ -120,28 +178,32 @@ def protect_helpers() -> None:
 
 
 def _block(*args: Any, **kwargs: Any) -> None:
-    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    """Not a USR1 that the program handles or ignores itself."""
+    handled = signal.getsignal(signal.SIGUSR1) != signal.SIG_DFL
+    signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS[: 1 if handled else 2])
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGUSR1] * handled)
 
 
 def _unblock(*args: Any, **kwargs: Any) -> None:
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGTERM])
+    signal.pthread_sigmask(signal.SIG_UNBLOCK, _SIGNALS)
 
 
 @guarded
 def _child_starts(process: Any, *args: Any, **kwargs: Any) -> None:
     if getattr(getattr(process, "_target", None), "__module__", None) == "torch.utils.data._utils.worker":
         _block()
-        threading.Thread(target=_screen_terminations, args=(process._parent_pid,), daemon=True).start()
+        start_hidden_thread(_screen_signals, process._parent_pid, signal.pthread_sigmask(signal.SIG_BLOCK, ()))
         # A program that it starts, such as a video decoder, must not inherit the mask.
         when_imported("subprocess", lambda module: observe(module.Popen, "_execute_child", _unblock, _block))
     elif _SPAWNED:
         _unblock()
 
 
-def _screen_terminations(parent: int) -> None:
-    while signal.sigwaitinfo([signal.SIGTERM]).si_pid != parent and os.path.exists(_LISTENS):
-        pass
-    os._exit(0)
+def _screen_signals(parent: int, blocked: set[int]) -> None:
+    while True:
+        received = signal.sigwaitinfo(blocked.intersection(_SIGNALS))
+        if received.si_pid == parent or not os.path.exists(_LISTENS):
+            os._exit(0 if received.si_signo == signal.SIGTERM else 128 + received.si_signo)
 
 
 def _watch_spawn(module: ModuleType) -> None:
@@ -150,9 +212,10 @@ def _watch_spawn(module: ModuleType) -> None:
 
 @guarded
 def _parent_waits(*args: Any, **kwargs: Any) -> None:
-    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL and threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, _outlive_ranks)
-        os.register_at_fork(after_in_child=_forget_ranks)
+    for number in _SIGNALS if threading.current_thread() is threading.main_thread() else ():
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, _outlive_ranks)
+            os.register_at_fork(after_in_child=_forget_ranks)
 
 
 def _outlive_ranks(number: int, frame: FrameType | None) -> None:
@@ -162,5 +225,6 @@ def _outlive_ranks(number: int, frame: FrameType | None) -> None:
 
 
 def _forget_ranks() -> None:
-    if signal.getsignal(signal.SIGTERM) is _outlive_ranks:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    for number in _SIGNALS:
+        if signal.getsignal(number) is _outlive_ranks:
+            signal.signal(number, signal.SIG_DFL)

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import json
-import os
 import sys
+from io import FileIO
 from typing import Any, Callable
 
 from .guard import guarded
+from .originals import os
+from .record_files import open_record
 
 _MAX_UNLISTED_MODULES = 1_000
 _WRITES = os.O_WRONLY | os.O_RDWR
@@ -18,7 +20,7 @@ class _Watcher:
         import hashlib  # now: the hook may be called in the middle of any import
 
         self._sha256, self._file = hashlib.sha256, record + ".code.txt"
-        with open(listing, "rb") as file:
+        with FileIO(listing) as file:
             self._listed = {os.fsdecode(line[66:]) for line in file.read().splitlines()}
         self._names = {os.path.basename(path) for path in self._listed}
         self._seen: set[tuple[str, bool]] = set()
@@ -47,9 +49,9 @@ class _Watcher:
         self._seen.add((path, written))
         record: dict[str, Any] = {"path": path, "written": written}
         if not written:
-            if not os.path.isfile(path):
+            if not os.access(path, os.R_OK):
                 return
-            with open(path, "rb") as file:
+            with FileIO(path) as file:
                 record["sha256"] = self._sha256(file.read()).hexdigest()
             record["edited_in_queue"] = self._queued[0] < os.stat(path).st_mtime < self._queued[1]
         descriptor = open_record(self._file)
@@ -68,10 +70,6 @@ class _Watcher:
             if os.path.exists(os.path.join(path, ".git")):
                 return True
         return False
-
-
-def open_record(path: str) -> int:
-    return os.open(path, os.O_WRONLY | os.O_APPEND | os.O_CREAT, 0o600)
 
 
 @guarded

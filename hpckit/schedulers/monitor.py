@@ -165,13 +165,15 @@ def _keep_accounts(monitors: Sequence[Monitor]) -> None:
         wanted = attempt and not os.path.lexists(attempt.accounting) and os.access(attempt.path, os.W_OK)
         if attempt and wanted and job.get("scheduler") == "slurm" and "workdir" in job:
             monitor._accounted_at = time.monotonic()
-            files[job["job_id"]] = attempt.accounting
+            files[job["job_id"]] = attempt
             jobs.append(job)
     with contextlib.suppress(HpckitError, OSError):  # the verdict stands without it
         for job_id, table in (slurm.accounts(jobs) if jobs else {}).items():
             # Accounting lags behind a short job, so its silence is believed only after a while.
-            if table.count("\n") > 1 or time.time() - files[job_id].parent.stat().st_mtime > _LONGEST_ACCOUNTING_LAG_S:
-                write_atomically(files[job_id], table)
+            if table.count("\n") > 1 or time.time() - files[job_id].path.stat().st_mtime > _LONGEST_ACCOUNTING_LAG_S:
+                write_atomically(files[job_id].accounting, table)
+            if "|NODE_FAIL|" in table:
+                write_atomically(files[job_id].lost_nodes_file, "\n".join(slurm.lost_nodes(job_id)))
 
 
 def _settled(directory: RunDirectory) -> Status | None:

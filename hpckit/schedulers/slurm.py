@@ -3,6 +3,7 @@
 import os
 import re
 import shutil
+import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
@@ -121,6 +122,18 @@ def accounts(jobs: Sequence[Record]) -> dict[str, str]:
         if job_id not in ours or ours[job_id].ended:
             tables[job_id] = "".join("|".join(row) + "\n" for row in [_ACCOUNT, *own])
     return tables
+
+
+def lost_nodes(job_id: str) -> list[str]:
+    """Those nodes of a job that went down as it ended, by accounting's list of events."""
+    listing = call("sacct", "--noheader", "--allocations", "--parsable2", "--format=NodeList,End", f"--jobs={job_id}")
+    nodes, _, end = listing.strip().partition("|")
+    if not end.isdecimal():
+        return []
+    since = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(int(end) - _CLOCK_SKEW_S))
+    asked = ("show", "event", f"Nodes={nodes}", "States=DOWN", f"Start={since}", "format=NodeName,TimeStart")
+    events = re.findall(r"(?m)^(\S+)\|(\d+)$", call("sacctmgr", "--noheader", "--parsable2", *asked))
+    return sorted({node for node, went_down in events if abs(int(went_down) - int(end)) <= 1})
 
 
 def cancel(jobs: Sequence[Record]) -> None:

@@ -75,7 +75,6 @@ _EVENTS = {
         **_PLACE, **_JOB, pid=_PID, devices=_TEXT, cpus=_TEXT, mpi_launcher=_TEXT, name=_TEXT, submitted=_COUNT
     ),
     "clock": _record("time file_time", file_time=_TIME),
-    "nodes_down": _record(hosts=_TEXT),
     "failed_line": _record("line", line=_COUNT, log_bytes=_COUNT),
     "setup_ended": _record("exit_code", exit_code=_WHOLE),
     "end": _record("exit_code", exit_code=_WHOLE, terminated=_FLAG),

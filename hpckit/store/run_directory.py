@@ -64,6 +64,10 @@ class Attempt:
         return self.path / "sacct.txt"
 
     @property
+    def lost_nodes_file(self) -> Path:
+        return self.path / "lost-nodes.txt"
+
+    @property
     def batch_file(self) -> Path:
         return self.path / "batch.jsonl"
 
@@ -107,7 +111,7 @@ class Attempt:
         return read_event_list(self.path / "watchdog.jsonl")[0]
 
     def hosts(self) -> list[Path]:
-        return [folder for folder in subfolders(self.path) if folder != self.requests]
+        return [folder for folder in subfolders(self.path) if folder not in (self.requests, self.path / "stop")]
 
     def rank_files(self) -> list[Path]:
         return [
