@@ -187,7 +187,7 @@ def _stopped_by_scheduler(observed: Observations) -> list[Finding]:
 
 
 def _lost_nodes(observed: Observations, lines: list[str]) -> list[str]:
-    """Those that srun names, or that accounting says went down. Else the hosts on which all fell silent, unlike others."""
+    """Those that srun or accounting names. Else the hosts on which all ranks fell silent, unlike the others."""
     patterns = [pattern for pattern in signatures().cause("node-failure").scheduler if "?P<host>" in pattern]
     named = [match["host"] for pattern in patterns for line in lines if (match := re.search(pattern, line))]
     down = read_bytes(observed.attempt.lost_nodes_file).decode(errors="replace") if observed.attempt else ""
