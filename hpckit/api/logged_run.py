@@ -13,6 +13,7 @@ from hpckit.model.status import State
 from hpckit.schedulers.monitor import Monitor
 from hpckit.store.files import Record
 from hpckit.store.log_paths import find_logs
+from hpckit.store.output_kinds import output_kind
 from hpckit.store.run_directory import RunDirectory
 
 if TYPE_CHECKING:
@@ -132,6 +133,9 @@ class LoggedRun(Run):
     def _read(self, files: list[Path], only: frozenset[str] | None = None) -> "ForeignLogs":
         from hpckit.logs.foreign import ForeignLogs
 
+        tables = [file for file in files if output_kind(file) == "table"]
+        if 0 < len(tables) < len(files):
+            warn(f"{tables[0]} is a table of `collect`. If it is of these logs, leave it out, or they count twice.")
         return ForeignLogs(self.name, files, only)
 
     def _sampled(self) -> "ForeignLogs":

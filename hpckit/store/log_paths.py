@@ -1,5 +1,6 @@
 """Finds the log files that files, folders and globs stand for."""
 
+import functools
 import glob
 import os
 import re
@@ -7,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from hpckit.model.errors import HpckitError, warn
+from hpckit.store.output_kinds import output_kind
 
 # In a folder only these are read: beside them lie code, data and checkpoints.
 _LOG_NAME = re.compile(
@@ -21,8 +23,12 @@ def names_files(word: str) -> bool:
 
 
 def find_logs(words: Sequence[str]) -> list[Path]:
-    """Each file once, in the order given, and within a folder or a glob with `rank2` before `rank10`."""
+    """Each file once, in the order given, and within a folder or a glob with `rank2` before `rank10`.
+
+    What hpckit wrote into a folder, or where a glob finds it, counts only if there is nothing else.
+    """
     found: dict[object, Path] = {}
+    outputs: dict[object, Path] = {}
     for word in words:
         paths = [word] if os.path.exists(word) else _matches(word)
         if not paths:
@@ -39,8 +45,9 @@ def find_logs(words: Sequence[str]) -> list[Path]:
             if not os.path.isfile(file):
                 raise HpckitError(f"{file} is not a regular file, and logs are read more than once. Save it to a file.")
             state = os.stat(file)
-            found.setdefault((state.st_dev, state.st_ino or file), Path(file))
-    return list(found.values())
+            among = outputs if file != word and output_kind(file) else found
+            among.setdefault((state.st_dev, state.st_ino or file), Path(file))
+    return list((found or outputs).values())
 
 
 def _matches(word: str) -> list[str]:
@@ -53,9 +60,15 @@ def _logs_in(folder: str) -> Iterator[str]:
         paths = (os.path.join(parent, name) for name in names if not name.startswith(".") and _LOG_NAME.search(name))
         for path in filter(os.path.isfile, paths):
             if os.path.islink(path) and not Path(path).resolve().is_relative_to(Path(folder).resolve()):
-                warn(f"passing over {path}, which is a link out of the folder. To read it, name it.")
+                _warn_of_link(path, os.getcwd())
             else:
                 yield path
+
+
+@functools.cache
+def _warn_of_link(path: str, working_directory: str) -> None:
+    """Warn once, although one command looks into a folder several times."""
+    warn(f"passing over {path}, which is a link out of the folder. To read it, name it.")
 
 
 def _natural(path: str) -> str:
