@@ -12,7 +12,6 @@ from made_up import MadeUpRun, logged, probed
 from playwright.sync_api import sync_playwright
 
 import hpckit
-from hpckit.report.secrets import censor_for
 
 pytestmark = pytest.mark.slow
 FALLING = [2 * 0.97**step + 0.1 for step in range(60)]
@@ -160,27 +159,12 @@ def test_secrets_stay_out_of_the_page(cli):
 
 
 @pytest.mark.parametrize(
-    ("text", "shown"),
-    [
-        ("export WANDB_API_KEY='two words!'", "export WANDB_API_KEY='[hidden]'"),
-        ("x --hub-token abcdefghi --lr 1", "x --hub-token [hidden] --lr 1"),
-        ("{'password': 'abcdefghi'}", "{'password': '[hidden]'}"),
-        ("git clone https://me:abc@example.org/x", "git clone https://me:[hidden]@example.org/x"),
-        ("HF_TOKEN=$(cat token) --max-tokens 100000000 tokenizer=bert-base-cased eos_token='<|endoftext|>'", None),
-        ("label_key=sentence1 RuntimeError: missing_key: encoder.weight", None),
-    ],
-)
-def test_what_counts_as_a_secret(text, shown):
-    assert censor_for([])(text) == (shown or text)
-
-
-@pytest.mark.parametrize(
     ("words", "said"),
     [
         (("nothing", "-o", "out.html"), "no run has the path"),
         (("job.log", "-o", "no/out.html"), "there is no folder no"),
         (("job.log", "-o", "out.pdf"), "a browser prints that"),
-        (("-o", "job.log"), "was left as it is"),
+        (("job.log", "-o", "job.log"), "was left as it is"),
     ],
 )
 def test_bad_input_writes_nothing(cli, words, said):

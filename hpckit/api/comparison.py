@@ -32,7 +32,7 @@ class Comparison:
         self.names = a.name, b.name
         self._sides = _side(a), _side(b)
         self._curves, findings = compare_sides(*self._sides, [_side(repeat) for repeat in repeats])
-        self._result = CheckResult(findings)
+        self._result = CheckResult(findings, self._sides[0].secrets | self._sides[1].secrets)
 
     def __repr__(self) -> str:
         return f"<hpckit.Comparison {self.names[0]} and {self.names[1]}: {self.curves}>"

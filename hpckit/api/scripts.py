@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from hpckit.model.errors import HpckitError
 from hpckit.model.finding import CheckResult, Finding, counted
 from hpckit.model.limits import SCRIPT_BYTES
+from hpckit.model.secrets import secrets_in
 from hpckit.sbatch.lint import lint_script
 from hpckit.sbatch.script import Script
 from hpckit.sbatch.sites import Sites
@@ -23,11 +24,12 @@ def lint(paths: Sequence[str], site: str | None) -> tuple[CheckResult, list[Hpck
     errors, clean = [], 0
     for path in dict.fromkeys(paths):
         try:
-            found = lint_script(_read(path), sites)
+            script = _read(path)
+            found = lint_script(script, sites)
         except HpckitError as error:
             errors.append(error)
         else:
-            findings += found
+            findings += CheckResult(found, secrets_in(script.text)).findings if found else []
             clean += not found
     # A script that was not read to its end must not hide behind the others' pass.
     if clean and not findings and not errors:

@@ -20,6 +20,7 @@ from hpckit.checks import (
     throughput,
     world_size,
 )
+from hpckit.checks.job_secrets import secrets_behind
 from hpckit.logs.observations import Observations
 from hpckit.model.finding import CHECK_IS_OFF, CheckResult, Finding, gravest_first
 
@@ -36,7 +37,8 @@ def run_checks(observed: Observations) -> CheckResult:
     for module in CHECKS:
         off = Finding(module.ID, "unknown", CHECK_IS_OFF)
         findings += [off] if module.ID in skipped else module.check(observed)
-    return CheckResult(_root_cause_first(gravest_first(findings), failure.check(observed)))
+    findings = _root_cause_first(gravest_first(findings), failure.check(observed))
+    return CheckResult(findings, secrets_behind(observed, findings))
 
 
 def _root_cause_first(findings: list[Finding], failures: list[Finding]) -> list[Finding]:

@@ -7,6 +7,7 @@ import numpy as np
 from hpckit.checks import loss_curve, throughput
 from hpckit.checks.diagnosis import diagnose
 from hpckit.checks.expectation import last_reported
+from hpckit.checks.job_secrets import secrets_behind
 from hpckit.logs.foreign import ForeignLogs
 from hpckit.logs.metrics import column, reported
 from hpckit.logs.readers.reports import GENERAL
@@ -25,7 +26,8 @@ def check_logs(logs: ForeignLogs) -> CheckResult:
     if any(cause.id == "nan-loss" for cause in causes):  # said already
         findings = [each for each in findings if each.id != loss_curve.ID or each.status == "unknown"]
     # A failure explains what the other checks see; a warning does not stand before their failures.
-    return CheckResult(sorted([*causes, *gravest_first(findings)], key=lambda finding: finding.status != "fail"))
+    findings = sorted([*causes, *gravest_first(findings)], key=lambda finding: finding.status != "fail")
+    return CheckResult(findings, secrets_behind(logs, findings))
 
 
 def final_values(logs: ForeignLogs) -> dict[str, float | None]:

@@ -1,9 +1,10 @@
 """What a check says about a run."""
 
-from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from collections.abc import Collection, Iterable
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any, Literal
 
+from hpckit.model.secrets import hide_secrets, secrets_in_log
 from hpckit.model.showing import findings_as_text, render_html
 
 FindingStatus = Literal["pass", "warn", "fail", "unknown"]
@@ -30,11 +31,15 @@ class Finding:
     fix: str = ""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class CheckResult:
-    """All findings about a run, the root cause first."""
+    """All findings about a run, the root cause first. They hold no secret that can be known by its shape or name."""
 
     findings: list[Finding]
+
+    def __init__(self, findings: Iterable[Finding], secrets: Collection[str] = ()) -> None:
+        """`secrets` are further values to hide, such as those that the job was given."""
+        object.__setattr__(self, "findings", [_without_secrets(finding, secrets) for finding in findings])
 
     @property
     def verdict(self) -> FindingStatus:
@@ -48,6 +53,14 @@ class CheckResult:
 
     def to_dict(self) -> dict[str, Any]:
         return {"verdict": self.verdict, "findings": [asdict(finding) for finding in self.findings]}
+
+
+def _without_secrets(finding: Finding, known: Collection[str]) -> Finding:
+    # A message may quote a value whose name only the evidence shows.
+    known = {*known, *secrets_in_log("\n".join(item.text for item in finding.evidence))}
+    evidence = [replace(item, text=hide_secrets(item.text, known)) for item in finding.evidence]
+    message, fix = hide_secrets(finding.message, known), hide_secrets(finding.fix, known)
+    return replace(finding, message=message, evidence=evidence, fix=fix)
 
 
 def gravest_first(findings: Iterable[Finding]) -> list[Finding]:

@@ -2,11 +2,12 @@
 
 import functools
 import textwrap
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hpckit.model.search_path import folders
+from hpckit.model.secrets import hide_secrets
 from hpckit.model.terminal_text import printable, printable_lines
 
 if TYPE_CHECKING:
@@ -18,9 +19,9 @@ _INDENT = " " * 9
 _WIDTH = 100
 
 
-def render_html(template: str, *, censor: Callable[[str], str] = str, **values: Any) -> str:
-    """Every text in `values` passes through `censor`, and is escaped."""
-    return _environment(tuple(folders("templates"))).get_template(template).render(_censor=censor, **values)
+def render_html(template: str, *, secrets: Collection[str] = (), **values: Any) -> str:
+    """Every text in `values` is escaped, and shows neither `secrets` nor any other that can be recognised."""
+    return _environment(tuple(folders("templates"))).get_template(template).render(_secrets=secrets, **values)
 
 
 @functools.cache
@@ -30,7 +31,7 @@ def _environment(template_folders: tuple[Path, ...]) -> "jinja2.Environment":
     @jinja2.pass_context
     def finish(context: jinja2.runtime.Context, value: object) -> object:
         if isinstance(value, str) and not hasattr(value, "__html__"):
-            return context["_censor"](printable_lines(value.expandtabs(4)))
+            return hide_secrets(printable_lines(value.expandtabs(4)), context["_secrets"])
         return value
 
     return jinja2.Environment(

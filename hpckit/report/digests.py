@@ -8,7 +8,6 @@ import numpy as np
 from hpckit.logs.frames import Numbers
 from hpckit.model.finding import CheckResult
 from hpckit.model.status import State
-from hpckit.report.secrets import is_secret
 from hpckit.report.subject import Subject
 from hpckit.report.thinning import extremes, running_mean
 
@@ -39,7 +38,7 @@ def _digest(subject: Subject) -> Digest:
     return Digest(
         name=subject.name,
         state=subject.state,
-        settings={key: text for key, text in subject.settings.items() if not is_secret(key, text)},
+        settings=subject.settings,
         result=subject.result,
         final=subject.final,
         unit=subject.unit,

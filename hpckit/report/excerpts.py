@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from hpckit.logs import logfiles
 from hpckit.logs.text import as_displayed
 from hpckit.model.errors import HpckitError
 from hpckit.model.finding import Evidence, Finding
+from hpckit.model.secrets import hide_secrets
 
 _BEFORE, _AFTER = 8, 4
 _MOST_ITEMS = 8
@@ -29,20 +31,24 @@ class Excerpt:
     lines: list[Line]
 
 
-def excerpts_of(finding: Finding, folder: Path) -> list[Excerpt]:
+def excerpts_of(finding: Finding, folder: Path, secrets: Collection[str]) -> list[Excerpt]:
     """One for each file, named from `folder`; the probe's records, which are not for people, share one."""
     by_file: dict[str, list[Evidence]] = {}
     for item in finding.evidence[:_MOST_ITEMS]:
         by_file.setdefault("" if item.file.endswith(".jsonl") else item.file, []).append(item)
     return [
-        Excerpt(os.path.abspath(file).removeprefix(f"{folder}{os.sep}") if file else "", _lines(Path(file), items))
+        Excerpt(
+            os.path.abspath(file).removeprefix(f"{folder}{os.sep}") if file else "", _lines(Path(file), items, secrets)
+        )
         for file, items in by_file.items()
     ]
 
 
-def _lines(path: Path, items: list[Evidence]) -> list[Line]:
+def _lines(path: Path, items: list[Evidence], secrets: Collection[str]) -> list[Line]:
     cited = {item.line for item in items if item.line and not item.file.endswith(_NOT_FOR_PEOPLE)}
     found = _read(path, {near for line in cited for near in range(max(line - _BEFORE, 1), line + _AFTER + 1)})
+    # Together, since a private key has many lines, and before any is cut short.
+    found = dict(zip(found, hide_secrets("\n".join(found.values()), secrets).split("\n"), strict=False))
     lines: list[Line] = []
     for number, text in found.items():
         lines += [Line(None, "…")] * (bool(lines) and number - 1 not in found)

@@ -1,6 +1,7 @@
 """The report: one HTML file that needs nothing else."""
 
 import os
+import re
 import time
 from collections import Counter
 from collections.abc import Sequence
@@ -13,6 +14,7 @@ from hpckit.logs.observations import Observations
 from hpckit.logs.processes import VERSION_NAMES
 from hpckit.logs.text import LogTail
 from hpckit.model.finding import GRAVEST_FIRST, CheckResult, Finding, counted, gravest_first, name_ranks
+from hpckit.model.secrets import hide_secrets
 from hpckit.model.showing import render_html
 from hpckit.model.units import format_time
 from hpckit.report import tables
@@ -21,9 +23,9 @@ from hpckit.report.excerpts import Excerpt, Line, excerpts_of
 from hpckit.report.plots.canvas import Panel
 from hpckit.report.plots.choice import Plots
 from hpckit.report.plots.svg import as_svg
-from hpckit.report.secrets import censor_for
 from hpckit.report.subject import Subject
 from hpckit.store.files import read_part
+from hpckit.store.output_kinds import REPORT_MARK
 from hpckit.store.run_directory import RunDirectory
 from hpckit.store.sweep_directory import Point
 
@@ -38,15 +40,16 @@ Values = dict[str, Any]
 def render_page(subjects: Sequence[Subject]) -> str:
     summary, in_full = _summary(subjects) if len(subjects) > 1 else (None, list(subjects))
     runs = [_run(subject.afresh(), f"run{number}") for number, subject in enumerate(in_full)]
-    given = [f"{key}={text}" for subject in subjects for key, text in subject.afresh().settings.items()]
-    return render_html(
+    page = render_html(
         "report.html.j2",
-        censor=censor_for([*given, *(run["script"] for run in runs)]),
+        secrets={secret for run in runs for secret in run.pop("secrets")},
         summary=summary,
         runs=runs,
         version=hpckit.__version__,
         written=tables.utc(time.time()),
     )
+    # Not left to the template, which a user may replace: by this mark a later report knows that it may overwrite.
+    return re.sub(r"(?i)\A(?:\s*<!doctype[^>]*>\n?)?", rf"\g<0>{REPORT_MARK}\n", page, count=1)
 
 
 def _summary(subjects: Sequence[Subject]) -> tuple[Values, list[Subject]]:
@@ -99,6 +102,7 @@ def _run(subject: Subject, anchor: str) -> Values:
     return {
         "name": subject.name,
         "anchor": anchor,
+        "secrets": subject.secrets,
         "link": (subject.name, anchor),
         "about": " · ".join(filter(None, _about(subject))),
         **_verdict(subject.result),
@@ -147,10 +151,11 @@ def _folder(subject: Subject) -> Path:
 
 def _evidence(subject: Subject, finding: Finding) -> list[Excerpt]:
     """Where only the probe speaks of the root cause, the end of the log of a rank at fault is added."""
-    found = excerpts_of(finding, _folder(subject))
+    found = excerpts_of(finding, _folder(subject), subject.secrets)
     if subject.observed and finding is subject.result.findings[0] and not any(each.place for each in found):
         for rank in [rank for rank in subject.observed.ranks if rank.rank in finding.ranks[:1]][:1]:
-            if lines := [Line(None, text[:500]) for text in LogTail(rank.log).last(12)]:
+            if ending := hide_secrets("\n".join(LogTail(rank.log).last(12)), subject.secrets):
+                lines = [Line(None, text[:500]) for text in ending.split("\n")]
                 found.append(Excerpt(f"the end of {os.path.relpath(rank.log, _folder(subject))}", lines))
     return found
 
@@ -179,7 +184,7 @@ def _environment(subject: Subject, observed: Observations) -> dict[str, str]:
         "run directory": str(observed.directory.path),
         **dict(sorted(said.get("variables", {}).items())),
     }
-    return {name: str(text)[:2000] for name, text in found.items() if text}
+    return {name: hide_secrets(str(text), subject.secrets)[:2000] for name, text in found.items() if text}
 
 
 def _files(subject: Subject) -> dict[str, str]:

@@ -6,12 +6,14 @@ from functools import cached_property
 import pandas as pd
 
 from hpckit.checks import expectation, foreign, run_checks, throughput
+from hpckit.checks.job_secrets import secrets_behind
 from hpckit.logs.curve_details import CurveDetails, details_of
 from hpckit.logs.foreign import ForeignLogs
 from hpckit.logs.observations import Observations
 from hpckit.logs.rank_times import RankTimes, rank_times
 from hpckit.logs.ranks import ranks_table
 from hpckit.model.finding import CheckResult
+from hpckit.model.secrets import hide_value
 from hpckit.model.status import State
 from hpckit.store.sweep_directory import Point
 
@@ -44,6 +46,11 @@ class Subject:
     @cached_property
     def result(self) -> CheckResult:
         return run_checks(self.source) if isinstance(self.source, Observations) else foreign.check_logs(self.source)
+
+    @cached_property
+    def secrets(self) -> set[str]:
+        """The values to hide in all that is shown of it."""
+        return secrets_behind(self.source, self.result.findings)
 
     @property
     def curve(self) -> pd.DataFrame:
@@ -82,12 +89,13 @@ class Subject:
 
     @cached_property
     def settings(self) -> dict[str, str]:
-        """What a user chose, by its column in the `runs` table."""
+        """What a user chose, by its column in the `runs` table. Secrets are hidden."""
         if self.observed is None or (plan := self.observed.plan) is None:
             return {}
         swept = self.observed.directory.values if isinstance(self.observed.directory, Point) else {}
-        return {
+        chosen = {
             **{f"params.{name}": text for name, text in plan.params.items()},
             **{key: str(value) for key, value in swept.items() if key not in ("ranks", "nodes", "ranks_per_node")},
             **{"world_size": str(plan.world_size), "nodes": str(plan.nodes)},
         }
+        return {key: hide_value(key, text, self.secrets) for key, text in chosen.items()}

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from hpckit.model.secrets import hide_value
+
 _MOST_LISTED = 5
 
 
@@ -17,7 +19,11 @@ class Difference:
 
 def changes(a: Mapping[str, Any], b: Mapping[str, Any], only_shared: bool = False) -> str:
     names = sorted(name for name in (a.keys() & b.keys() if only_shared else {*a, *b}) if a.get(name) != b.get(name))
-    return listed([f"{name} is {a.get(name, 'unset')} in A, {b.get(name, 'unset')} in B" for name in names], "; ")
+    return listed([f"{name} is {_shown(a, name)} in A, {_shown(b, name)} in B" for name in names], "; ")
+
+
+def _shown(values: Mapping[str, Any], name: str) -> str:
+    return hide_value(name, str(values[name])) if name in values else "unset"
 
 
 def listed(items: list[str], separator: str = ", ") -> str:

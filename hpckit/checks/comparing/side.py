@@ -1,12 +1,13 @@
 """One of the runs that are compared, be it a run of ours or anyone's logs."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import pandas as pd
 
 from hpckit.checks import foreign, frozen_weights, replicas, sharding, throughput, world_size
 from hpckit.checks.expectation import final_values
+from hpckit.checks.job_secrets import secrets_behind
 from hpckit.checks.throughput import Windows
 from hpckit.logs.foreign import ForeignLogs
 from hpckit.logs.metrics import column
@@ -28,6 +29,7 @@ class Side:
     final: dict[str, float]
     pace: Windows | None
     rank_rates: "pd.Series[float]"  # samples a second, by rank
+    secrets: set[str] = field(repr=False)
 
     @classmethod
     def of_run(cls, observed: Observations) -> "Side":
@@ -42,6 +44,7 @@ class Side:
             final_values(observed, printed=True),
             throughput.timed_windows(observed),
             _rank_rates(observed.metrics if recorded else observed.printed),
+            secrets_behind(observed),
         )
 
     @classmethod
@@ -54,7 +57,16 @@ class Side:
         final = {name: value for name, value in foreign.final_values(logs).items() if value is not None}
         pace = throughput.timed_windows(logs)
         own_rates = logs.metrics if logs.replicas else logs.metrics.head(0)
-        return cls([], lambda: printed_traces(logs.metrics), recipe, [], final, pace, _rank_rates(own_rates))
+        return cls(
+            [],
+            lambda: printed_traces(logs.metrics),
+            recipe,
+            [],
+            final,
+            pace,
+            _rank_rates(own_rates),
+            secrets_behind(logs),
+        )
 
 
 def _rank_rates(metrics: pd.DataFrame) -> "pd.Series[float]":

@@ -6,6 +6,8 @@ import re
 from hpckit.checks.comparing.difference import Difference, changes, listed
 from hpckit.logs.recipes import Recipe
 from hpckit.model.plan import Plan
+from hpckit.model.secrets import hide_secrets
+from hpckit.store.run_secrets import plan_secrets
 
 
 def other_surroundings(a: Recipe, b: Recipe) -> list[Difference]:
@@ -40,7 +42,10 @@ def _parameters(a: Plan, b: Plan) -> str:
 
 def _changed_words(a: Plan, b: Plan) -> str:
     """Of the commands. What follows from the layout is left out."""
-    of_a, of_b = (_placeless(plan.command, plan).split() for plan in (a, b))
+    # Secrets are hidden first: a word on its own no longer shows that it is part of one.
+    of_a, of_b = (_without_secrets(plan).split() for plan in (a, b))
+    if of_a == of_b and _placeless(a.command, a).split() != _placeless(b.command, b).split():
+        return "the commands differ in a secret"
     found = []
     for kind, a_from, a_to, b_from, b_to in difflib.SequenceMatcher(None, of_a, of_b).get_opcodes():
         old, new = of_a[a_from:a_to], of_b[b_from:b_to]
@@ -50,6 +55,11 @@ def _changed_words(a: Plan, b: Plan) -> str:
         shown = [f"`{' '.join([*option, *words])}`" if words else "nothing" for words in (old, new)]
         found.append("the command has {} in A, {} in B".format(*shown))
     return listed(found, "; ")
+
+
+def _without_secrets(plan: Plan) -> str:
+    known = plan_secrets(plan)
+    return hide_secrets(_placeless(hide_secrets(plan.command, known), plan), known)
 
 
 def _from_layout(words: list[str], plan: Plan) -> bool:

@@ -3,6 +3,7 @@
 from hpckit.checks import nccl_transport
 from hpckit.checks.doctor import compute, network, start
 from hpckit.checks.doctor.results import Examined
+from hpckit.checks.job_secrets import secrets_behind
 from hpckit.logs.observations import Observations
 from hpckit.model.finding import CheckResult, Finding, gravest_first
 
@@ -29,4 +30,4 @@ def judge(observed: Observations) -> CheckResult:
     findings += nccl_transport.check(observed)
     if observed.status.state != "completed" and not any(finding.status == "fail" for finding in findings):
         findings += start.how_it_ended(observed)
-    return CheckResult(gravest_first(findings))
+    return CheckResult(gravest_first(findings), secrets_behind(observed, findings))

@@ -14,6 +14,7 @@ from matplotlib.ticker import Formatter, LogLocator, MaxNLocator, NullFormatter
 from matplotlib.transforms import ScaledTranslation
 
 from hpckit.logs.frames import Numbers
+from hpckit.model.secrets import hide_secrets
 from hpckit.model.terminal_text import printable
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
@@ -65,7 +66,7 @@ def draw_together(panels: Sequence[Panel], title: str, columns: int = 2) -> Figu
 
 def label(text: str, longest: int = _LONGEST_LABEL) -> str:
     """Names differ at either end, so a long one loses its middle."""
-    text, half = printable(text), (longest - 1) // 2
+    text, half = hide_secrets(printable(text)), (longest - 1) // 2
     return text if len(text) <= longest else f"{text[:half]}…{text[-half:]}"
 
 
