@@ -6,6 +6,7 @@ import json
 import os
 import sys
 from collections.abc import Callable, Iterator
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
@@ -17,6 +18,13 @@ if TYPE_CHECKING:
     from hpckit.model.finding import CheckResult
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
+output_option = click.option(
+    "--output",
+    "-o",
+    type=click.Path(dir_okay=False, readable=False, path_type=Path),
+    callback=lambda context, option, path: None if str(path) == "-" else path,
+    help="Default: standard output.",
+)
 strict_option = click.option("--strict", is_flag=True, help="Exit 1 for any verdict but pass.")
 
 

@@ -7,7 +7,7 @@ import click
 
 import hpckit
 from hpckit.cli import completion
-from hpckit.cli.output import data_filter, give_verdict, json_option, strict_option
+from hpckit.cli.output import data_filter, give_verdict, json_option, output_option, strict_option
 from hpckit.model.errors import HpckitError
 
 _FORMATS = ("csv", "json", "parquet")
@@ -38,7 +38,7 @@ def check(paths: tuple[str, ...], as_json: bool, strict: bool) -> None:
     type=click.Choice(_FORMATS, case_sensitive=False),
     help="Default: FILE's extension, else csv.",
 )
-@click.option("--output", "-o", type=click.Path(dir_okay=False, path_type=Path), help="Default: standard output.")
+@output_option
 @click.option("--json", "as_json", is_flag=True, help="Short for --format json.")
 def collect(
     runs: tuple[str, ...], table: str | None, file_format: str | None, output: Path | None, as_json: bool
@@ -47,8 +47,9 @@ def collect(
 
     RUN may be a sweep or a folder of runs. LOG is anyone's log file, a folder or a glob.
     """
-    from hpckit.api import loading
+    from hpckit.api.exports import Sources
     from hpckit.report.export import export
+    from hpckit.store.output_file import OutputFile
 
     extension = output.suffix.lower()[1:] if output else ""
     if extension in ("xlsx", "xls", "tsv", "jsonl", "feather", "pkl", "h5") and not file_format:
@@ -56,10 +57,12 @@ def collect(
     file_format = file_format or ("json" if as_json else extension if extension in _FORMATS else "csv")
     if file_format == "parquet" and output is None and sys.stdout.isatty():
         raise HpckitError("Parquet is not for a terminal. Give a file with -o.")
-    frame = loading.collect(table, runs or [None])
+    sources = Sources(runs)
+    file = OutputFile(output, "table", sources.log_files()) if output else None
+    frame = sources.table(table)
     if frame.empty:
         click.echo(f"warning: the {table or 'metrics'} table has no rows; `hpckit check` says why.", err=True)
-    if output is None or str(output) == "-":
+    if file is None:
         click.echo(data_filter()(export(frame, file_format)), nl=False)
     else:
-        output.write_bytes(export(frame, file_format))
+        file.write(export(frame, file_format))

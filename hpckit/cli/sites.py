@@ -8,8 +8,7 @@ import click
 
 from hpckit.cli import completion
 from hpckit.cli.launching import job_keys, job_options
-from hpckit.cli.output import announce, follow, give_verdict, json_option, print_json, strict_option
-from hpckit.model.errors import HpckitError
+from hpckit.cli.output import announce, follow, give_verdict, json_option, output_option, print_json, strict_option
 
 
 @click.group()
@@ -51,19 +50,18 @@ def show(name: str | None, as_json: bool) -> None:
 
 
 @site.command()
-@click.option("--output", "-o", type=click.Path(dir_okay=False, path_type=Path), help="Default: standard output.")
+@output_option
 def detect(output: Path | None) -> None:
     """Write a commented profile for the Slurm cluster at hand."""
     from hpckit.api.sites import detect_profile
+    from hpckit.store.output_file import OutputFile
 
-    if output is not None and output.exists():
-        raise HpckitError(f"{output} exists, and may hold your changes. Remove it, or choose another name.")
     text = detect_profile()
     if output is None:
         click.echo(text, nl=False)
     else:
         output.parent.mkdir(parents=True, exist_ok=True)
-        output.write_text(text, encoding="utf-8")
+        OutputFile(output, replaces=None).write(text.encode())
 
 
 @click.command()
