@@ -16,6 +16,7 @@ from hpckit.store.known_runs import RUNS_FOLDER
 from hpckit.store.log_paths import names_files
 from hpckit.store.lookup import NoSuchRunError, find_runs, listed
 from hpckit.store.run_directory import RunDirectory
+from hpckit.store.run_secrets import run_secrets
 from hpckit.store.sweep_directory import Point
 
 if TYPE_CHECKING:
@@ -107,12 +108,13 @@ def _runs_table(directories: list[RunDirectory], logs: LoggedRun | None) -> "pd.
 
     from hpckit.logs.frames import valid_cell
     from hpckit.logs.observations import Observations
+    from hpckit.report.table_secrets import without_secrets
 
     known = statuses([Monitor(directory) for directory in directories])
     rows = [_row(Observations(directory, status, True)) for directory, status in zip(directories, known, strict=True)]
     rows = [dict.fromkeys(_RUN_COLUMNS) | row for row in (*rows, *(logs._run_rows() if logs else ()))]
     rows = [{valid_cell(name): valid_cell(value) for name, value in row.items()} for row in rows]
-    frame = pd.DataFrame(rows).astype(_RUN_COLUMNS)
+    frame = without_secrets(pd.DataFrame(rows), set().union(*map(run_secrets, directories))).astype(_RUN_COLUMNS)
     frame = frame.astype({name: "Int64" for name in ("exit_code", "signal", "max_rss_bytes") if name in frame})
     swept = {key for directory in directories if isinstance(directory, Point) for key in directory.values}
     parameters = sorted(name for name in frame.columns if name.startswith("params.") or name in swept - {*_RUN_COLUMNS})

@@ -16,6 +16,7 @@ from hpckit.report.sweep_status import PointOverview, SweepOverview
 from hpckit.schedulers import CANCEL_WAIT_S, get_scheduler
 from hpckit.schedulers.monitor import Monitor, statuses
 from hpckit.store.run_directory import RunDirectory
+from hpckit.store.run_secrets import shown_values
 from hpckit.store.sweep_directory import Point, SweepDirectory
 
 if TYPE_CHECKING:
@@ -139,7 +140,7 @@ class Sweep(Run):
     def _summary(self, found: list[Status]) -> SweepOverview:
         directory = self._sweep
         points = [
-            PointOverview(point.name, _label(point), point.values, each)
+            PointOverview(point.name, _label(point), shown_values(point), each)
             for point, each in zip(directory.points, found, strict=True)
         ]
         about = (self.path, directory.short_path, directory.plan, self.job_id, None, _overall(found), Progress())
@@ -159,4 +160,4 @@ def _overall(found: list[Status]) -> Status:
 
 
 def _label(point: Point) -> str:
-    return f"{point.path.name} ({describe(point.values)})"
+    return f"{point.path.name} ({describe(shown_values(point))})"

@@ -2,6 +2,7 @@
 
 from hpckit.checks import (
     backend,
+    code_changed,
     environment,
     expectation,
     failure,
@@ -26,7 +27,7 @@ from hpckit.model.finding import CHECK_IS_OFF, CheckResult, Finding, gravest_fir
 
 # Causes stand before their effects: among findings of one status, this is the order.
 CHECKS = (
-    *(records, mpi_launcher, world_size, hang, stages, environment, frozen_weights, replicas, sharding),
+    *(records, code_changed, mpi_launcher, world_size, hang, stages, environment, frozen_weights, replicas, sharding),
     *(placement, backend, nccl_transport, straggler, restarts, loss_curve, throughput, expectation),
 )
 

@@ -19,6 +19,7 @@ from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from hpckit.model.errors import warn
+from hpckit.model.secrets import hide_secrets
 
 if TYPE_CHECKING:
     from tree_sitter import Node
@@ -66,7 +67,7 @@ def strict(text: str) -> str:
     result, line = _rewritten(text)
     if line is not None:
         warn(
-            f"cannot follow the shell syntax from {line[:40]!r} on. There, a failure before `&&` or inside `$(...)` "
+            f"cannot follow the shell syntax from {hide_secrets(line)[:40]!r} on. There, a failure before `&&` or inside `$(...)` "
             "does not end the job. Correct the syntax, or give each command a line of its own."
         )
     return result

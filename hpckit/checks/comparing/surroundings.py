@@ -29,7 +29,7 @@ def _versions(a: Recipe, b: Recipe) -> str:
 def _variables(a: Recipe, b: Recipe) -> str:
     """Those of the job's `env` by name alone, as a value may be a secret."""
     recorded = changes(a.variables, b.variables) if a.variables is not None and b.variables is not None else ""
-    if not (a.plan and b.plan):
+    if not (a.plan and b.plan and a.plan.command and b.plan.command):  # a colleague may get a plan without its text
         return recorded
     of_a, of_b = ({(name, _placeless(text, plan)) for name, text in plan.env.items()} for plan in (a.plan, b.plan))
     names = sorted({name for name, _ in of_a ^ of_b} - {*(a.variables or ()), *(b.variables or ())})
@@ -37,6 +37,8 @@ def _variables(a: Recipe, b: Recipe) -> str:
 
 
 def _parameters(a: Plan, b: Plan) -> str:
+    if not (a.command and b.command):
+        return ""
     return (changes(a.params, b.params) if a.params and b.params else "") or _changed_words(a, b)
 
 
