@@ -138,6 +138,11 @@ if [[ -n $watcher ]]; then
   kill -KILL $watcher 2>/dev/null && wait $watcher 2>/dev/null # a TERM is lost if it comes just after the fork
   $terminated || bash "$linkage" "${program[@]}" >>"$HPCKIT_RECORD.linked.txt" 2>/dev/null
 fi
+if [[ -n $MPI_LOCALRANKID && -z $HPCKIT_RECORDED ]]; then # Hydra would also wait for what the program left behind
+  left=$(grep -lszxF "HPCKIT_RECORD=$HPCKIT_RECORD" /proc/[0-9]*/environ)
+  # shellcheck disable=SC2086
+  [[ -z $left ]] || kill ${left//[^0-9$'\n']/} 2>/dev/null
+fi
 read_clock
 printf '{"event":"end","time":%s,"exit_code":%s,"terminated":%s}\n' "$clock_s" $status $terminated >>"$HPCKIT_RECORD.jsonl"
 

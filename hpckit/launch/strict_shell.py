@@ -67,8 +67,8 @@ def strict(text: str) -> str:
     result, line = _rewritten(text)
     if line is not None:
         warn(
-            f"cannot follow the shell syntax from {hide_secrets(line)[:40]!r} on. There, a failure before `&&` or inside `$(...)` "
-            "does not end the job. Correct the syntax, or give each command a line of its own."
+            f"cannot follow the shell syntax from {hide_secrets(line)[:40]!r} on. There, a failure before `&&` or "
+            "inside `$(...)` does not end the job. Correct the syntax, or give each command a line of its own."
         )
     return result
 
