@@ -108,7 +108,7 @@ hpckit_in_setup_shell() {
     { set +aefmuvxCET; } 2>/dev/null
     trap - ERR DEBUG RETURN
     [[ -n ${hpckit_set_up:-} ]] || exit 0
-    echo setup_jobs $(jobs -p) >&187
+    echo setup_jobs "$(jobs -p | xargs)" >&187
     {
       '"$(hpckit_own_names)"'
       hpckit_in_launch_shell

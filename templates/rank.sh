@@ -110,15 +110,14 @@ trap terminated=true TERM
 trap 'true >>"$attempt/warning"' USR1
 trap : USR2
 
+true >>"$HPCKIT_RECORD.jsonl"
 read_clock
-printf '{"event":"start","time":%s,"host":"%s","pid":%s,"rank":%s,"world_size":%s,"local_rank":%s,"node_rank":%s,"devices":"%s","cpus":"%s","mpi_launcher":"%s"}\n' \
-  "$clock_s" "$host" $$ "${RANK:-null}" "${WORLD_SIZE:-null}" "${LOCAL_RANK:-null}" "${NODE_RANK:-null}" \
+file_time=
+((${LOCAL_RANK:-0})) || file_time=$(date -r "$HPCKIT_RECORD.jsonl" +%s.%N 2>/dev/null) # a clock that all nodes share
+[[ $file_time =~ ^[0-9]+\.[0-9]+$ ]] || file_time=null
+printf '{"event":"start","time":%s,"file_time":%s,"host":"%s","pid":%s,"rank":%s,"world_size":%s,"local_rank":%s,"node_rank":%s,"devices":"%s","cpus":"%s","mpi_launcher":"%s"}\n' \
+  "$clock_s" "$file_time" "$host" $$ "${RANK:-null}" "${WORLD_SIZE:-null}" "${LOCAL_RANK:-null}" "${NODE_RANK:-null}" \
   "${devices//[^[:alnum:],\/-]/}" "$cpus" "$(mpi_launcher)" >>"$HPCKIT_RECORD.jsonl"
-if [[ ${LOCAL_RANK:-0} == 0 && ${WORLD_SIZE:-$NNODES} != 1 ]]; then # the file server is a clock that all nodes share
-  file_time=$(date -r "$HPCKIT_RECORD.jsonl" +%s.%N 2>/dev/null)
-  [[ ! $file_time =~ ^[0-9]+\.[0-9]+$ ]] ||
-    printf '{"event":"clock","time":%s,"file_time":%s}\n' "$clock_s" "$file_time" >>"$HPCKIT_RECORD.jsonl"
-fi
 linkage=$HPCKIT_RUN_DIR/linkage.sh watcher=
 if [[ ${RANK:-$NODE_RANK} == 0 && ${WORLD_SIZE:-$NNODES} != 1 && -e $linkage ]]; then
   (
@@ -132,6 +131,16 @@ umask "$users_umask"
 "$@"
 status=$?
 umask $own_umask
+# A program that saves outlives the shell that started it, if that dies of the same signal.
+if $terminated && [[ -s $HPCKIT_RECORD.listens ]]; then
+  while read -r saver; do
+    while read -r state 2>/dev/null <"/proc/$saver/stat" && [[ ${state##*) } != Z* ]]; do sleep 0.1; done
+  done <"$HPCKIT_RECORD.listens"
+fi
+# A trap that ends in `exit 0` does not undo the failure that set it off.
+((status != 0)) || while read -r line; do
+  [[ ! $line =~ \"failed_line\".*\"exit_code\":([0-9]+) ]] || status=${BASH_REMATCH[1]}
+done <"$HPCKIT_RECORD.jsonl"
 # However a program leaves once hpckit.should_stop() has told it to, it has been stopped.
 [[ -e $HPCKIT_RECORD.stopped ]] && ((status <= 128 || status == 143)) && terminated=true saved=true
 if [[ -n $watcher ]]; then
@@ -144,7 +153,7 @@ if [[ -n $MPI_LOCALRANKID && -z $HPCKIT_RECORDED ]]; then # Hydra would also wai
   [[ -z $left ]] || kill ${left//[^0-9$'\n']/} 2>/dev/null
 fi
 read_clock
-printf '{"event":"end","time":%s,"exit_code":%s,"terminated":%s}\n' "$clock_s" $status $terminated >>"$HPCKIT_RECORD.jsonl"
+printf '{"event":"end","time":%s,"exit_code":%s,"terminated":%s}\n' "$clock_s" "$status" $terminated >>"$HPCKIT_RECORD.jsonl"
 
 # A job that was stopped has not completed, however politely its program left. The batch script sees to that.
 if $terminated; then
@@ -159,4 +168,4 @@ if ((status != 0)) && [[ $WORLD_SIZE != 1 ]]; then
   true >>"$attempt/failed"
   sleep 2
 fi
-exit $status
+exit "$status"

@@ -1,7 +1,7 @@
 """Blame does not depend on the nodes' clocks."""
 
 import pytest
-from made_up import START, MadeUpRun, write_lines
+from made_up import START, MadeUpRun
 
 SAMPLE = {"digest": 1, "sketch": [], "shapes": 1, "complete": True, "sharded": False}
 
@@ -31,8 +31,6 @@ def test_the_rank_that_failed_first_is_blamed(source, ahead_s):
         clock = START + ahead_s * (rank >= 2)
         error = raised(clock + 50, "KeyError: 'label'") if rank == 2 else raised(clock + 50.4, "ValueError: no answer")
         events = [*together(source, rank, clock + 10), error, {"event": "exit", "time": error["time"] + 0.1}]
-        run.rank(rank, group=None, exit_code=1, ended=error["time"] + 0.2 - START, events=events)
-        if source == "file server":
-            (record,) = run.path.glob(f"attempts/0/*/rank{rank}-*-1.jsonl")
-            write_lines(record, [{"event": "clock", "time": clock, "file_time": START + 0.01}])
+        start = {"time": clock, "file_time": START + 0.01 if source == "file server" else None}
+        run.rank(rank, group=None, exit_code=1, ended=error["time"] + 0.2 - START, events=events, **start)
     assert [finding.ranks for finding in run.end(1).check().findings if finding.id == "python-exception"] == [[2]]

@@ -257,3 +257,49 @@ def test_a_huge_file_that_git_tracks_needs_more_than_gitignore():
     os.truncate("weights.pt", 300 << 20)
     with pytest.raises(hpckit.HpckitError, match="git rm --cached"):
         hpckit.submit(site="local", command="true", snapshot=True)
+
+
+@pytest.mark.slow
+def test_a_repeat_of_a_snapshot_begins_without_the_first_run_s_output():
+    write({"train.sh": "ls out; touch out/checkpoint"})
+    Path("out").mkdir()
+    run = hpckit.submit(site="local", command="bash train.sh", snapshot=True).wait()
+    repeat = hpckit.submit(run, site="local").wait()
+    assert (repeat.state, list(repeat.logs(0)), (repeat.path / "code/out/checkpoint").exists()) == (
+        "completed",
+        [],
+        True,
+    )
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("change", ["echo : >deep.sh", "ln -sf b.yaml current.yaml"])
+def test_a_repeat_follows_scripts_and_links(change):
+    write(
+        {"outer.sh": ". inner.sh", "inner.sh": "bash deep.sh", "deep.sh": "", "a.yaml": "a", "b.yaml": "b", "t.py": ""}
+    )
+    Path("current.yaml").symlink_to("a.yaml")
+    run = hpckit.submit(site="local", command="bash outer.sh; python t.py current.yaml").wait()
+    subprocess.run(change, shell=True, check=True)
+    with pytest.raises(hpckit.HpckitError, match="the code has changed"):
+        hpckit.submit(run, site="local")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("line", ["cp base.yaml conf.yaml", "sed -i s/^/x/ conf.yaml", "date +%N | tee conf.yaml"])
+def test_what_the_job_itself_writes_is_no_edit(line):
+    write({"base.yaml": "base", "conf.yaml": "old", "out.json": "", "train.py": "open('conf.yaml').read()"})
+    command = "python train.py; date +%N | dd of=out.json"
+    run = hpckit.submit(site="local", setup=[line], command=command).wait()
+    assert (code_findings(run), hpckit.submit(run, site="local").wait().state) == ([], "completed")
+
+
+@pytest.mark.slow
+def test_an_edit_in_an_ignored_folder_that_a_snapshot_links():
+    write(
+        {".gitignore": "configs/\n", "configs/a.yaml": "1", "configs/weights.pt": "", "t.py": "open('configs/a.yaml')"}
+    )
+    commit_all()
+    run = queued(command="python t.py", snapshot=True)
+    write({"configs/a.yaml": "999", "go": ""})
+    assert [status for status, _ in code_findings(run.wait())] == ["warn"]

@@ -101,9 +101,9 @@ def test_a_rank_that_leaves_without_a_traceback_is_blamed(machine, how, cause, e
 @pytest.mark.parametrize(
     ("how", "ending", "cause"), [("kill", "; echo done", "rank-failed"), ("3", "| cat", "early-exit")]
 )
-def test_a_crash_that_the_command_hides_is_still_a_failure(local, how, ending, cause):
+def test_a_crash_that_a_script_hides_is_still_a_failure(local, how, ending, cause):
     outcome = local.run(
-        "--ranks", 2, "--set", f"command=python {PROGRAMS / 'ddp.py'} --failing-rank 1 --how {how} {ending}"
+        "--ranks", 2, "--set", f"command=bash -c 'python {PROGRAMS}/ddp.py --failing-rank 1 --how {how} {ending}'"
     )
     assert (outcome.report["state"], outcome.exit_code, outcome.first["id"], outcome.first["ranks"]) == (
         "completed",

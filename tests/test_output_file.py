@@ -141,3 +141,9 @@ def test_site_detect_replaces_nothing(cli, monkeypatch):
     assert cli("site", "detect", "-o", "new/ours.yaml").exit_code == 0
     assert_refused(cli, "may hold your changes", "site", "detect", "-o", "new/ours.yaml")
     assert cli("site", "detect", "-o", "-").stdout == Path("new/ours.yaml").read_text()
+
+
+def test_a_table_that_was_edited_is_never_overwritten(cli):
+    assert cli("collect", "logs", "-o", "all.csv").exit_code == 0
+    Path("all.csv").write_text(Path("all.csv").read_text().replace("\n", ",notes\n", 1))
+    assert_refused(cli, "has been edited", "collect", "logs", "-o", "all.csv")

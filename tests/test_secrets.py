@@ -133,3 +133,9 @@ def test_a_token_goes_and_the_lines_stay_whatever_is_around(before, after):
     hidden = hide_secrets(text)
     assert HUGGING_FACE[3:] not in hidden
     assert hidden.count("\n") == text.count("\n")
+
+
+def test_a_key_that_is_given_to_aws_configure_and_a_long_name_that_is_none():
+    key, name = "wJalr" + "XUtnFEMI/K7MDENG/bPxRfiCYzzzzzzzKEY", "ResNet50ImageNetBaselineWarmup5LR01Seed3"
+    line = "aws configure set aws_secret_access_key"
+    assert (hide_secrets(f"{line} {key}"), hide_secrets(name)) == (f"{line} [hidden]", name)

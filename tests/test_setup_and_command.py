@@ -28,7 +28,7 @@ def test_a_failure_before_tee_fails_the_job_and_holds_back_the_next(machine):
     Path("go").touch()
     outcome = machine.wait(failing)
     assert (outcome.report["state"], outcome.run.ranks["exit_code"].tolist()) == ("failed", [3])
-    assert any("| tee log" in each["text"] for each in outcome.first["evidence"])
+    assert any(each["text"] == "python -c 'exit(3)' | tee log" for each in outcome.first["evidence"])
     assert (machine.wait(following).report["state"], Path("evaluated").exists()) == ("cancelled", False)
 
 
@@ -38,6 +38,8 @@ def test_a_failure_before_tee_fails_the_job_and_holds_back_the_next(machine):
         ("cd /no/such && export CONFIG=big", "cd: /no/such: No such file"),
         ("export D=$(cat missing)", "cat: missing: No such file"),
         ("false", "`false` failed"),
+        ("set -x; cd /no/such", "cd: /no/such: No such file"),
+        ("echo $(false)", "`echo $(false)` failed"),
         ("exit 0", "`setup` left its shell"),
         ("exec true", "`setup` left its shell"),
         ("return", "`setup` left its shell"),
@@ -110,11 +112,29 @@ def test_the_traps_of_a_cancelled_job_run_after_its_ranks_have_saved(machine):
     ) == ("20", True)
 
 
+@pytest.mark.parametrize(
+    "command", ["{train} & wait", "{train} 2>&1 | grep -v Warning", "bash -c '{train} | tee log; :'"]
+)
+def test_a_program_can_save_however_it_was_started(machine, command):
+    run = machine.submit(job(command=command.format(train=f"python {PROGRAMS}/ungrouped.py slowly")))
+    eventually(lambda: list(run.glob("attempts/0/*/*.listens")))
+    machine.hpckit("cancel", run)
+    assert machine.wait(run).report["state"] == "cancelled"
+    assert eventually(lambda: Path("saved0").exists() and Path("saved0").read_text(), 10).isdecimal()
+
+
+def test_a_trap_in_the_command_does_not_hide_its_failure(local):
+    outcome = local.run(job(setup=["set -u"], env={"A": "$NOT_SET"}, command="trap 'exit 0' EXIT; sh -c 'exit 3'"))
+    assert (outcome.report["state"], outcome.run.ranks["exit_code"].tolist()) == ("failed", [3])
+    assert "|| true" in outcome.first["fix"]
+
+
 @pytest.mark.parametrize("launcher", ["srun", "mpiexec", pytest.param("torchrun", marks=pytest.mark.torch)])
 def test_a_program_inherits_its_umask_and_no_ignored_signal(machine, launcher):
     command = "umask; grep -E 'Sig(Ign|Blk)' /proc/self/status"
     outcome = machine.run(job(launcher=launcher, setup=["umask 002"], command=command))
-    assert [line.split()[-1].lstrip("0") for line in outcome.run.logs(0)] == ["2", "", ""]
+    standard_signals = (1 << 31) - 1  # glibc's posix_spawn leaves its own two ignored
+    assert [int(line.split()[-1], 16) & standard_signals for line in outcome.run.logs(0)] == [2, 0, 0]
 
 
 @pytest.mark.parametrize(("bound", "verdict"), [(0.01, "fail"), (0.1, "pass")])

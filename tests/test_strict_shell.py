@@ -53,6 +53,16 @@ THREE = "sh -c 'exit 3'"
         f"D=$({THREE}; echo went on)",
         f"{THREE} | cat | cat\necho went on 2>/dev/null",
         f"{THREE} | cat | cat # why\n\necho went on 2>/dev/null",
+        "CMD='sh three.sh'; echo exit 3 >three.sh\n$CMD && echo went on",
+        f"train() {{ {THREE}; echo went on; }}; train && echo went on",
+        f"train() {{ {THREE}; grep -q x log; }}; train && echo went on",
+        f"true & wait $!; {THREE} & true & wait",
+        f"{THREE} & A=$!; true & wait $A $!",
+        f"{THREE} | grep -v warning",
+        "sh -c 'echo loss; exit 3' | grep -q loss",
+        f"for try in 1 2; do {THREE} && break; sleep 0; done",
+        f"echo 'set +e' >env.sh; source env.sh; {THREE}",
+        f"""echo "[ -d . ] && {THREE}" >env.sh; source env.sh""",
         f"{THREE} & true & wait",
         f"{THREE} | cat &\nwait",
         f"set +e; false; set -e; {THREE} | cat",
@@ -76,6 +86,9 @@ def test_a_failure_ends_the_script_with_its_exit_code(line):
         "for each in $(cat missing); do :; done",
         "f() { local D=$(cat missing); }; f",
         "[ -f missing ]",
+        "source missing",
+        "echo a | grep -q b",
+        "export LR=$(grep lr /dev/null | cut -c1)",
         "[ -f missing ] && [ -d . ]",
     ],
 )
@@ -98,6 +111,19 @@ def test_a_failure_that_bash_would_pass_over(line):
         (f"{THREE} &", ""),
         ("sleep 20 & kill $!; wait", ""),
         (f"{THREE} & wait $! || echo handled", "handled\n"),
+        ("sleep 20 & kill -9 $!; wait $!", ""),
+        ("[ -f x ] && echo no &\nwait", ""),
+        ("sleep 0.2 & (true & true & wait); echo a | while read -r x; do true & wait; done", ""),
+        ("sleep 100 >/dev/null 2>&1 & P=$!; disown; true & wait; kill $P", ""),
+        ("env | grep ^NO_SUCH; echo a | grep -v a | sort; N=$(echo a | grep -c b); echo $N", "0\n"),
+        ("echo a | grep b || echo none", "none\n"),
+        ('for try in 1 2 3; do sh -c "exit $((try < 2))" && break; done; echo $try', "2\n"),
+        ("for n in 1; do false && continue; echo $n; done", "1\n"),
+        ("ls *.pt >/dev/null 2>&1 && echo no", ""),
+        ("n=0; ((n++)); echo $n", "1\n"),
+        ("load() { [ -f x ] && source x; }; load", ""),
+        ("ready() { [ -f x ] && cat x; }; if ready; then echo no; fi", ""),
+        ("printf 'A=1\\n[ -f x ] && . x\\n' >env.sh; source env.sh", ""),
         ("yes | head -1", "y\n"),
         ("yes | cat | head -1 && echo next", "y\nnext\n"),
         ("while :; do echo y; done | head -1", "y\n"),
@@ -129,6 +155,11 @@ def test_a_failure_that_bash_would_pass_over(line):
 @pytest.mark.parametrize("last", [False, True])
 def test_what_only_looks_like_a_failure(line, printed, last):
     assert run(line if last else f"{line}\necho end") == (0, printed if last else f"{printed}end\n")
+
+
+@pytest.mark.parametrize("code", [0, 3])
+def test_an_exit_trap_runs_to_its_end_and_keeps_the_exit_code(code):
+    assert run(f"trap 'echo $?; false; echo copied' EXIT; sh -c 'exit {code}'") == (code, f"{code}\ncopied\n")
 
 
 def test_the_line_that_failed_is_noted():

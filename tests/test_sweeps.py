@@ -28,7 +28,7 @@ def table(machine, run):
 def test_a_grid_from_submission_to_resume(machine):
     job = {
         "command": f"python {PROGRAMS / 'show.py'} {{{{ note }}}} {{{{ run_dir }}}} '{{{{ fixed }}}}'\n"
-        "[[ $RANK$HPCKIT_ATTEMPT{{ note }} != 100.10 ]] && python -c 'import hpckit; hpckit.log(split=\"val\", n=7)'",
+        "[[ $RANK$HPCKIT_ATTEMPT{{ note }} != 100.10 ]]; python -c 'import hpckit; hpckit.log(split=\"val\", n=7)'",
         "params": {"fixed": "a b"},
         "env": {"NOTE": "<{{ note }}>"},
         "gpus_per_rank": 0,

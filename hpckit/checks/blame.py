@@ -10,11 +10,13 @@ from hpckit.logs.observations import Observations
 from hpckit.logs.processes import Process, rank_numbers
 from hpckit.logs.text import LogTail, clean_line
 from hpckit.model.finding import Evidence, Finding, name_ranks
+from hpckit.model.plan import Plan
 from hpckit.store.files import read_bytes
 from hpckit.store.records import read_events
 
 _MOST_CAUSES = 3
 _LONG_S = 5
+MAY_FAIL = "if that line is allowed to fail, add `|| true` to the command in it"
 
 
 def own_faults(observed: Observations, endings: list[Ending]) -> list[Finding]:
@@ -97,14 +99,24 @@ def logs_command(observed: Observations, rank: int | None = None) -> str:
     return f"hpckit logs {shlex.quote(observed.directory.short_path)}" + ("" if rank is None else f" --rank {rank}")
 
 
-def failed_line(record: Path, script: Path) -> list[Evidence]:
-    """The line of `setup` or `command` at which its shell stopped."""
+def failed_line(record: Path, script: Path, plan: Plan | None) -> list[Evidence]:
+    """The line of `setup` or `command` at which its shell stopped, without the helpers that hpckit put into it."""
     number, lines = read_events(record).get("failed_line", {}).get("line", 0), read_bytes(script).split(b"\n")
-    return [
-        Evidence(str(script), number, clean_line(line.decode(errors="replace")))
-        for line in lines[number - 1 : number]
-        if line
-    ]
+    if not 0 < number <= len(lines):
+        return []
+    ran = lines[number - 1].decode(errors="replace")
+    texts = (
+        [plan.command, *plan.setup, *plan.site_setup, *plan.before_modules]
+        if plan and re.search("hpckit_|; (:|set -e)", ran)
+        else []
+    )
+    written = (line for text in texts for line in text.split("\n") if _is_part_of(line, ran))
+    return [Evidence(str(script), number, clean_line(max(written, key=len, default="") or ran).strip())]
+
+
+def _is_part_of(line: str, rewritten: str) -> bool:
+    characters = iter(rewritten)
+    return all(character in characters for character in line)
 
 
 def _finding(observed: Observations, group: list[Ending], sufferers: list[Process]) -> Finding:
@@ -118,5 +130,7 @@ def _finding(observed: Observations, group: list[Ending], sufferers: list[Proces
     fix = first.fix or f"read the rest with `{logs_command(observed, first.process.rank)}`"
     evidence = LogTail(first.process.log).evidence(first.lines)
     if observed.attempt and observed.plan and re.search(r"[\n;&|]", observed.plan.command):
-        evidence += failed_line(first.process.record, observed.attempt.path / "command.sh")
+        line = failed_line(first.process.record, observed.attempt.path / "command.sh", observed.plan)
+        evidence += line
+        fix += f"; {MAY_FAIL}" * bool(line and first.id == "rank-failed")
     return Finding(first.id, "fail", message, ranks, evidence, fix)

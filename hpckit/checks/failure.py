@@ -5,7 +5,7 @@ import shutil
 import time
 from dataclasses import replace
 
-from hpckit.checks.blame import failed_line, left_early, left_mpi_early, logs_command, own_faults
+from hpckit.checks.blame import MAY_FAIL, failed_line, left_early, left_mpi_early, logs_command, own_faults
 from hpckit.checks.diagnosis import diagnose
 from hpckit.checks.endings import Ending, read_ending, without_script_path
 from hpckit.logs.observations import Observations
@@ -26,7 +26,7 @@ _RECENT_S = 24 * 3600
 _COMPLAINT = re.compile(r"^FATAL:|module\(s\) are unknown|Unable to locate a modulefile|^srun: (error|fatal)")
 _ROUTINE = re.compile(
     r"srun: (launch/|Terminating|error: \S+: tasks? )|\*\*\* STEP |^logs are in "
-    r"|lacks support for cpu binding|^(WARNING|INFO): |^hpckit: exit code |: hpckit_ok\["
+    r"|lacks support for cpu binding|^(WARNING|INFO): |^hpckit: exit code |: hpckit_ok\[|^\++ "
 )
 
 
@@ -220,7 +220,9 @@ def _no_rank_says(observed: Observations) -> Finding:
     if observed.processes:
         return Finding("job-failed", "fail", f"the job failed, and no rank says why{reason}", [], evidence, fix)
     message = "the job failed before any rank started"
-    evidence += failed_line(observed.attempt.batch_file, observed.attempt.path / "setup.sh")
+    failed = failed_line(observed.attempt.batch_file, observed.attempt.path / "setup.sh", observed.plan)
+    evidence += failed
+    fix += f"; {MAY_FAIL}" * bool(failed)
     if events.get("setup_ended", {}).get("exit_code") == 0 and "failed_line" not in events:
         fix = "remove the `exit`, `exec` or `return` from `setup`, or from a file that it sources"
         return Finding("job-failed", "fail", f"{message}: `setup` left its shell", [], evidence, fix)
@@ -231,7 +233,7 @@ def _no_rank_says(observed: Observations) -> Finding:
         )
     launched = "launch" in events
     telling = next(filter(_COMPLAINT.search, said[-20:]), None) or "".join(said[-2:][:1] if launched else said[-1:])
-    telling = telling or "".join(f"`{each.text}` failed" for each in evidence[-1:])
+    telling = telling or "".join(f"`{each.text}` failed" for each in failed)
     message += f": {without_script_path(telling)}" if telling else reason
     key = "`container` and its mounts" if observed.plan and observed.plan.container else "the launcher's options"
     return Finding("job-failed", "fail", message, [], evidence, f"correct {key if launched else '`setup`'}, or {fix}")

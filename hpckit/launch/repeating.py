@@ -67,7 +67,7 @@ class Repeat:
         return repeat
 
     def snapshot(self, run_dir: Path) -> Snapshot | None:
-        return Snapshot(self.code, run_dir / "code") if self.code else None
+        return Snapshot(self.code.resolve(), run_dir / "code", of_a_run=True) if self.code else None
 
     def manifest(self) -> Record:
         """What the new run records of its origin."""

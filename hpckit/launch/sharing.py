@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+from hpckit.launch.snapshot import LISTING
 from hpckit.model.errors import warn
 from hpckit.model.search_path import folders
 from hpckit.model.site import Site
@@ -19,6 +20,7 @@ def share_with_group(directory: RunDirectory, job_file: Path | None, site: Site,
     originals: dict[Path, Sequence[Path | None]] = {copy: [original] for copy, original in copies.items()}
     originals |= {directory.path / file.name: [file] for file in _not_shipped(templates)}
     originals |= {directory.site_file: of_site, directory.path / "function" / "call.pkl": [None]}
+    originals[directory.path / LISTING] = list(copies.values())
     originals |= {directory.path / name: sources for name in ("sweep.json", "points.tsv")}
     for each in (directory, *map(RunDirectory, subfolders(directory.path / "variants"))):
         originals |= {each.job_file: of_job, each.plan_file: sources, each.script: sources}

@@ -10,8 +10,9 @@ from pathlib import Path
 from hpckit.launch.git import GitError, git, repository_of
 from hpckit.launch.source_files import CONFIG_SUFFIXES, SCRIPT_SUFFIXES, is_source
 from hpckit.model.errors import HpckitError
-from hpckit.store.files import entries
+from hpckit.store.files import entries, is_plain_folder, read_bytes, write_atomically
 
+LISTING = "code.list"  # beside the snapshot: what it held at submission
 _MAX_BYTES = 200 * 2**20
 _MAX_FILES = 50_000
 _MAX_IGNORED_SOURCES = 1_000  # more are a data set
@@ -31,6 +32,7 @@ class _Tree:
 class Snapshot:
     root: Path  # a real path
     copy: Path
+    of_a_run: bool = False  # the root is an earlier run's snapshot
 
     @classmethod
     def of(cls, workdir: str, run_dir: Path) -> "Snapshot":
@@ -53,8 +55,18 @@ class Snapshot:
             tree = _listing(self.root, self.copy.parent.resolve())
         except GitError as error:
             raise HpckitError(f"snapshot: {error}") from error
+        if self.of_a_run and (listing := read_bytes(self.root.with_name(LISTING))):  # leave out what that run wrote
+            taken = {self.root / name for name in os.fsdecode(listing).split("\0")}
+            tree = _Tree(list(taken.intersection(tree.copied)), list(taken.intersection(tree.linked)))
+            empty = [
+                path
+                for path in taken
+                if path.is_relative_to(self.root) and ".." not in path.parts and is_plain_folder(path)
+            ]
+        else:
+            empty = _empty_folders(self.root, tree)
         _refuse_a_huge_tree(self.root, tree)
-        folders = {self.root, *_empty_folders(self.root, tree), *(path.parent for path in (*tree.copied, *tree.linked))}
+        folders = {self.root, *empty, *(path.parent for path in (*tree.copied, *tree.linked))}
         folders |= {parent for folder in folders for parent in folder.parents if parent.is_relative_to(self.root)}
         for folder in sorted(folders):
             self._copy_of(folder).mkdir(mode=0o700)
@@ -67,6 +79,8 @@ class Snapshot:
         for path in tree.linked:
             if not os.path.lexists(self._copy_of(path)):
                 self._copy_of(path).symlink_to(path)
+        names = (str(path.relative_to(self.root)) for path in (*sorted(folders), *tree.copied, *tree.linked))
+        write_atomically(self.copy.with_name(LISTING), "\0".join(names))
         return {self._copy_of(path): path for path in (*folders, *files)}
 
     def _copy_of(self, path: Path) -> Path:
@@ -125,11 +139,11 @@ def _ignored_sources(path: Path) -> list[Path]:
     for parent, folders, names in os.walk(path):
         folders[:] = [name for name in folders if name not in _NEVER_LINKED]
         found += (Path(parent, name) for name in names)
-        only_code = all(name.lower().endswith((*SCRIPT_SUFFIXES, *CONFIG_SUFFIXES)) for name in names)
+        only_code = all(name.lower().endswith((*SCRIPT_SUFFIXES, *CONFIG_SUFFIXES, ".md")) for name in names)
         has_links = any(Path(parent, name).is_symlink() for name in folders)
         if not only_code or has_links or len(found) + len(folders) > _MAX_IGNORED_SOURCES:
             return []
-    return found if all(map(is_source, found)) else []
+    return found if all(is_source(path) or path.suffix == ".md" for path in found) else []
 
 
 def _empty_folders(root: Path, tree: _Tree) -> list[Path]:

@@ -12,16 +12,24 @@ from pathlib import Path
 from hpckit.launch.git import GitError, git, repository_of
 from hpckit.model.limits import MAX_SOURCE_FILE_BYTES, MAX_SOURCE_FILES
 from hpckit.model.plan import Plan
-from hpckit.store.files import plain_state, read_bytes
+from hpckit.store.files import is_plain_folder, plain_state, read_bytes
 
 SCRIPT_SUFFIXES = (".py", ".sh", ".bash", ".pl", ".r", ".jl", ".lua")
 CONFIG_SUFFIXES = (".yaml", ".yml", ".toml", ".cfg", ".conf", ".ini", ".gin", ".jsonnet", ".nml", ".env")
 _SOURCE_SUFFIXES = (*SCRIPT_SUFFIXES, *CONFIG_SUFFIXES, ".json", ".c", ".cc", ".cpp", ".cu", ".h")
 _MAX_PROGRAM_BYTES = 64 << 20
 _MAX_ENTRIES_WALKED = 10_000
+_MAX_ENTRIES_IGNORED = 200  # of each folder that git ignores
 _MAX_WORDS = 1_000
+_MAX_SCRIPTS = 100
 _NOT_SOURCE = {"pyvenv.cfg", "conda-meta", "rank.sh"}  # a folder with one of these is an environment or a run
-_WORD = re.compile(r"(>\s*[\"']?)?([\w./+@-]+)")
+_WORD = re.compile(r"[\w./+@-]+")
+_WRITTEN = re.compile(
+    r"""(?:>|\s-o\s|\btee\s+(?:-a\s+)?)\s*["']?([\w./+@-]+)"""
+    r"""|\b(?:cp|mv|ln|sed\s+-\w*i)\b[^\n;&]{0,500}?([\w./+@-]+)["']?[ \t]*(?:$|[;&|])""",
+    re.MULTILINE,
+)
+_BUILDS = re.compile(r"\b(make|cmake|ninja|cargo)\b")
 
 
 def is_source(path: Path) -> bool:
@@ -39,9 +47,11 @@ def list_sources(workdir: Path, plan: Plan) -> tuple[dict[Path, str], list[Path]
     found = list(itertools.islice(dict.fromkeys(itertools.chain(*map(_files_around, folders))), MAX_SOURCE_FILES))
     text = "\n".join([plan.command, *plan.setup, *plan.env.values(), *plan.shell_values.values()])
     named, written = _named_in(text, plan, found)
-    scripts = (read_bytes(path).decode(errors="replace") for path in named if path.suffix in (".sh", ".bash"))
-    named_inside, written_inside = _named_in("\n".join(scripts), plan, found)
-    named, written = [*named, *named_inside], [*written, *written_inside]
+    read = set[Path]()
+    while (scripts := {path for path in named if path.suffix in (".sh", ".bash")} - read) and len(read) < _MAX_SCRIPTS:
+        text = "\n".join(read_bytes(path.resolve()).decode(errors="replace") for path in sorted(scripts))
+        named_inside, written_inside = _named_in(text, plan, found)
+        named, written, read = [*named, *named_inside], [*written, *written_inside], read | scripts
     # sha256sum escapes some names, and then no longer reads its own list line by line.
     files = (path for path in dict.fromkeys([*named, *found]) if not re.search(r"[\\\n\r]", str(path)))
     checksums = {path: digest for path in files if path not in written and (digest := checksum(path))}
@@ -50,6 +60,7 @@ def list_sources(workdir: Path, plan: Plan) -> tuple[dict[Path, str], list[Path]
 
 def checksum(path: Path) -> str | None:
     """None unless it is a plain file that can be read."""
+    path = Path(os.path.realpath(path))
     state = plain_state(path)
     if state is None or state.st_size > _MAX_PROGRAM_BYTES or not os.access(path, os.R_OK):
         return None
@@ -68,17 +79,25 @@ def _files_around(folder: Path) -> Iterable[Path]:
             small = (
                 path for path in tracked if (state := plain_state(path)) and state.st_size <= MAX_SOURCE_FILE_BYTES
             )
-            return itertools.islice(itertools.chain(sources, small), 2 * MAX_SOURCE_FILES)
-    return _walk(folder)
+            in_ignored = (
+                file for path in loose if _is_worth_a_walk(path) for file in _walk(path, _MAX_ENTRIES_IGNORED)
+            )
+            configuration = (path for path in in_ignored if path.suffix != ".json")
+            return itertools.islice(itertools.chain(sources, small, configuration), 2 * MAX_SOURCE_FILES)
+    return _walk(folder, _MAX_ENTRIES_WALKED)
 
 
-def _walk(root: Path) -> Iterator[Path]:
+def _is_worth_a_walk(path: Path) -> bool:
+    return not path.name.startswith((".", "__")) and not os.path.lexists(path / "rank.sh") and is_plain_folder(path)
+
+
+def _walk(root: Path, budget: int) -> Iterator[Path]:
     """Breadth first and only so far, as the folder may be a home or hold a data set."""
-    waiting, budget = deque([root]), _MAX_ENTRIES_WALKED
+    waiting = deque([root])
     while waiting and budget > 0:
         folder = waiting.popleft()
         with contextlib.suppress(OSError), os.scandir(folder) as listing:
-            entries = list(itertools.islice(listing, MAX_SOURCE_FILES))
+            entries = list(itertools.islice(listing, min(budget, MAX_SOURCE_FILES)))
             budget -= len(entries) + 1
             if folder != root and _NOT_SOURCE & {entry.name for entry in entries}:
                 continue
@@ -90,10 +109,11 @@ def _walk(root: Path) -> Iterator[Path]:
 
 
 def _named_in(text: str, plan: Plan, sources: list[Path]) -> tuple[list[Path], list[Path]]:
-    """The sources and programs that shell text names, and apart from them those that it redirects into."""
+    """The sources and programs that shell text names, and apart from them those that it writes itself."""
     named, written = list[Path](), list[Path]()
     in_snapshot = Path(plan.workdir).is_relative_to(plan.run_dir)
-    for redirect, word in itertools.islice(dict.fromkeys(_WORD.findall(text)), _MAX_WORDS):
+    targets, builds = {"".join(groups) for groups in _WRITTEN.findall(text)}, _BUILDS.search(text)
+    for word in itertools.islice(dict.fromkeys(_WORD.findall(text)), _MAX_WORDS):
         path = Path(os.path.realpath(os.path.join(plan.workdir, word)))
         if path.is_relative_to(os.path.realpath(plan.run_dir)):
             continue
@@ -101,5 +121,8 @@ def _named_in(text: str, plan: Plan, sources: list[Path]) -> tuple[list[Path], l
         if not found and not in_snapshot and word.lower().endswith(_SOURCE_SUFFIXES):  # as after a `cd` or a `$DIR`
             ending = "/" + word.removeprefix("./").lstrip("/")
             found = [source for source in sources if str(source).endswith(ending)]
-        (written if redirect else named).extend(found if len(found) == 1 else ())
+        made = word in targets or (builds and not word.lower().endswith(_SOURCE_SUFFIXES))
+        (written if made else named).extend(found if len(found) == 1 else ())
+        link = Path(os.path.realpath(plan.workdir), word)
+        named += [link] * (found == [path] and not (made or in_snapshot) and os.path.islink(link))  # it may be moved
     return named, written

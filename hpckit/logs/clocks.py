@@ -1,7 +1,6 @@
 """Puts the times that the hosts of an attempt recorded on one clock, since blame goes by who failed first."""
 
 import statistics
-from collections.abc import Mapping
 from dataclasses import replace
 
 from hpckit.logs.processes import Process
@@ -48,8 +47,9 @@ def _at_group_start(process: Process) -> Readings:
 
 def _against_the_file_server(process: Process) -> Readings:
     """The wrapper notes the time that a file of its own was given. Whole seconds, as on Lustre, are too coarse."""
-    clock: Mapping[str, float] = read_events(process.record).get("clock", {})
-    return {"file server": clock["time"] - clock["file_time"]} if clock and clock["file_time"] % 1 else {}
+    start = read_events(process.record).get("start", {})
+    file_time = start.get("file_time") or 0
+    return {"file server": start["time"] - file_time} if file_time % 1 and "time" in start else {}
 
 
 def _shifted(process: Process, by_s: float) -> Process:

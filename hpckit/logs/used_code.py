@@ -27,7 +27,7 @@ def read_used_code(directory: RunDirectory) -> UsedCode:
     whole = directory.whole
     submitted = _read_checksums(whole.checksums_file)
     named = set(whole.read(whole.manifest_file).get("named_files", ())) & submitted.keys()
-    code, written = UsedCode(dict(submitted), set(named)), set[str]()
+    code, written, all_read = UsedCode(dict(submitted), set(named)), set[str](), set[str]()
     for attempt in directory.attempts():
         at_start = _read_checksums(attempt.checksums_file)
         notes = [note for file in _probe_files(attempt) for note in parse_records(read_bytes(file))]
@@ -42,11 +42,13 @@ def read_used_code(directory: RunDirectory) -> UsedCode:
             code.maybe_changed |= at_start.keys() - named
         code.checksums |= submitted | at_start | used
         code.used |= used.keys()
+        all_read |= read.keys()
         code.traced |= bool(notes)
-    for path in written:  # a result, and no source
+    # A file that the program wrote is a result. So is a JSON file that the job names, and the program never read.
+    for path in written | {path for path in named - all_read if code.traced and path.endswith(".json")}:
         code.checksums.pop(path, None)
         code.changed.pop(path, None)
-    code.used -= written
+        code.used.discard(path)
     return code
 
 

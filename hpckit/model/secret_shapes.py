@@ -37,6 +37,7 @@ _PUBLIC_LABEL = re.compile(
     r"(?i)(?:sha\d*|md5|hash|digest|checksum|etag|integrity|fingerprint|gdown|cid|(?<![a-z])id|ssh-\w+)\W{1,4}$"
 )
 _MIN_RANDOM_LENGTH = 20
+_CAPITALISED_WORD = re.compile(r"[A-Z](?=[a-z]{0,3}[aeiouy])[a-z]{2,}\d{0,3}")
 
 
 def shaped_spans(text: str) -> Iterator[Span]:
@@ -69,6 +70,8 @@ def looks_random(word: str) -> bool:
     kinds = "".join(map(character_kind, word))
     alphanumeric = kinds.replace("-", "")
     if len(alphanumeric) < max(_MIN_RANDOM_LENGTH, 0.87 * len(word)):
+        return False
+    if sum(map(len, _CAPITALISED_WORD.findall(word))) >= 0.7 * len(word):  # ResNet50ImageNetBaselineSeed3
         return False
     changes = sum(first != second for first, second in itertools.pairwise(alphanumeric))
     return min(kinds.count("A"), kinds.count("a")) >= 0.18 * len(word) and changes >= 0.4 * len(alphanumeric)

@@ -39,6 +39,7 @@ _IN_CONTEXT = tuple(
             r"""\bwandb\.login\((?:key ?= ?)?["']([\w-]{8,})""",
             rf"\b(?:sshpass|(?:docker|podman|registry|skopeo) login[^\n;&|]{{0,200}}?) -p ?[\"']?({_WORD}+)",
             rf"\bcurl [^\n;&|]{{0,200}}?(?<= )(?:-u|--user)[ =]?[\"']?[^\s:]{{0,100}}:({_WORD}+)",
+            rf"\bconfig(?:ure)? set [\w.-]{{0,60}}(?:secret|token|password)[\w.-]{{0,20}} [\"']?({_WORD}+)",
             r"\bmachine \S{1,200}\s[^\n]{0,200}?\n?[+ \t-]{0,9}\bpassword (\S+)",  # .netrc
             r"\bBearer ((?=[A-Za-z._-]{0,40}\d)[\w.~+/=-]{8,})",
             r"[?&](?:sig|Signature|X-Amz-Signature|X-Goog-Signature)=([\w%+/=~-]{16,})",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import contextlib
 import os
+import select
 import signal
 import sys
 import threading
@@ -26,6 +27,7 @@ _ATTEMPT = os.path.dirname(os.path.dirname(_RECORD))
 # Files, since other processes need to know: that a program under this wrapper listens, and that it was told.
 _LISTENS, _TOLD = _RECORD + ".listens", _RECORD + ".stopped"
 _LOOK_EVERY_S = 0.25
+_READER_EXIT_MS = 50
 _SIGNALS = (signal.SIGTERM, signal.SIGUSR1)
 _STOPPED_EXIT_CODE = 128 + signal.SIGTERM
 _SPAWNED = "--multiprocessing-fork" in getattr(sys, "argv", ())
@@ -33,7 +35,7 @@ _SPAWNED = "--multiprocessing-fork" in getattr(sys, "argv", ())
 
 class _Listener:
     def __init__(self) -> None:
-        self.started = self.asked = self.terminated = self.agreed = False
+        self.started = self.asked = self.terminated = self.agreed = self._signalled = False
         self._looked_at = 0.0
         self._previous: dict[int, Any] = {}
         self._vote: StopVote | None = None
@@ -43,7 +45,7 @@ class _Listener:
         self.started, self._pid = True, os.getpid()
         if threading.current_thread() is threading.main_thread():
             self._previous = {number: signal.signal(number, self.signalled) for number in _SIGNALS}
-            _touch(_LISTENS)
+            _append(_LISTENS, f"{self._pid}\n")  # the wrapper waits for it
             os.register_at_fork(after_in_child=self._forked)
         atexit.register(guarded(self._exiting))
         observe(os, "_exit", before=guarded(self._exiting_at_once))
@@ -63,8 +65,11 @@ class _Listener:
         return self._vote.reached(urgent=self.terminated)
 
     def signalled(self, number: int, frame: FrameType | None) -> None:
-        self.asked = True
+        first, self.asked = not self._signalled, True
+        self._signalled = True
         self.terminated |= number == signal.SIGTERM
+        if first:
+            guarded(_mend_broken_output)()
         if callable(previous := self._previous.get(number)):
             previous(number, frame)
 
@@ -112,7 +117,8 @@ def should_stop() -> bool:
         _listener.start()
     if _any_rank(_listener):
         _listener.agreed = True
-        _touch(_TOLD)
+        guarded(_mend_broken_output)()
+        _append(_TOLD, "")
     return _listener.agreed
 
 
@@ -142,9 +148,21 @@ def _any_rank(listener: _Listener) -> bool:
     return listener.vote_by_files() if world_size() > 1 else listener.is_asked()
 
 
-def _touch(path: str) -> None:
-    with contextlib.suppress(OSError):
-        os.close(open_record(path))
+def _append(path: str, text: str) -> None:
+    with contextlib.suppress(OSError), open(open_record(path), "w") as file:
+        file.write(text)
+
+
+def _mend_broken_output() -> None:
+    """The signal ends the program's `| grep` too, and its next `print` would raise before it has saved."""
+    pipes = select.poll()
+    for descriptor in (1, 2):
+        pipes.register(descriptor, select.POLLERR)
+    for _ in range(2):  # the reader may be a moment behind
+        for descriptor, event in pipes.poll(_READER_EXIT_MS):
+            if event & select.POLLERR:
+                os.dup2(log := open_record(_RECORD + ".log"), descriptor)
+                os.close(log)
 
 
 def _replace_exit_code() -> None:

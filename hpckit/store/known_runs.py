@@ -26,11 +26,20 @@ def add_hint(path: Path) -> None:
     """Note a run outside `runs/`, so that its name and job id find it too. Only a hint, so it may fail."""
     if path.parent != Path.cwd() / RUNS_FOLDER:
         with contextlib.suppress(OSError):
-            _hints_file().parent.mkdir(parents=True, exist_ok=True)
-            _hints_file().parent.chmod(0o700)
+            make_state_folder()
             with _hints_file().open("a") as file:
                 file.write(json.dumps({"from": os.getcwd(), "run_dir": str(path)}) + "\n")
 
 
+def state_folder() -> Path:
+    """For what hpckit remembers outside any run. It may be deleted at any time."""
+    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "hpckit"
+
+
+def make_state_folder() -> None:
+    state_folder().mkdir(parents=True, exist_ok=True)
+    state_folder().chmod(0o700)
+
+
 def _hints_file() -> Path:
-    return Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local" / "state") / "hpckit" / "runs.jsonl"
+    return state_folder() / "runs.jsonl"

@@ -1,6 +1,7 @@
 """Writes the file that `-o` names: whole or not at all, and never over an input or over anyone else's file."""
 
 import contextlib
+import hashlib
 import os
 import re
 import stat
@@ -8,6 +9,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from hpckit.model.errors import HpckitError
+from hpckit.store.files import read_bytes
+from hpckit.store.known_runs import make_state_folder, state_folder
 from hpckit.store.output_kinds import OutputKind, output_kind
 from hpckit.store.sweep_directory import SweepDirectory, is_run
 
@@ -37,6 +40,7 @@ class OutputFile:
                     stream.write(data)
             else:
                 _replace(self._target, data, state)
+                _note_checksum(self._target, data)
         except BrokenPipeError:
             raise
         except OSError as error:
@@ -72,6 +76,8 @@ class OutputFile:
                 raise self._refusal("exists, and may hold your changes")
             if output_kind(self._target) != self._replaces:
                 raise self._refusal(f"exists, and is not a {self._replaces} that hpckit wrote")
+            if _was_edited(self._target):
+                raise self._refusal("has been edited since hpckit wrote it")
         if not (state.st_mode & 0o222 and os.access(self._target, os.W_OK)):  # a rename would not ask
             raise self._refusal("is read-only")
 
@@ -86,6 +92,22 @@ class OutputFile:
         named = re.fullmatch(r"/(?:dev|proc/self)/fd/(\d+)", os.path.abspath(self.path))
         candidates = [int(named[1])] if named else [1, 2] if self.path.is_symlink() else []
         return next((each for each in candidates if _is_same_file(state, each)), None)
+
+
+def _checksum_file(target: Path) -> Path:
+    return state_folder() / "outputs" / hashlib.sha256(os.fsencode(target)).hexdigest()
+
+
+def _note_checksum(target: Path, data: bytes) -> None:
+    with contextlib.suppress(OSError):  # without it, a table is known by its columns alone
+        make_state_folder()
+        _checksum_file(target).parent.mkdir(exist_ok=True)
+        _checksum_file(target).write_text(hashlib.sha256(data).hexdigest())
+
+
+def _was_edited(target: Path) -> bool:
+    noted = read_bytes(_checksum_file(target)).decode()
+    return bool(noted) and noted != hashlib.sha256(target.read_bytes()).hexdigest()
 
 
 def _is_same_file(state: os.stat_result, other: Path | int) -> bool:

@@ -72,9 +72,16 @@ _EVENT = _record("event", event=_TEXT, time=_TIME)
 _EVENTS = {
     # Of the batch script, the wrapper and the watchdog.
     "start": _record(
-        **_PLACE, **_JOB, pid=_PID, devices=_TEXT, cpus=_TEXT, mpi_launcher=_TEXT, name=_TEXT, submitted=_COUNT
+        **_PLACE,
+        **_JOB,
+        pid=_PID,
+        devices=_TEXT,
+        cpus=_TEXT,
+        mpi_launcher=_TEXT,
+        name=_TEXT,
+        submitted=_COUNT,
+        file_time=_maybe(_TIME),
     ),
-    "clock": _record("time file_time", file_time=_TIME),
     "failed_line": _record("line", line=_COUNT, log_bytes=_COUNT),
     "setup_ended": _record("exit_code", exit_code=_WHOLE),
     "end": _record("exit_code", exit_code=_WHOLE, terminated=_FLAG),

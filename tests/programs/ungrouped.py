@@ -14,6 +14,9 @@ for step in itertools.count(1):
     if step == 3:
         print("pid", os.getpid())
     time.sleep(0.05 + 0.005 * rank)
+if "slowly" in sys.argv:
+    time.sleep(1)
+    print("saving")
 checkpoint = open(f"saved{rank}", "w")  # noqa: SIM115
 checkpoint.write(str(step))
 if "at-once" in sys.argv:

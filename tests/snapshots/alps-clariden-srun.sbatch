@@ -68,7 +68,8 @@ export TORCH_NCCL_ASYNC_ERROR_HANDLING=1
 export CUDA_CACHE_DISABLE=1
 export TRITON_HOME=/dev/shm/
 export HPCKIT_VALUE_note='first try'
-source .venv/bin/activate
+source .venv/bin/activate; set -e
+{ set +ux; } 2>/dev/null
 export HF_HOME="$SCRATCH/hf"
 hpckit_set_up=true
 SETUP

@@ -74,7 +74,8 @@ export FI_CXI_RDZV_EAGER_SIZE=0
 export FI_CXI_RDZV_THRESHOLD=0
 export FI_CXI_RDZV_GET_MIN=0
 export HPCKIT_VALUE_note='first try'
-source .venv/bin/activate
+source .venv/bin/activate; set -e
+{ set +ux; } 2>/dev/null
 export HF_HOME="$SCRATCH/hf"
 export HPCKIT_ENV_ROCR_VISIBLE_DEVICES=$ROCR_VISIBLE_DEVICES # Slurm overwrites the original in each task
 hpckit_set_up=true

@@ -52,7 +52,8 @@ module purge
 module load arch/a100
 module load pytorch-gpu/py3/2.5.0
 export HPCKIT_VALUE_note='first try'
-source .venv/bin/activate
+source .venv/bin/activate; set -e
+{ set +ux; } 2>/dev/null
 export HF_HOME="$SCRATCH/hf"
 hpckit_set_up=true
 SETUP

@@ -59,7 +59,8 @@ module load PyTorch
 MASTER_ADDR=${MASTER_ADDR}i
 export CUDA_VISIBLE_DEVICES=0,1,2,3
 export HPCKIT_VALUE_note='first try'
-source .venv/bin/activate
+source .venv/bin/activate; set -e
+{ set +ux; } 2>/dev/null
 export HF_HOME="$SCRATCH/hf"
 export HPCKIT_ENV_CUDA_VISIBLE_DEVICES=$CUDA_VISIBLE_DEVICES # Slurm overwrites the original in each task
 hpckit_set_up=true

@@ -55,7 +55,8 @@ cd /project
 module load profile/deeplrn
 module load cineca-ai/4.3.0
 export HPCKIT_VALUE_note='first try'
-source .venv/bin/activate
+source .venv/bin/activate; set -e
+{ set +ux; } 2>/dev/null
 export HF_HOME="$SCRATCH/hf"
 hpckit_set_up=true
 SETUP

@@ -34,7 +34,8 @@ export OMP_NUM_THREADS=${OMP_NUM_THREADS:-1}
 hpckit_save setup.sh <<'SETUP'
 cd /project
 export HPCKIT_VALUE_note='first try'
-source .venv/bin/activate
+source .venv/bin/activate; set -e
+{ set +ux; } 2>/dev/null
 export HF_HOME="$SCRATCH/hf"
 hpckit_set_up=true
 SETUP

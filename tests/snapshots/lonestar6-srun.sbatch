@@ -51,7 +51,8 @@ export NCCL_IB_TIMEOUT=20
 cd /project
 module load python3/3.9.7
 export HPCKIT_VALUE_note='first try'
-source .venv/bin/activate
+source .venv/bin/activate; set -e
+{ set +ux; } 2>/dev/null
 export HF_HOME="$SCRATCH/hf"
 hpckit_set_up=true
 SETUP

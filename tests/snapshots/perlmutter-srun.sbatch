@@ -60,7 +60,8 @@ export CUDA_VISIBLE_DEVICES=3,2,1,0
 export FI_MR_CACHE_MONITOR=userfaultfd
 export HDF5_USE_FILE_LOCKING=FALSE
 export HPCKIT_VALUE_note='first try'
-source .venv/bin/activate
+source .venv/bin/activate; set -e
+{ set +ux; } 2>/dev/null
 export HF_HOME="$SCRATCH/hf"
 export HPCKIT_ENV_CUDA_VISIBLE_DEVICES=$CUDA_VISIBLE_DEVICES # Slurm overwrites the original in each task
 hpckit_set_up=true

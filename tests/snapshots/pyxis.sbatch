@@ -53,7 +53,8 @@ export FI_EFA_USE_HUGE_PAGE=0
 
 cd /project
 export HPCKIT_VALUE_note='first try'
-source .venv/bin/activate
+source .venv/bin/activate; set -e
+{ set +ux; } 2>/dev/null
 export HF_HOME="$SCRATCH/hf"
 # The image may overwrite these, so the rank wrapper sets them again inside.
 export HPCKIT_ENV_HF_HOME="$SCRATCH/hf"

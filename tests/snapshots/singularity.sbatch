@@ -65,7 +65,8 @@ export FI_CXI_DISABLE_CQ_HUGETLB=1
 export MIOPEN_USER_DB_PATH="/tmp/miopen-$USER-$SLURM_JOB_ID"
 export MIOPEN_CUSTOM_CACHE_DIR="$MIOPEN_USER_DB_PATH"
 export HPCKIT_VALUE_note='first try'
-source .venv/bin/activate
+source .venv/bin/activate; set -e
+{ set +ux; } 2>/dev/null
 export HF_HOME="$SCRATCH/hf"
 # The image may overwrite these, so the rank wrapper sets them again inside.
 export HPCKIT_ENV_HF_HOME="$SCRATCH/hf"

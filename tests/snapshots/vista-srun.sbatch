@@ -53,7 +53,8 @@ module load gcc
 module load cuda
 module load python3
 export HPCKIT_VALUE_note='first try'
-source .venv/bin/activate
+source .venv/bin/activate; set -e
+{ set +ux; } 2>/dev/null
 export HF_HOME="$SCRATCH/hf"
 hpckit_set_up=true
 SETUP

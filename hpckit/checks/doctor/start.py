@@ -45,7 +45,7 @@ def check(examined: Examined) -> list[Finding]:
     if "launch" not in observed.attempt.batch_events() and not any("mpi_flavour" in line for line in tail.last(1)):
         failed_at = observed.attempt.batch_events().get("failed_line", {}).get("log_bytes")
         said = [line for line in tail.last_before(failed_at, 30) if not failure.is_routine(line)]
-        failed = failed_line(observed.attempt.batch_file, observed.attempt.path / "setup.sh")
+        failed = failed_line(observed.attempt.batch_file, observed.attempt.path / "setup.sh", plan)
         line = next(filter(_COMPLAINT.search, said), "".join(said[-1:]))
         line = line or next((f"`{each.text}` failed" for each in failed), "`setup` ended before the launch")
         key = "`modules` or `before_modules`" if "module" in line.lower() else "`setup`"
