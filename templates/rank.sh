@@ -148,7 +148,7 @@ if [[ -n $watcher ]]; then
   $terminated || bash "$linkage" "${program[@]}" >>"$HPCKIT_RECORD.linked.txt" 2>/dev/null
 fi
 if [[ -n $MPI_LOCALRANKID && -z $HPCKIT_RECORDED ]]; then # Hydra would also wait for what the program left behind
-  left=$(grep -lszxF "HPCKIT_RECORD=$HPCKIT_RECORD" /proc/[0-9]*/environ)
+  left=$(grep -lszxF "HPCKIT_RECORD=$HPCKIT_RECORD" /proc/[0-9]*/environ 2>/dev/null)
   # shellcheck disable=SC2086
   [[ -z $left ]] || kill ${left//[^0-9$'\n']/} 2>/dev/null
 fi

@@ -15,7 +15,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.cluster, pytest.mark.torch]
 
 @pytest.fixture(scope="module")
 def project(cluster):
-    """Apptainer does not start for root in a container, so a shim hands it to `nobody`, who must get at the files."""
+    """Apptainer does not start for root in a container, so a shim hands it to `nobody`, who must own the run."""
     mask = os.umask(0)
     folder = Path(tempfile.mkdtemp(dir=tools.HOME.parent))
     folder.chmod(0o777)
@@ -25,7 +25,8 @@ def project(cluster):
     (folder / "data" / "note").write_text("mounted\n")
     apptainer = tools.from_conda_forge("apptainer", "apptainer") / "bin"
     (folder / "bin" / "singularity").write_text(
-        f"#!/bin/sh\nHOME={folder}/home PATH={apptainer}:$PATH "
+        f'#!/bin/sh\nchown -R nobody "$HPCKIT_RUN_DIR"\n'
+        f"HOME={folder}/home PATH={apptainer}:$PATH "
         'exec setpriv --reuid=nobody --regid=nogroup --clear-groups apptainer "$@"\n'
     )
     subprocess.run(["chmod", "+x", folder / "bin" / "singularity"], check=True)

@@ -126,7 +126,10 @@ def test_a_file_that_lost_its_last_line_is_named_and_not_resumed(cli, name):
     (run.path / name).write_bytes(b"".join((run.path / name).read_bytes().splitlines(keepends=True)[:-1]))
     assert records_finding(run).message.startswith(f"{name} is cut short")
     if not name.endswith(".yaml"):
-        assert (f"{name} has lost its end" in cli("resume", run.path).stderr, run.state) == (True, "completed")
+        assert (f"{name} has lost its end" in cli("resume", run.path, "--force").stderr, run.state) == (
+            True,
+            "completed",
+        )
 
 
 def test_a_sweep_is_not_resumed_from_half_its_table_or_script(cli):
@@ -255,7 +258,7 @@ def test_the_preview_of_a_repeat_runs_nothing_that_a_repository_in_the_run_names
     os.utime(code / ".gitattributes", (1, 1))
     (kept / "ddp/job.yaml").write_text(f"command: x\nsnapshot: true\nworkdir: {code}\n")
     (kept / "ddp/run.json").write_text('{"format": 1, "git": {"commit": "abc"}}')
-    result = cli("render", kept / "ddp", "--site", "local")
+    result = cli("render", kept / "ddp", "--site", "local", "--current-code")
     assert (result.exit_code, "from commit abc" in result.stderr, ran.exists()) == (0, True, False)
 
 

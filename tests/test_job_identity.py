@@ -98,6 +98,8 @@ def test_a_copy_of_a_pending_run_has_no_job(machine):
     assert (refused.returncode, str(run) in refused.stderr) == (2, True)
     assert machine.wait(run).report["state"] == "completed"
     assert (machine.status("copy")["state"], machine.hpckit("wait", "copy").returncode) == ("pending", 2)
+    shutil.rmtree(run)
+    assert machine.wait("copy").report["state"] == "failed"
 
 
 @pytest.mark.parametrize("files_written", range(1, 60, 7))

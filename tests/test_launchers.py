@@ -167,7 +167,7 @@ def test_a_thread_does_not_keep_a_failed_rank_alive(local):
 
 def test_an_exception_behind_a_pipe_is_not_missed(local):
     outcome = local.run("--set", "command=python -c '1 / 0' | cat")
-    assert (outcome.report["state"], outcome.first["id"]) == ("completed", "python-exception")
+    assert (outcome.report["state"], outcome.first["id"]) == ("failed", "python-exception")
 
 
 def test_a_rendered_script_works_on_its_own(machine):

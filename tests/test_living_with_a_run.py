@@ -117,7 +117,7 @@ class TestOnSlurm:
         assert cluster.wait(run).report["state"] == "cancelled"
 
     def test_a_requeued_job_waits_and_goes_on_as_a_new_attempt(self, cluster):
-        run = cluster.submit("--set", "command=echo up; ((HPCKIT_ATTEMPT)) || sleep 3600")
+        run = cluster.submit("--set", "max_requeues=1", "--set", "command=echo up; ((HPCKIT_ATTEMPT)) || sleep 3600")
         eventually(lambda: ranks_started(run))
         job_id = hpckit.load(run).job_id
         cluster.shell("scontrol", "requeue", job_id)

@@ -132,7 +132,7 @@ def test_a_snapshot_is_what_runs_again_and_other_code_is_named(cli, monkeypatch)
     keys = {"command": "bash say.sh", "workdir": "sub", "site": "local"}
     kept, plain = (hpckit.submit(snapshot=snapshot, **keys).wait() for snapshot in (True, False))
     commit("new")
-    assert changes(cli("render", plain.path, "--site", "local"))[0].startswith("the code from commit")
+    assert changes(cli("render", plain.path, "--site", "local", "--current-code"))[0].startswith("the code from commit")
     shutil.move(kept.path, "../copied")
     again = hpckit.submit("../copied", site="local").wait()
     assert list(again.logs(0)) == ["old\n"]

@@ -29,7 +29,7 @@ def execute(folder, files, command, run_dir=None, **variables):
         (folder / name).write_text(text)
     env = dict(os.environ)
     if run_dir:
-        words, env = wrap(RunDirectory(run_dir), [])
+        words, env = wrap(RunDirectory(run_dir), [], "none")
         command = [*words[:2], "env", "--", *command]
     env |= {"RANK": "0", "WORLD_SIZE": "1", "PYTHONDONTWRITEBYTECODE": "", "PYTHONUNBUFFERED": "1", **variables}
     result = subprocess.run(command, cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=200)

@@ -53,6 +53,8 @@ class Monitor:
         answer = next((each for each in answers if each and not each.ended), None) or answers[0]
         if answer and answer is not answers[0]:
             answer = Status("pending", answer.reason)  # until its attempt shows
+        if answer and answer.state == "completed" and not self.directory.is_in_place:
+            answer = Status("failed", "it was moved or copied before it ended, and lacks the rest")
         notice = _slurm_notice(self.directory) if about else None
         forgotten = Status("failed", "the scheduler no longer knows the job")
         self._answer, self._about = answer or notice or _by_the_ranks(self.directory, about) or forgotten, about
@@ -120,8 +122,8 @@ def statuses(monitors: Sequence[Monitor], may_ask: bool = True) -> list[Status]:
 def _without_a_job_of_its_own(directory: RunDirectory) -> NotItsJobError | None:
     """What a scheduler says of the run's job id would then be about another run, or about a stranger."""
     job = directory.scheduler_job()
-    if original := directory.copied_from:
-        return NotItsJobError(f"it was copied or moved before it ended, and its job writes to {original}. Look there.")
+    if job and (original := directory.copied_from):
+        return NotItsJobError(f"it was copied before it ended, and its job writes to {original}. Look there.")
     if job.get("scheduler") == "slurm" and "workdir" not in job:
         problem = f"nothing on record shows that job {job['job_id']} is still this run's, as Slurm reuses ids."
         return NotItsJobError(f"{problem} See `scontrol show job {job['job_id']}`.")

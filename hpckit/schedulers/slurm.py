@@ -80,14 +80,17 @@ def query(jobs: Sequence[Record]) -> dict[str, Status]:
     """squeue first: just after a preemption sacct says PREEMPTED of a job that is waiting to restart."""
     found = _in_queue(jobs)
     if gone := [job for job in jobs if job["job_id"] not in found]:
-        sacct = partial(_ask, "storage is disabled", "sacct", "--noheader", "--allocations", "--parsable2", _jobs(gone))
+        sacct = partial(_list, gone, "sacct", "--allocations")
         lines = re.sub(r"(?m)^[^|\n]*\|[^|\n]*\|", r"\g<0>|", sacct("--format=JobID,State,WorkDir"))  # no reason
         found = _ours(lines, gone, partial(sacct, "--format=JobID,Submit,JobName")) | found
+        # Accounting never learns the folder of a job that was cancelled while it was held.
+        never_ran = parse_statuses("\n".join(re.findall(r"(?m)^[^|\n]*\|CANCELLED[^|\n]*\|\|$", lines)))
+        found = never_ran | found
     return found
 
 
 def _in_queue(jobs: Sequence[Record]) -> dict[str, Status]:
-    squeue = partial(_ask, "Invalid job id", "squeue", "--noheader", "--states=all", "--array", _jobs(jobs))
+    squeue = partial(_list, jobs, "squeue", "--states=all", "--array")
     return _ours(squeue("--format=%i|%T|%r|%Z"), jobs, partial(squeue, "--format=%i|%V|%j"))
 
 
@@ -112,7 +115,7 @@ def accounts(jobs: Sequence[Record]) -> dict[str, str]:
 
     A job that is still being wound up is left out.
     """
-    sacct = partial(_ask, "storage is disabled", "sacct", "--noheader", "--parsable2", _jobs(jobs))
+    sacct = partial(_list, jobs, "sacct")
     rows = [line.split("|", len(_ACCOUNT)) for line in sacct(f"--format={','.join(_ACCOUNT)},WorkDir").splitlines()]
     listing = "\n".join(f"{row[0]}|{row[1]}||{row[-1]}" for row in rows if len(row) > len(_ACCOUNT))
     ours = _ours(listing, jobs, partial(sacct, "--allocations", "--format=JobID,Submit,JobName"))
@@ -180,14 +183,14 @@ def _tasks(job_id: str) -> list[str]:
     return tasks if bracket else [job_id]
 
 
-def _jobs(jobs: Sequence[Record]) -> str:
-    return "--jobs=" + ",".join(sorted({job["job_id"].partition("_")[0] for job in jobs}))
-
-
-def _ask(means_unknown: str, program: str, *arguments: str) -> str:
+def _list(jobs: Sequence[Record], program: str, *options: str) -> str:
+    """What squeue or sacct says of these jobs. Empty if it does not know them, or there is no accounting."""
+    ids = ",".join(sorted({job["job_id"].partition("_")[0] for job in jobs}))
+    accounting = program == "sacct"
     try:
-        return call(program, *arguments)
+        return call(program, "--noheader", *["--parsable2"] * accounting, *options, f"--jobs={ids}")
     except HpckitError as error:
-        if means_unknown in str(error) or (program == "sacct" and isinstance(error, OutOfReachError)):
+        means_unknown = "storage is disabled" if accounting else "Invalid job id"
+        if means_unknown in str(error) or (accounting and isinstance(error, OutOfReachError)):
             return ""
         raise

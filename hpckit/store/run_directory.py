@@ -220,16 +220,30 @@ class RunDirectory:
         return [f"run-id={run_id}"] if run_id else []
 
     @cached_property
-    def copied_from(self) -> Path | None:
-        """Where its job writes, if that is not here."""
+    def _made_as(self) -> Path | None:
+        """The folder that the run, or its sweep, was submitted in."""
         if self.plan is None:
             return None
-        original = Path(self.plan.run_dir)
-        for path in (original, original.parent):  # a point's plan is inside its sweep
-            with contextlib.suppress(OSError, ValueError):
-                if path.samefile(self.whole.path):
-                    return None
-        return original
+        path = Path(self.plan.run_dir)
+        in_a_sweep = os.path.lexists(self.whole.path / "sweep.json") and path.name.isdecimal()
+        return path.parent if in_a_sweep else path
+
+    @property
+    def is_in_place(self) -> bool:
+        """Whether it is still where its job writes."""
+        with contextlib.suppress(OSError, ValueError):
+            return self._made_as is None or self._made_as.samefile(self.whole.path)
+        return False
+
+    @property
+    def copied_from(self) -> Path | None:
+        """The original, if this is a copy of a run that is still in its place."""
+        if self._made_as is None or self.is_in_place:
+            return None
+        with contextlib.suppress(OSError, ValueError):
+            if RunDirectory(self._made_as).created == self.created:
+                return self._made_as
+        return None
 
     def helpers(self) -> list[Path]:
         """The scripts that the batch script calls."""
