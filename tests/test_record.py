@@ -168,3 +168,17 @@ def test_a_folder_that_cannot_be_used(local):
         "hi\n",
         True,
     )
+
+
+@pytest.mark.cluster
+@pytest.mark.parametrize("options", [(), ("--array=3",)])
+def test_slurm_tells_of_ranks_that_were_killed_on_another_host(cluster, options):
+    record = f"srun {cluster.python} -m hpckit record --run-dir run -- bash -c 'echo up; sleep 100'"
+    job_id = cluster.shell("sbatch", "--parsable", *options, "--wrap", record).stdout.strip()
+    eventually(lambda: ranks_started("run"))
+    assert cluster.status("run")["state"] == "running"
+    cluster.shell("scancel", "--signal=KILL", "--full", job_id)
+    eventually(lambda: job_id not in cluster.shell("squeue", "-h", "-o", "%F").stdout.split())
+    for file in Path("run").glob("attempts/0/*/*.jsonl"):  # the wrapper may have been quicker
+        file.write_text(file.read_text().splitlines(keepends=True)[0])
+    assert cluster.status("run")["state"] in ("failed", "cancelled")

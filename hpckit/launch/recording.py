@@ -1,15 +1,18 @@
 """Prepares one process of a job that hpckit did not launch. All its ranks do this at once, with no lock."""
 
+import contextlib
 import os
 import re
 import socket
 import stat
 import time
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
 import hpckit
 from hpckit.launch.preparation import install_runtime
 from hpckit.model.errors import HpckitError
+from hpckit.schedulers import slurm
 from hpckit.schedulers.recorded import was_killed
 from hpckit.schedulers.sinfo import first_host
 from hpckit.store.records import read_events
@@ -33,8 +36,19 @@ def wrap(directory: RunDirectory, command: Sequence[str], share: str) -> tuple[l
     attempt = _attempt_number(directory, rank)
     for name in ("requests", "stop"):
         (directory.path / "attempts" / str(attempt) / name).mkdir(parents=True, exist_ok=True)
+    if rank == "0" or (rank is None and os.environ.get("SLURM_PROCID", "0") == "0"):
+        _note_slurm_job(directory.path / "attempts" / str(attempt))
     variables |= {"HPCKIT_RUN_DIR": str(directory.path), "HPCKIT_ATTEMPT": str(attempt), "HPCKIT_RECORDED": "1"}
     return ["bash", str(directory.wrapper), *mode, "--", *command], {**os.environ, **variables}
+
+
+def _note_slurm_job(attempt: Path) -> None:
+    """If the ranks are killed without a word, only Slurm can tell that the run has ended."""
+    array, task = (os.environ.get(f"SLURM_ARRAY_{name}_ID") for name in ("JOB", "TASK"))
+    if job_id := f"{array}_{task}" if array else os.environ.get("SLURM_JOB_ID"):
+        with contextlib.suppress(HpckitError):  # as in a container; the wrappers' records then have to do
+            if job := slurm.identify(job_id):
+                RunDirectory.write(attempt / "submission.json", **job)
 
 
 def _launcher(environment: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:

@@ -11,7 +11,7 @@ from pathlib import Path
 from hpckit.model.errors import HpckitError
 from hpckit.model.status import STOPPED, Status
 from hpckit.schedulers import NotItsJobError, OutOfReachError, get_scheduler, slurm
-from hpckit.schedulers.recorded import recorded_status
+from hpckit.schedulers.recorded import ask_slurm, recorded_status
 from hpckit.schedulers.submitting import LONGEST_SUBMISSION_S, recover
 from hpckit.store.files import Record, read_tail, write_atomically
 from hpckit.store.records import read_events
@@ -89,6 +89,10 @@ class Monitor:
 def statuses(monitors: Sequence[Monitor], may_ask: bool = True) -> list[Status]:
     """The status of each run, with at most one query to each scheduler."""
     settled = [_settled(monitor.directory) for monitor in monitors]
+    for index, monitor in enumerate(monitors):
+        if may_ask and settled[index] == Status("running") and monitor._due(monitor._asked_at):
+            ask_slurm(monitor.directory)
+            monitor._asked_at, settled[index] = time.monotonic(), _settled(monitor.directory)
     due = [each for each, status in zip(monitors, settled, strict=True) if status is None and each._due(each._asked_at)]
     for monitor in due:
         monitor.out_of_reach = _without_a_job_of_its_own(monitor.directory) or monitor.out_of_reach

@@ -1,4 +1,4 @@
-"""Where a run made by `hpckit record` stands. No scheduler knows it, so its wrappers' records must tell."""
+"""Where a run made by `hpckit record` stands. Its wrappers' records tell, or else the Slurm job that it ran in."""
 
 import contextlib
 import socket
@@ -8,14 +8,32 @@ from pathlib import Path
 import psutil
 
 from hpckit.logs.attempts import read_processes
+from hpckit.model.errors import HpckitError
 from hpckit.model.status import Status
+from hpckit.schedulers import slurm
 from hpckit.store.records import read_events
-from hpckit.store.run_directory import RunDirectory
+from hpckit.store.run_directory import RunDirectory, is_job
 
 _LATE_RANK_S = 30
 
 
 def recorded_status(directory: RunDirectory) -> Status:
+    status = _by_the_wrappers(directory)
+    return status if status.ended else directory.outcome() or status
+
+
+def ask_slurm(directory: RunDirectory) -> None:
+    """Keep Slurm's word if the job around the latest attempt has ended badly, as then its ranks are gone."""
+    attempt = directory.latest_attempt()
+    job = directory.read(attempt.path / "submission.json") if attempt else {}
+    if attempt and is_job(job) and job["scheduler"] == "slurm":
+        with contextlib.suppress(HpckitError):  # the run may be read far from its cluster
+            answer = slurm.query([job]).get(job["job_id"])
+            if answer and answer.ended and answer.state != "completed":
+                attempt.save_outcome(answer)
+
+
+def _by_the_wrappers(directory: RunDirectory) -> Status:
     attempt = directory.latest_attempt()
     records = {files.record: read_events(files.record) for files in attempt.wrappers()} if attempt else {}
     if attempt is None or not records:

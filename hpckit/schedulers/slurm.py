@@ -61,6 +61,17 @@ def running_in(folder: Path) -> list[str]:
     return [job_id for job_id, _, workdir in jobs if of_the_run.fullmatch(workdir)]
 
 
+def identify(job_id: str) -> Record:
+    """The record by which `query` knows a job that hpckit did not submit. Empty if Slurm does not list it."""
+    squeue = partial(_list, [{"job_id": job_id}], "squeue")
+    folder = re.search(rf"(?m)^{re.escape(job_id)}\|(.*)", squeue("--format=%i|%Z"))
+    submission = re.search(rf"(?m)^{re.escape(job_id)}\|(\d+)\|(.*)", squeue("--format=%i|%V|%j"))
+    if not (folder and submission):
+        return {}
+    known_by = {"workdir": folder[1], "submitted": int(submission[1]), "name": submission[2]}
+    return {"scheduler": "slurm", "job_id": job_id, **known_by}
+
+
 def dependency(after: Sequence[RunDirectory], also: str = "") -> list[str]:
     """The options that hold a job until those runs have completed, and end it if one does not."""
     ids = ":".join(str(directory.scheduler_job()["job_id"]) for directory in after)
