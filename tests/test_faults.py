@@ -223,7 +223,8 @@ class TestOnAFullDisk:
         assert cluster.wait(disk / "run").first["id"] == "disk-full"
 
     def test_a_rank_that_cannot_even_log_its_error(self, machine, disk):
-        started = f"until [[ $(cat {disk}/run/attempts/0/*/*.jsonl | wc -l) == 4 ]]; do sleep 0.1; done"
+        recorded = f"-e {disk}/run/submission.json"  # on a busy machine, the ranks can be ahead of the client
+        started = f"until [[ {recorded} && $(cat {disk}/run/attempts/0/*/*.jsonl | wc -l) == 4 ]]; do sleep 0.1; done"
         program = f"[[ $RANK == 2 ]] || exec sleep 3600; {started}; cat /dev/zero >{disk}/fill"
         outcome = machine.run(*TWO_BY_TWO, "--run-dir", disk / "run", "--", "bash", "-c", program)
         assert (outcome.first["id"], outcome.first["ranks"]) == ("disk-full", [2])
