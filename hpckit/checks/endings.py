@@ -13,7 +13,7 @@ from hpckit.logs.tracebacks import Raised, last_exception_chain
 
 _RECENT_LINES = 15
 _BASH_ON_A_SIGNAL = re.compile(r": line \d+: +\d+ [A-Z]")  # says no more than the exit code does
-_SHELL_NOISE = re.compile(r"^\++ |: hpckit_ok\[")  # the trace of `set -x`, and a helper of ours
+SHELL_NOISE = re.compile(r"^\++ |: hpckit_ok\[")  # the trace of `set -x`, and a helper of ours
 _OUT_OF_MEMORY = "most often the kernel ran out of memory: raise `memory`, or use fewer DataLoader workers"
 
 
@@ -54,7 +54,7 @@ def read_ending(process: Process) -> Ending | None:
     # Python itself exits 1. After another code, or many more lines, the program had got over that exception.
     if chain and chain[-1].lines_after <= (_RECENT_LINES if process.exit_code == 1 else 0):
         return _from_exceptions(process, chain)
-    lines = [line for line in lines if line not in ("", "Terminated") and not _SHELL_NOISE.search(line)]
+    lines = [line for line in lines if line not in ("", "Terminated") and not SHELL_NOISE.search(line)]
     return _from_exit(process, [line for line in lines if not _BASH_ON_A_SIGNAL.search(line)])
 
 

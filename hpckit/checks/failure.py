@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from hpckit.checks.blame import MAY_FAIL, failed_line, left_early, left_mpi_early, logs_command, own_faults
 from hpckit.checks.diagnosis import diagnose
-from hpckit.checks.endings import Ending, read_ending, without_script_path
+from hpckit.checks.endings import SHELL_NOISE, Ending, read_ending, without_script_path
 from hpckit.logs.observations import Observations
 from hpckit.logs.processes import rank_numbers
 from hpckit.logs.signatures import last_match, signatures
@@ -26,7 +26,7 @@ _RECENT_S = 24 * 3600
 _COMPLAINT = re.compile(r"^FATAL:|module\(s\) are unknown|Unable to locate a modulefile|^srun: (error|fatal)")
 _ROUTINE = re.compile(
     r"srun: (launch/|Terminating|error: \S+: tasks? )|\*\*\* STEP |^logs are in "
-    r"|lacks support for cpu binding|^(WARNING|INFO): |^hpckit: exit code |: hpckit_ok\[|^\++ "
+    r"|lacks support for cpu binding|^(WARNING|INFO): |^hpckit: exit code "
 )
 
 
@@ -40,7 +40,7 @@ def check(observed: Observations) -> list[Finding]:
 
 def is_routine(line: str) -> bool:
     """Whether a line of the batch log says nothing of why a job failed."""
-    return bool(_ROUTINE.search(line))
+    return bool(_ROUTINE.search(line) or SHELL_NOISE.search(line))
 
 
 def _failures(observed: Observations) -> list[Finding]:
@@ -174,7 +174,7 @@ def _stopped_by_scheduler(observed: Observations) -> list[Finding]:
         message = "the job never started, as the run that it waited for did not complete"
         return [Finding(cause.id, "fail", message, fix="resume that run, and then this one")]
     if status == STOPPED["requeued"]:
-        fix = "go on with `hpckit resume`; if the program loads its checkpoints, `max_requeues` does that by itself"
+        fix = known.cause("preempted").run_fix
         return [Finding(cause.id, "fail", "Slurm requeued the job, which was not run again from its start", fix=fix)]
     if status == STOPPED["signal"]:
         fix = "resume it; a TERM from `timeout` or the like counts too, once the program asks should_stop()"

@@ -34,8 +34,12 @@ _BUILDS = re.compile(r"\b(make|cmake|ninja|cargo)\b")
 
 def is_source(path: Path) -> bool:
     """Whether a file is small, and named like code or configuration."""
+    return path.name.lower().endswith(_SOURCE_SUFFIXES) and _is_small(path)
+
+
+def _is_small(path: Path) -> bool:
     state = plain_state(path)
-    return bool(state and state.st_size <= MAX_SOURCE_FILE_BYTES and path.name.lower().endswith(_SOURCE_SUFFIXES))
+    return bool(state and state.st_size <= MAX_SOURCE_FILE_BYTES)
 
 
 def list_sources(workdir: Path, plan: Plan) -> tuple[dict[Path, str], list[Path]]:
@@ -75,10 +79,7 @@ def _files_around(folder: Path) -> Iterable[Path]:
             others = ("ls-files", "-z", "--others", "--exclude-standard")
             loose = [root / name for name in (*git(root, *others), *git(root, *others, "--ignored", "--directory"))]
             nearest = sorted([*tracked, *loose], key=lambda path: not path.is_relative_to(folder))
-            sources = (path for path in nearest if path.name.lower().endswith(_SOURCE_SUFFIXES) and is_source(path))
-            small = (
-                path for path in tracked if (state := plain_state(path)) and state.st_size <= MAX_SOURCE_FILE_BYTES
-            )
+            sources, small = filter(is_source, nearest), filter(_is_small, tracked)
             in_ignored = (
                 file for path in loose if _is_worth_a_walk(path) for file in _walk(path, _MAX_ENTRIES_IGNORED)
             )
@@ -104,7 +105,7 @@ def _walk(root: Path, budget: int) -> Iterator[Path]:
             for entry in entries:
                 if entry.is_dir(follow_symlinks=False):
                     waiting += [Path(entry)] * (not entry.name.startswith((".", "__")))
-                elif entry.name.lower().endswith(_SOURCE_SUFFIXES) and is_source(Path(entry)):
+                elif is_source(Path(entry)):
                     yield Path(entry)
 
 

@@ -51,10 +51,12 @@ def submitting(directory: RunDirectory) -> Iterator[None]:
 
 def refuse_a_folder_in_use(folder: Path, plan: Plan) -> None:
     """A job that is running goes on writing to its run's path, also after that was removed."""
+    if os.path.lexists(folder / "run.json"):  # which is refused as not empty
+        return
     running = []
     with contextlib.suppress(HpckitError):  # submitting meets the same silence, and reports it
         running = get_scheduler("local" if plan.here else plan.scheduler).running_in(folder)
-    if running and not os.path.lexists(folder / "run.json"):
+    if running:
         problem = f"job {running[0]}, of a run that was in {folder}, is still running and would write there."
         raise HpckitError(f"{problem} Stop it with `scancel` or `kill`, or choose another --run-dir.")
 
