@@ -20,7 +20,7 @@ def gpu(local):
 @pytest.mark.gpu
 @pytest.mark.torch
 def test_losses_times_and_memory_without_a_wait(gpu):
-    outcome = gpu.run("--ranks", 1, "--", "python", PROGRAMS / "on_gpu.py")
+    outcome = gpu.run("--ranks", 1, "--", "python", PROGRAMS / "on_gpu.py", "plain")
     (own,) = outcome.printed(0)
     assert (outcome.report["verdict"], outcome.statuses["frozen-weights"]) == ("pass", "pass")
     assert outcome.run.curve["loss"].tolist() == own["losses"]
@@ -42,6 +42,8 @@ def test_two_ranks_on_one_gpu(gpu):
         "--",
         "python",
         PROGRAMS / "on_gpu.py",
+        "plain",
+        "--gloo",
     )
     assert (outcome.first["id"], outcome.first["ranks"], outcome.statuses["replicas"]) == ("placement", [0, 1], "pass")
 
