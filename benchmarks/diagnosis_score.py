@@ -12,7 +12,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from hpckit.checks.diagnosis import diagnose
+from hpckit.diagnosis import diagnose
 
 
 def score(folder: Path, verbose: bool) -> Counter[str]:

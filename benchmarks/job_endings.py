@@ -14,7 +14,7 @@ from pathlib import Path
 
 import hpckit
 
-sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
+sys.path.insert(0, str(Path(__file__).parent.parent / "tests" / "support"))
 from harness import MAX_SECONDS_HELD, seconds_held_after_the_ranks
 
 LAUNCHERS: dict[str, dict[str, str]] = {

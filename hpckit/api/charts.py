@@ -5,12 +5,12 @@ from hpckit.api.run import Run
 from hpckit.api.sweep import Sweep
 from hpckit.checks import run_checks
 from hpckit.checks.foreign import check_logs
-from hpckit.logs.observations import Observations
 from hpckit.model.finding import CheckResult
 from hpckit.model.status import Status
 from hpckit.report.series import Series, series_of
+from hpckit.tables.run_data import RunData
 
-_MOST_HOSTS = 8
+_MAX_HOSTS = 8
 
 
 def check_with_series(run: Run) -> tuple[CheckResult, list[Series]]:
@@ -29,5 +29,5 @@ def quick_series(run: Run, status: Status) -> list[Series]:
     if isinstance(run, Sweep):
         return []
     attempt = run._directory.latest_attempt()
-    large = attempt is not None and len(attempt.hosts()) > _MOST_HOSTS
-    return series_of(Observations(run._directory, status, sampled=True, few=large))
+    large = attempt is not None and len(attempt.hosts()) > _MAX_HOSTS
+    return series_of(RunData(run._directory, status, sampled=True, few=large))

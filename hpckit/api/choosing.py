@@ -15,9 +15,9 @@ from hpckit.schedulers.monitor import statuses
 if TYPE_CHECKING:
     import pandas as pd
 
-    from hpckit.logs.foreign import ForeignLogs
-    from hpckit.logs.observations import Observations
     from hpckit.report.subject import Subject
+    from hpckit.tables.foreign import ForeignLogs
+    from hpckit.tables.run_data import RunData
 
 Choice: TypeAlias = "pd.DataFrame | Reference | Iterable[Reference]"
 _CURVE = {"run": "string", "step": "Int64", "elapsed_s": "float64", "samples": "Int64", "loss": "float64"}
@@ -82,10 +82,10 @@ def subjects_of(runs: list[Run]) -> list["Subject"]:
     ]
 
 
-def _observe(run: Run, status: Status, sampled: bool) -> "Observations":
-    from hpckit.logs.observations import Observations
+def _observe(run: Run, status: Status, sampled: bool) -> "RunData":
+    from hpckit.tables.run_data import RunData
 
-    return Observations(run._directory, status, sampled)
+    return RunData(run._directory, status, sampled)
 
 
 def _read_logs(run: LoggedRun, sampled: bool) -> "ForeignLogs":

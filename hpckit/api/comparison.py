@@ -10,14 +10,14 @@ from hpckit.api.sweep import Sweep
 from hpckit.model.errors import HpckitError
 from hpckit.model.finding import CheckResult, Finding, FindingStatus
 from hpckit.model.showing import render_html
-from hpckit.model.terminal_text import printable
+from hpckit.model.text import printable
 from hpckit.store.lookup import listed
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-    from hpckit.checks.comparing.side import Side
+    from hpckit.comparison.side import Side
 
 Comparable = Reference | Sequence[Reference]
 _WINDOW_COLUMNS = ("position", "step", "a", "b", "low", "high")
@@ -27,7 +27,7 @@ class Comparison:
     """What `hpckit.compare` found. docs/compare.md gives the method."""
 
     def __init__(self, a: Run, b: Run, repeats: Sequence[Run]) -> None:
-        from hpckit.checks.comparing import compare_sides
+        from hpckit.comparison import compare_sides
 
         self.names = a.name, b.name
         self._sides = _side(a), _side(b)
@@ -105,7 +105,7 @@ class Comparison:
         return rates.sort_index().rename_axis("rank").reset_index().astype({"rank": "Int64"})
 
     def to_dict(self) -> dict[str, Any]:
-        from hpckit.checks.comparing.rates import job_rate, rank_rate
+        from hpckit.comparison.throughput import job_rate, rank_rate
 
         rates = {
             name: {
@@ -140,8 +140,8 @@ def _one(reference: Comparable) -> Run:
 
 
 def _side(run: Run) -> "Side":
-    from hpckit.checks.comparing.side import Side
-    from hpckit.logs.traces import FOR_TRACES
+    from hpckit.comparison.side import Side
+    from hpckit.comparison.traces import FOR_TRACES
 
     if isinstance(run, LoggedRun):
         return Side.of_logs(run._read(run._files(), FOR_TRACES))

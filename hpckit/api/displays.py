@@ -7,12 +7,12 @@ from hpckit.api.logged_run import LoggedRun
 from hpckit.api.run import Run
 from hpckit.model.finding import CheckResult
 from hpckit.model.showing import render_html
-from hpckit.model.terminal_text import printable
+from hpckit.model.text import printable
 
 if TYPE_CHECKING:
-    from hpckit.report.tables import Table
+    from hpckit.report.html.tables import Table
 
-_MOST_ROWS = 30
+_MAX_ROWS = 30
 
 
 def run_as_text(run: Run, result: CheckResult) -> str:
@@ -50,6 +50,6 @@ class RunList(list[Run]):
 def _table(runs: Sequence[Run]) -> "Table":
     from hpckit.api.choosing import subjects_of
     from hpckit.report.digests import digests_of
-    from hpckit.report.tables import runs_table
+    from hpckit.report.html.tables import runs_table
 
-    return runs_table(digests_of(subjects_of(list(runs[:_MOST_ROWS]))), len(runs))
+    return runs_table(digests_of(subjects_of(list(runs[:_MAX_ROWS]))), len(runs))

@@ -53,7 +53,7 @@ def start(site_reference: PathLike | None, run_dir: PathLike | None, keys: Mappi
 
 
 def judge(run: Run) -> CheckResult:
-    from hpckit.checks import doctor
+    from hpckit import doctor
 
     return doctor.judge(run._observe())
 

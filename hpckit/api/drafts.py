@@ -21,7 +21,7 @@ from hpckit.launch.sweep_files import SweepPlan, Variant
 from hpckit.model.documents import Document
 from hpckit.model.errors import HpckitError, warn
 from hpckit.model.job import Job
-from hpckit.model.limits import MOST_VARIANTS
+from hpckit.model.limits import MAX_VARIANTS
 from hpckit.model.plan import Plan
 from hpckit.model.site import Site
 from hpckit.schedulers import get_scheduler
@@ -131,8 +131,8 @@ def _plan_sweep(
     for number, values in enumerate(points):
         shared = {key: None if key.startswith("params.") else value for key, value in values.items()}
         groups.setdefault(json.dumps(shared, sort_keys=True), []).append(number)
-    if len(groups) > MOST_VARIANTS:
-        problem = f"{len(groups):,} points differ in more than their `params`, and the limit is {MOST_VARIANTS:,}."
+    if len(groups) > MAX_VARIANTS:
+        problem = f"{len(groups):,} points differ in more than their `params`, and the limit is {MAX_VARIANTS:,}."
         raise HpckitError(f"sweep: {problem} Sweep parameters, and use them with {{{{ }}}}.")
     variants, variant_of = list[Variant](), dict[int, int]()
     with warnings.catch_warnings(record=True) as caught:

@@ -22,7 +22,7 @@ from hpckit.store.sweep_directory import Point
 if TYPE_CHECKING:
     import pandas as pd
 
-    from hpckit.logs.observations import Observations
+    from hpckit.tables.run_data import RunData
 
 _RUN_COLUMNS = {
     "run": "string",
@@ -106,12 +106,12 @@ def _sorted_out(
 def _runs_table(directories: list[RunDirectory], logs: LoggedRun | None) -> "pd.DataFrame":
     import pandas as pd
 
-    from hpckit.logs.frames import valid_cell
-    from hpckit.logs.observations import Observations
+    from hpckit.readers.frames import valid_cell
     from hpckit.report.table_secrets import without_secrets
+    from hpckit.tables.run_data import RunData
 
     known = statuses([Monitor(directory) for directory in directories])
-    rows = [_row(Observations(directory, status, True)) for directory, status in zip(directories, known, strict=True)]
+    rows = [_row(RunData(directory, status, True)) for directory, status in zip(directories, known, strict=True)]
     rows = [dict.fromkeys(_RUN_COLUMNS) | row for row in (*rows, *(logs._run_rows() if logs else ()))]
     rows = [{valid_cell(name): valid_cell(value) for name, value in row.items()} for row in rows]
     frame = without_secrets(pd.DataFrame(rows), set().union(*map(run_secrets, directories))).astype(_RUN_COLUMNS)
@@ -125,7 +125,7 @@ def _runs_table(directories: list[RunDirectory], logs: LoggedRun | None) -> "pd.
     return frame.reindex(columns=[*first, *sorted(set(frame.columns) - set(first))]).astype({"steps": "Int64"})
 
 
-def _row(observed: "Observations") -> dict[str, Any]:
+def _row(observed: "RunData") -> dict[str, Any]:
     from hpckit.checks import run_checks
     from hpckit.checks.expectation import final_values
 

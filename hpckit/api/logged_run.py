@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from hpckit.api.run import Run
-from hpckit.model.encoding import valid_text
 from hpckit.model.errors import HpckitError, warn
-from hpckit.model.finding import CheckResult, counted
+from hpckit.model.finding import CheckResult
 from hpckit.model.status import State
+from hpckit.model.text import counted, valid_text
 from hpckit.schedulers.monitor import Monitor
 from hpckit.store.files import Record
 from hpckit.store.log_paths import find_logs
@@ -19,7 +19,7 @@ from hpckit.store.run_directory import RunDirectory
 if TYPE_CHECKING:
     import pandas as pd
 
-    from hpckit.logs.foreign import ForeignLogs
+    from hpckit.tables.foreign import ForeignLogs
 
 _ADD_A_FORMAT = "A file in log_formats/ teaches hpckit a format"
 
@@ -56,8 +56,8 @@ class LoggedRun(Run):
 
     @property
     def metrics(self) -> "pd.DataFrame":
-        from hpckit.logs.cache import cached
-        from hpckit.logs.printed import printed_table
+        from hpckit.tables.cache import cached
+        from hpckit.tables.printed import printed_table
 
         def read() -> tuple["pd.DataFrame", list[str]]:
             logs = self._read(files)
@@ -70,7 +70,7 @@ class LoggedRun(Run):
 
     @property
     def curve(self) -> "pd.DataFrame":
-        from hpckit.logs.metrics import public
+        from hpckit.tables.metrics import public
 
         logs = self._read(self._files())
         if logs.curve.empty:
@@ -91,7 +91,7 @@ class LoggedRun(Run):
 
     def _usual_table(self) -> str:
         """Slurm's records have no metrics."""
-        from hpckit.logs.slurm_records import read_jobs
+        from hpckit.readers.sacct import read_jobs
 
         return "runs" if all(map(read_jobs, self._files())) else "metrics"
 
@@ -131,7 +131,7 @@ class LoggedRun(Run):
         return find_logs(self._words if os.getcwd() == self._started_in else self._absolute_words())
 
     def _read(self, files: list[Path], only: frozenset[str] | None = None) -> "ForeignLogs":
-        from hpckit.logs.foreign import ForeignLogs
+        from hpckit.tables.foreign import ForeignLogs
 
         tables = [file for file in files if output_kind(file) == "table"]
         if 0 < len(tables) < len(files):
@@ -139,12 +139,12 @@ class LoggedRun(Run):
         return ForeignLogs(self.name, files, only)
 
     def _sampled(self) -> "ForeignLogs":
-        from hpckit.logs.printed import FOR_CHECKS
+        from hpckit.tables.printed import FOR_CHECKS
 
         return self._read(self._files(), FOR_CHECKS)
 
     def _records(self) -> list[Record]:
-        from hpckit.logs.slurm_records import read_jobs
+        from hpckit.readers.sacct import read_jobs
 
         return [record for file in self._files() for record in read_jobs(file)]
 
@@ -162,7 +162,7 @@ def _from_slurm(record: Record) -> Record:
 
 
 def _state(record: Record) -> State | None:
-    from hpckit.schedulers.slurm import _STATES
+    from hpckit.schedulers.slurm.scheduler import _STATES
 
     word = record.get("state")
     return next((state for state, words in _STATES.items() if word in words), "running" if word == "RUNNING" else None)

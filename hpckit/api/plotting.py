@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from hpckit.api.choosing import Choice, chosen, subjects_of
 from hpckit.api.run import Run
 from hpckit.model.errors import HpckitError
-from hpckit.model.finding import counted
+from hpckit.model.text import counted
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

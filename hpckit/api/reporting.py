@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from hpckit.api.choosing import chosen, subjects_of
 from hpckit.api.loading import Reference
-from hpckit.report.page import render_page
+from hpckit.report.html.page import render_page
 
 
 def report(references: Sequence[Reference]) -> str:

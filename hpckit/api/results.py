@@ -4,14 +4,14 @@ import pickle
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from hpckit.logs.processes import Process
 from hpckit.model.errors import HpckitError
-from hpckit.store.files import plain_state
+from hpckit.records.processes import Process
+from hpckit.store.files import stat_regular_file
 from hpckit.store.permissions import who_else_can_write
 from hpckit.store.run_directory import RunDirectory
 
 if TYPE_CHECKING:
-    from hpckit.logs.observations import Observations
+    from hpckit.tables.run_data import RunData
 
 
 class RankError(Exception):
@@ -23,8 +23,8 @@ def require_function(directory: RunDirectory) -> None:
         raise HpckitError(f"{directory.name} ran a command, which returns nothing. Read its `metrics` or its `logs`.")
 
 
-def read_results(observed: "Observations", trust: bool) -> list[Any]:
-    from hpckit.checks import failure
+def read_results(observed: "RunData", trust: bool) -> list[Any]:
+    from hpckit.diagnosis import failure
 
     if not trust:
         _require_own_results(observed)
@@ -50,8 +50,8 @@ def read_results(observed: "Observations", trust: bool) -> list[Any]:
     raise HpckitError(summary)
 
 
-def _require_own_results(observed: "Observations") -> None:
-    for file in filter(plain_state, map(_result_file, observed.processes)):
+def _require_own_results(observed: "RunData") -> None:
+    for file in filter(stat_regular_file, map(_result_file, observed.processes)):
         if problem := who_else_can_write(file, observed.directory.whole.path):
             fix = "If you trust all who could have written it, call results(trust=True)."
             raise HpckitError(f"{problem}, and unpickling its results could run any code as you. {fix}")
@@ -64,7 +64,7 @@ def _result_file(process: Process) -> Path:
 def _load(process: Process) -> dict[str, Any]:
     path = _result_file(process)
     try:
-        return dict(pickle.loads(path.read_bytes())) if plain_state(path) else {}
+        return dict(pickle.loads(path.read_bytes())) if stat_regular_file(path) else {}
     except Exception as error:
         fix = "Return only what this Python can load: move tensors to the CPU, and install the same libraries."
         raise HpckitError(f"the result of {process.name} cannot be unpickled: {error!r}. {fix}") from error

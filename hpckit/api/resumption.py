@@ -17,7 +17,8 @@ from hpckit.model.profiles import read_site
 from hpckit.model.site import Site
 from hpckit.model.status import Status
 from hpckit.model.units import format_time, parse_time_s
-from hpckit.schedulers import Extras, allocation
+from hpckit.schedulers import Extras
+from hpckit.schedulers.slurm import allocation
 from hpckit.schedulers.submitting import submit_run, submitting
 from hpckit.schedulers.sweeps import submit_points
 from hpckit.store.run_directory import RunDirectory

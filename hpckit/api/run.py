@@ -8,28 +8,28 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hpckit.api.stacks import ask_for_stacks
-from hpckit.logs.history import read_history
-from hpckit.logs.progress import read_progress
-from hpckit.logs.streaming import LogReader, labelled_logs
 from hpckit.model.errors import HpckitError
 from hpckit.model.finding import CheckResult
 from hpckit.model.stack import StackGroup
 from hpckit.model.status import Progress, State, Status
-from hpckit.model.terminal_text import printable
-from hpckit.report.cell import cell_progress
-from hpckit.report.status import Overview
+from hpckit.model.text import printable
+from hpckit.records.history import read_history
+from hpckit.records.log_stream import LogReader, labelled_logs
+from hpckit.report.html.cell import cell_progress
+from hpckit.report.terminal.status import Overview
 from hpckit.schedulers import CANCEL_WAIT_S, NotItsJobError, get_scheduler
 from hpckit.schedulers.monitor import Monitor
-from hpckit.store.files import plain_state
+from hpckit.store.files import stat_regular_file
 from hpckit.store.records import read_events
 from hpckit.store.run_directory import RunDirectory
+from hpckit.tables.progress import read_progress
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from hpckit.logs.observations import Observations
+    from hpckit.tables.run_data import RunData
 
 _LATE_FILES_S = 30
 
@@ -83,26 +83,26 @@ class Run:
     @property
     def metrics(self) -> "pd.DataFrame":
         """One row for each report by one rank from one source."""
-        from hpckit.logs.cache import cached
-        from hpckit.logs.observations import Observations
+        from hpckit.tables.cache import cached
+        from hpckit.tables.run_data import RunData
 
         paths = [file for attempt in self._directory.attempts() for file in attempt.rank_files()]
-        files = list(map(os.fspath, [*paths, *filter(plain_state, [self._directory.plan_source])]))
+        files = list(map(os.fspath, [*paths, *filter(stat_regular_file, [self._directory.plan_source])]))
         return cached(
-            os.fspath(self.path), files, lambda: (Observations(self._directory, self._monitor.status).all_metrics, [])
+            os.fspath(self.path), files, lambda: (RunData(self._directory, self._monitor.status).all_metrics, [])
         )
 
     @property
     def curve(self) -> "pd.DataFrame":
         """One row for each training step of the whole job."""
-        from hpckit.logs.metrics import public
+        from hpckit.tables.metrics import public
 
         return public(self._observe().curve)
 
     @property
     def ranks(self) -> "pd.DataFrame":
         """One row for each process."""
-        from hpckit.logs.ranks import ranks_table
+        from hpckit.tables.ranks import ranks_table
 
         return ranks_table(self.name, self._observe().all_processes)
 
@@ -204,10 +204,10 @@ class Run:
             if isinstance(problem := point._monitor.out_of_reach, NotItsJobError):
                 raise HpckitError(f"{self.name} was left as it is: {problem}")
 
-    def _observe(self, sampled: bool = False) -> "Observations":
-        from hpckit.logs.observations import Observations
+    def _observe(self, sampled: bool = False) -> "RunData":
+        from hpckit.tables.run_data import RunData
 
-        return Observations(self._directory, self._monitor.status(), sampled)
+        return RunData(self._directory, self._monitor.status(), sampled)
 
     def _last_known(self) -> str:
         return self._overview(self._monitor.last_known()).line()
@@ -238,9 +238,9 @@ class Run:
             return progress
         key = (attempt, progress.step.bit_length())  # the curve is costly, and its first steps settle the matter
         if key not in self._earlier_steps:
-            from hpckit.logs.observations import Observations
+            from hpckit.tables.run_data import RunData
 
-            curve = Observations(self._directory, status, sampled=True, few=True).curve
+            curve = RunData(self._directory, status, sampled=True, few=True).curve
             shifts = curve.loc[curve["_attempt"] == attempt, "_shift"]
             self._earlier_steps[key] = int(shifts.iloc[-1]) if len(shifts) else 0
         return replace(progress, step=progress.step + self._earlier_steps[key])

@@ -48,8 +48,8 @@ def draft_study(
 
 def read_study(references: Sequence[Any]) -> tuple["pd.DataFrame", CheckResult]:
     from hpckit.checks.scaling import study
-    from hpckit.logs.observations import Observations
+    from hpckit.tables.run_data import RunData
 
     runs = list({run.path: run for reference in references for run in find_runs(reference)}.values())
     found = statuses([Monitor(run) for run in runs])
-    return study([Observations(run, status, True) for run, status in zip(runs, found, strict=True)])
+    return study([RunData(run, status, True) for run, status in zip(runs, found, strict=True)])

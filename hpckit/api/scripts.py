@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from hpckit.model.errors import HpckitError
-from hpckit.model.finding import CheckResult, Finding, counted
+from hpckit.model.finding import CheckResult, Finding
 from hpckit.model.limits import SCRIPT_BYTES
 from hpckit.model.secrets import secrets_in
-from hpckit.sbatch.lint import lint_script
-from hpckit.sbatch.script import Script
-from hpckit.sbatch.sites import Sites
+from hpckit.model.text import counted
+from hpckit.scripts.lint import lint_script
+from hpckit.scripts.script import Script
+from hpckit.scripts.sites import Sites
 
 if TYPE_CHECKING:
     from hpckit.model.site import Site
@@ -39,7 +40,7 @@ def lint(paths: Sequence[str], site: str | None) -> tuple[CheckResult, list[Hpck
 
 def import_script(path: str) -> str:
     """The text of a job file."""
-    from hpckit.sbatch.importing import job_file
+    from hpckit.scripts.importing import job_file
 
     script = _read(path)
     return job_file(script, lint_script(script, Sites(None, _all_sites)))

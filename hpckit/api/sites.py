@@ -50,8 +50,8 @@ def list_profiles() -> list[dict[str, Any]]:
 def detect_profile() -> str:
     """The text of a profile for the Slurm cluster at hand."""
     from hpckit.launch.new_profile import render_profile
-    from hpckit.schedulers.slurm_commands import require
-    from hpckit.schedulers.survey import survey_cluster
+    from hpckit.schedulers.slurm.commands import require
+    from hpckit.schedulers.slurm.survey import survey_cluster
 
     require("sinfo")
     return render_profile(vars(survey_cluster()))

@@ -3,12 +3,12 @@
 import os
 import time
 
-from hpckit.logs.attempts import read_processes
-from hpckit.logs.processes import Process
-from hpckit.logs.stacks import answer, group_stacks, position
 from hpckit.model.errors import HpckitError
 from hpckit.model.stack import StackGroup
 from hpckit.model.status import Status
+from hpckit.records.attempts import read_processes
+from hpckit.records.processes import Process
+from hpckit.records.stacks import answer, group_stacks, position
 from hpckit.runtime.recorder import tick_s
 from hpckit.store.files import is_plain_folder
 from hpckit.store.run_directory import RunDirectory

@@ -9,10 +9,11 @@ from hpckit.api.displays import RunList
 from hpckit.api.run import Run
 from hpckit.launch.sweeps import describe
 from hpckit.model.errors import HpckitError
-from hpckit.model.finding import CheckResult, counted
+from hpckit.model.finding import CheckResult
 from hpckit.model.stack import StackGroup
 from hpckit.model.status import Progress, State, Status
-from hpckit.report.sweep_status import PointOverview, SweepOverview
+from hpckit.model.text import counted
+from hpckit.report.terminal.sweep_status import PointOverview, SweepOverview
 from hpckit.schedulers import CANCEL_WAIT_S, get_scheduler
 from hpckit.schedulers.monitor import Monitor, statuses
 from hpckit.store.run_directory import RunDirectory
@@ -60,10 +61,10 @@ class Sweep(Run):
     def check(self) -> CheckResult:
         from hpckit.checks import run_checks
         from hpckit.checks.sweep import combine
-        from hpckit.logs.observations import Observations
+        from hpckit.tables.run_data import RunData
 
         pairs = zip(self._sweep.points, self._statuses(), strict=True)
-        return combine({_label(point): run_checks(Observations(point, status, True)) for point, status in pairs})
+        return combine({_label(point): run_checks(RunData(point, status, True)) for point, status in pairs})
 
     def results(self, trust: bool = False) -> list[Any]:
         """For each point, its values by rank."""

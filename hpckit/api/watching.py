@@ -12,7 +12,7 @@ from hpckit.api.run import Run
 from hpckit.api.sweep import Sweep, run_for
 from hpckit.model.errors import HpckitError, warn
 from hpckit.model.status import Status
-from hpckit.report.status import Overview
+from hpckit.report.terminal.status import Overview
 from hpckit.schedulers.monitor import statuses
 from hpckit.store.known_runs import RUNS_FOLDER, known_run_paths, runs_in
 from hpckit.store.lookup import readable_runs_in

@@ -5,7 +5,6 @@ from hpckit.checks import (
     code_changed,
     environment,
     expectation,
-    failure,
     frozen_weights,
     hang,
     loss_curve,
@@ -22,8 +21,9 @@ from hpckit.checks import (
     world_size,
 )
 from hpckit.checks.job_secrets import secrets_behind
-from hpckit.logs.observations import Observations
-from hpckit.model.finding import CHECK_IS_OFF, CheckResult, Finding, gravest_first
+from hpckit.diagnosis import failure
+from hpckit.model.finding import CHECK_IS_OFF, CheckResult, Finding, by_severity
+from hpckit.tables.run_data import RunData
 
 # Causes stand before their effects: among findings of one status, this is the order.
 CHECKS = (
@@ -32,13 +32,13 @@ CHECKS = (
 )
 
 
-def run_checks(observed: Observations) -> CheckResult:
+def run_checks(observed: RunData) -> CheckResult:
     skipped = observed.plan.skip_checks if observed.plan else []
     findings: list[Finding] = []
     for module in CHECKS:
         off = Finding(module.ID, "unknown", CHECK_IS_OFF)
         findings += [off] if module.ID in skipped else module.check(observed)
-    findings = _root_cause_first(gravest_first(findings), failure.check(observed))
+    findings = _root_cause_first(by_severity(findings), failure.check(observed))
     return CheckResult(findings, secrets_behind(observed, findings))
 
 

@@ -4,9 +4,9 @@ import re
 
 from hpckit.checks.peers import find_peers
 from hpckit.checks.replicas import fingerprints
-from hpckit.logs.observations import Observations
-from hpckit.logs.processes import Process, rank_numbers
 from hpckit.model.finding import Finding
+from hpckit.records.processes import Process, rank_numbers
+from hpckit.tables.run_data import RunData
 
 ID = "backend"
 _FIXES = {
@@ -16,7 +16,7 @@ _FIXES = {
 _USE_NCCL = 'call init_process_group("nccl"), which is RCCL on AMD GPUs, and give DDP a group of that backend'
 
 
-def check(observed: Observations) -> list[Finding]:
+def check(observed: RunData) -> list[Finding]:
     ranks = [
         rank for rank in observed.ranks if rank.last("placement").get("gpu") and (rank.library_world_size or 0) > 1
     ]
@@ -47,7 +47,7 @@ def _for_gpus(backend: str) -> str:
     return match[1] if match else backend.lower().replace("undefined", "nccl")
 
 
-def _keep_in_step(observed: Observations) -> bool:
+def _keep_in_step(observed: RunData) -> bool:
     """Ranks that share an MPI world may each train a model of their own."""
     of_groups = (list(fingerprints(peers).values())[1:] for peers in find_peers(observed))
     return any(steps and len({sample["digest"] for sample in steps[-1]}) == 1 for steps in of_groups)

@@ -3,22 +3,22 @@
 import os
 from collections.abc import Iterable
 
-from hpckit.logs.observations import Observations
-from hpckit.logs.used_code import name_files, read_used_code
 from hpckit.model.finding import Evidence, Finding
-from hpckit.store.files import plain_state
+from hpckit.records.used_code import name_files, read_used_code
+from hpckit.store.files import stat_regular_file
+from hpckit.tables.run_data import RunData
 
 ID = "code-changed"
 _FIX = "if that was not meant, submit again; with `snapshot: true`, later edits do not reach a job"
 
 
-def check(observed: Observations) -> list[Finding]:
+def check(observed: RunData) -> list[Finding]:
     code, workdir = read_used_code(observed.directory), observed.plan.workdir if observed.plan else ""
     if code.changed:
         attempt = min(code.changed.values(), key=lambda attempt: attempt.number)
         message = f"{_name(code.changed, workdir)} changed after submission, and attempt {attempt.number} used that"
         diff = [Evidence(str(attempt.diff_file), None, "how the code differed from its commit in that attempt")]
-        return [Finding(ID, "warn", message, evidence=diff if plain_state(attempt.diff_file) else [], fix=_FIX)]
+        return [Finding(ID, "warn", message, evidence=diff if stat_regular_file(attempt.diff_file) else [], fix=_FIX)]
     if scripts := [path for path in code.maybe_changed if path.endswith((".py", ".sh"))]:
         message = f"{_name(scripts, workdir)} changed after submission, and nothing shows whether the program used that"
         return [Finding(ID, "unknown", message, fix=_FIX)]

@@ -1,14 +1,15 @@
 """Do all ranks run the same software?"""
 
 from hpckit.checks.peers import group_by, odd_ones_out
-from hpckit.logs.observations import Observations
-from hpckit.logs.processes import VERSION_NAMES, Process, rank_numbers
-from hpckit.model.finding import Finding, name_ranks
+from hpckit.model.finding import Finding
+from hpckit.model.text import name_ranks
+from hpckit.records.processes import VERSION_NAMES, Process, rank_numbers
+from hpckit.tables.run_data import RunData
 
 ID = "environment"
 
 
-def check(observed: Observations) -> list[Finding]:
+def check(observed: RunData) -> list[Finding]:
     ranks = [rank for rank in observed.ranks if rank.versions]
     if len(ranks) < 2:
         return []

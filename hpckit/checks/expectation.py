@@ -6,24 +6,24 @@ import pandas as pd
 
 from hpckit.checks.loss_curve import final_loss
 from hpckit.checks.throughput import steady_samples_per_s
-from hpckit.logs.frames import KEYS
-from hpckit.logs.metrics import column, public, reported, reported_nan
-from hpckit.logs.observations import Observations
 from hpckit.model.errors import suggest
 from hpckit.model.finding import Finding
 from hpckit.model.job import Expectation
+from hpckit.readers.frames import KEYS
+from hpckit.tables.metrics import column, public, reported, reported_nan
+from hpckit.tables.run_data import RunData
 
 ID = "expectation"
 
 
-def check(observed: Observations) -> list[Finding]:
+def check(observed: RunData) -> list[Finding]:
     if not observed.plan or not observed.plan.expect:
         return []
     values = final_values(observed)
     return [_judge(name, expectation, values, observed) for name, expectation in observed.plan.expect.items()]
 
 
-def final_values(observed: Observations, printed: bool = False) -> dict[str, float]:
+def final_values(observed: RunData, printed: bool = False) -> dict[str, float]:
     """By the names that `expect` uses: `loss`, `lr`, `val.accuracy` and so on.
 
     The ranks' logs are read too if `printed`, or if the job expects a value that nothing else reported.
@@ -61,7 +61,7 @@ def last_reported(metrics: pd.DataFrame) -> dict[str, float]:
     return values
 
 
-def _judge(name: str, expectation: Expectation, values: dict[str, float], observed: Observations) -> Finding:
+def _judge(name: str, expectation: Expectation, values: dict[str, float], observed: RunData) -> Finding:
     wanted = _describe(expectation)
     if observed.status.state != "completed":
         message = f"{name} should be {wanted}, but has no final value until the job completes"

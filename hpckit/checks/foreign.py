@@ -5,14 +5,15 @@ from dataclasses import replace
 import numpy as np
 
 from hpckit.checks import loss_curve, throughput
-from hpckit.checks.diagnosis import diagnose
 from hpckit.checks.expectation import last_reported
 from hpckit.checks.job_secrets import secrets_behind
-from hpckit.logs.foreign import ForeignLogs
-from hpckit.logs.metrics import column, reported
-from hpckit.logs.readers.reports import GENERAL
-from hpckit.logs.world import Said, World
-from hpckit.model.finding import CheckResult, Evidence, Finding, counted, gravest_first, name_ranks
+from hpckit.diagnosis import diagnose
+from hpckit.model.finding import CheckResult, Evidence, Finding, by_severity
+from hpckit.model.text import counted, name_ranks
+from hpckit.readers.text.reports import GENERAL
+from hpckit.tables.foreign import ForeignLogs
+from hpckit.tables.metrics import column, reported
+from hpckit.tables.world import Said, World
 
 _NOISY = 0.3
 _LOW = 0.5  # below the cross-entropy of a guess between two classes
@@ -26,7 +27,7 @@ def check_logs(logs: ForeignLogs) -> CheckResult:
     if any(cause.id == "nan-loss" for cause in causes):  # said already
         findings = [each for each in findings if each.id != loss_curve.ID or each.status == "unknown"]
     # A failure explains what the other checks see; a warning does not stand before their failures.
-    findings = sorted([*causes, *gravest_first(findings)], key=lambda finding: finding.status != "fail")
+    findings = sorted([*causes, *by_severity(findings)], key=lambda finding: finding.status != "fail")
     return CheckResult(findings, secrets_behind(logs, findings))
 
 

@@ -4,13 +4,14 @@ from dataclasses import dataclass
 
 from hpckit.checks import loss_curve
 from hpckit.checks.peers import stage_of
-from hpckit.logs.observations import Observations
-from hpckit.logs.processes import Process, rank_numbers
-from hpckit.model.finding import Finding, counted, name_ranks
+from hpckit.model.finding import Finding
+from hpckit.model.text import counted, name_ranks
+from hpckit.records.processes import Process, rank_numbers
 from hpckit.store.files import Record
+from hpckit.tables.run_data import RunData
 
 ID = "frozen-weights"
-_FEWEST_UPDATES = 8
+_MIN_UPDATES = 8
 _SAMPLED = " in the elements sampled"
 _REBUILD = "build the optimizer from the model that computes the loss, after any copy, reload or replacement of it"
 
@@ -24,7 +25,7 @@ class _Frozen:
     fix: str
 
 
-def check(observed: Observations) -> list[Finding]:
+def check(observed: RunData) -> list[Finding]:
     watched = [
         (rank, events) for rank in observed.ranks if len(events := rank.events("weights", last_program=True)) > 1
     ]
@@ -75,7 +76,7 @@ def _moved(events: list[Record]) -> bool:
 
 def _frozen(rank: Process, events: list[Record]) -> _Frozen | None:
     last, held = events[-1], events[-1].get("optimizer")
-    if not held or last["applied"] - events[0]["applied"] < _FEWEST_UPDATES or held["sparse"]:
+    if not held or last["applied"] - events[0]["applied"] < _MIN_UPDATES or held["sparse"]:
         return None
     alone = not last["others"]  # another optimizer may be training another part
     if _changed([event.get("optimizer") for event in events]):

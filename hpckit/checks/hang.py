@@ -2,12 +2,13 @@
 
 from collections import Counter
 
-from hpckit.checks.endings import read_ending
-from hpckit.logs.observations import Observations
-from hpckit.logs.processes import Process, rank_numbers
-from hpckit.logs.signatures import signatures
-from hpckit.logs.stacks import Position, answer, group_stacks, position, position_when_it_raised, ranks_behind
-from hpckit.model.finding import Evidence, Finding, FindingStatus, name_ranks
+from hpckit.diagnosis.endings import read_ending
+from hpckit.diagnosis.signatures import signatures
+from hpckit.model.finding import Evidence, Finding, FindingStatus
+from hpckit.model.text import name_ranks
+from hpckit.records.processes import Process, rank_numbers
+from hpckit.records.stacks import Position, answer, group_stacks, position, position_when_it_raised, ranks_behind
+from hpckit.tables.run_data import RunData
 
 ID = "hang"
 _LONG_SILENCE_S = 60
@@ -17,12 +18,12 @@ _SAME_COLLECTIVES = (
 )
 
 
-def check(observed: Observations) -> list[Finding]:
+def check(observed: RunData) -> list[Finding]:
     finding = _timed_out(observed) or _seen_by_watchdog(observed) or _silent(observed)
     return [finding] if finding else []
 
 
-def _timed_out(observed: Observations) -> Finding | None:
+def _timed_out(observed: RunData) -> Finding | None:
     """The ranks that time out are the innocent ones."""
     endings = {id(rank): ending for rank in observed.ranks if (ending := read_ending(rank))}
     timeouts = [
@@ -45,7 +46,7 @@ def _timed_out(observed: Observations) -> Finding | None:
     return _finding("fail", "a collective timed out", [place(rank) for rank in observed.ranks])
 
 
-def _seen_by_watchdog(observed: Observations) -> Finding | None:
+def _seen_by_watchdog(observed: RunData) -> Finding | None:
     events = observed.attempt.watchdog_events() if observed.attempt else []
     hang = next((event for event in reversed(events) if event.get("event") == "hang"), None)
     if hang is None:
@@ -58,7 +59,7 @@ def _seen_by_watchdog(observed: Observations) -> Finding | None:
     return _finding("warn", f"{what}, though the job went on later" if went_on else what, positions)
 
 
-def _silent(observed: Observations) -> Finding | None:
+def _silent(observed: RunData) -> Finding | None:
     """Without hang_after, ranks still record their stacks once they have been idle for long."""
     if observed.status.state in ("completed", "failed"):
         return None

@@ -9,20 +9,21 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from hpckit.checks.missing import no_evidence
-from hpckit.logs.metrics import reported
-from hpckit.logs.observations import Observations
-from hpckit.logs.processes import rank_numbers
-from hpckit.model.finding import Evidence, Finding, FindingStatus, counted, name_ranks
+from hpckit.model.finding import Evidence, Finding, FindingStatus
+from hpckit.model.text import counted, name_ranks
+from hpckit.records.processes import rank_numbers
+from hpckit.tables.metrics import reported
+from hpckit.tables.run_data import RunData
 
 ID = "loss-curve"
-_FEWEST_POINTS = 5
+_MIN_POINTS = 5
 _STAYS_NON_FINITE = 3
 _SIGNIFICANT = 3.0
 _SMALLEST_CHANGE = 0.001
 _MISSED_FALL = 0.1
 
 
-def check(observed: Observations) -> list[Finding]:
+def check(observed: RunData) -> list[Finding]:
     curve = observed.curve[reported(observed.curve, "loss")]
     if curve.empty:
         return [no_evidence(ID, "no training loss was seen", observed, "hpckit.log(loss=...)")]
@@ -64,7 +65,7 @@ def judge(losses: NDArray[np.float64], last_step: int, unit: str = "step") -> Fi
     tenth = max(count // 10, 1)
     course = f"from {losses[:tenth].mean():.4g} to {losses[-tenth:].mean():.4g} over {counted(last_step, unit)}"
     longer = "train for longer, or log the loss more often"
-    if count < _FEWEST_POINTS:
+    if count < _MIN_POINTS:
         return Finding(ID, "unknown", f"finite, but only {counted(count, 'value')}", fix=longer)
     # The start is looked at on several scales: a quick fall shows in the first steps, a slow one only in halves.
     spans = [(min(3, tenth), tenth), (tenth, tenth), (count // 4, count // 4), (count // 2, count // 2)]
@@ -123,7 +124,7 @@ def non_finite(
     return Finding(ID, status, message, ranks, evidence, fix)
 
 
-def _first_non_finite(observed: Observations, step: int) -> tuple[list[int], list[Evidence]]:
+def _first_non_finite(observed: RunData, step: int) -> tuple[list[int], list[Evidence]]:
     metrics = observed.printed if observed.loss_is_printed else observed.metrics
     rows = metrics[(metrics["split"] == "train") & (metrics["step"] == step) & reported(metrics, "loss")]
     rows = rows[~np.isfinite(rows["loss"]) & (rows["attempt"] == rows["attempt"].max())]

@@ -1,10 +1,10 @@
 """Says why a check has no evidence, and what would give it some."""
 
-from hpckit.logs.observations import Observations
 from hpckit.model.finding import Finding
+from hpckit.tables.run_data import RunData
 
 
-def no_evidence(check: str, lack: str, observed: Observations, by_hand: str = "") -> Finding:
+def no_evidence(check: str, lack: str, observed: RunData, by_hand: str = "") -> Finding:
     """`by_hand` is the call with which a program could supply the evidence itself."""
     instead = f", or call {by_hand}" if by_hand else ""
     errors = [process.last("probe_error") for process in observed.ranks if process.last("probe_error")]

@@ -2,10 +2,11 @@
 
 from pathlib import PurePosixPath
 
-from hpckit.logs.mpi import Mpi, identify, linkage_file, linked_programs
-from hpckit.logs.observations import Observations
-from hpckit.logs.processes import LIBRARY_NAMES, Process, rank_numbers
-from hpckit.model.finding import Evidence, Finding, FindingStatus, name_ranks
+from hpckit.model.finding import Evidence, Finding, FindingStatus
+from hpckit.model.text import name_ranks
+from hpckit.records.mpi import Mpi, identify, linkage_file, linked_programs
+from hpckit.records.processes import LIBRARY_NAMES, Process, rank_numbers
+from hpckit.tables.run_data import RunData
 
 ID = "mpi-launcher-mismatch"
 _LAUNCHERS = {
@@ -17,7 +18,7 @@ _LAUNCHERS = {
 }
 
 
-def check(observed: Observations) -> list[Finding]:
+def check(observed: RunData) -> list[Finding]:
     ranks = observed.ranks
     size = observed.plan.world_size if observed.plan else max((rank.world_size or 0 for rank in ranks), default=0)
     if size < 2 or not ranks:
@@ -29,7 +30,7 @@ def check(observed: Observations) -> list[Finding]:
     return [] if torch_is_right else _from_linkage(observed, ranks)
 
 
-def way_out(observed: Observations, rank: Process, mpi: Mpi | None = None) -> str:
+def way_out(observed: RunData, rank: Process, mpi: Mpi | None = None) -> str:
     """The fix: launchers that do work with this MPI."""
     mpi = mpi or identify(rank.last("mpi").get("loaded", []))
     if mpi is None:
@@ -49,7 +50,7 @@ def _mpi_world(rank: Process) -> dict[str, object]:
     return rank.last("mpi") or (rank.last("group") if rank.last("group").get("backend") == "mpi" else {})
 
 
-def _from_library(observed: Observations, ranks: list[Process], size: int, torch_is_right: bool) -> list[Finding]:
+def _from_library(observed: RunData, ranks: list[Process], size: int, torch_is_right: bool) -> list[Finding]:
     alone = [rank for rank in ranks if _mpi_world(rank).get("world_size") == 1]
     first = (alone or ranks)[0]
     said, mpi = _mpi_world(first), identify(first.last("mpi").get("loaded", []))
@@ -71,7 +72,7 @@ def _from_library(observed: Observations, ranks: list[Process], size: int, torch
     return [Finding(ID, status, message, rank_numbers(alone), evidence, way_out(observed, first))]
 
 
-def _from_linkage(observed: Observations, ranks: list[Process]) -> list[Finding]:
+def _from_linkage(observed: RunData, ranks: list[Process]) -> list[Finding]:
     first, findings = ranks[0], []
     programs = linked_programs(first.record) if first.mpi_launcher and len(ranks) > 1 else []
     verdicts = [_works(mpi, first.mpi_launcher or "") for _, mpi, _ in programs]

@@ -1,9 +1,10 @@
 """Did NCCL use the fast fabric between the nodes?"""
 
-from hpckit.logs.nccl import Transport, read_transport
-from hpckit.logs.observations import Observations
-from hpckit.logs.processes import rank_numbers
-from hpckit.model.finding import Finding, name_ranks
+from hpckit.model.finding import Finding
+from hpckit.model.text import name_ranks
+from hpckit.records.nccl import Transport, read_transport
+from hpckit.records.processes import rank_numbers
+from hpckit.tables.run_data import RunData
 
 ID = "nccl-socket-fallback"
 _FABRICS = {"infiniband": "InfiniBand", "roce": "RoCE", "slingshot": "Slingshot", "efa": "EFA"}
@@ -13,7 +14,7 @@ _PLUGIN = (
 )
 
 
-def check(observed: Observations) -> list[Finding]:
+def check(observed: RunData) -> list[Finding]:
     plan, ranks = observed.plan, observed.ranks
     fabric = plan.fabric if plan else None
     if len({rank.host for rank in ranks}) < 2 and not (plan and fabric and plan.nodes > 1):

@@ -5,9 +5,9 @@ from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass
 from typing import TypeVar
 
-from hpckit.logs.observations import Observations
-from hpckit.logs.processes import Process
+from hpckit.records.processes import Process
 from hpckit.store.files import Record
+from hpckit.tables.run_data import RunData
 
 Item = TypeVar("Item")
 
@@ -50,14 +50,14 @@ def odd_ones_out(items: list[Item], key: Callable[[Item], Hashable]) -> list[Ite
     return [item for item in items if key(item) != usual] if count > len(items) / 2 else items
 
 
-def stage_of(observed: Observations, process: Process) -> int | None:
+def stage_of(observed: RunData, process: Process) -> int | None:
     """From the job's stage map, else from torch.distributed.pipelining."""
     declared = observed.plan.stages if observed.plan else []
     stages = (stage for stage, ranks in enumerate(declared) if process.rank in ranks)
     return next(stages, next(iter(process.last("pipeline").get("stages", [])), None))
 
 
-def find_peers(observed: Observations) -> list[Peers]:
+def find_peers(observed: RunData) -> list[Peers]:
     """Groups of two or more. Processes in worlds of their own have none: `world-size` says so."""
     ranks = [rank for rank in observed.ranks if rank.last("weights") and (rank.library_world_size or 0) > 1]
     found = []
@@ -74,7 +74,7 @@ def _models(process: Process) -> list[Record]:
     return list(process.last("weights").get("models", []))
 
 
-def _without_ddp(observed: Observations, ranks: list[Process]) -> list[Peers]:
+def _without_ddp(observed: RunData, ranks: list[Process]) -> list[Peers]:
     plan = observed.plan
     if plan and plan.stages:
         return [Peers(group, "one stage") for group in group_by(ranks, lambda rank: stage_of(observed, rank))]

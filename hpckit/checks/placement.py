@@ -3,15 +3,16 @@
 import re
 
 from hpckit.checks.peers import group_by
-from hpckit.logs.observations import Observations
-from hpckit.logs.processes import Process, rank_numbers
-from hpckit.model.finding import Evidence, Finding, counted, name_ranks
+from hpckit.model.finding import Evidence, Finding
+from hpckit.model.text import counted, name_ranks
+from hpckit.records.processes import Process, rank_numbers
+from hpckit.tables.run_data import RunData
 
 ID = "placement"
 _OWN_GPU = "use the device LOCAL_RANK in each rank, and leave CUDA_VISIBLE_DEVICES as the job got it"
 
 
-def check(observed: Observations) -> list[Finding]:
+def check(observed: RunData) -> list[Finding]:
     ranks = observed.ranks
     if not ranks:
         return []
@@ -30,7 +31,7 @@ def check(observed: Observations) -> list[Finding]:
     return [Finding(ID, "pass", "no ranks crowd onto one node, GPU or core")]
 
 
-def _too_few_nodes(observed: Observations) -> Finding | None:
+def _too_few_nodes(observed: RunData) -> Finding | None:
     plan, ranks = observed.plan, observed.ranks
     hosts = group_by(ranks, lambda rank: rank.host)
     if not plan or plan.scheduler == "local" or len(ranks) < plan.world_size or len(hosts) >= plan.nodes:
@@ -65,7 +66,7 @@ def _devices(rank: Process) -> str:
     return (placement.get("devices") if placement else rank.devices) or ""
 
 
-def _too_few_gpus(observed: Observations, nodes: list[list[Process]]) -> Finding | None:
+def _too_few_gpus(observed: RunData, nodes: list[list[Process]]) -> Finding | None:
     """From the devices that the ranks can see. Where Slurm binds GPUs, it may call each rank's own one 0."""
     plan = observed.plan
     if not plan or not plan.gpus_per_rank or plan.gpu_bind:
@@ -93,7 +94,7 @@ def _cpus(rank: Process) -> frozenset[int]:
     return frozenset(rank.last("placement").get("cpus") or _cpu_set(rank.cpus))
 
 
-def _same_cores(observed: Observations, nodes: list[list[Process]]) -> Finding | None:
+def _same_cores(observed: RunData, nodes: list[list[Process]]) -> Finding | None:
     """Ranks that were narrowed down to one set of cores, too small for them. Unbound ranks are no fault."""
     of_job = len(_cpu_set(observed.attempt.batch_events().get("start", {}).get("cpus"))) if observed.attempt else 0
     cpus_per_rank = observed.plan.cpus_per_rank if observed.plan else 1
@@ -118,7 +119,7 @@ def _same_cores(observed: Observations, nodes: list[list[Process]]) -> Finding |
     return Finding(ID, "warn", message, rank_numbers([rank for group in shared for rank in group]), evidence, fix)
 
 
-def _too_many_threads(observed: Observations) -> Finding | None:
+def _too_many_threads(observed: RunData) -> Finding | None:
     plan = observed.plan
     greedy = [rank for rank in observed.ranks if plan and rank.last("placement").get("threads", 0) > plan.cpus_per_rank]
     if not plan or not greedy:

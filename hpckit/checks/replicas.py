@@ -5,13 +5,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from hpckit.checks.peers import Peers, find_peers, odd_ones_out, stage_of
-from hpckit.logs.observations import Observations
-from hpckit.logs.processes import Process, rank_numbers
-from hpckit.model.finding import Evidence, Finding, counted, name_ranks
+from hpckit.model.finding import Evidence, Finding
+from hpckit.model.text import counted, name_ranks
+from hpckit.records.processes import Process, rank_numbers
 from hpckit.store.files import Record
+from hpckit.tables.run_data import RunData
 
 ID = "replicas"
-_MOST_ELEMENTS_OF_METRICS = 16
+_MAX_ELEMENTS_OF_METRICS = 16
 _ROUNDING = 0.01  # of the distance that the weights have moved: unlike processors round unlike
 _WRAP = (
     "wrap the model in DistributedDataParallel, and call the wrapper; if the ranks are meant to differ, skip this check"
@@ -26,7 +27,7 @@ _USE_DDP = (
 )
 
 
-def check(observed: Observations) -> list[Finding]:
+def check(observed: RunData) -> list[Finding]:
     groups = find_peers(observed)
     judged = [finding for peers in groups if (finding := _judge(observed, peers))]
     alarms = [finding for finding in judged if finding.status != "pass"]
@@ -40,7 +41,7 @@ def fingerprints(peers: Peers) -> dict[int, list[Record]]:
     return {step: [of_rank[step] for of_rank in of_ranks] for step in steps}
 
 
-def _judge(observed: Observations, peers: Peers) -> Finding | None:
+def _judge(observed: RunData, peers: Peers) -> Finding | None:
     by_step = fingerprints(peers)
     samples = [sample for of_step in by_step.values() for sample in of_step]
     if len(by_step) < 2 or (peers.model is None and _may_be_shards(peers, samples)):
@@ -83,18 +84,18 @@ def _steps_apart(by_step: dict[int, list[Record]]) -> list[int]:
     return apart
 
 
-def _never_talk(observed: Observations, peers: Peers) -> bool:
+def _never_talk(observed: RunData, peers: Peers) -> bool:
     """Replicas of a pipeline stage, or ranks that each have a loss and exchange too little to share one model."""
     if stage_of(observed, peers.ranks[0]) is not None:
         return True
     if peers.ranks[0].last("mpi").get("world_size", 1) > 1:  # its messages are not counted
         return peers.ranks[0].library == "Horovod"
     largest = peers.ranks[0].last("traffic").get("largest_elements")
-    only_metrics = peers.collectives_per_step() < 1.5 if largest is None else largest <= _MOST_ELEMENTS_OF_METRICS
+    only_metrics = peers.collectives_per_step() < 1.5 if largest is None else largest <= _MAX_ELEMENTS_OF_METRICS
     return only_metrics and bool(observed.probed(peers.ranks, "loss").count().all())
 
 
-def _drift(observed: Observations, peers: Peers, by_step: dict[int, list[Record]], first: int, clear: int) -> Finding:
+def _drift(observed: RunData, peers: Peers, by_step: dict[int, list[Record]], first: int, clear: int) -> Finding:
     pairs = list(zip(peers.ranks, by_step[clear], strict=True))
     at_fault = [rank for rank, _ in odd_ones_out(pairs, lambda pair: pair[1]["digest"])]
     before = max((step for step in by_step if step < first), default=None)

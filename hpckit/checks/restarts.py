@@ -1,11 +1,12 @@
 """Did each later attempt go on from where the one before had got to?"""
 
-from hpckit.logs.joining import Start
-from hpckit.logs.observations import Observations
-from hpckit.model.finding import Finding, counted
+from hpckit.model.finding import Finding
+from hpckit.model.text import counted
+from hpckit.tables.restarts import Start
+from hpckit.tables.run_data import RunData
 
 ID = "restart"
-_FEWEST_STEPS = 2
+_MIN_STEPS = 2
 _SIGNS = {
     "weights": "its first weights are the initial ones",
     "losses": "its losses repeat the first ones",
@@ -17,8 +18,8 @@ _FIX = (
 )
 
 
-def check(observed: Observations) -> list[Finding]:
-    starts = [start for start in observed.starts if start.reached >= _FEWEST_STEPS]
+def check(observed: RunData) -> list[Finding]:
+    starts = [start for start in observed.starts if start.reached >= _MIN_STEPS]
     if not starts:
         return []
     if fresh := [start for start in starts if start.after_step == 0]:

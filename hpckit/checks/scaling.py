@@ -7,10 +7,11 @@ import pandas as pd
 
 from hpckit.checks import run_checks
 from hpckit.checks.throughput import timed_windows
-from hpckit.logs.metrics import column
-from hpckit.logs.observations import Observations
 from hpckit.model.errors import HpckitError
-from hpckit.model.finding import CheckResult, Finding, counted, gravest_first
+from hpckit.model.finding import CheckResult, Finding, by_severity
+from hpckit.model.text import counted
+from hpckit.tables.metrics import column
+from hpckit.tables.run_data import RunData
 
 ID = "scaling"
 _NO_GAIN = 0.15  # of the gain that the added ranks could have brought
@@ -21,14 +22,14 @@ _REASONS = (*_REPEATED_WORK, "nccl-socket-fallback", "backend", "straggler", "pl
 
 @dataclass(frozen=True)
 class _Size:
-    observed: Observations
+    observed: RunData
     ranks: int
     batch: float | None
     rate: float | None  # samples a second that are not another rank's over again
     cause: Finding | None
 
 
-def study(runs: Sequence[Observations]) -> tuple[pd.DataFrame, CheckResult]:
+def study(runs: Sequence[RunData]) -> tuple[pd.DataFrame, CheckResult]:
     """Each run is held against the smallest that has a rate."""
     sizes = sorted(map(_measure, runs), key=lambda size: size.ranks)
     if len({size.ranks for size in sizes}) < 2:
@@ -48,10 +49,10 @@ def study(runs: Sequence[Observations]) -> tuple[pd.DataFrame, CheckResult]:
     base = timed["global_samples_per_s"][timed["world_size"] == smallest].mean()
     table["speedup"] = table["global_samples_per_s"] / base
     table["efficiency"] = (table["speedup"] * smallest / table["world_size"]).astype(float)
-    return table, CheckResult(gravest_first(_findings(sizes)))
+    return table, CheckResult(by_severity(_findings(sizes)))
 
 
-def _measure(observed: Observations) -> _Size:
+def _measure(observed: RunData) -> _Size:
     ranks = observed.plan.world_size if observed.plan else len(observed.ranks)
     findings = run_checks(observed).findings
     alarms = {each.id: each for each in reversed(findings) if each.status in ("fail", "warn")}
@@ -104,7 +105,7 @@ def _step_up(before: _Size, size: _Size, gain: float) -> Finding:
     return Finding(ID, "warn", f"{said}: {reason}", fix=fix)
 
 
-def _where_the_time_goes(observed: Observations) -> tuple[str, str]:
+def _where_the_time_goes(observed: RunData) -> tuple[str, str]:
     steps = observed.metrics[observed.metrics["source"] == "probe"]
     step_s = column(steps, "step_time_s")
     loading = (column(steps, "data_time_s").fillna(0) / step_s).dropna().median()

@@ -4,9 +4,10 @@ import math
 
 from hpckit.checks.peers import Peers, find_peers, group_by
 from hpckit.checks.replicas import fingerprints
-from hpckit.logs.observations import Observations
-from hpckit.logs.processes import Process, rank_numbers
-from hpckit.model.finding import Finding, FindingStatus, gravest_first, name_ranks
+from hpckit.model.finding import Finding, FindingStatus, by_severity
+from hpckit.model.text import name_ranks
+from hpckit.records.processes import Process, rank_numbers
+from hpckit.tables.run_data import RunData
 
 ID = "sharding"
 _IN_A_ROW = 3
@@ -24,12 +25,12 @@ _WHAT = {
 Series = dict[int, float]
 
 
-def check(observed: Observations) -> list[Finding]:
+def check(observed: RunData) -> list[Finding]:
     judged = [finding for peers in find_peers(observed) if not peers.model and (finding := _judge(observed, peers))]
-    return gravest_first(judged)[:1]
+    return by_severity(judged)[:1]
 
 
-def _judge(observed: Observations, peers: Peers) -> Finding | None:
+def _judge(observed: RunData, peers: Peers) -> Finding | None:
     series = {kind: _series(observed, peers.ranks, kind) for kind in _WHAT}
     seen = [kind for kind in _WHAT if all(len(each) >= _IN_A_ROW for each in series[kind])]
     repeats = {kind: found for kind in seen if (found := _repeats(peers.ranks, series[kind]))}
@@ -62,7 +63,7 @@ def _judge(observed: Observations, peers: Peers) -> Finding | None:
     )
 
 
-def _series(observed: Observations, ranks: list[Process], kind: str) -> list[Series]:
+def _series(observed: RunData, ranks: list[Process], kind: str) -> list[Series]:
     """For each rank, its first losses or batch fingerprints by step."""
     if kind == "loss":
         losses = observed.probed(ranks, "loss").head(8)

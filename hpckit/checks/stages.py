@@ -1,16 +1,17 @@
 """Does every stage of a pipeline train something? The stage map itself is checked before submission."""
 
 from hpckit.checks.peers import stage_of
-from hpckit.logs.observations import Observations
-from hpckit.logs.processes import Process, rank_numbers
-from hpckit.model.finding import Finding, counted, name_ranks
+from hpckit.model.finding import Finding
+from hpckit.model.text import counted, name_ranks
+from hpckit.records.processes import Process, rank_numbers
+from hpckit.tables.run_data import RunData
 
 ID = "stages"
 _NO_PARAMETERS = ("optimizer got an empty parameter list", "when a module doesn't have any parameter that requires")
 _FIX = "move a layer with parameters into that stage; if it is meant to have none, give it no optimizer and no DDP"
 
 
-def check(observed: Observations) -> list[Finding]:
+def check(observed: RunData) -> list[Finding]:
     staged = [(stage, rank) for rank in observed.ranks if (stage := stage_of(observed, rank)) is not None]
     refused = [
         (stage, rank)

@@ -4,20 +4,21 @@ import numpy as np
 import pandas as pd
 
 from hpckit.checks.peers import group_by, stage_of
-from hpckit.logs.observations import Observations
-from hpckit.logs.processes import Process, rank_numbers
-from hpckit.model.finding import Finding, counted, name_ranks
+from hpckit.model.finding import Finding
+from hpckit.model.text import counted, name_ranks
+from hpckit.records.processes import Process, rank_numbers
+from hpckit.tables.run_data import RunData
 
 ID = "straggler"
-_FEWEST_STEPS = 20
-_MOST_STEPS = 2000
+_MIN_STEPS = 20
+_MAX_STEPS = 2000
 _SLOWER_BY = 1.5
 _SHARE_OF_STEP = 0.2
 _SHORTEST_EXCESS_S = 0.01
 _SHARE_OF_STEPS = 0.8
 
 
-def check(observed: Observations) -> list[Finding]:
+def check(observed: RunData) -> list[Finding]:
     # Only waits in torch.distributed are timed.
     ranks = [rank for rank in observed.ranks if rank.trained and rank.last("group").get("world_size", 0) > 1]
 
@@ -29,15 +30,15 @@ def check(observed: Observations) -> list[Finding]:
     return [finding for finding in judged if finding.status == "warn"][:3] or judged[:1]
 
 
-def _judge(observed: Observations, ranks: list[Process]) -> Finding:
+def _judge(observed: RunData, ranks: list[Process]) -> Finding:
     own = observed.probed(ranks, "own_time_s").dropna()
-    if len(own) < _FEWEST_STEPS - 1:  # the first step has no time of its own
+    if len(own) < _MIN_STEPS - 1:  # the first step has no time of its own
         message = f"only {counted(len(own), 'step')} with every rank's own time"
-        return Finding(ID, "unknown", message, fix=f"run {_FEWEST_STEPS} steps or more")
-    own = own.iloc[:: len(own) // _MOST_STEPS + 1]
+        return Finding(ID, "unknown", message, fix=f"run {_MIN_STEPS} steps or more")
+    own = own.iloc[:: len(own) // _MAX_STEPS + 1]
     # The whole run, and its last third, for a rank that became slow. Early steps are timed more often.
     in_last_third = int((own.index > own.index[-1] * 2 / 3).sum())
-    for stretch in (own.iloc[len(own) // 10 :], own.iloc[-max(in_last_third, _FEWEST_STEPS) :]):
+    for stretch in (own.iloc[len(own) // 10 :], own.iloc[-max(in_last_third, _MIN_STEPS) :]):
         times = stretch.to_numpy()
         usual = np.quantile(times, 0.5, axis=1, method="lower", keepdims=True)
         step_s = float(observed.probed(ranks[:1], "step_time_s")[0].reindex(stretch.index).median())
@@ -48,7 +49,7 @@ def _judge(observed: Observations, ranks: list[Process]) -> Finding:
     return Finding(ID, "pass", "no rank holds up the rest")
 
 
-def _finding(observed: Observations, slow: list[Process], own: pd.DataFrame, usual_s: float, step_s: float) -> Finding:
+def _finding(observed: RunData, slow: list[Process], own: pd.DataFrame, usual_s: float, step_s: float) -> Finding:
     own_s = float(own.median().median())
     hosts = sorted({rank.host for rank in slow})
     message = (

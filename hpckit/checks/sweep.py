@@ -3,7 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from hpckit.model.finding import CheckResult, Finding, counted, gravest_first
+from hpckit.model.finding import CheckResult, Finding, by_severity
+from hpckit.model.text import counted
 
 _NAMED = 5
 
@@ -23,4 +24,4 @@ def combine(results: Mapping[str, CheckResult], noun: str = "point") -> CheckRes
         named = ", ".join(name.partition(" ")[0] for name, _ in others[:_NAMED]) + ", ..." * (len(others) > _NAMED)
         more = f"; likewise {counted(len(others), f'other {noun}')} ({named})" if others else ""
         findings.append(replace(first, message=f"{noun} {label}: {first.message}{more}"))
-    return CheckResult(gravest_first(findings))
+    return CheckResult(by_severity(findings))

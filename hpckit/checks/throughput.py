@@ -6,18 +6,19 @@ import numpy as np
 import pandas as pd
 
 from hpckit.checks.missing import no_evidence
-from hpckit.logs.foreign import ForeignLogs
-from hpckit.logs.frames import Numbers
-from hpckit.logs.observations import Observations
-from hpckit.logs.printed_pace import printed_paces
-from hpckit.model.finding import Finding, counted
+from hpckit.model.finding import Finding
+from hpckit.model.text import counted
 from hpckit.model.units import format_rate
+from hpckit.readers.frames import Numbers
+from hpckit.tables.foreign import ForeignLogs
+from hpckit.tables.printed_pace import printed_paces
+from hpckit.tables.run_data import RunData
 
 ID = "throughput"
-_FEWEST_STEPS = 50
-_FEWEST_REPORTS = 10
+_MIN_STEPS = 50
+_MIN_REPORTS = 10
 _SHORTEST_WINDOW = 5
-_MOST_WINDOWS = 100
+_MAX_WINDOWS = 100
 _DROPPED_BELOW = 0.7
 _SIGNIFICANT = 6.0
 
@@ -48,7 +49,7 @@ class Windows:
         return format_rate(rate, self.unit) + ("" if self.of_job else " (as printed)")
 
 
-def check(observed: Observations) -> list[Finding]:
+def check(observed: RunData) -> list[Finding]:
     windows = timed_windows(observed)
     if windows is None:
         return [no_evidence(ID, "no training step was timed", observed, "hpckit.log(step=...)")]
@@ -57,10 +58,8 @@ def check(observed: Observations) -> list[Finding]:
 
 def judge(windows: Windows) -> Finding:
     steady, steps = windows.name(windows.steady_rate()), counted(windows.timed_steps, windows.step_unit)
-    if windows.timed_steps < _FEWEST_STEPS:
-        return Finding(
-            ID, "unknown", f"about {steady}, but over only {steps}", fix=f"run {_FEWEST_STEPS} steps or more"
-        )
+    if windows.timed_steps < _MIN_STEPS:
+        return Finding(ID, "unknown", f"about {steady}, but over only {steps}", fix=f"run {_MIN_STEPS} steps or more")
     if windows.printed and len(windows.rates) < 6:
         return Finding(
             ID, "unknown", f"about {steady}, but from too few reports to see a drop", fix="report more often"
@@ -83,12 +82,12 @@ def judge(windows: Windows) -> Finding:
     return Finding(ID, "warn", message, fix=fix)
 
 
-def steady_samples_per_s(observed: Observations | ForeignLogs) -> float | None:
+def steady_samples_per_s(observed: RunData | ForeignLogs) -> float | None:
     windows = timed_windows(observed)
     return windows.steady_rate() if windows and windows.counts_all_samples else None
 
 
-def timed_windows(observed: Observations | ForeignLogs) -> Windows | None:
+def timed_windows(observed: RunData | ForeignLogs) -> Windows | None:
     """From the program's own rates if it logs enough of them, else from the probe, else from when it logged.
 
     What it printed comes last.
@@ -96,7 +95,7 @@ def timed_windows(observed: Observations | ForeignLogs) -> Windows | None:
     if isinstance(observed, ForeignLogs):
         return _printed_windows(*observed.timed_steps, observed.replicas)
     logged, probed = observed.steps("api"), observed.steps("probe")
-    has_rates = logged["samples"].count() >= _FEWEST_REPORTS
+    has_rates = logged["samples"].count() >= _MIN_REPORTS
     candidates = (logged, probed) if has_rates else (probed, logged)
     recorded = next(filter(None, map(make_windows, candidates)), None)
     return recorded or _printed_windows(*observed.printed_steps(for_rates=True), observed.printing_replicas)
@@ -136,7 +135,7 @@ def make_windows(steps: pd.DataFrame) -> Windows | None:
 
 def _window_starts(seconds: Numbers) -> list[int]:
     """Equally many steps in each, but fewer where they are very slow: a collapse has few steps and much of the time."""
-    usual = max(_SHORTEST_WINDOW, -(-len(seconds) // _MOST_WINDOWS))
+    usual = max(_SHORTEST_WINDOW, -(-len(seconds) // _MAX_WINDOWS))
     elapsed = np.concatenate([[0], np.cumsum(seconds)])
     longest_s = max(elapsed[-1] / 15, 3 * usual * float(np.median(seconds)))
     starts = [0]

@@ -4,9 +4,10 @@ from collections import Counter
 
 from hpckit.checks.missing import no_evidence
 from hpckit.checks.mpi_launcher import way_out
-from hpckit.logs.observations import Observations
-from hpckit.logs.processes import Process, rank_numbers
-from hpckit.model.finding import Evidence, Finding, counted, name_ranks
+from hpckit.model.finding import Evidence, Finding
+from hpckit.model.text import counted, name_ranks
+from hpckit.records.processes import Process, rank_numbers
+from hpckit.tables.run_data import RunData
 
 ID = "world-size"
 _JOIN = (
@@ -16,7 +17,7 @@ _JOIN = (
 _START_OWN = "have the program start NPROC_PER_NODE ranks on each of NNODES nodes, or use launcher srun"
 
 
-def check(observed: Observations) -> list[Finding]:
+def check(observed: RunData) -> list[Finding]:
     ranks = observed.ranks
     planned = observed.plan.world_size if observed.plan else max((rank.world_size or 0 for rank in ranks), default=0)
     if not ranks or not planned:
@@ -31,7 +32,7 @@ def check(observed: Observations) -> list[Finding]:
     return [finding or _agreement(ranks, planned, "plan, launcher" if observed.plan else "launcher")]
 
 
-def _separate_worlds(observed: Observations, planned: int, per_node: bool) -> Finding | None:
+def _separate_worlds(observed: RunData, planned: int, per_node: bool) -> Finding | None:
     ranks = observed.ranks
     wrong = [rank for rank in ranks if rank.library_world_size not in (None, planned)]
     alone = [rank for rank in ranks if planned > 1 and rank.trained and not rank.world and not _unread_libraries(rank)]
@@ -89,7 +90,7 @@ def _repeated(ranks: list[Process]) -> Finding | None:
     return None
 
 
-def _incomplete(observed: Observations, planned: int) -> Finding | None:
+def _incomplete(observed: RunData, planned: int) -> Finding | None:
     """Records can be late or lost, and a rank can die before it joins. Neither shows that the world was wrong."""
     ranks = observed.ranks
     joined = [rank for rank in ranks if rank.world]

@@ -27,7 +27,7 @@ def compare(a: str, b: str, repeats: tuple[str, ...], as_json: bool, strict: boo
 
     Each is a run, or anyone's log file, folder or quoted glob.
     """
-    from hpckit.report.findings import print_findings
+    from hpckit.report.terminal.findings import print_findings
 
     comparison = hpckit.compare(a, b, repeats)
     if as_json:

@@ -70,7 +70,7 @@ def stacks(run: str | None, as_json: bool) -> None:
 
     Of an ended run, the last stacks that it recorded.
     """
-    from hpckit.report.findings import print_stacks
+    from hpckit.report.terminal.findings import print_stacks
 
     groups = hpckit.load(run).stacks()
     if as_json:

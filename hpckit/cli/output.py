@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 
 import click
 
-from hpckit.model.terminal_text import harmless, printable_lines
+from hpckit.model.text import harmless, printable_lines
 
 if TYPE_CHECKING:
     from hpckit.api.run import Run
@@ -74,7 +74,7 @@ def announce(run: "Run", as_json: bool = False, with_path: bool = True) -> None:
 def follow(run: "Run") -> None:
     """Show progress until the run ends. Ctrl-C leaves the job running."""
     try:
-        from hpckit.report.live import show_progress
+        from hpckit.report.terminal.live import show_progress
 
         importlib.import_module("hpckit.api.charts")  # the checks, and pandas, load while the job starts
         statuses = run._watch()
@@ -104,7 +104,7 @@ def give_verdict(run: "Run", as_json: bool, strict: bool, tests: "CheckResult | 
         print_json({**result.to_dict(), **identity})
     else:
         from hpckit.api.charts import check_with_series
-        from hpckit.report.findings import print_findings
+        from hpckit.report.terminal.findings import print_findings
 
         result, series = (tests, []) if tests else check_with_series(run)
         with pipe_may_close():

@@ -43,7 +43,7 @@ def scale(
     from hpckit.api import scaling
     from hpckit.api.submission import submit_draft
     from hpckit.report.export import export
-    from hpckit.report.findings import print_findings
+    from hpckit.report.terminal.findings import print_findings
 
     keys, runs = job_keys(settings, flags), list[Any](job or [None])
     if keys or words:

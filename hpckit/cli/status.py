@@ -16,7 +16,7 @@ from hpckit.model.errors import HpckitError
 if TYPE_CHECKING:
     from hpckit.api.logged_run import LoggedRun
     from hpckit.api.run import Run
-    from hpckit.report.status import Overview
+    from hpckit.report.terminal.status import Overview
 
 
 @click.command()
@@ -43,7 +43,7 @@ def status(run: str | None, every: bool, watch: bool, as_json: bool) -> None:
 
 def _list_runs(looks: Iterable[list["Overview"]], watch: bool, as_json: bool, folder: str | None) -> None:
     from hpckit.api.watching import recent
-    from hpckit.report.live import show_runs
+    from hpckit.report.terminal.live import show_runs
 
     if as_json:
         _print_changes(({"runs": [each.to_dict() for each in recent(look)]} for look in looks), watch)
@@ -52,7 +52,7 @@ def _list_runs(looks: Iterable[list["Overview"]], watch: bool, as_json: bool, fo
 
 
 def _show_run(run: "Run", overviews: Iterable["Overview"], watch: bool, as_json: bool) -> None:
-    from hpckit.report.live import show_run
+    from hpckit.report.terminal.live import show_run
 
     if as_json:
         _print_changes((overview.to_dict() for overview in overviews), watch)
@@ -70,7 +70,7 @@ def _chart_of(run: "Run") -> Callable[["Overview", int, bool], list[str]]:
         if overview.attempt is None:  # nothing to draw, and so no need for pandas
             return []
         from hpckit.api.charts import quick_series
-        from hpckit.report.chart import draw
+        from hpckit.report.terminal.chart import draw
 
         if (started := time.monotonic()) >= read_at or overview.status.ended:
             series = quick_series(run, overview.status)
@@ -81,9 +81,9 @@ def _chart_of(run: "Run") -> Callable[["Overview", int, bool], list[str]]:
 
 
 def _show_logs(run: "LoggedRun", as_json: bool) -> None:
-    from hpckit.report.chart import draw
     from hpckit.report.series import series_of
-    from hpckit.report.terminal import Terminal
+    from hpckit.report.terminal.chart import draw
+    from hpckit.report.terminal.console import Terminal
 
     series, state = series_of(run._sampled()), run.state
     loss = next((each for each in series if each.name == "loss"), None)

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from hpckit.model.documents import Document
 from hpckit.model.errors import warn
-from hpckit.model.finding import counted
 from hpckit.model.job import Job
-from hpckit.model.limits import MOST_RANKS
+from hpckit.model.limits import MAX_RANKS
 from hpckit.model.site import Node, Site
+from hpckit.model.text import counted
 from hpckit.model.units import format_memory
 
 
@@ -63,8 +63,8 @@ def fit_machine(job: Job, source: Document, node: Node) -> Layout:
 def _sizes(job: Job, source: Document, usual: int, most: int | None) -> tuple[int, int]:
     """Nodes, and ranks on each."""
     nodes, per_node = _asked_sizes(job, source, usual, most)
-    if nodes * per_node > MOST_RANKS:
-        raise source.error(("nodes",), f"{nodes:,} x {per_node:,} ranks are too many: the limit is {MOST_RANKS:,}.")
+    if nodes * per_node > MAX_RANKS:
+        raise source.error(("nodes",), f"{nodes:,} x {per_node:,} ranks are too many: the limit is {MAX_RANKS:,}.")
     return nodes, per_node
 
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from hpckit.launch.quoting import is_plain, quote, quote_with_variables
 from hpckit.launch.shell_context import context_after
 from hpckit.model.errors import suggest
-from hpckit.model.limits import FILLED_CHARACTERS, MOST_PLACEHOLDERS, SCANNED_CHARACTERS
+from hpckit.model.limits import FILLED_CHARACTERS, MAX_PLACEHOLDERS, SCANNED_CHARACTERS
 
 _PLACEHOLDER = re.compile(r"\{\{(?!\{)(.{0,300}?)\}\}")
 _REFERENCES = {"bare": '"${%s}"', "double": "${%s}", "single": "'\"${%s}\"'", "ansi": "'\"${%s}\"$'"}
@@ -50,8 +50,8 @@ class Placeholders:
         """Text, a name, text, and so on."""
         parts = _PLACEHOLDER.split(text)
         self._count += len(parts) // 2
-        if self._count > MOST_PLACEHOLDERS:
-            raise ValueError(f"the limit for a job is {MOST_PLACEHOLDERS:,} placeholders. Move some text to a script.")
+        if self._count > MAX_PLACEHOLDERS:
+            raise ValueError(f"the limit for a job is {MAX_PLACEHOLDERS:,} placeholders. Move some text to a script.")
         self._characters += sum(len(self._values[self._known(name.strip())]) for name in parts[1::2])
         if self._characters > FILLED_CHARACTERS:
             raise ValueError(f"the limit for a job's placeholders is {FILLED_CHARACTERS >> 20} MB. Pass a file's name.")

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 from hpckit.launch.layout import Layout, fit_cluster
 from hpckit.model.documents import Document
 from hpckit.model.errors import HpckitError, suggest, warn
-from hpckit.model.finding import counted
 from hpckit.model.job import Job
 from hpckit.model.site import Node, Queue, Site
+from hpckit.model.text import counted
 from hpckit.model.units import format_memory, format_time
 
 DEFAULT_TIME_S = 30 * 60

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from hpckit.launch.git import GitError, current_commit
 from hpckit.launch.source_files import SCRIPT_SUFFIXES, checksum
-from hpckit.logs.used_code import name_files, read_used_code
 from hpckit.model.errors import HpckitError, warn
+from hpckit.records.used_code import name_files, read_used_code
 from hpckit.store.run_directory import RunDirectory
 from hpckit.store.sweep_directory import SweepDirectory
 

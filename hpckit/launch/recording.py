@@ -12,9 +12,9 @@ from pathlib import Path
 import hpckit
 from hpckit.launch.preparation import install_runtime
 from hpckit.model.errors import HpckitError
-from hpckit.schedulers import slurm
 from hpckit.schedulers.recorded import was_killed
-from hpckit.schedulers.sinfo import first_host
+from hpckit.schedulers.slurm import scheduler as slurm
+from hpckit.schedulers.slurm.sinfo import first_host
 from hpckit.store.records import read_events
 from hpckit.store.run_directory import RunDirectory
 

@@ -12,10 +12,10 @@ from hpckit.launch.layout import Layout, fit_machine
 from hpckit.launch.queues import is_too_large, longest_s, place
 from hpckit.model.documents import Document
 from hpckit.model.errors import HpckitError
-from hpckit.model.finding import counted
 from hpckit.model.job import Job
 from hpckit.model.plan import Plan
 from hpckit.model.site import Site
+from hpckit.model.text import counted
 from hpckit.model.units import format_time
 
 _SIZES = ("ranks", "nodes", "ranks_per_node")

@@ -12,7 +12,7 @@ from pathlib import Path
 from hpckit.launch.git import GitError, git, repository_of
 from hpckit.model.limits import MAX_SOURCE_FILE_BYTES, MAX_SOURCE_FILES
 from hpckit.model.plan import Plan
-from hpckit.store.files import is_plain_folder, plain_state, read_bytes
+from hpckit.store.files import is_plain_folder, read_bytes, stat_regular_file
 
 SCRIPT_SUFFIXES = (".py", ".sh", ".bash", ".pl", ".r", ".jl", ".lua")
 CONFIG_SUFFIXES = (".yaml", ".yml", ".toml", ".cfg", ".conf", ".ini", ".gin", ".jsonnet", ".nml", ".env")
@@ -38,7 +38,7 @@ def is_source(path: Path) -> bool:
 
 
 def _is_small(path: Path) -> bool:
-    state = plain_state(path)
+    state = stat_regular_file(path)
     return bool(state and state.st_size <= MAX_SOURCE_FILE_BYTES)
 
 
@@ -65,7 +65,7 @@ def list_sources(workdir: Path, plan: Plan) -> tuple[dict[Path, str], list[Path]
 def checksum(path: Path) -> str | None:
     """None unless it is a plain file that can be read."""
     path = Path(os.path.realpath(path))
-    state = plain_state(path)
+    state = stat_regular_file(path)
     if state is None or state.st_size > _MAX_PROGRAM_BYTES or not os.access(path, os.R_OK):
         return None
     return hashlib.sha256(read_bytes(path)).hexdigest()
@@ -118,7 +118,9 @@ def _named_in(text: str, plan: Plan, sources: list[Path]) -> tuple[list[Path], l
         path = Path(os.path.realpath(os.path.join(plan.workdir, word)))
         if path.is_relative_to(os.path.realpath(plan.run_dir)):
             continue
-        found = [path] if is_source(path) or ("/" in word and plain_state(path) and os.access(path, os.X_OK)) else []
+        found = (
+            [path] if is_source(path) or ("/" in word and stat_regular_file(path) and os.access(path, os.X_OK)) else []
+        )
         if not found and not in_snapshot and word.lower().endswith(_SOURCE_SUFFIXES):  # as after a `cd` or a `$DIR`
             ending = "/" + word.removeprefix("./").lstrip("/")
             found = [source for source in sources if str(source).endswith(ending)]

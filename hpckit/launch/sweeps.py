@@ -8,7 +8,7 @@ from typing import Any
 from hpckit.model.documents import Document
 from hpckit.model.errors import HpckitError
 from hpckit.model.job import Job
-from hpckit.model.limits import LARGEST_NUMBER, MOST_POINTS, MOST_SWEPT_VALUES
+from hpckit.model.limits import LARGEST_NUMBER, MAX_POINTS, MAX_SWEPT_VALUES
 
 _OF_THE_WHOLE_SWEEP = ("sweep", "max_parallel", "snapshot", "workdir")
 _NESTED = ("params", "env", "sbatch", "srun")
@@ -28,11 +28,11 @@ def expand(job: Job, source: Document, grid: Mapping[str, Any], fixed: Collectio
     if empty := next((key for key, values in axes.items() if not values), None):
         raise source.error(("sweep", empty), "has no values. List some, or remove the key.")
     count = len(listed) * math.prod(map(len, axes.values()))
-    if count > MOST_POINTS:
+    if count > MAX_POINTS:
         many = f"{count:,}" if count <= LARGEST_NUMBER else f"more than {LARGEST_NUMBER:,}"
-        raise source.error(("sweep",), f"has {many} points, and the limit is {MOST_POINTS:,}. Split it.")
-    if count * (len(axes) + max(map(len, listed))) > MOST_SWEPT_VALUES:
-        raise source.error(("sweep",), f"the limit for points times keys is {MOST_SWEPT_VALUES:,}. Sweep fewer keys.")
+        raise source.error(("sweep",), f"has {many} points, and the limit is {MAX_POINTS:,}. Split it.")
+    if count * (len(axes) + max(map(len, listed))) > MAX_SWEPT_VALUES:
+        raise source.error(("sweep",), f"the limit for points times keys is {MAX_SWEPT_VALUES:,}. Sweep fewer keys.")
     combinations = [dict(zip(axes, values, strict=True)) for values in itertools.product(*axes.values())]
     points = [point | combination for point in listed for combination in combinations]
     for key, value in (item for point in points for item in point.items()):
@@ -48,14 +48,14 @@ def with_objects(sweep: Any, source: Document) -> list[Values]:
         listed = (_some(values) if _is_listed(values) else [values] for values in axes.values())
         sweep = (dict(zip(axes, values, strict=True)) for values in itertools.product(*listed))
     points = _some(sweep) if _is_listed(sweep) else [sweep]
-    if len(points) > MOST_POINTS:
-        raise source.error(("sweep",), f"has too many points: the limit is {MOST_POINTS:,}. Split it.")
+    if len(points) > MAX_POINTS:
+        raise source.error(("sweep",), f"has too many points: the limit is {MAX_POINTS:,}. Split it.")
     return [_flat(point, source) for point in points]
 
 
 def _some(values: Iterable[Any]) -> list[Any]:
     """Enough to see whether they are past the limit."""
-    return list(itertools.islice(values, MOST_POINTS + 1))
+    return list(itertools.islice(values, MAX_POINTS + 1))
 
 
 def params_of(values: Values) -> Values:

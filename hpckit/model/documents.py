@@ -13,8 +13,8 @@ from ruamel.yaml.nodes import MappingNode, Node, ScalarNode, SequenceNode
 from ruamel.yaml.representer import RoundTripRepresenter
 
 from hpckit.model import limits
-from hpckit.model.encoding import encoding_of
 from hpckit.model.errors import HpckitError
+from hpckit.model.text import decode
 
 Key = tuple[str | int, ...]
 
@@ -62,7 +62,7 @@ class Document:
 def read_document(path: Path) -> Document:
     raw = read_limited(path, limits.DOCUMENT_BYTES)
     # Another encoding does no harm in a comment.
-    text = raw.decode(encoding_of(raw), "replace").replace("\r\n", "\n").replace("\r", "\n")
+    text = decode(raw).replace("\r\n", "\n").replace("\r", "\n")
     text = _PASTED.sub(lambda start: start[0].translate(_PLAIN), text)
     data, origins = parse_yaml(text, str(path), undecoded=text.count(_UNDECODED) > raw.count(_UNDECODED.encode()))
     if not isinstance(data, dict):

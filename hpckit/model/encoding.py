@@ -3,11 +3,6 @@
 import codecs
 
 
-def valid_text(text: str) -> str:
-    """A table can hold no stray byte of a file name, and no half character."""
-    return text.encode(errors="backslashreplace").decode()
-
-
 def encoding_of(start: bytes) -> str:
     if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return "utf-16"

@@ -8,7 +8,7 @@ from hpckit.model.secrets import hide_secrets, secrets_in_log
 from hpckit.model.showing import findings_as_text, render_html
 
 FindingStatus = Literal["pass", "warn", "fail", "unknown"]
-GRAVEST_FIRST: tuple[FindingStatus, ...] = ("fail", "warn", "pass", "unknown")
+SEVERITY_ORDER: tuple[FindingStatus, ...] = ("fail", "warn", "pass", "unknown")
 CHECK_IS_OFF = "this check is off (skip_checks)"
 
 
@@ -43,7 +43,7 @@ class CheckResult:
 
     @property
     def verdict(self) -> FindingStatus:
-        return min((finding.status for finding in self.findings), key=GRAVEST_FIRST.index, default="unknown")
+        return min((finding.status for finding in self.findings), key=SEVERITY_ORDER.index, default="unknown")
 
     def __repr__(self) -> str:
         return findings_as_text(self.findings, self.verdict)
@@ -63,23 +63,5 @@ def _without_secrets(finding: Finding, known: Collection[str]) -> Finding:
     return replace(finding, message=message, evidence=evidence, fix=fix)
 
 
-def gravest_first(findings: Iterable[Finding]) -> list[Finding]:
-    return sorted(findings, key=lambda finding: GRAVEST_FIRST.index(finding.status))
-
-
-def name_ranks(ranks: Iterable[int]) -> str:
-    """`rank 3` or `ranks 0-2, 7`, short however many there are."""
-    numbers = sorted(set(ranks))
-    spans: list[list[int]] = []
-    for number in numbers:
-        if spans and spans[-1][1] == number - 1:
-            spans[-1][1] = number
-        else:
-            spans.append([number, number])
-    text = ", ".join(str(first) if first == last else f"{first}-{last}" for first, last in spans[:6])
-    more = f", ... ({len(numbers)} in all)" if len(spans) > 6 else ""
-    return f"rank{'s' if len(numbers) != 1 else ''} {text}{more}"
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+def by_severity(findings: Iterable[Finding]) -> list[Finding]:
+    return sorted(findings, key=lambda finding: SEVERITY_ORDER.index(finding.status))

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from hpckit.model.job import Expectation
-from hpckit.model.limits import LARGEST_NUMBER, MOST_RANKS
+from hpckit.model.limits import LARGEST_NUMBER, MAX_RANKS
 
 TASK_FOR_EACH_RANK = ("srun", "mpiexec")
 _FREE_TEXT = {
@@ -91,7 +91,7 @@ class Plan(BaseModel):
         """A plan.json may be anyone's."""
         counts = (self.nodes, self.ranks_per_node, self.world_size, self.data_parallel or 1)
         amounts = (self.gpus_per_rank, self.cpus_per_rank, self.threads_per_rank, self.time_s, self.hang_after_s)
-        if not (all(0 < n <= MOST_RANKS for n in counts) and all(0 <= n <= LARGEST_NUMBER for n in amounts)):
+        if not (all(0 < n <= MAX_RANKS for n in counts) and all(0 <= n <= LARGEST_NUMBER for n in amounts)):
             raise ValueError("a size is out of range")
         return self
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from hpckit.model.documents import Blank, Document, Key, read_document
 from hpckit.model.errors import suggest
-from hpckit.model.limits import MOST_PROFILES
+from hpckit.model.limits import MAX_PROFILES
 from hpckit.model.schema import Section, Text, VariableName, validate
 from hpckit.model.search_path import folders, named_files
 from hpckit.model.site import Site
@@ -46,8 +46,8 @@ def _with_ancestors(path: Path, descendants: tuple[Path, ...]) -> Document:
     if not isinstance(reference, str):
         raise document.error(("extends",), "must be one profile's name or path.")
     lineage = (*descendants, path.resolve())
-    if len(lineage) >= MOST_PROFILES:
-        raise document.error(("extends",), f"more than {MOST_PROFILES} profiles extend one another. Merge some.")
+    if len(lineage) >= MAX_PROFILES:
+        raise document.error(("extends",), f"more than {MAX_PROFILES} profiles extend one another. Merge some.")
     parent_file = _parent_file(document, path, reference, lineage)
     parent = _with_ancestors(parent_file, lineage)
     parent.data.pop("name", None)

@@ -20,9 +20,9 @@ from pydantic_core import ErrorDetails
 from hpckit.model import units
 from hpckit.model.documents import Blank, Document, Key
 from hpckit.model.errors import HpckitError, suggest
-from hpckit.model.limits import LARGEST_NUMBER, MOST_RANKS
+from hpckit.model.limits import LARGEST_NUMBER, MAX_RANKS
 
-_MOST_MISTAKES = 10
+_MAX_MISTAKES = 10
 _TYPE_PROBLEMS = {
     "int": "must be a whole number",
     "float": "must be a number",
@@ -112,8 +112,8 @@ def _choice(value: Any) -> Any:
 Text = Annotated[str, AfterValidator(_text)]
 Line = Annotated[str, AfterValidator(_one_line)]
 Count = Annotated[int, Field(ge=1, le=LARGEST_NUMBER)]
-RankCount = Annotated[int, Field(ge=1, le=MOST_RANKS)]
-CountOrZero = Annotated[int, Field(ge=0, le=MOST_RANKS)]
+RankCount = Annotated[int, Field(ge=1, le=MAX_RANKS)]
+CountOrZero = Annotated[int, Field(ge=0, le=MAX_RANKS)]
 Texts = Annotated[list[Text], BeforeValidator(_as_list)]
 Lines = Annotated[list[Line], BeforeValidator(_as_list)]
 Words = Annotated[list[Line], BeforeValidator(_as_words)]
@@ -145,7 +145,7 @@ def validate(schema: type[AnySection], document: Document, key_hints: dict[str, 
         # A misspelt key also makes the right one go missing; say the first of the two.
         details = [detail for detail in error.errors() if detail["type"] != "missing"] or error.errors()
         lines = []
-        for detail in details[:_MOST_MISTAKES]:
+        for detail in details[:_MAX_MISTAKES]:
             key = tuple(part for part in detail["loc"] if part != "[key]")
             lines.append(str(document.error(key, _explain(detail, schema, key, key_hints or {}))))
         lines += [f"and {len(details) - len(lines):,} more"] * (len(details) > len(lines))

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from hpckit.model.search_path import folders
 from hpckit.model.secrets import hide_secrets
-from hpckit.model.terminal_text import printable, printable_lines
+from hpckit.model.text import printable, printable_lines
 
 if TYPE_CHECKING:
     import jinja2

@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from hpckit.model.finding import name_ranks
+from hpckit.model.text import name_ranks
 
 _LIBRARY_FILE = re.compile(r"-packages/|/lib/python3|/runtime/|<frozen |^<string>")
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from hpckit.model.documents import read_limited
 from hpckit.model.errors import HpckitError
-from hpckit.model.finding import counted, name_ranks
 from hpckit.model.limits import STAGE_MAP_BYTES
+from hpckit.model.text import counted, name_ranks
 
 Stages = list[list[int]]
 

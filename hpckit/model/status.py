@@ -4,13 +4,15 @@ from dataclasses import dataclass
 from typing import Literal
 
 State = Literal["pending", "running", "completed", "failed", "timeout", "cancelled"]
+StatusCode = Literal["out-of-reach", "dependency", "node-failure", "out-of-memory", "preempted"]
 ENDED_STATES = ("completed", "failed", "timeout", "cancelled")
 
 
 @dataclass(frozen=True)
 class Status:
     state: State
-    reason: str = ""  # why it waits, or the scheduler's own word for how it ended
+    reason: str = ""  # for people: why it waits, or the scheduler's own word for how it ended
+    code: StatusCode | None = None  # for code, which never reads `reason`
 
     @property
     def ended(self) -> bool:

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hpckit.logs.frames import Numbers
 from hpckit.model.finding import CheckResult
 from hpckit.model.status import State
+from hpckit.readers.frames import Numbers
 from hpckit.report.subject import Subject
 from hpckit.report.thinning import extremes, running_mean
 

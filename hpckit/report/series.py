@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 
 from hpckit.checks import throughput
-from hpckit.logs.foreign import ForeignLogs
-from hpckit.logs.frames import Numbers
-from hpckit.logs.metrics import reported
-from hpckit.logs.observations import Observations
+from hpckit.readers.frames import Numbers
+from hpckit.tables.foreign import ForeignLogs
+from hpckit.tables.metrics import reported
+from hpckit.tables.run_data import RunData
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ class Series:
     seconds: Numbers | None = None  # only of a rate: how long each value held
 
 
-def series_of(job: Observations | ForeignLogs) -> list[Series]:
+def series_of(job: RunData | ForeignLogs) -> list[Series]:
     unit, windows = job.step_unit, throughput.timed_windows(job)
     curve = job.curve[reported(job.curve, "loss")]
     found = [Series("loss", _numbers(curve["step"]), _numbers(curve["loss"]), unit)]
@@ -30,7 +30,7 @@ def series_of(job: Observations | ForeignLogs) -> list[Series]:
             _numbers(windows.each_step[name]) for name in ("step", "steps", "seconds", "rate")
         )
         work = windows.unit
-        if isinstance(job, Observations) and job.few:  # the samples of the other ranks were not counted
+        if isinstance(job, RunData) and job.few:  # the samples of the other ranks were not counted
             work, rates = f"{windows.step_unit}s", count / seconds
         found.append(Series(f"{work}/s", steps, rates, windows.step_unit, seconds))
     return [series for series in found if len(series.steps)]

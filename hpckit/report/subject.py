@@ -7,17 +7,17 @@ import pandas as pd
 
 from hpckit.checks import expectation, foreign, run_checks, throughput
 from hpckit.checks.job_secrets import secrets_behind
-from hpckit.logs.curve_details import CurveDetails, details_of
-from hpckit.logs.foreign import ForeignLogs
-from hpckit.logs.observations import Observations
-from hpckit.logs.rank_times import RankTimes, rank_times
-from hpckit.logs.ranks import ranks_table
 from hpckit.model.finding import CheckResult
 from hpckit.model.secrets import hide_value
 from hpckit.model.status import State
+from hpckit.report.plots.curve_details import CurveDetails, details_of
+from hpckit.report.plots.rank_times import RankTimes, rank_times
 from hpckit.store.sweep_directory import Point
+from hpckit.tables.foreign import ForeignLogs
+from hpckit.tables.ranks import ranks_table
+from hpckit.tables.run_data import RunData
 
-Source = Observations | ForeignLogs
+Source = RunData | ForeignLogs
 
 
 class Subject:
@@ -34,9 +34,9 @@ class Subject:
         return self._read(True)
 
     @property
-    def observed(self) -> Observations | None:
+    def observed(self) -> RunData | None:
         """None for anyone's logs."""
-        return self.source if isinstance(self.source, Observations) else None
+        return self.source if isinstance(self.source, RunData) else None
 
     @cached_property
     def _whole(self) -> Source:
@@ -45,7 +45,7 @@ class Subject:
 
     @cached_property
     def result(self) -> CheckResult:
-        return run_checks(self.source) if isinstance(self.source, Observations) else foreign.check_logs(self.source)
+        return run_checks(self.source) if isinstance(self.source, RunData) else foreign.check_logs(self.source)
 
     @cached_property
     def secrets(self) -> set[str]:
@@ -76,14 +76,14 @@ class Subject:
     @cached_property
     def final(self) -> dict[str, float]:
         """By the names that `expect` uses."""
-        if isinstance(self.source, Observations):
+        if isinstance(self.source, RunData):
             return expectation.final_values(self.source, self.source.loss_is_printed)
         return {name: value for name, value in foreign.final_values(self.source).items() if value is not None}
 
     @cached_property
     def ranks(self) -> pd.DataFrame:
         """Of the latest attempt."""
-        if isinstance(self.source, Observations):
+        if isinstance(self.source, RunData):
             return ranks_table(self.name, self.source.processes)
         return self.source.ranks
 

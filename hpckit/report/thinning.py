@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from hpckit.logs.frames import Numbers
+from hpckit.readers.frames import Numbers
 
 _STRETCHES = 600
 _TREND_POINTS = 150

@@ -16,7 +16,7 @@ from .guard import guarded, observe, untraced
 from .readings import Readings
 from .recorder import recorder
 
-_MOST_WAITS_IN_A_STEP = 4096
+_MAX_WAITS_IN_A_STEP = 4096
 _STEPS_ALL_TIMED = 64
 _TIMED_EVERY = 7  # a prime, which keeps out of step with logging and validation
 _ABOUT_A_PEER = re.compile(r"gloo|nccl|timed out|peer|connection", re.IGNORECASE)
@@ -69,7 +69,7 @@ class WaitClock:
         if isinstance(result, Exception) and _ABOUT_A_PEER.search(str(result)):
             recorder.event("collective_error", error=str(result).strip().partition("\n")[0][:1000])
             stacks.ask_all("failure")
-        if self._waiting_in is not None and self.timing and len(self._waits) < _MOST_WAITS_IN_A_STEP:
+        if self._waiting_in is not None and self.timing and len(self._waits) < _MAX_WAITS_IN_A_STEP:
             self._waits.append((self._since, self._readings.mark()))
         self._waiting_in = None
 
@@ -79,7 +79,7 @@ class WaitClock:
         if self.timing:
             waits, self._waits = self._waits, []
         self.timing = recorder.step < _STEPS_ALL_TIMED or recorder.step % _TIMED_EVERY == 0
-        return waits if self._complete and waits is not None and len(waits) < _MOST_WAITS_IN_A_STEP else None
+        return waits if self._complete and waits is not None and len(waits) < _MAX_WAITS_IN_A_STEP else None
 
     def _beginning(self, label: str) -> Callable[..., None]:
         return lambda *args, **kwargs: self._begin(label)

@@ -13,7 +13,7 @@ from .recorder import recorder
 from .samples import Batch
 from .steps import STEPS_WITH_BATCH_FINGERPRINTS, StepTracker
 
-_MOST_FINGERPRINTS = 2048  # a program that takes no steps never gets past the first few
+_MAX_FINGERPRINTS = 2048  # a program that takes no steps never gets past the first few
 
 
 class DataHooks:
@@ -29,7 +29,7 @@ class DataHooks:
         first = data[0] if type(data) in (list, tuple) and data else data
         if type(first) is not self._torch.Tensor or not first.dim():
             first = next(arrays_in(data), None)
-        wanted = recorder.step < STEPS_WITH_BATCH_FINGERPRINTS and self._fingerprints < _MOST_FINGERPRINTS
+        wanted = recorder.step < STEPS_WITH_BATCH_FINGERPRINTS and self._fingerprints < _MAX_FINGERPRINTS
         sample = sample_batch(self._steps.readings, data) if wanted and self._torch.is_grad_enabled() else []
         self._fingerprints += bool(sample)
         return Batch(None if first is None else int(first.shape[0]), sample)

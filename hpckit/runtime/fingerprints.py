@@ -15,7 +15,7 @@ _SKETCH_LENGTH = 16
 _ELEMENTS_OF_A_TENSOR = 256
 _SMALL_MODEL_TENSORS, _SMALL_MODEL_ELEMENTS = 64, 32_768
 _PARTS_OF_A_BATCH = 8
-_MOST_ROWS, _ELEMENTS_OF_A_ROW = 4096, 64
+_MAX_ROWS, _ELEMENTS_OF_A_ROW = 4096, 64
 
 
 def digest(values: object) -> int:
@@ -41,7 +41,7 @@ def sample_batch(readings: Readings, batch: Any) -> list[BatchSample]:
     tensors = list(islice((array for array in arrays_in(batch) if hasattr(array, "is_cuda")), _PARTS_OF_A_BATCH))
     if not tensors:
         return []
-    rows = readings.sample_rows(tensors[0], _ELEMENTS_OF_A_ROW) if tensors[0].shape[0] <= _MOST_ROWS else None
+    rows = readings.sample_rows(tensors[0], _ELEMENTS_OF_A_ROW) if tensors[0].shape[0] <= _MAX_ROWS else None
     return [BatchSample([readings.sample(tensor, 4 * _ELEMENTS_OF_A_TENSOR) for tensor in tensors], rows)]
 
 

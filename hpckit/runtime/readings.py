@@ -8,7 +8,7 @@ from typing import Any, Callable
 from .originals import _thread, time
 from .recorder import recorder
 
-_MOST_STEPS_IN_FLIGHT = 10_000
+_MAX_STEPS_IN_FLIGHT = 10_000
 _STEPS_REPORTED_AT_ONCE = 32
 _BATCH_S = 0.25
 
@@ -92,7 +92,7 @@ class Readings:
         self._in_flight.append((events, report))
         # Reporting costs a fraction as much in batches, while the code is still in the processor's cache.
         if recorder.step <= _STEPS_REPORTED_AT_ONCE or time.monotonic() - self._drained_at > _BATCH_S:
-            self.drain(keep=_MOST_STEPS_IN_FLIGHT)
+            self.drain(keep=_MAX_STEPS_IN_FLIGHT)
 
     def drain(self, keep: int = 0, may_ask_device: bool = True) -> None:
         """Report what has arrived, and give up on all but `keep` of the rest."""

@@ -12,7 +12,7 @@ from .environment import env_int
 from .guard import guarded, observe, untraced
 from .recorder import recorder
 
-_MOST_FILES = 300
+_MAX_FILES = 300
 _NOT_SETTINGS = ("lr", "initial_lr", "foreach", "fused", "capturable", "differentiable")
 
 
@@ -69,7 +69,7 @@ def _own_files() -> dict[str, int]:
     for path in sorted(os.path.abspath(file) for file in files if isinstance(file, str) and file.endswith(".py")):
         root = next((root for root in reversed(roots) if path.startswith(root)), None)
         installed = "-packages" + os.sep in path or path.startswith(foreign)
-        if root and not installed and len(checksums) < _MOST_FILES and os.path.isfile(path):
+        if root and not installed and len(checksums) < _MAX_FILES and os.path.isfile(path):
             with open(path, "rb") as file:
                 checksums[path[len(root) :]] = zlib.crc32(file.read())
     return checksums

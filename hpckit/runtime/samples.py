@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from .environment import world_size
 
 _LONGEST_BACKLOG = 4096
-_MOST_LOADERS = 64
+_MAX_LOADERS = 64
 
 
 class Batch(NamedTuple):
@@ -146,5 +146,5 @@ class SampleCounter:
         if feed in self._touched:
             self._touched.remove(feed)
         self._touched.append(feed)
-        del self._touched[:-_MOST_LOADERS]
+        del self._touched[:-_MAX_LOADERS]
         return feed

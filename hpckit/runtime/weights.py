@@ -12,8 +12,8 @@ from .originals import _thread
 from .readings import Readings
 from .recorder import recorder
 
-_MOST_MODELS = 4
-_FEWEST_IDLE_UPDATES = 8
+_MAX_MODELS = 4
+_MIN_IDLE_UPDATES = 8
 _STEP_OF_TRAFFIC = 3
 
 
@@ -41,7 +41,7 @@ class WeightWatch:
 
     def wrapped(self, result: object, model: Any, /, *args: Any, **kwargs: Any) -> None:
         if not isinstance(result, BaseException):
-            self._models = [weakref.ref(each) for each in [*self.models(), model][:_MOST_MODELS]]
+            self._models = [weakref.ref(each) for each in [*self.models(), model][:_MAX_MODELS]]
 
     def update_starts(self, optimizer: Any, other_optimizers: bool) -> None:
         """Just before an update, the one before has settled, even where a broadcast or an average followed it."""
@@ -50,7 +50,7 @@ class WeightWatch:
             return
         facts = {"step": step, "applied": self._applied, "saw_gradient": self._saw_gradient}
         facts["collectives"] = count_collectives(self._torch) or 0
-        facts["idle_optimizer"] = any(count >= _FEWEST_IDLE_UPDATES for count in self._idle_updates.values())
+        facts["idle_optimizer"] = any(count >= _MIN_IDLE_UPDATES for count in self._idle_updates.values())
         if step == _STEP_OF_TRAFFIC and not self.models():
             traffic = largest_collective(self._torch, facts["collectives"] - self._collectives_in_set_up)
             recorder.event("traffic", largest_elements=traffic)

@@ -59,4 +59,4 @@ class Scheduler(Protocol):
 
 
 def get_scheduler(name: str) -> Scheduler:
-    return cast(Scheduler, importlib.import_module(f"{__name__}.{name}"))
+    return cast(Scheduler, importlib.import_module(f"{__name__}.{name}" + ".scheduler" * (name == "slurm")))

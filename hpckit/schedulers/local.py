@@ -17,8 +17,8 @@ from hpckit.model.search_path import PACKAGE
 from hpckit.model.site import Node, Site
 from hpckit.model.status import Status
 from hpckit.schedulers import CANCEL_WAIT_S, Extras, OutOfReachError
-from hpckit.schedulers.inheritance import unwanted_variables
 from hpckit.schedulers.local_processes import end_job, marked_processes, wait_until_gone
+from hpckit.schedulers.slurm.environment import unwanted_variables
 from hpckit.store.files import Record
 from hpckit.store.run_directory import RunDirectory
 

@@ -10,8 +10,9 @@ from pathlib import Path
 
 from hpckit.model.errors import HpckitError
 from hpckit.model.status import STOPPED, Status
-from hpckit.schedulers import NotItsJobError, OutOfReachError, get_scheduler, slurm
+from hpckit.schedulers import NotItsJobError, OutOfReachError, get_scheduler
 from hpckit.schedulers.recorded import ask_slurm, recorded_status
+from hpckit.schedulers.slurm import scheduler as slurm
 from hpckit.schedulers.submitting import LONGEST_SUBMISSION_S, recover
 from hpckit.store.files import Record, read_tail, write_atomically
 from hpckit.store.records import read_events

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import psutil
 
-from hpckit.logs.attempts import read_processes
 from hpckit.model.errors import HpckitError
 from hpckit.model.status import Status
-from hpckit.schedulers import slurm
+from hpckit.records.attempts import read_processes
+from hpckit.schedulers.slurm import scheduler as slurm
 from hpckit.store.records import read_events
 from hpckit.store.run_directory import RunDirectory, is_job
 

@@ -14,7 +14,8 @@ import psutil
 
 from hpckit.model.errors import HpckitError, warn
 from hpckit.model.plan import Plan
-from hpckit.schedulers import Extras, UnansweredError, allocation, get_scheduler
+from hpckit.schedulers import Extras, UnansweredError, get_scheduler
+from hpckit.schedulers.slurm import allocation
 from hpckit.store.files import Record
 from hpckit.store.run_directory import RunDirectory
 from hpckit.store.sweep_directory import Point, SweepDirectory

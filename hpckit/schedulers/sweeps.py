@@ -6,9 +6,11 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
 from hpckit.model.errors import HpckitError
-from hpckit.schedulers import Extras, allocation, local, slurm
-from hpckit.schedulers.inheritance import unwanted_variables
-from hpckit.schedulers.slurm_commands import call
+from hpckit.schedulers import Extras, local
+from hpckit.schedulers.slurm import allocation
+from hpckit.schedulers.slurm import scheduler as slurm
+from hpckit.schedulers.slurm.commands import call
+from hpckit.schedulers.slurm.environment import unwanted_variables
 from hpckit.schedulers.submitting import submit_once
 from hpckit.store.files import Record
 from hpckit.store.run_directory import RunDirectory
@@ -48,7 +50,7 @@ def submit_points(sweep: SweepDirectory, points: Sequence[Point], extras_for: Ca
 
 
 def _submit_batch(variant: RunDirectory, extras: Extras, options: list[str], arguments: list[str]) -> Record:
-    from hpckit.schedulers.sbatch import submit_script  # submitit is slow to import
+    from hpckit.schedulers.slurm.sbatch import submit_script
 
     directives = variant.plan.sbatch if variant.plan else {}
     job_id = submit_script(variant.script, directives, extras.options, options, arguments)

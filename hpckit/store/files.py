@@ -30,7 +30,7 @@ def write_atomically(path: Path, text: str) -> None:
         temporary.unlink(missing_ok=True)
 
 
-def plain_state(path: Path) -> os.stat_result | None:
+def stat_regular_file(path: Path) -> os.stat_result | None:
     """None unless it is a plain file."""
     try:
         state = path.lstat()
@@ -87,7 +87,7 @@ def read_tail(path: Path, size: int) -> bytes:
 
 def size_and_ending(path: Path) -> list[int]:
     """Enough to tell later whether it was cut short. Of its last bytes only a checksum, since they may be a secret."""
-    state = plain_state(path)
+    state = stat_regular_file(path)
     return [state.st_size if state else 0, zlib.crc32(read_part(path, -12, 12))]
 
 

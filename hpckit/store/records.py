@@ -7,9 +7,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from hpckit.model.encoding import valid_text
-from hpckit.model.limits import MOST_POINTS, MOST_RANKS
+from hpckit.model.limits import MAX_POINTS, MAX_RANKS
 from hpckit.model.status import ENDED_STATES
+from hpckit.model.text import valid_text
 from hpckit.store.files import Record, parse_record, parse_records, read_bytes
 
 TEXT_COLUMNS = ("source", "split")  # of a metrics file; all others hold numbers
@@ -57,7 +57,7 @@ def _record(needs: str = "", /, **fields: Shape) -> Shape:
 
 _TEXT, _FLAG = _of_type(str), _of_type(bool)
 _TEXTS = _list(_TEXT)
-_WHOLE, _COUNT, _RANK = _between(-(2**53), 2**53), _between(0, 2**53), _between(0, MOST_RANKS)
+_WHOLE, _COUNT, _RANK = _between(-(2**53), 2**53), _between(0, 2**53), _between(0, MAX_RANKS)
 _TIME = _between(0, 1e11, (int, float))
 _NUMBER = _between(-1e308, 1e308, (int, float))
 _PLACE = dict.fromkeys(("rank", "world_size", "local_rank", "node_rank", "group_rank"), _maybe(_RANK))
@@ -136,7 +136,7 @@ _EVENTS = {
     "exit": _record(step=_COUNT),
     "exec": _record(step=_COUNT),
 }
-_POINT = _between(0, MOST_POINTS)
+_POINT = _between(0, MAX_POINTS)
 _WRITTEN = _mapping(_row(_COUNT, _COUNT))
 _FILES = {
     "run.json": _record(

@@ -13,18 +13,18 @@ from typing import Any, TypeVar
 
 from pydantic import ValidationError
 
-from hpckit.model.encoding import valid_text
 from hpckit.model.errors import HpckitError
 from hpckit.model.plan import Plan
 from hpckit.model.status import Status
+from hpckit.model.text import valid_text
 from hpckit.store.files import (
     Record,
     entries,
     parse_record,
-    plain_state,
     read_bytes,
     read_part,
     size_and_ending,
+    stat_regular_file,
     subfolders,
     write_atomically,
 )
@@ -253,7 +253,9 @@ class RunDirectory:
     def describe_written(self, *more: Path) -> Record:
         """YAML and shell do not show by themselves that their end is gone."""
         files = (self.job_file, self.site_file, self.script, *self.helpers(), *more)
-        return {file.relative_to(self.path).as_posix(): size_and_ending(file) for file in files if plain_state(file)}
+        return {
+            file.relative_to(self.path).as_posix(): size_and_ending(file) for file in files if stat_regular_file(file)
+        }
 
     def is_whole(self, file: Path) -> bool:
         """Of the job, the profile or a script. One that was edited counts, unless it is shorter and ends otherwise."""
@@ -272,7 +274,7 @@ class RunDirectory:
     def require_whole(self, file: Path, fix: str) -> Path:
         """Half a job file or script would run, as another job."""
         if not self.is_whole(file):
-            what = "has lost its end" if plain_state(file) else "is missing, or is a link, which is never read"
+            what = "has lost its end" if stat_regular_file(file) else "is missing, or is a link, which is never read"
             raise HpckitError(f"{file} {what}. {fix}")
         return file
 
@@ -284,13 +286,13 @@ class RunDirectory:
     def touched(self) -> float:
         """When it was made, or last resumed."""
         attempt = self.latest_attempt()
-        resumed = plain_state(attempt.resumed) if attempt else None
+        resumed = stat_regular_file(attempt.resumed) if attempt else None
         return resumed.st_mtime if resumed else self.created
 
     @property
     def submitted(self) -> float:
         """Changes whenever it, or a point of it, is submitted or resumed."""
-        state = plain_state(self.submission_file)
+        state = stat_regular_file(self.submission_file)
         return state.st_mtime if state else 0
 
     def attempts(self) -> list[Attempt]:
@@ -304,7 +306,7 @@ class RunDirectory:
     def current_attempt(self) -> Attempt | None:
         """The one that the run's state is about. None before the first, and while a resumed run waits."""
         attempt = self.latest_attempt()
-        return None if attempt is None or plain_state(attempt.resumed) else attempt
+        return None if attempt is None or stat_regular_file(attempt.resumed) else attempt
 
     def submission(self) -> Record:
         return self.read(self.submission_file)
@@ -343,7 +345,7 @@ class RunDirectory:
         # The job of a removed run that was here before still opens its log here.
         strangers = [log for log in found if log.stem[6:].isdecimal() and log.stem[6:] not in self.job_ids()]
         own = (log for log in (*found, self.local_log) if log not in strangers)
-        logs = {log: state for log in own if (state := plain_state(log))}
+        logs = {log: state for log in own if (state := stat_regular_file(log))}
         return max(logs, key=lambda log: logs[log].st_mtime, default=None)
 
     def outcome(self) -> Status | None:

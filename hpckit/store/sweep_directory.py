@@ -10,10 +10,10 @@ from functools import cached_property
 from pathlib import Path
 
 from hpckit.model.errors import HpckitError
-from hpckit.model.limits import MOST_POINTS
+from hpckit.model.limits import MAX_POINTS
 from hpckit.model.plan import Plan
 from hpckit.model.status import Status
-from hpckit.store.files import Record, entries, plain_state, subfolders
+from hpckit.store.files import Record, entries, stat_regular_file, subfolders
 from hpckit.store.run_directory import RunDirectory, is_job
 
 _INDEX = "sweep.json"
@@ -36,7 +36,7 @@ class SweepDirectory(RunDirectory):
     def index(self) -> Record:
         """Empty if it is damaged."""
         index = self.read(self.index_file)
-        return index if 0 < len(index.get("points", ())) <= MOST_POINTS else {}
+        return index if 0 < len(index.get("points", ())) <= MAX_POINTS else {}
 
     @property
     def max_parallel(self) -> int | None:
@@ -85,7 +85,7 @@ class SweepDirectory(RunDirectory):
 
     def job_of(self, number: int) -> Record:
         """From that point's latest submission."""
-        version = (plain_state(self.submission_file) or ())[1:]
+        version = (stat_regular_file(self.submission_file) or ())[1:]
         if version != self._ledger[0]:
             jobs = {}
             for batch in self.submission().get("batches", []):

@@ -10,8 +10,8 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, NullLocator
 
-from hpckit.logs.frames import Numbers
 from hpckit.model.errors import HpckitError, suggest
+from hpckit.readers.frames import Numbers
 from hpckit.report.digests import Digest, describe, short_key, varied
 from hpckit.report.plots import canvas
 from hpckit.report.plots.canvas import BLUE, GREEN, GREY, LITERAL, ORANGE, PURPLE, RED, SKY, Panel
@@ -20,9 +20,9 @@ from hpckit.report.thinning import stretch_starts
 _COLOURS = (BLUE, ORANGE, GREEN, PURPLE, SKY, RED, GREY)
 _DASHES = ("-", "--", "-.", ":")
 _MARKERS = "osD^vP*"
-_MOST_GROUPS = 12
-_MOST_CURVES = 60
-_MOST_TICKS = 8
+_MAX_GROUPS = 12
+_MAX_CURVES = 60
+_MAX_TICKS = 8
 
 
 def setting_named(digests: Sequence[Digest], by: str | None) -> str | None:
@@ -44,10 +44,10 @@ def losses(digests: Sequence[Digest], by: str | None) -> Panel | None:
     trained = [digest for digest in digests if len(digest.losses[0]) or digest.broke_at is not None]
     if not trained:
         return None
-    shown = [trained[index] for index in stretch_starts(len(trained), _MOST_CURVES)]
+    shown = [trained[index] for index in stretch_starts(len(trained), _MAX_CURVES)]
     title = "Loss" if len(shown) == len(trained) else f"Loss of {len(shown)} of {len(trained):,} runs"
     key = setting_named(digests, by)
-    if key and (by or len(shown) > _MOST_GROUPS):
+    if key and (by or len(shown) > _MAX_GROUPS):
         shown.sort(key=lambda digest: _order(digest.settings.get(key, "")))
         names = [describe(digest, [key]) or f"no {short_key(key)}" for digest in shown]
     else:
@@ -70,12 +70,12 @@ def _draw_losses(ax: Axes, digests: list[Digest], names: list[str], title: str) 
         if digest.broke_at is not None:
             marks.append((canvas.mark_at_top(ax, [digest.broke_at], style["color"]), "turns NaN or inf"))
     canvas.scale_for(ax, np.concatenate([digest.losses[1] for digest in digests]))
-    named = groups if len(groups) <= _MOST_GROUPS else [groups[round(at)] for at in np.linspace(0, len(groups) - 1, 6)]
+    named = groups if len(groups) <= _MAX_GROUPS else [groups[round(at)] for at in np.linspace(0, len(groups) - 1, 6)]
     canvas.legend(ax, [(lines[name], name) for name in named] + marks[:1])
 
 
 def _style(index: int, count: int) -> dict[str, Any]:
-    if count > _MOST_GROUPS:
+    if count > _MAX_GROUPS:
         return {"color": colormaps["viridis"](0.15 + 0.75 * index / (count - 1))}
     return {"color": _COLOURS[index % len(_COLOURS)], "linestyle": _DASHES[index % len(_DASHES)]}
 
@@ -138,10 +138,10 @@ def _place_values(ax: Axes, texts: list[str]) -> tuple[dict[str, float], bool]:
     if numeric and len(texts) > 2 and numbers[0] > 0 and _unevenness(np.log(numbers)) < _unevenness(numbers):
         ax.set_xscale("log")
         ax.xaxis.set_minor_locator(NullLocator())
-    if numeric and len(texts) > _MOST_TICKS:
+    if numeric and len(texts) > _MAX_TICKS:
         ax.xaxis.set_major_formatter(canvas.ShortNumbers())
     else:
-        shown = stretch_starts(len(texts), 2 * _MOST_TICKS)
+        shown = stretch_starts(len(texts), 2 * _MAX_TICKS)
         labels = [canvas.label(texts[index], 16) for index in shown]
         slanted: dict[str, Any] = {"rotation": 25, "ha": "right"} if sum(map(len, labels)) > 44 else {}
         ax.set_xticks(places[shown], labels, **slanted, **LITERAL)
@@ -168,7 +168,7 @@ def scaling(table: pd.DataFrame) -> Panel | None:
         ax.set_xscale("log", base=2)
         ax.set_yscale("log", base=2)
         ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.4g}x"))
-        ticks = sizes[:: -(-len(sizes) // _MOST_TICKS)]
+        ticks = sizes[:: -(-len(sizes) // _MAX_TICKS)]
         ax.set_xticks(ticks, [f"{size:,.0f}" for size in ticks])
         ax.minorticks_off()
         ax.margins(0.08, 0.15)

@@ -6,16 +6,16 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
-from hpckit.logs.curve_details import CurveDetails, HeldOut
-from hpckit.logs.frames import Numbers
+from hpckit.readers.frames import Numbers
 from hpckit.report.plots import canvas
 from hpckit.report.plots.canvas import BLUE, GREEN, GREY, ORANGE, RED, Panel
+from hpckit.report.plots.curve_details import CurveDetails, HeldOut
 from hpckit.report.subject import Subject
 from hpckit.report.thinning import envelope, extremes, running_mean, stretch_starts
 
 Entries = list[tuple[Any, str]]
 _SPLITS = {"val": ("validation", ORANGE, "o"), "test": ("test", GREEN, "s")}
-_MOST_MARKERS = 60
+_MAX_MARKERS = 60
 
 
 def loss(subject: Subject) -> Panel | None:
@@ -60,7 +60,7 @@ def draw_line(ax: Axes, steps: Numbers, values: Numbers, name: str, **style: Any
 def _draw_held_out(ax: Axes, held_out: HeldOut) -> tuple[Any, str]:
     name, colour, marker = _SPLITS[held_out.split]
     x, y = extremes(held_out.values.index.to_numpy(float), canvas.drawable(np.asarray(held_out.values, float)))
-    every = len(x) // _MOST_MARKERS + 1
+    every = len(x) // _MAX_MARKERS + 1
     return ax.plot(x, y, color=colour, marker=marker, markersize=4, markevery=every, linewidth=1, zorder=3)[0], name
 
 

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 
-from hpckit.checks.comparing.alignment import Aligned
-from hpckit.checks.comparing.curves import Curves
-from hpckit.logs.frames import Numbers
+from hpckit.comparison.alignment import Aligned
+from hpckit.comparison.curves import Curves
+from hpckit.readers.frames import Numbers
 from hpckit.report.plots import canvas
 from hpckit.report.plots.canvas import BLUE, ORANGE, RED, Panel
 from hpckit.report.thinning import extremes

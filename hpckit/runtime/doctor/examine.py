@@ -20,7 +20,7 @@ _HERE = os.path.dirname(os.path.abspath(__file__))
 _open_record = runpy.run_path(os.path.join(os.path.dirname(_HERE), "record_files.py"))["open_record"]
 _RANK, _SIZE = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 _MEETING_S, _MPI_S, _TORCH_S = 30, 90, 300
-_MOST_HOSTS = 64
+_MAX_HOSTS = 64
 _MPI4PY = (
     "import json; from mpi4py import MPI; world = MPI.COMM_WORLD; "
     "print(json.dumps({'size': world.size, 'sum': world.allreduce(1), 'version': MPI.Get_library_version()[:60]}))"
@@ -117,7 +117,7 @@ def receive_guests(port: int, deadline: float) -> list[str]:
             guests.append(server.accept()[0])
             guests[-1].settimeout(_MEETING_S)
             hosts.add(guests[-1].recv(256).decode(errors="replace").strip())
-    names = sorted(hosts)[:_MOST_HOSTS]
+    names = sorted(hosts)[:_MAX_HOSTS]
     for guest in guests:  # only now, with the port free for torch
         with guest:
             guest.sendall(" ".join(names).encode() + b"\n")

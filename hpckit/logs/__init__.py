@@ -1,1 +1,0 @@
-"""From the files of a run to tables."""

@@ -1,0 +1,30 @@
+"""Arrow and numpy let go of the interpreter's lock, so threads put more cores to work on reading."""
+
+import itertools
+import os
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from typing import TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+_MAX_THREADS = 4  # a login node is shared
+
+
+def in_threads(work: Callable[[Item], Result], items: Iterable[Item], wanted: bool = True) -> Iterator[Result]:
+    """Like `map`, and only a few items ahead of its consumer."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    threads, rest = min(cores, _MAX_THREADS), iter(items)
+    first = list(itertools.islice(rest, 2))
+    if not wanted or threads == 1 or len(first) < 2:
+        yield from map(work, itertools.chain(first, rest))
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        pending: deque[Future[Result]] = deque()
+        for item in itertools.chain(first, rest):
+            pending.append(pool.submit(work, item))
+            if len(pending) > threads + 1:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()

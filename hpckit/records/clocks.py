@@ -1,0 +1,66 @@
+"""Puts the times that the hosts of an attempt recorded on one clock, since blame goes by who failed first."""
+
+import statistics
+from dataclasses import replace
+
+from hpckit.records.processes import Process
+from hpckit.store.records import read_events
+
+_MIN_OFFSET_S = 0.3  # less may be the noise of the measurement
+
+Readings = dict[object, float]  # of one host's clock, by the moment at which all hosts read theirs
+
+
+def on_one_clock(processes: list[Process]) -> list[Process]:
+    """The processes of one attempt, with their own and their events' times as the first one's host tells time."""
+    by_host: dict[str, list[Process]] = {}
+    for process in processes:
+        by_host.setdefault(process.host, []).append(process)
+    if len(by_host) < 2:
+        return processes
+    readings = {host: [read(own[0]) for read in _SOURCES] for host, own in by_host.items()}
+    offsets = {host: _offset(own, readings[processes[0].host]) for host, own in readings.items()}
+    return [_shifted(each, -offsets[each.host]) if offsets[each.host] else each for each in processes]
+
+
+def _offset(own: list[Readings], reference: list[Readings]) -> float:
+    """By the first source that both hosts have."""
+    for ours, theirs in zip(own, reference, strict=True):
+        if differences := [time - theirs[moment] for moment, time in ours.items() if moment in theirs]:
+            offset = statistics.median(differences)
+            return offset if abs(offset) >= _MIN_OFFSET_S else 0
+    return 0
+
+
+def _at_updates(process: Process) -> Readings:
+    """DistributedDataParallel's all-reduce lets its ranks begin each update together."""
+    events = (event for event in process.events("weights") if event.get("models") and "time" in event)
+    return {(event["step"], *event["models"][0]["group"]): event["time"] for event in events if event["step"] > 0}
+
+
+def _at_group_start(process: Process) -> Readings:
+    """Ranks leave init_process_group together under gloo, which connects them all. NCCL does that later."""
+    group = next(iter(process.events("group")), {})
+    joined = group.get("backend") == "gloo" and group["world_size"] > 1 and "time" in group
+    return {group["world_size"]: group["time"]} if joined else {}
+
+
+def _against_the_file_server(process: Process) -> Readings:
+    """The wrapper notes the time that a file of its own was given. Whole seconds, as on Lustre, are too coarse."""
+    start = read_events(process.record).get("start", {})
+    file_time = start.get("file_time") or 0
+    return {"file server": start["time"] - file_time} if file_time % 1 and "time" in start else {}
+
+
+def _shifted(process: Process, by_s: float) -> Process:
+    interpreters = [
+        replace(
+            each, events=[event | {"time": event["time"] + by_s} if "time" in event else event for event in each.events]
+        )
+        for each in process.interpreters
+    ]
+    started, ended = (time and time + by_s for time in (process.started, process.ended))
+    return replace(process, started=started, ended=ended, interpreters=interpreters)
+
+
+_SOURCES = (_at_updates, _at_group_start, _against_the_file_server)

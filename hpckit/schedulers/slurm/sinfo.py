@@ -1,0 +1,87 @@
+"""Reads a cluster's partitions and nodes. Delimited text, because no `--json` schema spans Slurm's releases."""
+
+import re
+
+from hpckit.model.errors import HpckitError
+from hpckit.model.site import Node, Queue
+from hpckit.model.units import parse_time_s
+from hpckit.schedulers.slurm.commands import call
+
+# Partition, state, time limit, job size, nodes, CPUs, memory, threads a core, generic resources, node list.
+FORMAT = "%P|%a|%l|%s|%D|%c|%m|%Z|%G|%N"
+
+
+def read_queues() -> list[Queue]:
+    listing = call("sinfo", "--noheader", "--all", "--exact", f"--format={FORMAT}")
+    hosts = sorted({first_host(row[-1]) for row in _rows(listing)})
+    if not hosts:
+        raise HpckitError("`sinfo` lists no partition that takes jobs. Ask the cluster's staff, or use --site local.")
+    try:
+        details = call("scontrol", "--oneliner", "show", "node", ",".join(hosts))
+    except HpckitError:
+        details = ""  # some sites hide it; the nodes then seem to hold what they reserve, too
+    return parse_queues(listing, details)
+
+
+def parse_queues(listing: str, node_details: str) -> list[Queue]:
+    """One queue for each kind of node in each partition, the commonest kind first."""
+    described = (dict(re.findall(r"(\w+)=(\S+)", line)) for line in node_details.splitlines())
+    details = {fields.get("NodeName"): fields for fields in described}
+    kinds: dict[str, list[tuple[int, Node]]] = {}
+    limits: dict[str, tuple[str, str]] = {}
+    for partition, _, time, size, count, cpus, memory, threads, gres, hosts in _rows(listing):
+        node = _node(cpus, memory, threads, gres, details.get(first_host(hosts), {}))
+        kinds.setdefault(partition, []).append((_number(count), node))
+        limits[partition] = time, size
+    queues = []
+    for partition, nodes in kinds.items():
+        time, size = limits[partition]
+        least, most = size.split("-")[0], size.split("-")[-1]
+        for _, node in sorted(nodes, key=lambda kind: -kind[0]):
+            # Any node of the partition might serve a small enough job, so only their total is a sure limit.
+            total = sum(count for count, _ in nodes)
+            queue = Queue(partition=partition.rstrip("*"), node=node, automatic=partition.endswith("*"))
+            sizes = {"min_nodes": _number(least) or 1, "max_nodes": min(_number(most) or total, total)}
+            queues.append(
+                queue.model_copy(update={**sizes, "max_time": parse_time_s(time) if time[:1].isdigit() else None})
+            )
+    return queues
+
+
+def first_host(host_list: str) -> str:
+    """`gpu[07-09],big1` gives `gpu07`."""
+    return re.sub(r"\[(\d+)[^\]]*\]", r"\1", host_list).partition(",")[0]
+
+
+def parse_gpus(gres: str) -> tuple[int, str | None]:
+    """How many, and their type if they have just one: from `gpu:4`, `gpu:a100:4(S:0-1)`, or a list with such."""
+    entries = [entry.split(":") for entry in re.sub(r"\([^)]*\)|gres[:/]", "", gres).split(",")]
+    gpus = [entry for entry in entries if entry[0] == "gpu"]
+    types = {entry[1] if len(entry) > 2 and entry[1] else None for entry in gpus}
+    return sum(_number(entry[-1]) for entry in gpus), types.pop() if len(types) == 1 else None
+
+
+def _rows(listing: str) -> list[list[str]]:
+    rows = ([field.strip() for field in line.split("|")] for line in listing.splitlines())
+    return [row for row in rows if len(row) == FORMAT.count("%") and row[1] in ("up", "down") and _number(row[4])]
+
+
+def _node(cpus: str, memory: str, threads: str, gres: str, details: dict[str, str]) -> Node:
+    gpus, gpu_type = parse_gpus(gres)
+    threads_per_core = _number(threads) or 1
+    reserved_cpus = _number(details.get("CoreSpecCount", "")) * threads_per_core
+    memory_mb = _number(memory) - _number(details.get("MemSpecLimit", ""))
+    node = Node(
+        cpus=_number(details.get("CPUEfctv", "")) or max(_number(cpus) - reserved_cpus, 1),
+        threads_per_core=threads_per_core,
+        gpus=gpus,
+        gpu_type=gpu_type,
+        gpu_vendor="amd" if re.search(r"(?i)(^|_)(amd|mi\d)", gpu_type or "") else "nvidia",
+    )
+    return node.model_copy(update={"memory": memory_mb if memory_mb > 1 else None})  # 1 is Slurm's "not configured"
+
+
+def _number(text: str) -> int:
+    """0 for `infinite` and the like. sinfo may add a `+`, or shorten thousands to `K`."""
+    match = re.match(r"(\d+(?:\.\d+)?)(K?)", text)
+    return round(float(match[1]) * (1024 if match[2] else 1)) if match else 0

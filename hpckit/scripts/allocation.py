@@ -1,0 +1,122 @@
+"""What a job and each of its steps are given. None means that the script does not settle it."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from hpckit.scripts.launchers import Layer
+from hpckit.scripts.shell.scope import RANK_VARIABLES, Scope, Value
+from hpckit.scripts.shell.values import hole, known, number
+
+_GPU_OPTIONS = ("gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket", "ntasks-per-gpu")
+
+
+@dataclass(frozen=True)
+class Allocation:
+    nodes: int | None = None
+    tasks: int | None = None
+    tasks_per_node: int | None = None  # on the fullest node
+    cpus_per_task: int | None = None
+    gpus_per_node: int | None = None
+
+    @property
+    def multi_node(self) -> bool:
+        return (self.nodes or 0) > 1
+
+
+def asks_for_gpus(options: Mapping[str, str]) -> bool:
+    named = any(
+        known(options[name]) is None or "gpu" in options[name] for name in ("gres", "tres-per-task") if name in options
+    )
+    return named or any(options.get(name, "0") != "0" for name in _GPU_OPTIONS)
+
+
+def allocate(options: Mapping[str, str], complete: bool) -> Allocation:
+    """With `complete`, an option that is left out has Slurm's default."""
+    nodes, tasks, per_node = (_count(options.get(name)) for name in ("nodes", "ntasks", "ntasks-per-node"))
+    if "nodes" not in options and complete:
+        if tasks and per_node:
+            nodes = -(-tasks // per_node)
+        elif options.get("ntasks", "1") == "1" and options.get("gpus", "1") == "1" and "nodelist" not in options:
+            nodes = 1
+    if "ntasks" not in options and "ntasks-per-node" not in options:
+        implied = any(name.startswith("ntasks-per-") for name in options) or {"gpus", "gpus-per-task"} <= set(options)
+        per_node = 1 if complete and not implied else None
+    if nodes and tasks:
+        nodes = min(nodes, tasks)
+        per_node = -(-tasks // nodes)
+    elif nodes and per_node and "ntasks" not in options:
+        tasks = nodes * per_node
+    shape = Allocation(nodes, tasks, per_node, _count(options.get("cpus-per-task")))
+    return replace(shape, gpus_per_node=_gpus_per_node(options, shape))
+
+
+def step_of(srun: Layer | None, job: Allocation) -> Allocation:
+    """What a command gets under `srun`; without it, in the batch shell."""
+    if srun is None:
+        return replace(job, nodes=1, tasks=1, tasks_per_node=1)
+    if srun.open_ended or srun.has("het-group", "multi-prog", "ntasks-per-gpu"):
+        return Allocation()
+    options = dict(srun.given)
+    nodes = _count(options["nodes"]) if "nodes" in options else None if "nodelist" in options else job.nodes
+    per_node = _count(options.get("ntasks-per-node"))
+    if "ntasks" in options:
+        tasks = _count(options["ntasks"])
+        if "nodes" not in options and per_node and tasks:
+            nodes = -(-tasks // per_node)
+        nodes = 1 if tasks == 1 else min(nodes, tasks) if nodes and tasks else None
+        per_node = -(-tasks // nodes) if tasks and nodes else per_node
+    elif "ntasks-per-node" in options:
+        tasks = nodes * per_node if nodes and per_node else None
+    elif nodes == job.nodes:
+        tasks, per_node = job.tasks, job.tasks_per_node
+    else:
+        tasks = None
+    step = Allocation(nodes, tasks, per_node, _count(options.get("cpus-per-task")) or job.cpus_per_task)
+    return replace(step, gpus_per_node=_gpus_per_node(options, step) if asks_for_gpus(options) else job.gpus_per_node)
+
+
+def batch_scope(options: Mapping[str, str], job: Allocation) -> Scope:
+    """The variables that Slurm gives the batch shell."""
+    variables: dict[str, Value] = {name: hole(f"${{{name}}}", "early", "0") for name in RANK_VARIABLES}
+    variables |= {name: hole(f"${{{name}}}", "nodelist") for name in ("SLURM_NODELIST", "SLURM_JOB_NODELIST")}
+    counted = "ntasks" in options or "ntasks-per-node" in options
+    sizes = {
+        **dict.fromkeys(("SLURM_NNODES", "SLURM_JOB_NUM_NODES"), job.nodes),
+        **dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS"), job.tasks if counted else None),
+        "SLURM_NTASKS_PER_NODE": _count(options.get("ntasks-per-node")),
+        "SLURM_CPUS_PER_TASK": job.cpus_per_task,
+        "SLURM_GPUS_ON_NODE": None if "exclusive" in options else job.gpus_per_node,
+        "SLURM_GPUS_PER_NODE": _count(options.get("gpus-per-node")),
+        "SLURM_GPUS": _count(options.get("gpus")),
+    }
+    variables |= {name: hole(f"${{{name}}}", "size", str(size)) for name, size in sizes.items() if size}
+    return Scope(variables, set(variables))
+
+
+def gpu_request(options: Mapping[str, str]) -> tuple[str, str | None, int | None] | None:
+    """The option that asks for GPUs, their type, and its count."""
+    for name in ("gpus-per-node", "gres", "gpus-per-task", "gpus"):
+        entries = (known(options.get(name)) or "").split(",")
+        if name == "gres":
+            entries = [
+                match[1] or "1" for entry in entries if (match := re.fullmatch(r"(?:gres[:/])?gpu(?::(.*))?", entry))
+            ]
+        if entries and entries[0]:
+            *types, count = entries[0].split(":") if entries[0].rpartition(":")[2].isdigit() else (entries[0], "1")
+            return name, types[0] if types else None, _count(count) if len(entries) == 1 else None
+    return None
+
+
+def _gpus_per_node(options: Mapping[str, str], shape: Allocation) -> int | None:
+    name, _, count = gpu_request(options) or ("", None, None)
+    if count and name == "gpus-per-task":
+        return count * shape.tasks_per_node if shape.tasks_per_node else None
+    if count and name == "gpus":
+        return count // shape.nodes if shape.nodes and count % shape.nodes == 0 else None
+    return count
+
+
+def _count(text: str | None) -> int | None:
+    least, _, most = (text or "").partition("-")
+    return (number(least) or None) if most in ("", least) else None

@@ -1,0 +1,146 @@
+"""Holds a script against one site's profile. What a node cannot hold fails; a profile's queues go stale, and warn."""
+
+import contextlib
+import fnmatch
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from hpckit.model.errors import suggest
+from hpckit.model.finding import FindingStatus
+from hpckit.model.text import counted
+from hpckit.model.units import format_memory, format_time, parse_memory_mb, parse_time_s
+from hpckit.scripts.allocation import gpu_request
+from hpckit.scripts.rules.agents import agent_launches
+from hpckit.scripts.rules.problem import Problem
+from hpckit.scripts.script import Script
+from hpckit.scripts.shell.values import number
+from hpckit.scripts.sites import gives_gpus_unasked
+
+if TYPE_CHECKING:
+    from hpckit.model.site import Node, Queue, Site
+
+
+def against_site(script: Script, site: "Site") -> Iterator[Problem]:
+    if site.scheduler != "slurm":
+        return
+    yield from _options(script, site)
+    if script.intended.heterogeneous:
+        return
+    queues, status = site.queues, _certainty(site)
+    for key in ("partition", "qos"):
+        offered, given = {getattr(queue, key) for queue in site.queues} - {None}, script.options.get(key, "$")
+        if offered and "$" not in given:
+            if not offered & set(given.split(",")):
+                message = f"{site.name} has no {key} '{given}'" + ("" if site.discover else " in its profile")
+                yield Problem("site-partition", _line(script, key), message, suggest(given, offered), status)
+                if key == "partition":
+                    return  # its nodes may be of any kind
+                queues = []
+            queues = [queue for queue in queues if getattr(queue, key) in (None, *given.split(","))]
+    if site.discover and "partition" not in script.options:
+        queues = [queue for queue in queues if queue.automatic] or queues
+    # Where several queues are left, the script is judged by the one that suits it best.
+    outcomes = [[*_shape(script, site, each.node or site.node), *_limits(script, site, each)] for each in queues]
+    nearest = min(
+        outcomes,
+        key=lambda found: [sum(each.line == _line(script, "nodes") for each in found), len(found)] if found else [],
+        default=None,
+    )
+    yield from _shape(script, site, site.node) if nearest is None else nearest
+
+
+def _certainty(site: "Site") -> FindingStatus:
+    return "fail" if site.discover else "warn"
+
+
+def _line(script: Script, *names: str) -> int:
+    options = script.intended.options
+    return next((options[name].line for name in names if name in options), 1)
+
+
+def _options(script: Script, site: "Site") -> Iterator[Problem]:
+    for name in site.forbids:
+        if name in script.options:
+            yield Problem("site-option", _line(script, name), f"{site.name} refuses --{name}", "remove it")
+    for name in site.requires:
+        if name not in script.options and script.complete:
+            fix = f"add #SBATCH --{name}=..., unless you give it to sbatch yourself"
+            yield Problem("site-option", 1, f"{site.name} refuses jobs without --{name}", fix, "warn")
+    account = script.options.get("account", "$")
+    shape = site.account_shape if account.endswith(site.account_suffix) else f"*{site.account_suffix}"
+    if "$" not in account and not fnmatch.fnmatch(account, shape):
+        message = f"accounts for {site.name} look like {shape}, and '{account}' does not"
+        yield Problem("site-option", _line(script, "account"), message, "use your account there", "warn")
+
+
+def _memory_mb(script: Script) -> tuple[str, int]:
+    """The option that asks for memory, and what it comes to on a node."""
+    job = script.job
+    shares = {
+        "mem": 1,
+        "mem-per-cpu": (job.tasks_per_node or 1) * (job.cpus_per_task or 1),
+        "mem-per-gpu": job.gpus_per_node or 1,
+    }
+    for name, times in shares.items():
+        with contextlib.suppress(ValueError):
+            return name, parse_memory_mb(script.options.get(name, "")) * times
+    return "mem", 0
+
+
+def _shape(script: Script, site: "Site", node: "Node") -> Iterator[Problem]:
+    job, (memory_option, memory_mb) = script.job, _memory_mb(script)
+    gpu_option, gpu_type, _ = gpu_request(script.options) or ("", None, None)
+    cpus = (job.tasks_per_node or 1) * (job.cpus_per_task or 1)
+    if not job.cpus_per_task:
+        cpus = max(cpus, (job.gpus_per_node or 0) * (number(script.options.get("cpus-per-gpu")) or 0))
+
+    def too_much(line: int, asked: str, has: object) -> Problem:
+        message = f"the job needs {asked} on a node, and these nodes of {site.name} have {has}"
+        return Problem("site-node-shape", line, message, f"ask for {has} at most, or choose another partition")
+
+    if (job.gpus_per_node or 0) > node.gpus and (node.gpus or node.cpus):
+        yield too_much(_line(script, gpu_option), counted(job.gpus_per_node or 0, "GPU"), node.gpus)
+    if node.cpus and cpus > node.cpus and "overcommit" not in script.options:
+        line = _line(script, "cpus-per-task", "cpus-per-gpu", "ntasks-per-node", "ntasks")
+        yield too_much(line, counted(cpus, "CPU"), node.cpus)
+    if node.memory and memory_mb > node.memory and memory_option not in site.forbids:
+        yield too_much(_line(script, memory_option), format_memory(memory_mb), format_memory(node.memory))
+    if gpu_type and node.gpu_type and node.gpu_type.lower() not in gpu_type.lower():
+        message = f"the job asks for {gpu_type}, and these nodes of {site.name} have {node.gpu_type}"
+        yield Problem("site-node-shape", _line(script, gpu_option), message, "leave out the type", _certainty(site))
+    if node.gpus and not job.gpus_per_node and (gives_gpus_unasked(site) or "exclusive" in script.options):
+        for command, agent in agent_launches(script):
+            ranks = number(agent.get("nproc-per-node", "num-gpus")) or 0
+            if ranks > node.gpus and not command.context.conditional:
+                has = counted(node.gpus, "GPU")
+                message = f"{agent.kind} starts {ranks} ranks on a node, and {site.name} has {has} there"
+                line = script.line_of(command, "--(nproc|num.gpus)")
+                yield Problem("nproc-gpu-mismatch", line, message, f"start {node.gpus}", command=command)
+
+
+def _limits(script: Script, site: "Site", queue: "Queue") -> Iterator[Problem]:
+    job, nodes = script.job, script.job.nodes or 0
+
+    def beyond(option: str, asked: str, limit: str) -> Problem:
+        message = f"the job asks for {asked}, and {queue.label} of {site.name} takes {limit}"
+        return Problem(
+            "site-limit", _line(script, option), message, "change it, or choose another queue", _certainty(site)
+        )
+
+    gpu_option = (gpu_request(script.options) or ("",))[0]
+    for option, amount, least, most, noun in (
+        ("nodes", nodes, queue.min_nodes, queue.max_nodes, "node"),
+        (gpu_option, nodes * (job.gpus_per_node or 0), queue.min_gpus, queue.max_gpus, "GPU"),
+        ("cpus-per-task", (job.tasks or 0) * (job.cpus_per_task or 1), None, queue.max_cpus, "CPU"),
+    ):
+        if amount and least and amount < least:
+            yield beyond(option, counted(amount, noun), f"no fewer than {least}")
+        if most and amount > most:
+            yield beyond(option, counted(amount, noun), f"at most {most}")
+    memory_option, memory_mb = _memory_mb(script)
+    if queue.max_memory and nodes * memory_mb > queue.max_memory:
+        yield beyond(memory_option, format_memory(nodes * memory_mb), f"at most {format_memory(queue.max_memory)}")
+    longest_s = min(filter(None, (queue.max_time, (queue.max_node_time or 0) // (nodes or 1))), default=None)
+    with contextlib.suppress(ValueError):
+        if longest_s and (time_s := parse_time_s(script.options.get("time", ""))) > longest_s:
+            yield beyond("time", format_time(time_s), f"at most {format_time(longest_s)}")

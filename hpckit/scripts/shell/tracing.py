@@ -1,0 +1,204 @@
+"""Follows a script through its variables, branches, functions and `bash -c` strings, and lists its commands."""
+
+import fnmatch
+import re
+from dataclasses import dataclass, field, replace
+
+from hpckit.scripts.launchers import Layer, unwrap
+from hpckit.scripts.shell.arithmetic import holds
+from hpckit.scripts.shell.command import Command, Context
+from hpckit.scripts.shell.effects import apply_builtin, assign, changed_by
+from hpckit.scripts.shell.expansion import expand_text, expand_words
+from hpckit.scripts.shell.scope import RANK_VARIABLES, Scope, Value
+from hpckit.scripts.shell.syntax import Statement, Tree
+from hpckit.scripts.shell.values import base_name, known
+
+_MAX_STATEMENTS, _DEEPEST_CALL = 50_000, 12
+_DECLARATIONS = ("export", "declare", "local", "readonly", "typeset")
+_SHELLS = ("bash", "sh", "zsh", "dash")
+_ABOUT_SIZE = re.compile(
+    r"(?i)node|gpu|task|slurm|rank|world|multi|single|host|local|proc|size|count|num|debug|interactive|srun|mpirun"
+    r"|(?<!\?) -(gt|ge|lt|le|eq|ne) |\(\("
+)
+
+
+class TooLongError(Exception):
+    """Functions that call one another can make a short script endless."""
+
+
+@dataclass
+class Tracer:
+    commands: list[Command] = field(default_factory=list)
+    values: dict[tuple[int, str], Value] = field(default_factory=dict)  # what a line gave a variable
+    _functions: dict[str, Statement] = field(default_factory=dict)
+    _locals: list[dict[str, Value | None]] = field(default_factory=list)
+    _steps: int = 0
+
+    def trace(self, statements: list[Statement], scope: Scope) -> None:
+        for statement in statements:
+            if not self._run(statement, scope, Context(statement)):
+                break
+
+    def _block(self, statements: list[Statement], scope: Scope, context: Context) -> bool:
+        """These and the following return whether the shell goes on afterwards."""
+        return all(self._run(statement, scope, context) for statement in statements)
+
+    def _run(self, statement: Statement, scope: Scope, context: Context) -> bool:
+        self._steps += 1
+        if self._steps > _MAX_STATEMENTS:
+            raise TooLongError
+        if statement.background:
+            context, scope = replace(context, background=True), scope.copy()
+        kind, blocks = statement.kind, statement.blocks
+        if kind == "command":
+            return self._command(statement, scope, context)
+        if kind == "group":
+            return self._block(blocks[0], scope, context)
+        if kind == "if":
+            return self._branch(blocks, scope, context)
+        if kind in ("and", "or"):
+            left, right = blocks[0][:1], blocks[0][1:]
+            if kind == "and" and not any(each.kind == "test" or "test" in each.words[:1] for each in left[0].walk()):
+                return self._block(left, scope, context) and (self._block(right, scope, context) or True)
+            return self._branch([left, right] if kind == "and" else [left, [], [], right], scope, context)
+        if kind == "case":
+            return self._case(statement, scope, context)
+        if kind == "function":
+            self._functions["".join(statement.words)] = statement
+        elif kind == "loop":
+            # What the body changes is not known in any one pass, nor after the last.
+            changed = {name for each in statement.walk() for name in changed_by(each)}
+            for name in changed:
+                scope.forget(name)
+            self._block(blocks[0], scope.copy(), replace(context, repeated=True))
+        elif kind == "subshell":
+            self._block(blocks[0], scope.copy(), context)
+        elif kind == "pipeline":
+            for part in blocks[0]:
+                self._run(part, scope.copy(), context)
+        else:
+            for name in changed_by(statement):
+                scope.forget(name)
+        return True
+
+    def _branch(self, blocks: list[list[Statement]], scope: Scope, context: Context) -> bool:
+        bodies = []
+        for condition, body in zip(blocks[::2], blocks[1::2], strict=True):
+            self._block(condition, scope, context)
+            result = _outcome(condition[-1], scope) if condition else True
+            if result is None and _ABOUT_SIZE.search(condition[-1].text):
+                context = replace(context, conditional=True)
+            if result is not False:
+                bodies.append(body)
+            if result:
+                return self._either(bodies, scope, context)
+        return self._either([*bodies, []], scope, context)
+
+    def _case(self, statement: Statement, scope: Scope, context: Context) -> bool:
+        subject = known(expand_text(statement.words[0], scope))
+        if subject is None or "$" in "".join(statement.words[1:]):
+            conditional = context.conditional or bool(_ABOUT_SIZE.search(" ".join(statement.words)))
+            return self._either([*statement.blocks, []], scope, replace(context, conditional=conditional))
+        for patterns, body in zip(statement.words[1:], statement.blocks, strict=True):
+            if any(fnmatch.fnmatchcase(subject, each.strip("( \"'")) for each in patterns.split("|")):
+                return self._block(body, scope, context)
+        return True
+
+    def _either(self, bodies: list[list[Statement]], scope: Scope, context: Context) -> bool:
+        if len(bodies) == 1:
+            return self._block(bodies[0], scope, context)
+        outcomes = [outcome for body in bodies if self._block(body, outcome := scope.copy(), context)]
+        if outcomes:
+            scope.join(outcomes)
+        return bool(outcomes)
+
+    def _command(self, statement: Statement, scope: Scope, context: Context) -> bool:
+        words = expand_words(statement.words, scope)
+        if not words or words[0] in _DECLARATIONS:
+            self._declare(words, statement, scope, context)
+            return True
+        if not context.strings:
+            context = replace(context, origin=statement)
+        if statement.assignments:
+            scope = scope.copy()
+            for assignment in statement.assignments:
+                assign(assignment, scope)
+                scope.exported.add(assignment.name)
+        if words[0] in self._functions:
+            self._call(self._functions[words[0]], words, scope, context)
+            return True
+        own_layers, program = unwrap(words)
+        layers, name = (*context.layers, *own_layers), base_name(program[0]) if program else ""
+        environment = scope.environment()
+        for layer in own_layers:
+            environment |= layer.environment
+        if name == "eval":
+            self._string(" ".join(program[1:]), statement, scope, context)
+        elif name in _SHELLS and (found := _shell_script(program, statement, scope)):
+            in_task = scope.in_task or any(layer.spreads for layer in own_layers)
+            variables: dict[str, Value] = {
+                key: value for key, value in environment.items() if not (in_task and key in RANK_VARIABLES)
+            }
+            child = Scope(variables, set(variables), found[1], in_task)
+            shell = Layer("shell", [word for word in program[:-1] if word.startswith("-")][:3])
+            if self._string(found[0], statement, child, replace(context, layers=(*layers, shell))):
+                return True
+        self.commands.append(Command(program, layers, environment, statement, context, name))
+        if not own_layers:
+            apply_builtin(name, program, statement, scope)
+        return name not in ("exit", "return")
+
+    def _string(self, text: str, statement: Statement, scope: Scope, context: Context) -> bool:
+        tree = Tree(text)
+        if tree.error_line or len(context.strings) > _DEEPEST_CALL:
+            return False
+        self._block(tree.statements, scope, replace(context, strings=(*context.strings, (text, statement))))
+        return True
+
+    def _call(self, function: Statement, words: list[str], scope: Scope, context: Context) -> None:
+        if len(self._locals) > _DEEPEST_CALL:
+            return
+        arguments, scope.arguments = scope.arguments, tuple(words)
+        self._locals.append({})
+        self._block(function.blocks[0], scope, context)
+        for name, value in self._locals.pop().items():
+            scope.variables[name] = scope.reference(name) if value is None else value
+        scope.arguments = arguments
+
+    def _declare(self, words: list[str], statement: Statement, scope: Scope, context: Context) -> None:
+        names = [each.name for each in statement.assignments] + [word for word in words[1:] if word.isidentifier()]
+        flags = "".join(word for word in words[1:] if word.startswith("-"))
+        if words[:1] == ["local"] and self._locals:
+            self._locals[-1] = {name: scope.variables.get(name) for name in names} | self._locals[-1]
+        for assignment in statement.assignments:
+            assign(assignment, scope)
+        if "A" in flags or "i" in flags:
+            for name in names:
+                scope.forget(name)
+        if words[:1] == ["export"] or "x" in flags:
+            scope.exported.update(names)
+        if statement is context.top:
+            self.values |= {(statement.line, name): scope.variables[name] for name in names if name in scope.variables}
+
+
+def _outcome(condition: Statement, scope: Scope) -> bool | None:
+    if condition.text in ("true", "false"):
+        return condition.text == "true"
+    if condition.kind != "test" or not condition.text.startswith("["):
+        return None
+    words = re.findall(r"""(?:"[^"]*"|'[^']*'|\S)+""", condition.text)[1:-1]
+    return holds([expand_text(word, scope) for word in words])
+
+
+def _shell_script(words: list[str], statement: Statement, scope: Scope) -> tuple[str, tuple[str, ...]] | None:
+    """What a shell is given to run, with -c or as a here-document, and the arguments that go with it."""
+    for index, word in enumerate(words[1:-1], 1):
+        if re.fullmatch(r"-[a-z]*c[a-z]*", word):
+            rest = words[index + 1 + (words[index + 1] == "--") :] or [""]
+            return rest[0], tuple(rest[1:]) or (words[0],)
+        if not word.startswith("-") and not words[index - 1].endswith("o"):
+            return None
+    if statement.heredoc and all(word.startswith("-") for word in words[1:]):
+        text, expands = statement.heredoc
+        return expand_text(text, scope, heredoc=True) if expands else text, (words[0],)
+    return None

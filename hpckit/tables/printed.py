@@ -1,0 +1,120 @@
+"""The `metrics` table of what programs printed or saved themselves."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from hpckit.model.text import valid_text
+from hpckit.readers.frames import constant, metrics_frame, repeated, texts, whole_numbers
+from hpckit.readers.metric_names import LossKind
+from hpckit.readers.registry import read_files
+from hpckit.readers.rows import SPLIT_NAMES, Reading, count, get, writer_numbers
+from hpckit.readers.text.reports import Kind
+from hpckit.readers.threads import in_threads
+from hpckit.records.processes import Process
+from hpckit.store.files import stat_regular_file
+
+RATES = (
+    *("global_samples_per_s", "samples_per_s", "global_tokens_per_s", "tokens_per_s"),
+    *("global_words_per_s", "words_per_s", "steps_per_s"),
+)
+FOR_CHECKS = frozenset(
+    (
+        "epoch",
+        "step",
+        "timestamp",
+        "loss",
+        "loss_mean",
+        "accuracy",
+        "accuracy_mean",
+        "step_time_s",
+        "global_batch_size",
+        "epoch_samples",
+        "reward",
+        *RATES,
+    )
+)
+_HIDDEN = ("_nan_loss", "_total", "_lap", "_line")
+
+
+def table_of_rank_logs(run: str, processes: list[Process], only: frozenset[str] | None) -> pd.DataFrame:
+    """Of a run of ours, which knows whose log each is. Only ranks that share a node's log need their labels."""
+    owners = [each for each in processes if each.owns_log and _has_text(each)]
+    readings = read_files([process.log for process in owners], only, of_ranks=True)
+    ranks_of = {(each.log, each.local_rank): each.rank for each in processes if not each.owns_log}
+    for reading, process in zip(readings, owners, strict=True):
+        if count(rows := reading.rows):
+            rank = get(rows, "_rank") if process.rank is None else np.full(count(rows), float(process.rank))
+            for local_rank in np.unique(np.nan_to_num(rows["_local_rank"], nan=-1)) if "_local_rank" in rows else ():
+                if (known := ranks_of.get((process.log, int(local_rank)))) is not None:
+                    rank = np.where(rows["_local_rank"] == local_rank, known, rank)
+            rows["_rank"], rows["_attempt"] = rank, np.full(count(rows), float(process.attempt))
+            rows.pop("_lap", None)
+    return printed_table(run, readings, with_files=False)
+
+
+def printed_table(run: str, readings: Sequence[Reading], with_files: bool = True, hidden: bool = True) -> pd.DataFrame:
+    """`_process` is equal for the rows of one writer in one file. `_part` marks a loss that is only one of several."""
+    readings = [reading for reading in readings if count(reading.rows)]
+    sizes = [count(reading.rows) for reading in readings]
+    present = {name for reading in readings for name in reading.rows}
+
+    def joined(name: str, otherwise: float = np.nan) -> Any:
+        parts = [
+            reading.rows.get(name, constant(otherwise, size)) for reading, size in zip(readings, sizes, strict=True)
+        ]
+        return (
+            np.require(parts[0], requirements="W")
+            if len(parts) == 1
+            else np.concatenate(parts or [np.empty(0, np.intp)])
+        )
+
+    def of_kinds(value: Callable[[Kind], int], kind: type) -> Any:
+        tables: list[tuple[Any, Any]] = [
+            (np.array([*map(value, each.kinds)], kind), each.rows["_kind"]) for each in readings
+        ]
+        return np.concatenate([table[kinds] for table, kinds in tables] or [np.empty(0, kind)])
+
+    def labels(name: str) -> Any:
+        firsts = [reading.rows[name][0] if name in reading.rows else np.nan for reading in readings]
+        if all(name not in each.rows or (each.rows[name] == each.rows[name][0]).all() for each in readings):
+            return repeated([None if np.isnan(first) else int(first) for first in firsts], sizes)
+        return whole_numbers(joined(name))
+
+    names = [name for name in present - {"step"} if name[0] != "_" or (hidden and name in _HIDDEN)]
+    columns = {name: values for name, values in zip(names, in_threads(joined, names), strict=True) if _has_any(values)}
+    sources = sorted({kind.source for reading in readings for kind in reading.kinds})
+    files = np.repeat(np.arange(len(readings), dtype=np.int32), sizes)
+    columns |= {
+        "run": texts([run], constant(0, len(files))),
+        "attempt": whole_numbers(joined("_attempt", 0)) if "_attempt" in present else repeated([0], [len(files)]),
+        "rank": labels("_rank"),
+        "source": texts(sources, of_kinds(lambda kind: sources.index(kind.source), np.int16)),
+        "split": texts(SPLIT_NAMES, joined("_split")),
+        "step": whole_numbers(joined("step")),
+    }
+    if with_files:
+        columns["file"] = pd.Categorical.from_codes(files, pd.Index([valid_text(str(each.path)) for each in readings]))
+        columns |= {"local_rank": labels("_local_rank")} if "_local_rank" in present else {}
+    if hidden:
+        writers = writer_numbers({name: joined(name) for name in present & {"_rank", "_local_rank", "_task"}})
+        columns["_process"] = files if writers is None else _paired(files, writers)
+        columns["_part"] = of_kinds(lambda kind: bool(kind.loss and kind.loss.loss == LossKind.PART), bool)
+        columns["_file"] = files
+    return metrics_frame(columns, len(files))
+
+
+def _has_any(values: Any) -> bool:
+    return not (np.isnan(values[0]) and np.isnan(values).all())
+
+
+def _paired(files: Any, writers: Any) -> Any:
+    codes, distinct = pd.factorize(writers)
+    return files.astype(np.int64) * len(distinct) + codes
+
+
+def _has_text(process: Process) -> bool:
+    state = stat_regular_file(process.log)
+    return state is not None and state.st_size > 0

@@ -1,0 +1,217 @@
+"""Sweeps, runs that wait for others, and scaling studies."""
+
+import io
+import json
+import re
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import psutil
+import pytest
+from harness import PROGRAMS, eventually, processes_of
+from made_up import MadeUpRun, probed
+
+import hpckit
+from hpckit.api.scaling import draft_study
+from hpckit.schedulers.slurm.scheduler import parse_statuses
+
+AWKWARD = ["0.10", "it's $(touch ran)", "two\nlines\t{{ x }}", ""]
+CPU = ("--gpus-per-rank", 0)
+
+
+def table(machine, run):
+    return pd.DataFrame(json.loads(machine.hpckit("collect", "--table", "runs", "--json", run).stdout))
+
+
+@pytest.mark.slow
+def test_a_grid_from_submission_to_resume(machine):
+    job = {
+        "command": f"python {PROGRAMS / 'show.py'} {{{{ note }}}} {{{{ run_dir }}}} '{{{{ fixed }}}}'\n"
+        "[[ $RANK$HPCKIT_ATTEMPT{{ note }} != 100.10 ]]; python -c 'import hpckit; hpckit.log(split=\"val\", n=7)'",
+        "params": {"fixed": "a b"},
+        "env": {"NOTE": "<{{ note }}>"},
+        "gpus_per_rank": 0,
+        "max_parallel": 3,
+        "sweep": {"params.note": AWKWARD},
+    }
+    Path("job.yaml").write_text(json.dumps(job))
+    outcome = machine.run("job.yaml", "--sweep", "ranks=1,2", "--run-dir", "a %j b")
+    assert (outcome.exit_code, outcome.report["state"], outcome.first["id"]) == (1, "failed", "rank-failed")
+    assert outcome.first["message"].startswith("point 1 (note=0.10 ranks=2): rank 1")
+    for number, point in enumerate(outcome.run.points):
+        said = json.loads(next(point.logs(0)))
+        assert said["args"] == [AWKWARD[number // 2], str(point.path), "a b"]
+        assert said["env"]["NOTE"] == f"<{AWKWARD[number // 2]}>"
+    rows = table(machine, "a %j b")
+    assert rows[["params.note", "world_size"]].to_numpy().tolist() == [[note, n] for note in AWKWARD for n in (1, 2)]
+    assert (rows["state"].eq("failed").tolist(), rows["val.n"][7]) == ([number == 1 for number in range(8)], 7)
+    if machine.site == "slurm":
+        assert rows["job_id"].str.partition("_")[0].nunique() == 2, "an array for each size"
+    assert "failed     1 (note=0.10 ranks=2)" in machine.hpckit("status").stdout
+
+    assert machine.hpckit("resume", "a %j b").returncode == 0
+    assert machine.wait("a %j b").report["state"] == "completed"
+    assert table(machine, "a %j b")["attempts"].tolist() == [1, 2, 1, 1, 1, 1, 1, 1]
+    assert "nothing to resume" in machine.hpckit("resume", "a %j b").stderr
+    assert hpckit.load("a %j b").ranks["run"].nunique() == 8
+
+    shutil.copytree("a %j b/3", "alone")
+    assert hpckit.runs("alone")[["state", "params.note"]].to_numpy().tolist() == [["completed", AWKWARD[1]]]
+    assert not list(Path().rglob("ran"))
+
+
+@pytest.mark.slow
+def test_the_limit_holds_and_cancel_ends_all(machine):
+    sweep = machine.submit(*CPU, "--sweep", "params.n=1,2,3,4,5", "--set", "max_parallel=2", "--", "sleep", 600)
+    eventually(lambda: machine.status(sweep)["counts"] == {"running": 2, "pending": 3})
+    machine.hpckit("cancel", sweep / "4")
+    machine.hpckit("cancel", sweep / "0")
+    eventually(lambda: machine.status(sweep)["counts"] == {"running": 2, "pending": 1, "cancelled": 2})
+    machine.hpckit("cancel", sweep)
+    assert machine.status(sweep)["counts"] == {"cancelled": 5}
+    eventually(lambda: not any(processes_of(sweep / str(number)) for number in range(5)))
+    assert table(machine, sweep)["attempts"].tolist() == [1, 1, 1, 0, 0]
+
+
+@pytest.mark.slow
+@pytest.mark.cluster
+def test_a_large_sweep_is_split_and_asked_about_once(cluster):
+    values = ",".join(map(str, range(1500)))
+    sweep = cluster.submit(*CPU, "--sweep", f"params.n={values}", "--set", "sbatch.hold=true", "--", "true")
+    try:
+        Path("bin").mkdir()
+        for name in ("squeue", "sacct", "scontrol"):  # they count, and pass on to the real ones
+            Path("bin", name).write_text(f'#!/bin/sh\necho {name} >>"{Path.cwd()}/calls"\nexec /usr/bin/{name} "$@"\n')
+            Path("bin", name).chmod(0o755)
+        status = cluster.hpckit("status", "--json", env={"PATH": f"{Path.cwd()}/bin:/usr/sbin:/usr/bin:/sbin:/bin"})
+        assert (json.loads(status.stdout)["counts"], Path("calls").read_text()) == ({"pending": 1500}, "squeue\n")
+        queued = cluster.shell("squeue", "-h", "-o", "%K %Z").stdout
+        assert sorted(re.findall(rf"(\S+) {re.escape(str(sweep))}", queued)) == ["0-1000%256", "0-498%256"]
+    finally:
+        cluster.hpckit("cancel", sweep)
+    assert cluster.status(sweep)["counts"] == {"cancelled": 1500}
+
+
+@pytest.mark.slow
+@pytest.mark.cluster
+def test_a_refused_array_takes_the_others_back(cluster):
+    refused = cluster.hpckit(
+        "submit",
+        "--set",
+        "sbatch.hold=true",
+        "--sweep",
+        "sbatch.comment=a",
+        "--set",
+        "sweep=[{}, {sbatch.constraint: absent}]",
+        "--",
+        "true",
+    )
+    assert (refused.returncode, "Slurm refused" in refused.stderr, Path("runs").exists()) == (2, True, False)
+    assert str(Path.cwd()) not in cluster.shell("squeue", "-h", "-o", "%Z").stdout
+
+
+@pytest.mark.slow
+def test_a_waiting_point_that_is_cancelled_and_resumed_runs_once():
+    sweep = hpckit.submit(site="local", command="until [ -e go ]; do sleep 0.1; done", sweep={"params.n": [1, 2]})
+    sweep.points[1].cancel()
+    sweep.resume()
+    Path("go").touch()
+    assert sweep.wait().state == "completed"
+    eventually(
+        lambda: not any(str(sweep.path) in (each.info["cmdline"] or ()) for each in psutil.process_iter(["cmdline"]))
+    )
+    assert hpckit.runs(sweep)["attempts"].tolist() == [1, 1]
+
+
+@pytest.mark.slow
+def test_a_run_waits_for_another(machine):
+    first = machine.submit("--set", "command=until [ -e go ]; do sleep 0.1; done; touch made")
+    second = machine.submit("--after", first, "--set", "command=test -e made && false")
+    third = machine.submit("--after", second, "--", "true")
+    assert [machine.status(run)["state"] for run in (second, third)] == ["pending"] * 2
+    Path("go").touch()
+    assert (machine.wait(second).run.ranks["exit_code"][0], Path("made").exists()) == (1, True)
+    outcome = machine.wait(third)
+    assert (outcome.report["state"], outcome.run.ranks.empty) == ("cancelled", True)
+    assert "the run that it waited for" in outcome.first["message"]
+    assert "would never start" in machine.hpckit("resume", third).stderr
+    assert (
+        "would never start" in machine.hpckit("submit", "--site", machine.site, "--after", second, "--", "true").stderr
+    )
+
+
+@pytest.mark.parametrize(
+    ("sweep", "words"),
+    [
+        ("{lr: [1, 2]}", r"point 0 \(lr=1\).*Did you mean 'params.lr'"),
+        ("{nodes: [1, two]}", r"point 1 \(nodes=two\).*whole number"),
+        ("{params.lr: []}", "job.yaml:3: sweep.params.lr: has no values"),
+        ("{params.lr: [[1, 2]]}", "one piece of text"),
+        ("{params.lr: [1, x]}", "must be a whole number, not 'x'"),
+        ("[1, 2]", "must be a grid"),
+        ("3", "must be a grid"),
+        ("{snapshot: [true]}", "same for all points"),
+        ("{" + ", ".join(f"params.p{n}: [1, 2, 3, 4]" for n in range(20)) + "}", "the limit is 100,000"),
+    ],
+)
+def test_a_bad_sweep_says_which_point(sweep, words):
+    Path("job.yaml").write_text(f"command: echo $(({{{{ lr }}}}))\nparams: {{lr: 1}}\nsweep: {sweep}")
+    with pytest.raises(hpckit.HpckitError, match=words):
+        hpckit.render("job.yaml", site="local")
+
+
+def test_the_command_line_beats_the_files_sweep(cli):
+    Path("job.yaml").write_text("command: echo {{ a }} {{ b }}\nsweep: {params: {a: [1, 2], b: [3, 4, 5]}}")
+    for options, count in (((), 6), (("--set", "params.a=9"), 3), (("--sweep", "params.b=7,8"), 4)):
+        assert f"first of {count} points" in cli("render", "job.yaml", "--site", "local", *options).stderr
+
+
+def test_tasks_that_never_started_share_a_line():
+    assert list(parse_statuses("7_[3-5,9%2]|CANCELLED by 0\n7_1|COMPLETED")) == ["7_3", "7_4", "7_5", "7_9", "7_1"]
+
+
+def sized(ranks, seconds, rows=None, **how):
+    rows = [row | (rows or {}) for row in probed([1 / step for step in range(1, 61)], seconds)]
+    return MadeUpRun(f"run{ranks}", ranks).all_ranks(rows, **how).end().path
+
+
+@pytest.mark.parametrize(
+    ("seconds", "how", "status", "speedup", "words"),
+    [
+        (0.125, {}, "pass", 3.2, "3.20 times as fast"),
+        (0.1, {"group": (0, 1)}, "fail", 1, "world of size 1"),
+        (0.4, {"rows": {"data_time_s": 0.3}}, "warn", 1, "75% of each step is spent waiting for data"),
+        (0.4, {"rows": {"own_time_s": 0.1}}, "warn", 1, "75% of each step is spent in collectives"),
+        (0.4, {}, "warn", 1, "no reason"),
+    ],
+)
+def test_scale_reads_runs_and_gives_the_reason(cli, seconds, how, status, speedup, words):
+    report = json.loads(cli("scale", sized(4, seconds, **how), sized(1, 0.1), "--json").stdout)
+    assert [row["speedup"] for row in report["table"]] == pytest.approx([1, speedup])
+    assert report["table"][1]["efficiency"] == pytest.approx(speedup / 4)
+    assert (report["verdict"], words in report["findings"][0]["message"]) == (status, True)
+
+
+def test_scale_says_so_when_no_size_has_a_rate(cli):
+    runs = [MadeUpRun(f"run{ranks}", ranks).all_ranks().end().path for ranks in (1, 2)]
+    result = cli("scale", *runs)
+    assert (result.exit_code, result.stdout.count("has no rate")) == (0, 2)
+    assert [row["efficiency"] for row in json.loads(cli("scale", "--json", *runs).stdout)["table"]] == [None, None]
+
+
+@pytest.mark.parametrize(("weak", "batches"), [(None, [32, 16, 8]), (True, [32, 32, 32])])
+def test_strong_keeps_the_global_batch_and_weak_each_ranks(weak, batches):
+    made = draft_study("digits", [], "local", None, {"ranks": "2,4,8"}, False, weak)
+    assert [variant.plan.batch_per_rank for variant in made.sweep.variants] == batches
+
+
+@pytest.mark.slow
+@pytest.mark.torch
+def test_scale_runs_a_study(local):
+    result = local.hpckit("scale", "--site", "local", "--ranks", "1,2", "--", "python", PROGRAMS / "ddp.py")
+    rows = pd.read_csv(io.StringIO("\n".join(result.stdout.splitlines()[:3])), sep=r"\s+", thousands=",")
+    assert rows[["world_size", "global_batch"]].to_numpy().tolist() == [[1, 8], [2, 16]]
+    assert rows["speedup"][1] == pytest.approx(
+        rows["global_samples_per_s"][1] / rows["global_samples_per_s"][0], abs=0.01
+    )

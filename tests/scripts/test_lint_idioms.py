@@ -1,0 +1,146 @@
+"""Ways of writing that mislead a simple rule. Most are retold from real scripts; all are model-labelled."""
+
+import pytest
+
+from hpckit.scripts.lint import lint_script
+from hpckit.scripts.script import Script
+from hpckit.scripts.sites import Sites
+
+TWO = "#SBATCH -N 2 --gres=gpu:4\n"
+MPI = "#SBATCH -N 2 --ntasks-per-node=8\n"
+C10D = "--rdzv_backend c10d --rdzv_endpoint $head:1234"
+GOOD = f"torchrun --nnodes 2 --nproc_per_node 4 {C10D}"
+STATIC = "torchrun --nnodes 2 --nproc_per_node 4 --master_addr $head"
+
+CORRECT = [
+    f"#SBATCH -N 2 -n 2 --gres=gpu:4\nsrun {GOOD} a.py",
+    f"{TWO}ip=$(srun --nodes=1 --ntasks=1 hostname -i)\nsrun {GOOD} --node_rank $SLURM_NODEID a.py",
+    f"{TWO}export RANK=$SLURM_PROCID MASTER_ADDR=localhost\nsrun {GOOD} a.py",
+    f"{TWO}export L=\"{STATIC}\"\nsrun bash -c '$L --node_rank $SLURM_PROCID a.py'",
+    f"{TWO}srun bash <<END\n{STATIC} --node_rank \\$SLURM_NODEID a.py\nEND",
+    f'{TWO}srun bash -c "{GOOD} --rdzv_conf=is_host=\\$(((SLURM_NODEID)) && echo 0 || echo 1) a.py"',
+    f"{TWO}for n in $(scontrol show hostnames); do\n  ssh $n {STATIC} --node_rank $i a.py &\ndone\nwait",
+    f"{TWO}srun -N1 -n1 -w $b {STATIC} --node_rank 1 a.py &\n{STATIC} --node_rank 0 a.py\nwait",
+    f"{TWO}for i in 0 1; do srun -N1 -n1 torchrun --standalone --nproc_per_node 4 a.py $i & done; wait",
+    f"{TWO}deepspeed --hostfile hosts --num_gpus 4 a.py",
+    f"{TWO}bash launch.sh",
+    f"{TWO}python sweep.py --launcher submitit_slurm",
+    f"{TWO}nodes=($(scontrol show hostnames))\nexport MASTER_ADDR=${{nodes[0]}}\nsrun python a.py",
+    f"{TWO}export MASTER_ADDR=${{SLURM_NODELIST%%,*}}\nsrun python a.py",
+    f'{TWO}export MASTER_ADDR=localhost\n[ -n "$X" ] && MASTER_ADDR=$(hostname)\nsrun python a.py',
+    f"{TWO}if [ $SLURM_NNODES -gt 1 ]; then srun {GOOD} a.py; else torchrun --standalone a.py; fi",
+    f'{TWO}if [ "$NODES" = 1 ]; then srun torchrun --standalone a.py; fi',
+    f"{TWO}unused() {{ srun torchrun --standalone a.py; }}\nsrun {GOOD} a.py",
+    f"{TWO}N=8\nsource sizes.sh\nsrun torchrun --nnodes 2 --nproc_per_node $N {C10D} a.py",
+    f"{TWO}srun torchrun --nnodes 1:4 --nproc_per_node ${{GPUS:-8}} {C10D} a.py",
+    f"{TWO}srun torchrun $RENDEZVOUS a.py",
+    f"{TWO}srun accelerate launch --config_file two.yaml a.py",
+    f"#SBATCH -N 2 --ntasks-per-node=4 --gres=gpu:4\nsrun torchrun --nnodes 8 --nproc_per_node 1 {C10D} a.py",
+    "#SBATCH --gres=gpu:4\nCUDA_VISIBLE_DEVICES=0,1 torchrun --nproc_per_node 2 a.py",
+    "#SBATCH --gres=gpu:1 --exclusive\ntorchrun --nproc_per_node 8 a.py",
+    "#SBATCH -N 1\nsrun --gpus-per-task=1 python a.py --device cuda",
+    "#SBATCH -N 1\ntorchrun --nproc_per_node 2 --no-python python a.py",
+    "#SBATCH -N 1\nmodule load CUDA/12\npython make_data.py",
+    "#SBATCH -p gpu_test -n 4\nsrun python ring.py",
+    f"{MPI}mpirun -n 16 -N 8 ./a -n 99",
+    f"{MPI}mpirun -N 1 hostname\nmpirun -np $((SLURM_NNODES * 8)) ./a",
+    f"{MPI}mpirun --mca btl ^openib --oversubscribe -np 32 ./a",
+    f"{MPI}srun -n1 -N1 mpirun ./a",
+    "#SBATCH -N 2 --ntasks-per-node=1 -c 6 --exclusive\nsrun --ntasks-per-node=4 -c 6 -n 8 ./a",
+    "#SBATCH -N 2\nsrun -n 64 -c 4 ./a",
+    "#SBATCH -N 1\n#SBATCH hetjob\n#SBATCH -N 4\nsrun -n 4 --het-group=1 ./a",
+    "#SBATCH -N 1\nsbatch <<END\n#!/bin/bash\n#SBATCH -J $name\nEND",
+    '#SBATCH -N 1\necho "#!/bin/bash\n#SBATCH -N 2" > child.sh',
+    "#SBATCH --mem 0 -c4 --module gpu --job a#it's $5\n##SBATCH -N 4\n# #SBATCH -t 4\n# sbatch --array=1-4 job.sh",
+    "#SBATCH --time=5\n# SBATCH --time=50",
+    "#SBATCH -N 1\n# SBATCH --time=50\n# SBATCH --gres=gpu:1",
+    "#SBATCH --mem=500",
+    "python a.py --last \\",
+    "#sbatch --array=1-4 job.sh\n#SBATCH -N 1",
+    "<<NOTES\nit's a comment\nNOTES\npython a.py",
+    f"{TWO}source functions.sh\npython check.py\nlogged srun -n2 python a.py",
+    f"{TWO}srun hostname > hosts\npython search.py",
+    "[ -d / ] && python a.py",
+    "#!/bin/bash -l\nconda activate x",
+    "module load anaconda3\nconda activate x",
+    "source $WORK/start\nconda activate x",
+    "echo \u2013 done \u201cok\u201d\npython a.py --title 'a \u2013 b' # \u2013x",
+    "srun ./monitor &\nsrun python a.py",
+    "trap 'kill %1' USR1\nsrun python a.py &\nwait $!",
+    "srun python a.py &\nwhile kill -0 $!; do sleep 5; done",
+]
+FAULTY = [
+    ("launcher-per-task", f"#SBATCH -N 2 -n 8 --gres=gpu:4\nsrun singularity exec --nv -B /a x.sif {GOOD} a.py"),
+    ("launcher-per-task", f"#SBATCH -n 8\nsrun uv run {GOOD} a.py"),
+    ("launcher-per-task", f"#SBATCH -N 2 --tasks-per-node 4\nsrun /opt/profile-it {GOOD} a.py"),
+    ("missing-srun", f"{TWO}srun hostname\n{GOOD} a.py"),
+    ("missing-srun", f"{TWO}cd /slurm/work\npython /slurm/work/a.py"),
+    ("rank-expanded-early", f'{TWO}L="{STATIC} --node_rank $SLURM_PROCID"\nsrun bash -c "$L a.py"'),
+    ("rank-expanded-early", f"{TWO}export R=$SLURM_NODEID\nsrun bash -c '{STATIC} --node_rank $R a.py'"),
+    ("rank-expanded-early", f"{TWO}srun bash <<END\n{STATIC} --node_rank $SLURM_NODEID a.py\nEND"),
+    ("rank-expanded-early", f"{TWO}export RANK=$SLURM_PROCID\nsrun python a.py"),
+    ("master-addr-localhost", f"{TWO}head=127.0.0.1\nsrun {GOOD} a.py"),
+    ("master-addr-localhost", f"{TWO}srun python a.py --dist-url tcp://localhost:1"),
+    ("master-addr-nodelist", f"{TWO}head=$(scontrol show hostnames $SLURM_NODELIST)\nsrun {GOOD} a.py"),
+    (
+        "nproc-gpu-mismatch",
+        f'{TWO}A=(--nnodes 2 {C10D})\nA+=(--nproc_per_node $((2 * 4)))\nsrun torchrun "${{A[@]}}" a.py',
+    ),
+    ("nproc-gpu-mismatch", f"{TWO}srun accelerate launch --num_machines 2 --num_processes 4 a.py"),
+    (
+        "nproc-gpu-mismatch",
+        "#SBATCH -G 2 -N 1\ngo() { local n=$1; python -m torch.distributed.launch --nproc_per_node=$n a.py; }\ngo 4",
+    ),
+    (
+        "nproc-gpu-mismatch",
+        '#SBATCH -G 1\nC="torchrun --nproc_per_node 2 a.py"\nif [ -f x ]; then C="$C --resume"; fi\neval $C',
+    ),
+    ("nnodes-mismatch", f"{TWO}srun torchrun --nproc_per_node 4 {C10D} a.py"),
+    ("standalone-multinode", f'{TWO}X=""\nif [ -d /x ]; then X=--resume=1; fi\nsrun $X torchrun --standalone a.py'),
+    ("standalone-multinode", f"{TWO}case $METHOD in ddp) srun torchrun --standalone a.py;; esac"),
+    ("mpiexec-capital-n", f"{MPI}mpirun -N 16 ./a"),
+    ("mpi-ranks-exceed-tasks", f"{MPI}time mpirun -x A=1 > log -np 32 ./a"),
+    ("srun-wraps-mpirun", f"{MPI}srun mpirun bash -c 'echo hello'"),
+    ("no-gpu-requested", "#SBATCH --mem-per-gpu=60G\nsrun python a.py"),
+    ("no-gpu-requested", "#SBATCH -C a100\nsrun torchrun a.py"),
+    ("conda-not-initialised", "module load cuda/12\nenv | sort\nconda init\nconda activate x"),
+    ("malformed-directive", "#sbatch -N 2"),
+    ("malformed-directive", "#SBTACH --nodes=2"),
+    ("malformed-directive", "  #SBATCH --nodes=2"),
+    ("malformed-directive", "#SBATCH --ntasks_per_node=2"),
+    ("malformed-directive", "#SBATCH nodes=2"),
+    ("unicode-character", "#SBATCH\xa0--nodes=2"),
+    ("unicode-character", "#SBATCH --job-name=\u201cmy run\u201d"),
+    ("unicode-character", 'ARGS="\u2014lr 1"\npython a.py $ARGS'),
+    ("unicode-character", "python a.py\xa0--lr 1"),
+    ("directive-after-command", f"set -e\n{TWO}srun {GOOD} a.py"),
+    ("syntax-error", "export TOKEN=<yours>\npython a.py"),
+    ("syntax-error", "python a.py\nfi"),
+    ("no-gpu-requested", "#SBATCH -C volta32gb\npython evaluate.py"),
+    ("malformed-directive", "#SBATCH -exclusive"),
+    ("missing-srun", f"{TWO}deepspeed --num_gpus 4 a.py"),
+    ("missing-srun", f"{TWO}{GOOD} a.py --config slurm.yaml"),
+    ("master-addr-nodelist", f"{TWO}export MASTER_ADDR=$(echo $SLURM_NODELIST)\nsrun python a.py"),
+    ("unterminated-quote", 'echo "one\necho "(two)"'),
+    ("unicode-character", "source $(conda info \u2014base)/conda.sh"),
+    ("no-gpu-requested", "#SBATCH -N 1\naccelerate launch --config_file four_gpus.yaml a.py"),
+    ("launcher-per-task", "#SBATCH -N 1 -n 4\nsrun python `which torchrun` a.py"),
+    ("standalone-multinode", f'{TWO}if [ -n "$SLURM_JOB_ID" ]; then srun torchrun --standalone a.py; fi'),
+    ("missing-wait", "srun python a.py > log 2>&1 &\nsleep 5\necho started"),
+    ("missing-wait", "for i in 1 2; do\n  srun -n1 python a.py $i &\ndone"),
+]
+
+
+def rules(text):
+    script = Script("job.sh", (text if text.startswith("#!") else f"#!/bin/bash\n{text}\n").encode())
+    return [finding.id for finding in lint_script(script, Sites(None, list))]
+
+
+@pytest.mark.parametrize("text", CORRECT)
+def test_correct(text):
+    assert rules(text) == []
+
+
+@pytest.mark.parametrize(("rule", "text"), FAULTY)
+def test_faulty(rule, text):
+    assert rules(text) == [rule]

@@ -1,0 +1,126 @@
+"""Drives hpckit as a user does: as a command, on this machine or on the test cluster's login host."""
+
+import json
+import os
+import subprocess
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+import hpckit
+from hpckit.store.records import read_events
+
+ROOT = Path(__file__).parents[2]
+PROGRAMS = ROOT / "tests" / "programs"
+CLUSTER = ROOT / "tests" / "slurm-cluster"
+CLUSTER_STATE = Path(os.environ.get("SLURM_CLUSTER_DIR", "/var/tmp/slurm-cluster"))
+CENTRES = sorted({path.stem for path in (ROOT / "site_configs").glob("*.yaml")} - {"local", "slurm"})
+MAX_SECONDS_HELD = 30  # far above any launcher's own winding up: this is for a job that is stuck
+TWO_BY_TWO = ("--nodes", 2, "--ranks-per-node", 2)
+
+
+@dataclass
+class Outcome:
+    exit_code: int
+    report: dict
+    stderr: str
+    run: hpckit.Run
+
+    @property
+    def first(self):
+        return self.report["findings"][0]
+
+    @property
+    def statuses(self):
+        return {finding["id"]: finding["status"] for finding in self.report["findings"]}
+
+    @property
+    def alarms(self):
+        return [finding for finding in self.report["findings"] if finding["status"] in ("warn", "fail")]
+
+    def finding(self, name):
+        return next(finding for finding in self.report["findings"] if finding["id"] == name)
+
+    def printed(self, rank):
+        """The JSON lines in a rank's log."""
+        return [json.loads(line) for line in self.run.logs(rank) if line.startswith('{"')]
+
+
+@dataclass
+class Machine:
+    site: str
+    job_bin: Path
+    python: str
+
+    def start(self, *command, env=None, **options):
+        prefix = [CLUSTER, "run"] if self.site == "slurm" else []
+        path = f"{self.job_bin}:{os.environ['PATH']}"
+        environment = {**os.environ, "PATH": path, "PYTHONDONTWRITEBYTECODE": "", **(env or {})}
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "errors": "replace"}
+        return subprocess.Popen([*prefix, *map(str, command)], env=environment, **{**pipes, **options})
+
+    def shell(self, *command, **options):
+        with self.start(*command, **options) as process:
+            try:
+                stdout, stderr = process.communicate(timeout=300)
+            finally:
+                process.kill()
+        return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
+
+    def hpckit(self, *words, **options):
+        result = self.shell(self.python, "-m", "hpckit", *words, **options)
+        assert "Traceback" not in result.stderr, result.stderr
+        return result
+
+    def submit(self, *words, **options):
+        result = self.hpckit("submit", "--site", self.site, *words, **options)
+        assert result.returncode == 0, result.stderr
+        return Path(result.stdout.removesuffix("\n"))
+
+    def run(self, *words, **options):
+        return self.outcome("run", "--json", "--site", self.site, "--time", 4, *words, **options)
+
+    def wait(self, run):
+        return self.outcome("wait", "--json", run)
+
+    def status(self, run):
+        return json.loads(self.hpckit("status", "--json", run).stdout)
+
+    def outcome(self, *words, **options):
+        result = self.hpckit(*words, **options)
+        assert result.returncode in (0, 1), result.stderr
+        report = json.loads(result.stdout)
+        run = hpckit.load(report["run_dir"])
+        assert max(seconds_held_after_the_ranks(run.path), default=0) < MAX_SECONDS_HELD, "the job outlived its ranks"
+        return Outcome(result.returncode, report, result.stderr, run)
+
+
+def seconds_held_after_the_ranks(run_dir):
+    """For each attempt of a run or a sweep whose ranks all recorded their end."""
+    for batch in Path(run_dir).glob("**/attempts/*/batch.jsonl"):
+        wrappers = (path for path in batch.parent.glob("*/*.jsonl") if path.name.count(".") == 1)
+        job_end, *ends = (read_events(path).get("end", {}).get("time") for path in (batch, *wrappers))
+        if job_end and ends and all(ends):
+            yield job_end - max(ends)
+
+
+def eventually(condition, seconds=90):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.2)
+    return result
+
+
+def processes_of(run_dir):
+    found = []
+    for process in psutil.process_iter(["environ", "status"]):
+        if (process.info["environ"] or {}).get("HPCKIT_RUN_DIR") == str(run_dir) and process.info["status"] != "zombie":
+            found.append(process)
+    return found
+
+
+def ranks_started(run_dir):
+    return sum(path.stat().st_size > 0 for path in Path(run_dir).glob("attempts/*/*/*.log"))
