@@ -19,6 +19,8 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import hpckit.logs.cache
+import hpckit.logs.observations
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -27,8 +29,6 @@ import pyarrow.parquet
 import hpckit
 import hpckit.api.loading
 import hpckit.checks.foreign
-import hpckit.logs.cache
-import hpckit.logs.observations
 from hpckit.cli import main as command
 
 LOG_BYTES = 94_000_000

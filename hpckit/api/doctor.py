@@ -1,6 +1,5 @@
 """Proves a profile with a short real job."""
 
-import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +10,7 @@ from hpckit.api.submission import submit_draft
 from hpckit.model.errors import HpckitError
 from hpckit.model.finding import CheckResult
 from hpckit.model.site import Queue, Site
+from hpckit.schedulers import SubmissionRefusedError
 
 _JOB = {
     "name": "doctor",
@@ -19,15 +19,6 @@ _JOB = {
     "probe": "false",
 }
 _TIME_S = 10 * 60
-_KEYS_BEHIND_A_REFUSAL = {
-    r"account": "`sbatch.account` or `account_suffix`",
-    r"partition|qos|time limit|policy": "`queues`",
-    r"generic resource|gres|gpu": "`gpu_request`, `typed_gpus` or `node.gpus`",
-    r"feature": "`sbatch.constraint`",
-    r"memory": "`node.memory` or `default_memory`",
-    r"node configuration|processors|cpu count|node count": "`node`",
-    r"": "`sbatch`",
-}
 
 
 def start(site_reference: PathLike | None, run_dir: PathLike | None, keys: Mapping[str, Any], here: bool) -> Run:
@@ -44,12 +35,8 @@ def start(site_reference: PathLike | None, run_dir: PathLike | None, keys: Mappi
     job = draft(None, [], site, run_dir, usual | dict(keys) | _JOB, here)
     try:
         return submit_draft(job)
-    except HpckitError as error:
-        if not str(error).startswith("Slurm refused"):
-            raise
-        said = " ".join(line for line in str(error).splitlines() if line.startswith(" "))
-        key = next(key for pattern, key in _KEYS_BEHIND_A_REFUSAL.items() if re.search(pattern, said, re.IGNORECASE))
-        raise HpckitError(f"{error}\nIn the profile, look at {key}.") from error
+    except SubmissionRefusedError as error:
+        raise HpckitError(f"{error}\nIn the profile, look at {error.profile_keys}.") from error
 
 
 def judge(run: Run) -> CheckResult:

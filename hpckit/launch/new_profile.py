@@ -8,21 +8,18 @@ from typing import Any
 
 import jinja2
 
-from hpckit.model.search_path import folders
+from hpckit.model.search_path import render_template
 
 
 def render_profile(facts: Mapping[str, Any]) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(folders("templates")),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        keep_trailing_newline=True,
-    )
-    environment.filters["yaml"] = _flow
     # Login nodes differ in their numbers.
     login_nodes = re.sub(r"\d+(?=\.|$)", "*", facts["host"], count=1)
-    template = environment.get_template("profile.yaml.j2")
-    return template.render(**facts, login_nodes=login_nodes, today=datetime.date.today())
+    today = datetime.date.today()
+    return render_template("profile.yaml.j2", _add_filters, **facts, login_nodes=login_nodes, today=today)
+
+
+def _add_filters(environment: jinja2.Environment) -> None:
+    environment.filters["yaml"] = _flow
 
 
 def _flow(value: Any) -> str:

@@ -1,18 +1,15 @@
 """Renders a plan as a batch script."""
 
-import functools
 import json
 import sys
-from pathlib import Path
 
 import jinja2
 
 import hpckit
 from hpckit.launch import quoting
 from hpckit.launch.strict_shell import strict
-from hpckit.model.errors import HpckitError
 from hpckit.model.plan import Plan
-from hpckit.model.search_path import PACKAGE, folders
+from hpckit.model.search_path import PACKAGE, folders, render_template
 from hpckit.store.run_directory import FORMAT_VERSION
 
 RUNTIME = PACKAGE / "runtime"
@@ -30,16 +27,7 @@ def shell_file(name: str) -> str:
     return next(str(folder / name) for folder in folders("templates") if (folder / name).is_file())
 
 
-@functools.cache  # a sweep renders many scripts
-def _environment(template_folders: tuple[Path, ...]) -> jinja2.Environment:
-    environment = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(template_folders),
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-        keep_trailing_newline=True,
-        optimized=False,  # it costs more than a script's one rendering
-    )
+def _add_filters(environment: jinja2.Environment) -> None:
     environment.filters.update(
         quote=quoting.quote,
         directive=quoting.directive,
@@ -47,7 +35,6 @@ def _environment(template_folders: tuple[Path, ...]) -> jinja2.Environment:
         heredoc_end=quoting.heredoc_end,
         strict=strict,
     )
-    return environment
 
 
 def _plan_as_json(plan: Plan) -> list[str]:
@@ -57,16 +44,13 @@ def _plan_as_json(plan: Plan) -> list[str]:
 
 
 def render_script(plan: Plan) -> str:
-    environment = _environment(tuple(folders("templates")))
-    try:
-        return environment.get_template("job.sbatch.j2").render(
-            plan=plan,
-            version=hpckit.__version__,
-            new_run_script=shell_file("new_run.sh"),
-            new_run_arguments=[*_plan_as_json(plan), str(RUNTIME), *shell_files(plan)],
-            python=sys.executable,
-            local_tasks=str(PACKAGE / "schedulers" / "local_tasks.py"),
-        )
-    except jinja2.TemplateError as error:
-        where = f"{error.filename}:{error.lineno}" if isinstance(error, jinja2.TemplateSyntaxError) else "a template"
-        raise HpckitError(f"{where}: {error.message}. Correct your template, or remove it to use hpckit's.") from error
+    return render_template(
+        "job.sbatch.j2",
+        _add_filters,
+        plan=plan,
+        version=hpckit.__version__,
+        new_run_script=shell_file("new_run.sh"),
+        new_run_arguments=[*_plan_as_json(plan), str(RUNTIME), *shell_files(plan)],
+        python=sys.executable,
+        local_tasks=str(PACKAGE / "schedulers" / "local_tasks.py"),
+    )

@@ -2,9 +2,14 @@
 
 import functools
 import os
+from collections.abc import Callable
 from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from hpckit.model.errors import warn
+from hpckit.model.errors import HpckitError, warn
+
+if TYPE_CHECKING:
+    import jinja2
 
 PACKAGE = Path(__file__).resolve().parent.parent
 # The wheel puts the three folders inside the package; a checkout has them beside it.
@@ -47,3 +52,36 @@ def named_jobs() -> dict[str, Path]:
             if path.name != "job.yaml":
                 found.setdefault(f"{path.parent.name}/{path.stem}", path)
     return found
+
+
+def render_template(name: str, configure: Callable[["jinja2.Environment"], None], /, **values: Any) -> str:
+    """Render a template from the search path. `*.html.j2` templates escape their values.
+
+    `configure` adds the caller's filters to the environment. It is a module-level function, as it keys a cache.
+    """
+    import jinja2
+
+    try:
+        return _environment(tuple(folders("templates")), configure).get_template(name).render(**values)
+    except jinja2.TemplateError as error:
+        where = f"{error.filename}:{error.lineno}" if isinstance(error, jinja2.TemplateSyntaxError) else "a template"
+        raise HpckitError(f"{where}: {error.message}. Correct your template, or remove it to use hpckit's.") from error
+
+
+@functools.cache  # a sweep renders many scripts
+def _environment(
+    directories: tuple[Path, ...], configure: Callable[["jinja2.Environment"], None]
+) -> "jinja2.Environment":
+    import jinja2
+
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(directories),
+        autoescape=jinja2.select_autoescape(["html.j2"]),
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        keep_trailing_newline=True,
+        optimized=False,  # it costs more than it saves in one rendering
+    )
+    configure(environment)
+    return environment

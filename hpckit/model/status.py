@@ -1,32 +1,55 @@
-"""Where a run stands."""
+"""The status of a run: its state, and why it is in that state."""
 
 from dataclasses import dataclass
 from typing import Literal
 
 State = Literal["pending", "running", "completed", "failed", "timeout", "cancelled"]
-StatusCode = Literal["out-of-reach", "dependency", "node-failure", "out-of-memory", "preempted"]
 ENDED_STATES = ("completed", "failed", "timeout", "cancelled")
+StatusCode = Literal[
+    # pending
+    "queued",  # the scheduler has given a reason for the wait
+    "restarting",  # between two attempts
+    # pending or running
+    "copied",  # a copy of a run that had not ended
+    "out-of-reach",  # the scheduler cannot be asked from this machine
+    # failed
+    "exit-code",  # the scheduler saw the batch script exit with an error
+    "node-failure",
+    "out-of-memory",
+    "moved",  # the run directory was moved or copied before the job ended
+    "forgotten",  # the scheduler no longer knows the job
+    "not-submitted",  # the submission was interrupted
+    # timeout
+    "time-limit",
+    # cancelled
+    "cancelled",
+    "dependency",  # a run that it waited for did not complete
+    "preempted",
+    "requeued",  # by the scheduler, although the job has no max_requeues
+    "hang",  # also of a running job, once the watchdog has noticed
+    "signal",  # its ranks were told to stop
+]
 
 
 @dataclass(frozen=True)
 class Status:
     state: State
     reason: str = ""  # for people: why it waits, or the scheduler's own word for how it ended
-    code: StatusCode | None = None  # for code, which never reads `reason`
+    code: StatusCode | None = None  # for code, which never reads `reason`; None if the state says it all
 
     @property
     def ended(self) -> bool:
         return self.state in ENDED_STATES
 
 
-# By the reason that an attempt gives for having been stopped, if no other follows it.
+# The status of a run whose last attempt was stopped, by the `why` of that attempt's `stopped` event.
 STOPPED = {
-    "time-limit": Status("timeout", "TIMEOUT"),
-    "cancelled": Status("cancelled", "CANCELLED"),
-    "preempted": Status("cancelled", "PREEMPTED"),
-    "requeued": Status("cancelled", "it was requeued without max_requeues"),
-    "hang": Status("cancelled", "it hung"),
-    "signal": Status("cancelled", "its ranks were told to stop"),
+    "time-limit": Status("timeout", "TIMEOUT", "time-limit"),
+    "cancelled": Status("cancelled", "CANCELLED", "cancelled"),
+    "preempted": Status("cancelled", "PREEMPTED", "preempted"),
+    "requeued": Status("cancelled", "it was requeued without max_requeues", "requeued"),
+    "hang": Status("cancelled", "it hung", "hang"),
+    "signal": Status("cancelled", "its ranks were told to stop", "signal"),
 }
 
 

@@ -18,11 +18,9 @@ def _summary(attempt: Attempt, status: Status | None) -> AttemptSummary:
     if why is None and end:
         why = "failed" if end.get("exit_code") else "completed"
     if outcome and (why is None or (outcome.state in ("timeout", "cancelled") and why in ("failed", "cancelled"))):
-        why = (
-            "node-failure" if outcome.reason.startswith("NODE_FAIL") else outcome.state.replace("timeout", "time-limit")
-        )
+        why = outcome.code if outcome.code in ("node-failure", "time-limit") else outcome.state
     # A requeued job waits for a reason. With none, the status was taken a moment before this attempt began.
-    live = status and (status.state == "running" or (status.state == "pending" and not status.reason))
+    live = status and (status.state == "running" or (status.state == "pending" and status.code is None))
     if why is None and not live:
         why = "node-failure"  # only the loss of its first node leaves a script no time for a word
     return AttemptSummary(attempt.number, start.get("job_id"), start.get("time"), end.get("time"), why)

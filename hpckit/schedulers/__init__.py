@@ -27,6 +27,14 @@ class UnansweredError(HpckitError):
     """A submission got no clear answer, so the scheduler may have taken the job."""
 
 
+class SubmissionRefusedError(HpckitError):
+    """The scheduler refused a job. `profile_keys` names the keys of a site profile that could be the cause."""
+
+    def __init__(self, message: str, stderr: str, profile_keys: str) -> None:
+        super().__init__(message)
+        self.stderr, self.profile_keys = stderr, profile_keys
+
+
 @dataclass(frozen=True)
 class Extras:
     """What one submission asks for beyond its script."""

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from hpckit.model.search_path import PACKAGE
 from hpckit.model.site import Node, Site
 from hpckit.model.status import Status
 from hpckit.schedulers import CANCEL_WAIT_S, Extras, OutOfReachError
+from hpckit.schedulers.commands import run_command
 from hpckit.schedulers.local_processes import end_job, marked_processes, wait_until_gone
 from hpckit.schedulers.slurm.environment import unwanted_variables
 from hpckit.store.files import Record
@@ -102,12 +104,17 @@ def _supervisor(job: Record) -> psutil.Process | None:
 
 
 def _count_gpus() -> int:
-    try:
-        listing = subprocess.run(["nvidia-smi", "--list-gpus"], capture_output=True, text=True, timeout=30).stdout
-    except (OSError, subprocess.TimeoutExpired):
-        return 0
-    installed = sum(line.startswith("GPU ") for line in listing.splitlines())
     visible = os.environ.get("CUDA_VISIBLE_DEVICES")
-    if visible is None:
-        return installed
-    return min(installed, sum(device.strip() not in ("", "-1") for device in visible.split(",")))
+    allowed = sys.maxsize if visible is None else sum(each.strip() not in ("", "-1") for each in visible.split(","))
+    if allowed == 0 or shutil.which("nvidia-smi") is None:
+        return 0
+    fix = "Repair the driver, or set CUDA_VISIBLE_DEVICES= to run on the CPUs."
+    try:
+        result = run_command(["nvidia-smi", "--list-gpus"], timeout_s=30)
+    except HpckitError as error:
+        raise HpckitError(f"cannot count this machine's GPUs: {error} {fix}") from error
+    output = (result.stdout + result.stderr).strip()
+    if result.returncode and not output.startswith("No devices"):
+        problem = f"`nvidia-smi --list-gpus` exited with status {result.returncode}: {output}"
+        raise HpckitError(f"cannot count this machine's GPUs: {problem}\n{fix}")
+    return min(allowed, sum(line.startswith("GPU ") for line in result.stdout.splitlines()))

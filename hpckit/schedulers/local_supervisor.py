@@ -57,7 +57,7 @@ def _wait_for(runs: list[RunDirectory]) -> Status | None:
     while monitors and signal.SIGTERM not in _signals:
         found = statuses(monitors)
         if any(status.ended and status.state != "completed" for status in found):
-            return Status("cancelled", "the run that it waited for did not complete")
+            return Status("cancelled", "the run that it waited for did not complete", "dependency")
         if all(status.ended for status in found):
             break
         time.sleep(0.5)
@@ -80,7 +80,7 @@ class _Charge:
             if self._own == before:
                 break
         if status.state != "completed" and (signal.SIGTERM in _signals or self._was_cancelled_alone()):
-            status = Status("cancelled")
+            status = Status("cancelled", code="cancelled")
         if self._own:
             self._own.save_outcome(status)
         elif not self._is_anothers():
@@ -99,7 +99,7 @@ class _Charge:
     def _attempt(self) -> Status:
         run, job_id, limit_s = self._run, str(os.getpid()), self._limit_s
         if self._given_up():
-            return Status("cancelled")
+            return Status("cancelled", code="cancelled")
         deadline, earlier_signals = time.monotonic() + (limit_s or math.inf), len(_signals)
         number = len(run.attempts())
         attempt = Attempt(number, run.path / "attempts" / str(number))
@@ -121,7 +121,7 @@ class _Charge:
         self._own = attempt if attempt.path.is_dir() else self._own
         why = attempt.batch_events().get("stopped", {}).get("why")
         if not ended:
-            return Status("timeout")
+            return Status("timeout", code="time-limit")
         return STOPPED.get(str(why)) or Status("failed" if script.returncode else "completed")
 
 

@@ -53,11 +53,11 @@ class Monitor:
         """For the run's job, and for one queued to follow it."""
         answer = next((each for each in answers if each and not each.ended), None) or answers[0]
         if answer and answer is not answers[0]:
-            answer = Status("pending", answer.reason)  # until its attempt shows
+            answer = Status("pending", answer.reason, answer.code)  # until its attempt shows
         if answer and answer.state == "completed" and not self.directory.is_in_place:
-            answer = Status("failed", "it was moved or copied before it ended, and lacks the rest")
+            answer = Status("failed", "it was moved or copied before it ended, and lacks the rest", "moved")
         notice = _slurm_notice(self.directory) if about else None
-        forgotten = Status("failed", "the scheduler no longer knows the job")
+        forgotten = Status("failed", "the scheduler no longer knows the job", "forgotten")
         self._answer, self._about = answer or notice or _by_the_ranks(self.directory, about) or forgotten, about
         # What the job wrote while we were asking comes first. An unknown job may be another cluster's.
         if answer and answer.ended and about == self.directory.current_attempt() and not _settled(self.directory):
@@ -68,22 +68,22 @@ class Monitor:
         answer = self._answer if self._about == attempt else None
         events = attempt.batch_events() if attempt else {}
         if self.out_of_reach and attempt and ("end" in events or _slurm_notice(self.directory)):
-            return _slurm_notice(self.directory) or Status("cancelled", "stopped from outside")
+            return _slurm_notice(self.directory) or Status("cancelled", "stopped from outside", "cancelled")
         unasked = self.out_of_reach or not self.directory.scheduler_job()
         if unasked and (status := _by_the_ranks(self.directory, attempt)):
             return status
         if answer is not None and (answer.ended or answer.state == "pending"):
             return answer
         if "end" in events and events.get("restart", {}).get("granted"):
-            return Status("pending", "restarting")
+            return Status("pending", "restarting", "restarting")
         if isinstance(self.out_of_reach, NotItsJobError) and self.directory.copied_from:
-            return Status("running" if attempt else "pending", "when this copy was made")
+            return Status("running" if attempt else "pending", "when this copy was made", "copied")
         if attempt is not None:
             return Status("running")
         if answer is not None and not self.directory.scheduler_job().get("waits"):
             return answer
         if not self.directory.scheduler_job() and self._gets_no_job:
-            return Status("failed", "its submission was interrupted")
+            return Status("failed", "its submission was interrupted", "not-submitted")
         return Status("pending")
 
 
@@ -161,7 +161,7 @@ def _place(job: Record) -> tuple[str, str | None]:
 def _as_the_script_saw_it(answer: Status, attempt: Attempt | None) -> Status:
     """To Slurm, a job that saved and left when it was told to has merely failed."""
     why = attempt.batch_events().get("stopped", {}).get("why") if attempt else None
-    return STOPPED.get(str(why), answer) if answer.reason.startswith("FAILED") else answer
+    return STOPPED.get(str(why), answer) if answer.code == "exit-code" else answer
 
 
 def _keep_accounts(monitors: Sequence[Monitor]) -> None:
@@ -231,4 +231,4 @@ def _slurm_notice(directory: RunDirectory) -> Status | None:
     notice = _SLURM_NOTICE.search(read_tail(log, 4096)) if log else None
     if notice is None:
         return None
-    return Status("timeout", "TIMEOUT") if notice[1] else Status("cancelled", "CANCELLED")
+    return STOPPED["time-limit" if notice[1] else "cancelled"]

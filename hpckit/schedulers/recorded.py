@@ -48,7 +48,7 @@ def _by_the_wrappers(directory: RunDirectory) -> Status:
     if failed:
         return Status("failed")
     if any(end.get("terminated") for end in ends):
-        return Status("cancelled")
+        return Status("cancelled", code="cancelled")
     # Ranks that are missing from a world that did form are on another disk. Others may be yet to start.
     ranks = [process for process in read_processes(attempt, None) if process.is_rank]
     expected = max((rank.world_size or 1 for rank in ranks if rank.library_world_size != rank.world_size), default=1)

@@ -9,13 +9,13 @@ import time
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from pydantic import ValidationError
 
 from hpckit.model.errors import HpckitError
 from hpckit.model.plan import Plan
-from hpckit.model.status import Status
+from hpckit.model.status import Status, StatusCode
 from hpckit.model.text import valid_text
 from hpckit.store.files import (
     Record,
@@ -33,6 +33,18 @@ from hpckit.store.records import read_event_list, read_events, read_record
 
 FORMAT_VERSION = 1
 _JOB_IDS = {"slurm": "[0-9]{1,10}(_[0-9]{1,10})?", "local": "[0-9]{1,9}"}
+# Releases before `code` was stored in outcome.json wrote only these reasons, so the table never changes.
+_CODES_OF_OLD_OUTCOMES = {
+    "^CANCELLED.*Dependency|^the run that it waited for": "dependency",
+    "^(NODE|BOOT)_FAIL": "node-failure",
+    "^OUT_OF_MEMORY": "out-of-memory",
+    "^PREEMPTED": "preempted",
+    "^FAILED": "exit-code",
+    "^it was requeued": "requeued",
+    "^it hung": "hang",
+    "^its ranks were told": "signal",
+    "^it was moved": "moved",
+}
 Kind = TypeVar("Kind", bound="RunDirectory")
 
 
@@ -389,9 +401,15 @@ def is_job(job: Record) -> bool:
 
 def _read_outcome(path: Path) -> Status | None:
     record = RunDirectory.read(path)
-    return Status(record["state"], record.get("reason", "")) if record else None
+    if not record:
+        return None
+    reason, code = record.get("reason", ""), record.get("code")
+    if "code" not in record:
+        known = (code for pattern, code in _CODES_OF_OLD_OUTCOMES.items() if re.search(pattern, reason))
+        code = next(known, {"timeout": "time-limit", "cancelled": "cancelled"}.get(record["state"]))
+    return Status(record["state"], reason, code if code in get_args(StatusCode) else None)
 
 
 def _save_outcome(path: Path, status: Status) -> None:
     with contextlib.suppress(OSError):  # someone else's run can be read, though not written
-        RunDirectory.write(path, state=status.state, reason=status.reason)
+        RunDirectory.write(path, state=status.state, reason=status.reason, code=status.code)

@@ -74,10 +74,10 @@ def test_an_update_before_the_first_batch_does_not_blank_the_samples():
     assert MadeUpRun().all_ranks(rows).end().curve["samples"].tolist() == [0, 16, 32]
 
 
-@pytest.mark.parametrize(("reason", "why"), [("", None), ("BeginTime", "node-failure")])
-def test_an_attempt_that_began_since_the_last_look_has_not_lost_its_node(reason, why):
+@pytest.mark.parametrize(("code", "why"), [(None, None), ("queued", "node-failure")])
+def test_an_attempt_that_began_since_the_last_look_has_not_lost_its_node(code, why):
     run = hpckit.load(MadeUpRun().all_ranks().path)
-    assert [attempt.why for attempt in run._overview(Status("pending", reason)).history] == [why]
+    assert [attempt.why for attempt in run._overview(Status("pending", code=code)).history] == [why]
 
 
 def test_torn_lines_cost_only_themselves():

@@ -2,10 +2,10 @@
 
 import os
 import shutil
-import subprocess
 
 from hpckit.model.errors import HpckitError
 from hpckit.schedulers import OutOfReachError
+from hpckit.schedulers.commands import run_command
 
 _TIMEOUT_S = 120
 _NO_CLUSTER = ("Could not establish a configuration source", "Unable to process configuration file")
@@ -30,17 +30,9 @@ def call(program: str, *arguments: str) -> str:
     environment["SLURM_BITSTR_LEN"] = "0"  # or a long list of array tasks is cut short
     environment["SLURM_TIME_FORMAT"] = "%s"
     try:
-        result = subprocess.run(
-            [program, *arguments],
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            errors="replace",
-            env=environment,
-            timeout=_TIMEOUT_S,
-        )
-    except subprocess.TimeoutExpired as error:
-        raise HpckitError(f"`{program}` did not answer in {_TIMEOUT_S} s. See whether `scontrol ping` does.") from error
+        result = run_command([program, *arguments], _TIMEOUT_S, environment)
+    except HpckitError as error:
+        raise HpckitError(f"{error} See whether `scontrol ping` answers.") from error
     if result.returncode:
         raise refusal(program, result.stderr)
     return result.stdout

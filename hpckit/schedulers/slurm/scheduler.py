@@ -10,7 +10,7 @@ from pathlib import Path
 
 from hpckit.model.errors import HpckitError
 from hpckit.model.site import Site
-from hpckit.model.status import State, Status
+from hpckit.model.status import State, Status, StatusCode
 from hpckit.schedulers import Extras, OutOfReachError
 from hpckit.schedulers.slurm import sinfo
 from hpckit.schedulers.slurm.commands import call, require
@@ -23,6 +23,17 @@ _STATES: dict[State, tuple[str, ...]] = {
     "failed": ("FAILED", "NODE_FAIL", "BOOT_FAIL", "OUT_OF_MEMORY", "LAUNCH_FAILED"),
     "timeout": ("TIMEOUT", "DEADLINE"),
     "cancelled": ("CANCELLED", "PREEMPTED", "REVOKED"),
+}
+_CODES: dict[str, StatusCode] = {
+    "FAILED": "exit-code",
+    "NODE_FAIL": "node-failure",
+    "BOOT_FAIL": "node-failure",
+    "OUT_OF_MEMORY": "out-of-memory",
+    "TIMEOUT": "time-limit",
+    "DEADLINE": "time-limit",
+    "CANCELLED": "cancelled",
+    "REVOKED": "cancelled",
+    "PREEMPTED": "preempted",
 }
 _CLOCK_SKEW_S = 60
 _ACCOUNT = ("JobID", "State", "ExitCode", "NodeList", "Elapsed", "MaxRSS", "MaxRSSNode", "ReqMem")
@@ -48,7 +59,7 @@ def find(folder: Path, since: float) -> list[Record]:
     found = set()
     for job_id, state, submitted, workdir in re.findall(r"^(\d+)\|(\w+)\|(\d+)\|(.*)", listing, re.MULTILINE):
         # One that has ended may be of a run that was here before. For a live one, allow for the controller's clock.
-        slack_s = 1 if _status(state, "").ended else _CLOCK_SKEW_S
+        slack_s = 1 if parse_status(state, "").ended else _CLOCK_SKEW_S
         if _same_text(workdir, str(folder)) and int(submitted) >= since - slack_s:
             found.add(int(job_id))
     return [{"job_id": str(job_id), "workdir": str(folder)} for job_id in sorted(found, reverse=True)]
@@ -169,17 +180,21 @@ def parse_statuses(listing: str, workdirs: Mapping[str, str | None] | None = Non
         for task in _tasks(job_id) if slurm_state else ():
             ours = workdirs and (workdirs.get(task) or workdirs.get(task.partition("_")[0]))
             if workdirs is None or (ours and _same_text(workdir, ours)):
-                statuses[task] = _status(slurm_state, reason)
+                statuses[task] = parse_status(slurm_state, reason)
     return statuses
 
 
-def _status(slurm_state: str, reason: str) -> Status:
+def parse_status(slurm_state: str, reason: str = "") -> Status:
+    """Translate the State and Reason columns of squeue or sacct."""
     word = slurm_state.partition(" ")[0].rstrip("+")  # `CANCELLED by 0`
     state: State = next((state for state, words in _STATES.items() if word in words), "running")
     reason = "" if reason == "None" else reason
-    if state not in ("pending", "running"):
-        reason = f"{slurm_state}, {reason}" if reason else slurm_state
-    return Status(state, "" if state == "running" else reason)
+    if state == "running":
+        return Status(state)
+    if state == "pending":
+        return Status(state, reason, "queued" if reason else None)
+    code = "dependency" if word == "CANCELLED" and reason.startswith("Dependency") else _CODES.get(word)
+    return Status(state, f"{slurm_state}, {reason}" if reason else slurm_state, code)
 
 
 def _same_text(reported: str, ours: str) -> bool:

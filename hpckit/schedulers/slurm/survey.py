@@ -3,12 +3,12 @@
 import getpass
 import re
 import socket
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from hpckit.model.errors import HpckitError
+from hpckit.model.errors import HpckitError, warn
 from hpckit.model.site import Queue
+from hpckit.schedulers.commands import run_command
 from hpckit.schedulers.slurm import sinfo
 from hpckit.schedulers.slurm.commands import call
 
@@ -76,7 +76,8 @@ def _accounting(*query: str) -> list[list[str]] | None:
 def _mpi_listing() -> str:
     """Which stream it comes on depends on the version."""
     try:
-        result = subprocess.run(["srun", "--mpi=list"], capture_output=True, text=True, errors="replace", timeout=60)
-    except (OSError, subprocess.TimeoutExpired):
+        result = run_command(["srun", "--mpi=list"], timeout_s=60)
+    except HpckitError as error:
+        warn(f"the profile lacks the MPI types: {error}")
         return ""
     return result.stdout + result.stderr
