@@ -6,24 +6,22 @@ import re
 from hpckit.model.documents import Document
 from hpckit.model.errors import warn
 from hpckit.model.job import Job
+from hpckit.model.launchers import find_launcher
 from hpckit.model.plan import Plan
 
-_LAUNCHER = re.compile(
-    r"(?:^|[;&|\n])\s*(?:\w+=\S*\s+)*(?:\S*/)?"
-    r"(srun|mpirun|mpiexec|horovodrun|ibrun|torchrun|deepspeed|accelerate launch"
-    r"|python[\d.]* -m torch\.distributed\.(?:run|launch))\s"
-)
 _INSTEAD = "Remove it, and choose the launcher with --launcher srun or --launcher mpiexec."
 _REPLACES_PYTHONPATH = re.compile(r"\bPYTHONPATH=(?!\S*\$\{?PYTHONPATH)")
 
 
 def warn_about_likely_slips(job: Job, source: Document, plan: Plan) -> None:
+    """Warn of a launcher inside the command, a hidden probe, and keys that have no effect."""
     where = source.where("command")
-    if launcher := _LAUNCHER.search(job.command):
-        if launcher[1] in ("srun", "mpirun", "mpiexec", "horovodrun", "ibrun"):
-            warn(f"{where}: hpckit starts the ranks itself, and each would run {launcher[1]} again. {_INSTEAD}")
+    if found := find_launcher(job.command):
+        program, name = found
+        if not program.per_node:
+            warn(f"{where}: hpckit starts the ranks itself, and each would run {name} again. {_INSTEAD}")
         elif plan.launcher != "per-node":
-            warn(f"{where}: each rank would run {launcher[1]}. Remove it, or use launcher per-node.")
+            warn(f"{where}: each rank would run {name}. Remove it, or use launcher per-node.")
     if job.probe and _REPLACES_PYTHONPATH.search(job.command):
         warn(f"{where}: replacing PYTHONPATH hides the probe. Set it under `env`, or end it with :$PYTHONPATH.")
     if job.mpiexec and plan.launcher != "mpiexec":

@@ -1,14 +1,14 @@
 """Holds a script against one site's profile. What a node cannot hold fails; a profile's queues go stale, and warn."""
 
 import contextlib
-import fnmatch
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from hpckit.model.errors import suggest
 from hpckit.model.finding import FindingStatus
+from hpckit.model.queue_limits import account_problem, violations
 from hpckit.model.text import counted
-from hpckit.model.units import format_memory, format_time, parse_memory_mb, parse_time_s
+from hpckit.model.units import format_memory, parse_memory_mb, parse_time_s
 from hpckit.scripts.allocation import gpu_request
 from hpckit.scripts.rules.agents import agent_launches
 from hpckit.scripts.rules.problem import Problem
@@ -67,9 +67,7 @@ def _options(script: Script, site: "Site") -> Iterator[Problem]:
             fix = f"add #SBATCH --{name}=..., unless you give it to sbatch yourself"
             yield Problem("site-option", 1, f"{site.name} refuses jobs without --{name}", fix, "warn")
     account = script.options.get("account", "$")
-    shape = site.account_shape if account.endswith(site.account_suffix) else f"*{site.account_suffix}"
-    if "$" not in account and not fnmatch.fnmatch(account, shape):
-        message = f"accounts for {site.name} look like {shape}, and '{account}' does not"
+    if "$" not in account and (message := account_problem(site, account)):
         yield Problem("site-option", _line(script, "account"), message, "use your account there", "warn")
 
 
@@ -120,27 +118,13 @@ def _shape(script: Script, site: "Site", node: "Node") -> Iterator[Problem]:
 
 def _limits(script: Script, site: "Site", queue: "Queue") -> Iterator[Problem]:
     job, nodes = script.job, script.job.nodes or 0
-
-    def beyond(option: str, asked: str, limit: str) -> Problem:
-        message = f"the job asks for {asked}, and {queue.label} of {site.name} takes {limit}"
-        return Problem(
-            "site-limit", _line(script, option), message, "change it, or choose another queue", _certainty(site)
-        )
-
-    gpu_option = (gpu_request(script.options) or ("",))[0]
-    for option, amount, least, most, noun in (
-        ("nodes", nodes, queue.min_nodes, queue.max_nodes, "node"),
-        (gpu_option, nodes * (job.gpus_per_node or 0), queue.min_gpus, queue.max_gpus, "GPU"),
-        ("cpus-per-task", (job.tasks or 0) * (job.cpus_per_task or 1), None, queue.max_cpus, "CPU"),
-    ):
-        if amount and least and amount < least:
-            yield beyond(option, counted(amount, noun), f"no fewer than {least}")
-        if most and amount > most:
-            yield beyond(option, counted(amount, noun), f"at most {most}")
     memory_option, memory_mb = _memory_mb(script)
-    if queue.max_memory and nodes * memory_mb > queue.max_memory:
-        yield beyond(memory_option, format_memory(nodes * memory_mb), f"at most {format_memory(queue.max_memory)}")
-    longest_s = min(filter(None, (queue.max_time, (queue.max_node_time or 0) // (nodes or 1))), default=None)
+    gpu_option = (gpu_request(script.options) or ("",))[0]
+    options = {"nodes": "nodes", "gpus": gpu_option, "cpus": "cpus-per-task", "memory": memory_option, "time": "time"}
+    time_s = None
     with contextlib.suppress(ValueError):
-        if longest_s and (time_s := parse_time_s(script.options.get("time", ""))) > longest_s:
-            yield beyond("time", format_time(time_s), f"at most {format_time(longest_s)}")
+        time_s = parse_time_s(script.options.get("time", ""))
+    gpus, cpus = nodes * (job.gpus_per_node or 0), (job.tasks or 0) * (job.cpus_per_task or 1)
+    for violation in violations(queue, job.nodes, gpus or None, cpus, nodes * memory_mb, time_s):
+        line, message = _line(script, options[violation.resource]), violation.describe(f"{queue.label} of {site.name}")
+        yield Problem("site-limit", line, message, "change it, or choose another queue", _certainty(site))
