@@ -24,7 +24,7 @@ from hpckit.model.job import Job
 from hpckit.model.limits import MAX_VARIANTS
 from hpckit.model.plan import Plan
 from hpckit.model.site import Site
-from hpckit.schedulers import get_scheduler
+from hpckit.schedulers.slurm import allocation
 from hpckit.store.files import Record
 from hpckit.store.lookup import new_run_path
 from hpckit.store.sweep_directory import is_run, open_run
@@ -62,7 +62,7 @@ def draft(
     if original is None:
         job, source = assemble_job(reference, words, keys)  # its faults are told before a cluster is asked
     site = site_reference if isinstance(site_reference, Site) else resolve_site(site_reference)
-    site = get_scheduler("allocation").describe(site) if here else site
+    site = allocation.describe(site) if here else site
     repeat = Repeat.of(original, site, words, keys, current_code) if original else None
     if repeat:
         job, source = assemble_job(repeat.source, words, keys)

@@ -1,12 +1,16 @@
 """The plan: a job on a site, with nothing left to decide."""
 
-from typing import Annotated, Any, Literal
+import re
+from collections.abc import Callable, Collection
+from typing import Annotated, Any
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from hpckit.model.job import Expectation
 from hpckit.model.limits import LARGEST_NUMBER, MAX_RANKS
+from hpckit.model.schedulers import SCHEDULERS, SchedulerName
 
+PLACEHOLDER = re.compile(r"\{\{(?!\{)(.{0,300}?)\}\}")
 TASK_FOR_EACH_RANK = ("srun", "mpiexec")
 _FREE_TEXT = {
     *("command", "python", "setup", "env", "params", "shell_values", "point_variables", "container", "mpiexec"),
@@ -37,7 +41,7 @@ class Plan(BaseModel):
 
     name: str
     site: str
-    scheduler: Literal["slurm", "local"]
+    scheduler: SchedulerName
     launcher: str
     run_dir: str
     workdir: str
@@ -103,6 +107,20 @@ class Plan(BaseModel):
         """The layout and the expectations, without any text of the job or the profile that could hold a secret."""
         changed = self.model_dump(exclude_defaults=True, exclude=_FREE_TEXT)
         return {name: value for name, value in self.to_record().items() if name in changed}
+
+    def fill(self, text: str, keep: Collection[str] = (), convert: Callable[[str], str] = str) -> str:
+        """Put the parameters' and the plan's values into `command`, a `setup` line or an `env` value, for reading."""
+        swept = {variable: self.params.get(of, self.run_dir) for variable, of in (self.point_variables or {}).items()}
+        for variable, value in (self.shell_values | swept).items():
+            text = text.replace(f'"${{{variable}}}"', convert(value)).replace(f"${{{variable}}}", convert(value))
+        for name in keep:
+            text = text.replace(getattr(self, name), "{{" + name + "}}")
+        return text
+
+    @property
+    def one_machine(self) -> bool:
+        """Whether all of the job's nodes are the machine that it was started on."""
+        return SCHEDULERS[self.scheduler].one_machine
 
     @property
     def world_size(self) -> int:

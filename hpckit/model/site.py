@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, Field, PrivateAttr, ValidationInfo, field_
 
 from hpckit.model.container import ContainerOrImage
 from hpckit.model.documents import Blank
+from hpckit.model.schedulers import SCHEDULERS, SchedulerName
 from hpckit.model.schema import (
     AnyCase,
     Count,
@@ -100,7 +101,7 @@ class Site(Section):
     description: Text = ""
     sources: Lines = []
     untried: bool = False
-    scheduler: Annotated[Literal["slurm", "local"], AnyCase] = "slurm"
+    scheduler: Annotated[SchedulerName, AnyCase] = "slurm"
     recognise: Recognise = Field(default_factory=Recognise)
     discover: bool = False
     node: Node = Field(default_factory=Node)
@@ -137,6 +138,11 @@ class Site(Section):
     def files(self) -> tuple[Path, ...]:
         """The profile that it was read from, and those that this extends."""
         return self._files
+
+    @property
+    def one_machine(self) -> bool:
+        """Whether all of a job's nodes are this machine."""
+        return SCHEDULERS[self.scheduler].one_machine
 
     def read_from(self, files: tuple[Path, ...]) -> "Site":
         self._files = files
