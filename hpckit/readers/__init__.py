@@ -1,1 +1,1 @@
-"""Metrics from anyone's files. `files.read_files` is the way in; docs/logs.md says what is read, and how."""
+"""Readers of existing logs: text, CSV, JSON, TensorBoard events and sacct. `registry.read_files` is the entry point."""

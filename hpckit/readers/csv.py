@@ -1,4 +1,4 @@
-"""CSV files, also as a spreadsheet saves them again: other delimiters, decimal commas, titles above the header."""
+"""Reads CSV files, also those saved by a spreadsheet: other delimiters, decimal commas, titles above the header."""
 
 import contextlib
 import csv
@@ -14,16 +14,17 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from hpckit.model.errors import HpckitError, warn
-from hpckit.readers.columns import NUMBER_IN_A_CELL, names_a_measure
-from hpckit.readers.metric_names import POSITIONS, read_name
+from hpckit.readers.columns import parse_numbers
+from hpckit.readers.metric_names import POSITIONS, parse_name
 from hpckit.readers.rows import Flags, Indices
 
+_MAX_HEADER_LINE, _SNIFFED_ROWS = 20, 12
 _NUMBER = re.compile(r"(?i)'?[-+(\u2212]?[\d.,]*\d[\d., \xa0\u202f']*(?:e[-+]?\d+)?\)? ?%?|-?nan|-?inf|tensor\(.*")
-_A_VALUE = re.compile(r"[:=]\s*-?\d|^\W*\d[\d.]*\W*$|\s-?\d+\.\d")
-_GROUPED = r"^-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?$"
-_POINTED = r"^-?[1-9]\d{0,2}(\.\d{3})+$"
+_NOT_A_TITLE = re.compile(r"[:=]\s*-?\d|^\W*\d[\d.]*\W*$|\s-?\d+\.\d")  # `loss: 0.5`, `12`, `loss 0.5`
+_THOUSANDS_COMMAS = r"^-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?$"
+_THOUSANDS_POINTS = r"^-?[1-9]\d{0,2}(\.\d{3})+$"
 _DECIMAL_COMMA = r"^-?(0,\d+|[\d.]+,(\d{1,2}|\d{4,}))$"
-_NO_VALUE = r"(?i)^(|-+|n/?a|null|none)$"
+_MISSING = r"(?i)^(|-+|n/?a|null|none)$"
 
 
 @dataclass(frozen=True)
@@ -33,49 +34,72 @@ class Header:
     line: int  # from 1
 
 
-def find_header(start: bytes) -> Header | None:
-    """One of the first lines names a measure, and the lines below it hold numbers in as many cells."""
-    lines = re.split(r"\r\n|\r|\n", start[: 1 << 16].decode(errors="ignore"), maxsplit=40)[:40]
-    for index, line in enumerate(lines[:20]):
+def find_header(head: bytes) -> Header | None:
+    """Find a line near the start that names a metric and has rows of numbers below it."""
+    limit = _MAX_HEADER_LINE + _SNIFFED_ROWS
+    lines = re.split(r"\r\n|\r|\n", head.decode(), maxsplit=limit)[:limit]
+    for index, line in enumerate(lines[:_MAX_HEADER_LINE]):
         delimiter = max(",;\t|", key=line.count)
         with contextlib.suppress(csv.Error):
-            titles, *below = csv.reader(lines[index : index + 12], delimiter=delimiter, skipinitialspace=True)
+            titles, *rows = csv.reader(lines[index : index + _SNIFFED_ROWS], delimiter=delimiter, skipinitialspace=True)
             titles = [title.strip().lstrip("#").strip() for title in titles]
-            if len(titles) < 2 or any(_A_VALUE.search(title) for title in titles) or not names_a_measure(titles):
-                continue
-            filled = [[cell.strip() for cell in row if cell.strip()] for row in below]
-            numeric = [sum(bool(_NUMBER.fullmatch(cell)) for cell in row) >= len(row) / 3 for row in filled if row]
-            fitting = [len(row) > 1 for row, cells in zip(below, filled, strict=True) if cells]
-            if sum(map(bool, titles)) > 1 and numeric and min(sum(numeric), sum(fitting)) >= len(numeric) / 2:
+            if _are_titles(titles) and _are_data(rows):
                 return Header(delimiter, titles, index + 1)
     return None
 
 
+def _are_titles(cells: list[str]) -> bool:
+    return sum(map(bool, cells)) > 1 and not any(map(_NOT_A_TITLE.search, cells)) and any(map(_is_metric, cells))
+
+
+def _are_data(rows: list[list[str]]) -> bool:
+    """Say whether at least half of the rows have several cells, and half have a number in every third cell."""
+    filled = numeric = delimited = 0
+    for row in rows:
+        if cells := [cell.strip() for cell in row if cell.strip()]:
+            filled += 1
+            numeric += sum(bool(_NUMBER.fullmatch(cell)) for cell in cells) >= len(cells) / 3
+            delimited += len(row) > 1
+    return filled > 0 and min(numeric, delimited) >= filled / 2
+
+
+def _is_metric(title: str) -> bool:
+    name = parse_name(title)
+    return name is not None and name.is_metric
+
+
+def _is_position(title: str) -> bool:
+    name = parse_name(title)
+    return name is not None and name.column in POSITIONS
+
+
 def read_tables(path: Path, blocks: Iterable[bytes], header: Header) -> Iterator[tuple[pa.Table, Indices]]:
-    """A table for each block, and about the line of each row."""
+    """Yield a table for each block, and the approximate line number of each row."""
     first_line, to_skip, warned = header.line + 1, header.line, False
     for block in blocks:
-        block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n") if b"\r" in block else block
+        if b"\r" in block:
+            block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         if to_skip:
             block, to_skip = b"".join(block.split(b"\n", to_skip)[to_skip:]), 0
-        cells, too_long = _cells(block, header)
-        if too_long and not warned:
-            warn(f"{path}: rows with more cells than the header on line {header.line} were left out.")
+        cells, overlong_rows = _split_cells(block, header)
+        if overlong_rows and not warned:
+            warn(f"{path}: rows with more cells than the header on line {header.line} were skipped.")
             warned = True
-        kept, decimal_commas = _not_totals(cells, header), _has_decimal_commas(cells, header.delimiter)
-        columns = {
-            title: _plain(path, title, texts.filter(pa.array(kept)), header.delimiter, decimal_commas)
-            for title, texts in reversed(list(zip(header.titles, cells, strict=True)))
-            if title
-        }
-        yield pa.table(dict(reversed(columns.items()))), (np.arange(len(kept)) + first_line)[kept]
+        kept = _data_rows(cells, header)
+        decimal_commas = header.delimiter != "," and any(_any_match(texts, _DECIMAL_COMMA) for texts in cells)
+        columns: dict[str, pa.Array] = {}
+        for title, texts in zip(header.titles, cells, strict=True):
+            if title and title not in columns:
+                columns[title] = _parse_column(path, title, texts.filter(kept), header.delimiter, decimal_commas)
+        yield pa.table(columns), (np.arange(len(kept)) + first_line)[kept]
         first_line += block.count(b"\n")
 
 
-def _cells(block: bytes, header: Header) -> tuple[list[pa.Array], int]:
+def _split_cells(block: bytes, header: Header) -> tuple[list[pa.Array], int]:
+    """Split a block into columns of strings. Also returns how many rows were dropped for having too many cells."""
     names = [str(index) for index in range(len(header.titles))]
-    with contextlib.suppress(pa.ArrowInvalid):  # rows of other lengths
-        if b' "' not in block:
+    with contextlib.suppress(pa.ArrowInvalid):  # rows of different lengths
+        if b' "' not in block:  # Arrow does not skip a space before a quote
             table = pyarrow.csv.read_csv(
                 pa.BufferReader(block),
                 pyarrow.csv.ReadOptions(column_names=names, use_threads=False, block_size=len(block) + 1),
@@ -88,56 +112,65 @@ def _cells(block: bytes, header: Header) -> tuple[list[pa.Array], int]:
     rows: list[list[str]] = []
     with contextlib.suppress(csv.Error):
         rows.extend(csv.reader(io.StringIO(block.decode()), delimiter=header.delimiter, skipinitialspace=True))
-    fitting = [row + [""] * len(names) for row in rows if not any(row[len(names) :])]
-    columns = [pa.array([row[index] or None for row in fitting], pa.string()) for index in range(len(names))]
-    return columns, len(rows) - len(fitting)
+    padded = [row + [""] * len(names) for row in rows if not any(row[len(names) :])]
+    columns = [pa.array([row[index] or None for row in padded], pa.string()) for index in range(len(names))]
+    return columns, len(rows) - len(padded)
 
 
-def _not_totals(cells: list[pa.Array], header: Header) -> Flags:
-    """Leaves out a row with a word where its step or epoch should be: a repeated header, or a spreadsheet's sum."""
+def _data_rows(cells: list[pa.Array], header: Header) -> Flags:
+    """Mark the rows to keep. One with a word for its step or epoch is a repeated header, or a spreadsheet's total."""
     kept = np.ones(len(cells[0]), bool)
     for title, texts in zip(header.titles, cells, strict=True):
-        if (name := read_name(title)) and name.column in POSITIONS:
-            wordy = pc.match_substring_regex(texts, r"^[^\d]*[A-Za-z]{3}[^\d]*$").fill_null(False)
-            kept &= ~pc.and_not(wordy, pc.match_substring_regex(texts, "(?i)nan|null|none").fill_null(False)).to_numpy(
-                False
-            )
+        if _is_position(title):
+            is_word = pc.match_substring_regex(texts, r"^[^\d]*[A-Za-z]{3}[^\d]*$")
+            is_missing = pc.match_substring_regex(texts, "(?i)nan|null|none")
+            kept &= ~pc.and_not(is_word, is_missing).fill_null(False).to_numpy(zero_copy_only=False)
     return kept
 
 
-def _has_decimal_commas(cells: list[pa.Array], delimiter: str) -> bool:
-    return delimiter != "," and any(pc.any(pc.match_substring_regex(texts, _DECIMAL_COMMA)).as_py() for texts in cells)
-
-
-def _plain(path: Path, title: str, texts: pa.Array, delimiter: str, decimal_commas: bool) -> pa.Array:
-    """Numbers, however a spreadsheet has written them. A column of words stays as it is."""
-    # Beside `0,25`, `1.000` is a thousand, unless its own column also has a fraction like `0.5`.
-    pointed = decimal_commas and pc.all(pc.match_substring_regex(texts, rf"{_POINTED}|^[^.]*$")).as_py()
+def _parse_column(path: Path, title: str, texts: pa.Array, delimiter: str, decimal_commas: bool) -> pa.Array:
+    """Convert a column to numbers, however a spreadsheet formatted them. A column of words is returned as it is."""
+    # In a file with `0,25`, `1.000` is a thousand, unless its own column also has a fraction like `0.5`.
+    thousands_points = decimal_commas and _all_match(texts, rf"{_THOUSANDS_POINTS}|^[^.]*$")
     with contextlib.suppress(pa.ArrowInvalid):
-        return (pc.replace_substring(texts, ".", "") if pointed else texts).cast(pa.float64())
+        return (pc.replace_substring(texts, ".", "") if thousands_points else texts).cast(pa.float64())
     bare = pc.replace_substring_regex(texts, r"^\s*tensor\(\[?([^,\])]*).*|[\s\x{a0}\x{202f}'\[\]]", r"\1")
-    bare = pc.replace_substring_regex(pc.replace_substring(bare, "\u2212", "-"), r"^\((.*)\)$", r"-\1")
+    bare = pc.replace_substring_regex(pc.replace_substring(bare, "\u2212", "-"), r"^\((.*)\)$", r"-\1")  # negatives
     percent = pc.ends_with(bare, "%")
     bare = pc.replace_substring_regex(bare, r"%$|^(\d+)/\d+$", r"\1")
-    if pointed:
-        bare = pc.if_else(pc.match_substring_regex(bare, _POINTED), pc.replace_substring(bare, ".", ""), bare)
-    commas = bare.filter(pc.match_substring_regex(bare, r"^[-\d.,eE+]*,[\d.,eE+-]*$"))
-    if len(commas):
-        grouped = pc.all(pc.match_substring_regex(commas, _GROUPED)).as_py()
-        name = read_name(title)
-        has_points = pc.any(pc.match_substring(bare, ".")).as_py()
-        if grouped and not has_points and name and name.measures and delimiter == "\t":
-            raise HpckitError(
-                f"{path}: in column '{title}', {commas[0]} could be a fraction or a thousand times that. "
-                "Save the file with decimal points and without thousands separators."
-            )
-        if not grouped or (delimiter == ";" and not has_points and not (name and name.column in POSITIONS)):
-            bare = pc.replace_substring(pc.replace_substring(bare, ".", ""), ",", ".")
-        bare = pc.replace_substring(bare, ",", "")
-    numbers = pc.if_else(pc.match_substring_regex(bare, NUMBER_IN_A_CELL), bare, None).cast(pa.float64())
-    unread = texts.filter(pc.and_not(numbers.is_null(), pc.match_substring_regex(bare, _NO_VALUE)))
-    if numbers.null_count == len(numbers):  # `cross_entropy` under `loss` is a setting, and `12 ms` a lost number
-        unread = unread.filter(pc.match_substring_regex(unread, r"^\s*-?\d"))
-    if len(unread) and (name := read_name(title)) and name.measures:
-        warn(f"{path}: '{unread[0]!s:.40}' in column '{title}' is not a number, so it is taken as missing.")
-    return texts if numbers.null_count == len(numbers) else pc.if_else(percent, pc.divide(numbers, 100.0), numbers)
+    if thousands_points:
+        bare = pc.if_else(pc.match_substring_regex(bare, _THOUSANDS_POINTS), pc.replace_substring(bare, ".", ""), bare)
+    bare = _resolve_commas(path, title, bare, delimiter)
+    numbers = parse_numbers(bare)
+    has_numbers = numbers.null_count < len(numbers)
+    unparsed = texts.filter(pc.and_not(numbers.is_null(), pc.match_substring_regex(bare, _MISSING)))
+    if not has_numbers:  # `cross_entropy` under `loss` is a setting, but `12 ms` is a number that was lost
+        unparsed = unparsed.filter(pc.match_substring_regex(unparsed, r"^\s*-?\d"))
+    if len(unparsed) and _is_metric(title):
+        warn(f"{path}: '{unparsed[0]!s:.40}' in column '{title}' is not a number, so it is treated as missing.")
+    return pc.if_else(percent, pc.divide(numbers, 100.0), numbers) if has_numbers else texts
+
+
+def _resolve_commas(path: Path, title: str, texts: pa.Array, delimiter: str) -> pa.Array:
+    """Remove a column's commas if they separate thousands, or turn them into decimal points."""
+    with_commas = texts.filter(pc.match_substring_regex(texts, r"^[-\d.,eE+]*,[\d.,eE+-]*$"))
+    if not len(with_commas):
+        return texts
+    may_be_thousands = _all_match(with_commas, _THOUSANDS_COMMAS)
+    ambiguous = may_be_thousands and not _any_match(texts, r"\.")
+    if ambiguous and delimiter == "\t" and _is_metric(title):
+        raise HpckitError(
+            f"{path}: in column '{title}', {with_commas[0]} could be a fraction or a thousand times that. "
+            "Save the file with decimal points and without thousands separators."
+        )
+    if not may_be_thousands or (ambiguous and delimiter == ";" and not _is_position(title)):
+        return pc.replace_substring(pc.replace_substring(texts, ".", ""), ",", ".")
+    return pc.replace_substring(texts, ",", "")
+
+
+def _any_match(texts: pa.Array, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(texts, pattern)).as_py())
+
+
+def _all_match(texts: pa.Array, pattern: str) -> bool:
+    return bool(pc.all(pc.match_substring_regex(texts, pattern)).as_py())

@@ -1,4 +1,4 @@
-"""Builds the `metrics` table from arrays, without the copies that pandas would make of millions of rows."""
+"""Builds the `metrics` DataFrame from arrays, without the copies that pandas would make of millions of rows."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -13,49 +13,52 @@ from hpckit.model.text import valid_text
 Numbers = NDArray[np.float64]
 
 KEYS = ("run", "attempt", "rank", "source", "split", "epoch", "step", "timestamp")
-MEASURES = ("loss", "accuracy", "samples_per_s", "global_samples_per_s")
-_CHUNK = 1 << 16
-_LARGEST = 2**53
+_STANDARD_COLUMNS = (*KEYS, "loss", "accuracy", "samples_per_s", "global_samples_per_s")
+_CHUNK_ROWS = 1 << 16
+_MAX_EXACT_INTEGER = 2**53
 
 
 def metrics_frame(columns: Mapping[str, Any], length: int) -> pd.DataFrame:
-    """With the promised columns first, missing where nothing was reported."""
-    names = [*KEYS, *MEASURES, *sorted(columns.keys() - {*KEYS, *MEASURES})]
+    """Build the `metrics` table. The documented columns come first, and are NaN if nothing was reported."""
+    names = [*_STANDARD_COLUMNS, *sorted(columns.keys() - set(_STANDARD_COLUMNS))]
     return pd.DataFrame(
         {name: columns[name] if name in columns else np.full(length, np.nan) for name in names}, copy=False
     )
 
 
 def valid_cell(value: Any) -> Any:
+    """Apply `valid_text` to a string, and leave any other value alone."""
     return valid_text(value) if isinstance(value, str) else value
 
 
 def texts(choices: Sequence[str | None], codes: NDArray[Any]) -> Any:
+    """Build a string column from indices into `choices`."""
     distinct = pd.array(list(choices), dtype="string")
-    if len(codes) <= _CHUNK or pd.StringDtype().storage != "pyarrow" or (codes != codes[0]).any():
+    if len(codes) <= _CHUNK_ROWS or pd.StringDtype().storage != "pyarrow" or (codes != codes[0]).any():
         return distinct.take(codes)
-    # One chunk, over and over, takes no memory.
-    chunk = pa.array(distinct.take(codes[:_CHUNK]))
+    # A constant column repeats one chunk, which takes no extra memory.
+    chunk = pa.array(distinct.take(codes[:_CHUNK_ROWS]))
     return pd.arrays.ArrowStringArray(
-        pa.chunked_array([chunk[: len(codes) - at] for at in range(0, len(codes), _CHUNK)])
+        pa.chunked_array([chunk[: len(codes) - start] for start in range(0, len(codes), _CHUNK_ROWS)])
     )
 
 
 def whole_numbers(values: NDArray[Any]) -> Any:
-    """Missing also where a number is too large to be exact."""
-    if len(values) and -_LARGEST < values.min() <= values.max() < _LARGEST:
+    """Build a nullable integer column. NaN, and any number too large to be exact, becomes missing."""
+    if len(values) and -_MAX_EXACT_INTEGER < values.min() <= values.max() < _MAX_EXACT_INTEGER:
         numbers = np.rint(values, out=np.empty(len(values), np.int64), casting="unsafe")
         return pd.arrays.IntegerArray(numbers, np.zeros(len(values), bool))
-    missing = ~(np.abs(values) < _LARGEST)
+    missing = ~(np.abs(values) < _MAX_EXACT_INTEGER)
     return pd.arrays.IntegerArray(np.rint(np.where(missing, 0, values)).astype(np.int64), missing)
 
 
 def repeated(numbers: Sequence[int | None], times: Sequence[int]) -> Any:
+    """Build a nullable integer column that has each number the given number of times."""
     missing = np.array([number is None for number in numbers], bool)
-    known = np.array([number or 0 for number in numbers], np.int64)
-    return pd.arrays.IntegerArray(known.repeat(times), missing.repeat(times))
+    values = np.array([number or 0 for number in numbers], np.int64)
+    return pd.arrays.IntegerArray(values.repeat(times), missing.repeat(times))
 
 
 def constant(value: float, length: int) -> NDArray[Any]:
-    """Read-only, and takes no memory."""
+    """Build a read-only array of one value, which takes no memory."""
     return np.broadcast_to(value, length)

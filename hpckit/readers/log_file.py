@@ -1,39 +1,93 @@
-"""Anyone's log file as a stream of valid UTF-8, whatever its size, compression and encoding."""
+"""Reads a log file of any size as text: as a stream of UTF-8 blocks, or only its last lines."""
 
-import codecs
+import bz2
+import contextlib
 import gzip
+import io
+import itertools
+import lzma
 import re
 import zlib
-from collections.abc import Generator, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from pathlib import Path
 
-from hpckit.model.encoding import encoding_of
 from hpckit.model.errors import HpckitError, warn
+from hpckit.model.finding import Evidence
 from hpckit.model.limits import LOG_LINE_BYTES
+from hpckit.model.text import decode_stream, strip_ansi
+from hpckit.store.files import read_part, read_tail
 
 BLOCK_BYTES = 2 << 20
+HEAD_BYTES = 64 << 10
+_TAIL_BYTES = 128 << 10
+_MAX_DISPLAYED_CHARACTERS = 2000
+_DECOMPRESSORS: dict[bytes, Callable[[io.BufferedReader], io.BufferedIOBase]] = {
+    rb"\x1f\x8b": gzip.open,
+    rb"\xfd7zXZ": lzma.open,
+    rb"BZh[1-9]1AY": bz2.open,
+}
+_UNSUPPORTED_ARCHIVES = {b"\x28\xb5\x2f\xfd": "zstd", b"PK\x03\x04": "zip"}
 _LINE_END = re.compile(rb"[\r\n]")
-_OTHER_ARCHIVES = {b"\xfd7zXZ": "xz", b"BZh91AY": "bzip2", b"\x28\xb5\x2f\xfd": "zstd", b"PK\x03\x04": "zip"}
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]")
+_TORCH_RANK_PREFIX = re.compile(r"^.*?\[rank\d+\]: ?")
+
+
+def raw_blocks(path: Path, block_bytes: int = BLOCK_BYTES) -> Generator[bytes, None, None]:
+    """Yield the bytes of a file, decompressed if it is gzip, xz or bzip2."""
+    try:
+        with path.open("rb") as file:
+            start = file.peek(8)
+            for magic, name in _UNSUPPORTED_ARCHIVES.items():
+                if start.startswith(magic):
+                    raise HpckitError(f"{path} is a {name} archive; only gzip, xz and bzip2 are read. Unpack it first.")
+            for magic, open_compressed in _DECOMPRESSORS.items():
+                if re.match(magic, start):
+                    yield from _decompress(open_compressed(file), path, block_bytes)
+                    return
+            yield from iter(lambda: file.read(block_bytes), b"")
+    except OSError as error:
+        raise HpckitError(f"cannot read {path}: {error.strerror or error}.") from error
+
+
+def _decompress(file: io.BufferedIOBase, path: Path, block_bytes: int) -> Iterator[bytes]:
+    data, damaged = bytearray(), False
+    try:
+        while chunk := file.read1(block_bytes):  # read() would lose the data before the damage
+            data += chunk
+            if len(data) >= block_bytes:
+                yield bytes(data)
+                data.clear()
+    except (EOFError, OSError, zlib.error, lzma.LZMAError):
+        damaged = True
+    if data:
+        yield bytes(data)
+    if damaged:  # last, so that reading only the head does not warn
+        warn(f"{path} is truncated or damaged, so only its start was read.")
+
+
+def read_head(path: Path, size: int = HEAD_BYTES) -> bytes:
+    """Read the first `size` bytes of a file, decompressed."""
+    with contextlib.closing(raw_blocks(path, size)) as raw:
+        return next(raw, b"")[:size]
+
+
+def read_text_start(path: Path, size: int) -> bytes:
+    """Read about the first `size` bytes of a file as UTF-8, with long lines intact."""
+    return b"".join(to_utf8(itertools.islice(raw_blocks(path), size // BLOCK_BYTES)))
 
 
 def blocks(path: Path, block_bytes: int = BLOCK_BYTES) -> Iterator[bytes]:
-    """The file in pieces of about `block_bytes`, without NUL bytes. Every line feed is kept.
+    """Yield a file as valid UTF-8 without NUL bytes, in blocks of whole lines of about `block_bytes`.
 
-    A piece ends at a line feed, or at a carriage return where a progress bar has none. Of a line longer than
-    `LOG_LINE_BYTES` only the two ends are kept: a message may be glued to either.
+    A block ends at a line feed, or at a carriage return where a progress bar has none. Of a line longer than
+    `LOG_LINE_BYTES` only the two ends are kept, since a message may be attached to either.
     """
-    return whole_lines(decoded(path, block_bytes))
-
-
-def whole_lines(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    """What `blocks` makes of decoded pieces."""
     rest = b""
-    for text in pieces:
-        data = _cut_long_lines(rest + text)
-        # A final carriage return waits, as its line feed may follow.
+    for chunk in to_utf8(raw_blocks(path, block_bytes)):
+        data = _cut_long_lines(rest + chunk)
         end = data.rfind(b"\n") + 1
         if len(data) - end > LOG_LINE_BYTES:
-            end = data.rfind(b"\r", 0, -1) + 1
+            end = data.rfind(b"\r", 0, -1) + 1  # not the last byte: a line feed may follow it
         rest = data[end:]
         if end:
             yield data[:end]
@@ -41,62 +95,18 @@ def whole_lines(pieces: Iterable[bytes]) -> Iterator[bytes]:
         yield rest
 
 
-def decoded(path: Path, block_bytes: int = BLOCK_BYTES) -> Iterator[bytes]:
-    """Valid UTF-8 with nothing cut, in pieces that may end in the middle of a line."""
-    return decode(raw_blocks(path, block_bytes))
+def to_utf8(chunks: Iterable[bytes]) -> Iterator[bytes]:
+    """Convert a stream to valid UTF-8, without the NULs that two writers leave in one file on NFS."""
+    return (text.encode().replace(b"\0", b"") for text in decode_stream(chunks))
 
 
-def decode(pieces: Iterable[bytes]) -> Iterator[bytes]:
-    """What `decoded` makes of a file's bytes."""
-    decoder = None
-    for data in pieces:
-        if decoder is None:
-            encoding = encoding_of(data)
-            decoder = codecs.getincrementaldecoder(encoding)(errors="replace")
-            data = data.removeprefix(codecs.BOM_UTF8)
-        if encoding != "utf-8" or not data.isascii() or decoder.getstate()[0]:
-            data = decoder.decode(data).encode()
-        yield data.replace(b"\0", b"") if b"\0" in data else data
-
-
-def raw_blocks(path: Path, block_bytes: int = BLOCK_BYTES) -> Generator[bytes, None, None]:
-    """The file's bytes, unzipped. A gzip file that was cut short gives what it has."""
-    try:
-        with path.open("rb") as file:
-            start = file.peek(8)
-            for magic, name in _OTHER_ARCHIVES.items():
-                if start.startswith(magic):
-                    raise HpckitError(f"{path} is a {name} archive, and only gzip is read. Unpack it first.")
-            if start.startswith(b"\x1f\x8b"):
-                yield from _unzipped(gzip.GzipFile(fileobj=file), path, block_bytes)
-            else:
-                yield from iter(lambda: file.read(block_bytes), b"")
-    except OSError as error:
-        raise HpckitError(f"cannot read {path}: {error.strerror or error}.") from error
-
-
-def _unzipped(file: gzip.GzipFile, path: Path, block_bytes: int) -> Iterator[bytes]:
-    data = bytearray()
-    try:
-        while piece := file.read1(block_bytes):  # read() would lose all that precedes the damage
-            data += piece
-            if len(data) >= block_bytes:
-                yield bytes(data)
-                data.clear()
-    except (EOFError, zlib.error, gzip.BadGzipFile):
-        warn(f"{path} is cut short or damaged, so only its start was read.")
-    if data:
-        yield bytes(data)
-
-
-def is_utf16(start: bytes) -> bool:
-    return encoding_of(start) != "utf-8"
+decode = to_utf8  # until checks/job_secrets.py uses read_head
 
 
 def _cut_long_lines(data: bytes) -> bytes:
     half = LOG_LINE_BYTES // 2
     kept, done, position = [], 0, 0
-    # Any long line covers a whole stride, so one look into each stride finds them all.
+    # A long line covers at least one whole stride, so one search in each stride finds them all.
     while position + half <= len(data):
         if data.find(b"\n", position, position + half) < 0 and data.find(b"\r", position, position + half) < 0:
             before = max(position - half, 0)
@@ -110,3 +120,47 @@ def _cut_long_lines(data: bytes) -> bytes:
         else:
             position += half
     return b"".join([*kept, data[done:]]) if kept else data
+
+
+def as_displayed(line: str) -> str:
+    """Reduce a line to what a terminal would show: the text after its last carriage return, without control codes."""
+    shown = line.rstrip("\r\n").rpartition("\r")[2][:_MAX_DISPLAYED_CHARACTERS]
+    return _CONTROL.sub("", strip_ansi(shown)).rstrip()
+
+
+def clean_line(line: str) -> str:
+    """Remove control codes and torch's `[rank3]:` prefix from a line."""
+    return _TORCH_RANK_PREFIX.sub("", as_displayed(line))
+
+
+class LogTail:
+    """The last lines of a log, cleaned with `clean_line`."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        text = "".join(decode_stream([read_tail(path, _TAIL_BYTES)]))
+        self._last_line_ended = text.endswith("\n")
+        self.lines = [clean_line(line) for line in text.removesuffix("\n").split("\n")] if text else []
+
+    def last(self, count: int) -> list[str]:
+        """Return the last `count` lines that are not empty."""
+        return self.last_before(None, count)
+
+    def last_before(self, offset: int | None, count: int) -> list[str]:
+        """Return the last `count` non-empty lines that the file had when its size was `offset`."""
+        later = 0 if offset is None else read_part(self.path, offset, _TAIL_BYTES).count(b"\n")
+        return [line for line in self.lines[: len(self.lines) - later] if line][-count:]
+
+    def evidence(self, texts: list[str]) -> list[Evidence]:
+        """Locate the last line that contains each of `texts`."""
+        found = []
+        for text in filter(str.strip, texts):
+            indices = [index for index, line in enumerate(self.lines) if text in line]
+            number = self._count_lines() - len(self.lines) + indices[-1] + 1 if indices else None
+            found.append(Evidence(str(self.path), number, text.strip()))
+        return found
+
+    def _count_lines(self) -> int:
+        with self.path.open("rb") as file:
+            line_feeds = sum(block.count(b"\n") for block in iter(lambda: file.read(BLOCK_BYTES), b""))
+        return line_feeds if self._last_line_ended else line_feeds + 1

@@ -1,9 +1,14 @@
-"""What the name of a number means: `Val Acc@1`, `train/loss_step`, `tok/s`. Every format's names pass through here."""
+"""Maps the name of a number, such as `Val Acc@1`, `train/loss_step` or `tok/s`, to a column and a split."""
 
 import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from functools import lru_cache
+
+from hpckit.model.errors import warn
+from hpckit.model.limits import MAX_RARE_NAMES
 
 SPLITS = {
     **dict.fromkeys(("train", "training", "trn", "tr"), "train"),
@@ -12,34 +17,34 @@ SPLITS = {
     **dict.fromkeys(("test", "testing", "tst"), "test"),
 }
 POSITIONS = ("epoch", "step")
-ITEMS = (
+THROUGHPUT_UNITS = (
     r"samples?|imgs?|images?|examples?|seqs?|sequences?|sents?|ins|instances?|items?|tok(?:en)?s?|words?"
     r"|it|steps?|iters?|batch(?:es)?"
 )
 
 
 class LossKind(IntEnum):
-    """Of the losses in one report, the first kind here is the loss."""
+    """The kinds of loss, in order of preference for the `loss` column."""
 
-    OF_STEP = 0
-    OF_SPLIT = 1
-    PLAIN = 2
-    TOTAL = 3
-    MEAN = 4
-    PART = 5
+    OF_STEP = 0  # `batch_loss`
+    OF_SPLIT = 1  # `train_loss`
+    PLAIN = 2  # `loss`
+    TOTAL = 3  # `total_loss`
+    MEAN = 4  # `avg_loss`
+    PART = 5  # `cls_loss`
 
 
 @dataclass(frozen=True)
-class Name:
-    column: str
+class MetricName:
+    column: str  # of a loss: where it goes if a better one takes `loss`
     split: str | None = None
     loss: LossKind | None = None
-    measures: bool = False  # says how training goes, so that a line which holds it is a report
+    is_metric: bool = False  # a loss, a score or a throughput, unlike `lr`; a line needs one to be a report
     scale: float = 1.0
 
 
-def _set(words: str) -> frozenset[str]:
-    return frozenset(words.split())
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
 
 
 _ALIASES = {
@@ -63,95 +68,125 @@ _ALIASES = {
     }.items()
     for alias in aliases.split()
 }
-_RESERVED = _set("run attempt source split file")
-_NOT_A_RESULT = _set(
+TEXT_COLUMNS = _words("run attempt source split file")
+_NOT_A_METRIC = _words(
     "scale scaler scaling scalar weight weights w coef coeff coefficient factor lambda alpha beta gamma ratio type fn "
     "func function best lowest highest min max minimum maximum prev previous improved from to than threshold target "
     "patience delta std var count num time window margin packet use freq interval final initial diff change "
     "decrease decreased increased reduction steps eps grad gradient every iters epochs at"
 )
-_OF_STEP = _set("step batch iter iteration current cur minibatch mini")
-_TOTAL = _set("total tot overall all sum combined")
-_MEAN = _set("avg ave average averaged mean running epoch smooth smoothed ema moving")
-_MAIN_PART = _set("task main full lm total avg")
-_FILLER = _set("the is of value set data metrics metric global model per on for with and a this")
-_SCORES = _set(
+_OF_STEP = _words("step batch iter iteration current cur minibatch mini")
+_TOTAL = _words("total tot overall all sum combined")
+_MEAN = _words("avg ave average averaged mean running epoch smooth smoothed ema moving")
+_AGGREGATION = _OF_STEP | _TOTAL | _MEAN
+_MAIN_PART = _words("task main full lm total avg")
+_FILLER = _words("the is of value set data metrics metric global model per on for with and a this")
+_SCORES = _words(
     "f1 auc auroc dice dsc iou miou map psnr ssim bleu rouge wer cer mse mae rmse perplexity precision recall reward "
-    "throughput"
+    "throughput acc accuracy"
 )
+_WORD_BOUNDARY = re.compile(r"(?<=[a-z])(?=Loss|Acc|Cost)|(?i:(?<=train|valid)|(?<=val)|(?<=test))(?=loss|acc)")
 _ACCURACY = re.compile(r"(?:(?:sparse_)?categorical_|binary_)?(?:top_?([15])_)?acc(?:uracy)?(?:_?(?:top)?_?([15]))?")
-_TOP = re.compile(r"(?:top|prec|precision)_?([15])")
-_RATE = re.compile(rf"(?:^|_)({ITEMS})_(?:per_)?(?:s|secs?|second)(?:_|$)")
-_COUNTED = {"t": "tokens", "w": "words"}
+_TOP_K = re.compile(r"(?:top|prec|precision)_?([15])")
+_THROUGHPUT = re.compile(rf"(?:^|_)({THROUGHPUT_UNITS})_(?:per_)?(?:s|secs?|second)(?:_|$)")
+_JSON_KEY = re.compile(rb'"([^"]{0,200})" ?:')
+_SAMPLE_BYTES, _MAX_KEYS_IN_A_SAMPLE = 2048, 20
 
 
 @lru_cache(4096)
-def read_name(text: str) -> Name | None:
-    """None for a name that cannot be a column."""
-    spaced = re.sub(r"(?<=[a-z])(?=Loss|Acc|Cost)|(?i:(?<=train|valid)|(?<=val)|(?<=test))(?=loss|acc)", " ", text)
-    words = re.findall(r"[a-z0-9]+", spaced.lower())
+def parse_name(text: str) -> MetricName | None:
+    """Interpret a name from a log. Returns None if it cannot be a column."""
+    words = re.findall(r"[a-z0-9]+", _WORD_BOUNDARY.sub(" ", text).lower())
     split = next((SPLITS[word] for word in words if word in SPLITS), None)
-    if split is None and words[:2] in (["v", "loss"], ["v", "acc"]):
-        split, words = "val", words[1:]
     words = [word for word in words if word not in SPLITS]
-    scale = 1.0
-    if len(words) > 1 and words[-1] == "ms":
-        scale, words = 1e-3, words[:-1]
-    name = _meaning(words, split, "%" in text) if words and "_".join(words) not in _RESERVED else None
-    if name and scale != 1:
-        name = in_seconds(name, scale)
-    return name and replace(name, split=split)
+    in_ms = len(words) > 1 and words[-1] == "ms"
+    if in_ms:
+        words.pop()
+    if not words or "_".join(words) in TEXT_COLUMNS:
+        return None
+    name = _classify(words, split, "%" in text)
+    return replace(as_duration(name, 1e-3) if in_ms else name, split=split)
 
 
-def in_seconds(name: Name, scale: float) -> Name:
-    return replace(name, column=name.column.removesuffix("_s") + "_s", scale=scale, loss=None, measures=False)
+def as_duration(name: MetricName, scale: float) -> MetricName:
+    """Make a name that of a time in seconds. `scale` converts the printed unit."""
+    return replace(name, column=name.column.removesuffix("_s") + "_s", scale=scale, loss=None, is_metric=False)
 
 
-def _meaning(words: list[str], split: str | None, percent: bool) -> Name:
+def _classify(words: list[str], split: str | None, percent: bool) -> MetricName:
     column = "_".join(words)
     column = _ALIASES.get(column, column)
-    if rate := _RATE.search(column):
-        return Name(f"{column}_percent") if percent else _rate(rate[1], words)
+    if throughput := _THROUGHPUT.search(column):
+        return MetricName(f"{column}_percent") if percent else _throughput(throughput[1], words)
     if column in POSITIONS or column.endswith("_per_s"):
-        return Name(column, measures=column not in POSITIONS)
-    if not _NOT_A_RESULT.isdisjoint(words):
-        return Name(column)
-    if "cost" in words and set(words) - {"cost"} <= _OF_STEP | _TOTAL | _MEAN:
+        return MetricName(column, is_metric=column not in POSITIONS)
+    if not _NOT_A_METRIC.isdisjoint(words):
+        return MetricName(column)
+    if "cost" in words and set(words) - {"cost"} <= _AGGREGATION:
         return _loss(column, set(words) - {"cost"}, split)
-    if others := [word for word in words if not re.fullmatch(r"loss(es|\d+)?", word)] if "loss" in column else None:
-        if len(others) < len(words):
-            return _loss(column, set(others) - _FILLER, split)
-    elif "loss" in column:
+    others = [word for word in words if not re.fullmatch(r"loss(es|\d+)?", word)]
+    if not others:  # `loss2` is a part
         return _loss(column, set() if column in ("loss", "losses") else {column}, split)
-    core = "_".join(word for word in words if word not in _OF_STEP | _TOTAL | _MEAN | _FILLER)
-    if match := _ACCURACY.fullmatch(core) or _TOP.fullmatch(core):
-        return Name("accuracy_top5" if "5" in match.groups() else "accuracy", measures=True)
-    return Name(column, measures=column in _SCORES or not (_SCORES | {"acc", "accuracy"}).isdisjoint(words))
+    if len(others) < len(words):
+        return _loss(column, set(others) - _FILLER, split)
+    core = "_".join(word for word in words if word not in _AGGREGATION | _FILLER)
+    if match := _ACCURACY.fullmatch(core) or _TOP_K.fullmatch(core):
+        return MetricName("accuracy_top5" if "5" in match.groups() else "accuracy", is_metric=True)
+    return MetricName(column, is_metric=not _SCORES.isdisjoint([column, *words]))
 
 
-def _loss(column: str, qualifiers: set[str], split: str | None) -> Name:
-    if qualifiers - _OF_STEP - _TOTAL - _MEAN:
-        return Name(column, loss=LossKind.PART, measures=True)
+def _loss(column: str, qualifiers: set[str], split: str | None) -> MetricName:
+    if qualifiers - _AGGREGATION:
+        return MetricName(column, loss=LossKind.PART, is_metric=True)
     if qualifiers & _MEAN:
-        return Name("loss_mean", loss=LossKind.MEAN, measures=True)
+        return MetricName("loss_mean", loss=LossKind.MEAN, is_metric=True)
     if qualifiers & _TOTAL:
-        return Name("total_loss", loss=LossKind.TOTAL, measures=True)
-    # Beside a step's own loss, a plain one is a running mean, as in Lightning's bar.
-    kind = LossKind.OF_STEP if qualifiers else LossKind.OF_SPLIT if split else LossKind.PLAIN
-    return Name("loss_mean", loss=kind, measures=True)
+        return MetricName("total_loss", loss=LossKind.TOTAL, is_metric=True)
+    if qualifiers:
+        return MetricName("loss_mean", loss=LossKind.OF_STEP, is_metric=True)
+    # Next to a step's loss, a plain `loss` is a running mean, as in Lightning's progress bar.
+    return MetricName("loss_mean", loss=LossKind.OF_SPLIT if split else LossKind.PLAIN, is_metric=True)
 
 
-def _rate(item: str, words: list[str]) -> Name:
-    if re.fullmatch(r"it|steps?|iters?|batch(es)?", item):
-        return Name("steps_per_s")
-    whole_job = not {"global", "total", "overall", "aggregate"}.isdisjoint(words)
-    column = f"{'global_' if whole_job else ''}{_COUNTED.get(item[0], 'samples')}_per_s"
-    return Name(column if _MEAN.isdisjoint(words) else f"{column}_mean", measures=True)
+def _throughput(unit: str, words: list[str]) -> MetricName:
+    if re.fullmatch(r"it|steps?|iters?|batch(es)?", unit):
+        return MetricName("steps_per_s")
+    column = {"t": "tokens_per_s", "w": "words_per_s"}.get(unit[0], "samples_per_s")
+    if not {"global", "total", "overall", "aggregate"}.isdisjoint(words):
+        column = f"global_{column}"
+    return MetricName(column if _MEAN.isdisjoint(words) else f"{column}_mean", is_metric=True)
 
 
-def the_loss(names: list[Name]) -> Name | None:
-    """Which of one report's names is its loss. Of several parts without a total, only one that says it is the main."""
+def main_loss(names: list[MetricName]) -> MetricName | None:
+    """Choose the name that fills `loss`. Of several parts without a total, only one such as `task_loss` does."""
     losses = sorted((name for name in names if name.loss is not None), key=lambda name: name.loss or 0)
     if len(losses) > 1 and losses[0].loss == LossKind.PART:
-        return next((name for name in losses if not _MAIN_PART.isdisjoint(name.column.split("_"))), None)
+        losses = [name for name in losses if not _MAIN_PART.isdisjoint(name.column.split("_"))]
     return losses[0] if losses else None
+
+
+def may_have_too_many(json_lines: bytes) -> bool:
+    """Say whether JSON Lines may have too many distinct keys to give to Arrow, which makes a column of each."""
+    middle = len(json_lines) // 2
+    sample = json_lines[middle : middle + _SAMPLE_BYTES] + json_lines[-_SAMPLE_BYTES:]
+    if len(set(_JSON_KEY.findall(sample))) <= _MAX_KEYS_IN_A_SAMPLE:
+        return False
+    return len({key[1] for key in _JSON_KEY.finditer(json_lines)}) > MAX_RARE_NAMES
+
+
+def names_to_keep(rows: Sequence[Mapping[str, object]]) -> list[str]:
+    """List the keys of `rows` in order of appearance, with at most `MAX_RARE_NAMES` that under 1% of rows have.
+
+    A program that puts the step into a metric's name would otherwise make a column for every row.
+    """
+    uses = Counter(name for row in rows for name in row)
+    rare = [name for name, count in uses.items() if count * 100 < len(rows)]
+    rare.sort(key=lambda name: (any(map(str.isdigit, name)), -uses[name]))
+    if dropped := rare[MAX_RARE_NAMES:]:
+        warn(
+            f"a file has more than the limit of {MAX_RARE_NAMES} rarely reported names, so some were left out, "
+            f"such as '{dropped[0][:60]}'. Keep the step out of a metric's name."
+        )
+    for name in dropped:
+        del uses[name]
+    return list(uses)

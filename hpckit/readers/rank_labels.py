@@ -1,26 +1,22 @@
-"""Who wrote a line, as far as its prefixes and its file's path say. A local rank is never taken for a global one."""
+"""Finds which rank wrote a line, from its prefix or its file's path. A local rank is never taken for a global one."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-# Written so that both `re` and Arrow's RE2 take them.
 _TASK = r"(?:[A-Za-z][\w.-]* | *)(?P<task>\d{1,6}):(?: |$)|\[(?P<mpich>\d{1,6})\] "  # srun or PALS --label; MPICH -l
 _OPEN_MPI = r"(?:\w{3} \w{3} [ \d:]{16})?\[(?:[\w.@-]+,)?(?P<mpi>\d{1,6})\]<std(?:out|err)>: ?"  # also horovodrun
 _PDSH = r"(?P<host>[A-Za-z][\w.-]*\d[\w.-]*|\d+\.\d+\.\d+\.\d+): "  # DeepSpeed's launcher
 _TORCHRUN = r"(?P<torchrun>(?:\[(?:default|rank|trainer|worker)\d{1,6}\]:)*)"
-_PREFIXES = {
-    True: f"^(?:{_TASK})?(?:{_OPEN_MPI})?{_TORCHRUN}",
-    False: f"^(?:{_OPEN_MPI}|{_PDSH})?{_TORCHRUN}",
-}
-_COMPILED = {tasks: re.compile(pattern, re.ASCII) for tasks, pattern in _PREFIXES.items()}
+_PREFIX_WITH_TASK = re.compile(f"(?:{_TASK})?(?:{_OPEN_MPI})?{_TORCHRUN}", re.ASCII)
+_PREFIX = re.compile(f"(?:{_OPEN_MPI}|{_PDSH})?{_TORCHRUN}", re.ASCII)
 # torch puts the global rank before a traceback, with a space, and before its own log lines. `torchrun --role rank
 # --tee` puts the local rank before everything, in the same brackets.
 _TORCH_FOLLOWS = re.compile(r" |$|\[?[IWEF]\d{0,4} ")
 _BRACKET = re.compile(r"\[([a-z]+)(\d+)\]:")
 _NOT_A_LABEL = re.compile(r"(?i)(?:epoch|step|iter|iteration|batch|it|episode|round|fold|trial|run|line) ")
-_IN_NAME = [
+_RANK_IN_PATH = [
     (re.compile(pattern), kind)
     for pattern, kind in (
         (r"/attempt_\d+/(\d+)/(?:std(?:out|err)\.log|error\.json)$", "local_rank"),  # torchrun --log-dir
@@ -35,7 +31,7 @@ _IN_NAME = [
 
 @dataclass(frozen=True)
 class Label:
-    """None is "not known". `task` is the launcher's number, which is a node's where it starts torchrun."""
+    """Identifies a process; None means unknown. `task` is the launcher's number, a node's if it starts torchrun."""
 
     rank: int | None = None
     local_rank: int | None = None
@@ -44,27 +40,25 @@ class Label:
 
 
 def has_task_labels(lines: Sequence[str]) -> bool:
-    """Whether `3: ` at the start of these lines is a launcher's label, rather than a step or an item of a list."""
-    numbers = [
-        int(match["task"] or match["mpich"])
-        for line in lines
-        if (match := _COMPILED[True].match(line))
-        and (match["task"] or match["mpich"])
-        and not _NOT_A_LABEL.match(line)
-        and not line.startswith("  File")
-    ]
+    """Say whether `3: ` at the start of these lines is a launcher's label, rather than a step or a list item."""
+    numbers = []
+    for line in lines:
+        match = _prefix(line, task_labels=True)
+        number = match["task"] or match["mpich"]
+        if number and not _NOT_A_LABEL.match(line) and not line.startswith("  File"):
+            numbers.append(int(number))
     if not numbers or len(numbers) < 0.2 * sum(bool(line.strip()) for line in lines):
         return False
     distinct = set(numbers)
-    if len(distinct) <= len(numbers) / 2:
+    if len(distinct) <= len(numbers) / 2:  # ranks repeat, and are dense from 0
         return len(distinct) > max(distinct) / 4 or len(distinct) <= 2
-    # Each task may print a single line, but then hardly in order, as a counter would.
+    # Each task may print a single line, but rarely in order, as a counter does.
     return numbers != sorted(numbers) and max(distinct) < 2 * len(distinct)
 
 
-def split_label(line: str, tasks: bool = True) -> tuple[Label, str]:
-    """A line's label and the rest of it. `tasks` is what `has_task_labels` says of its file."""
-    match = _prefix(line, tasks)
+def split_label(line: str, task_labels: bool = True) -> tuple[Label, str]:
+    """Split a line into its label and its text. `task_labels` is the result of `has_task_labels` for its file."""
+    match = _prefix(line, task_labels)
     spans, end = _spans(match)
     rank, local_rank, task = (
         int(line[slice(*spans[name])]) if name in spans else None for name in ("rank", "local_rank", "task")
@@ -72,13 +66,13 @@ def split_label(line: str, tasks: bool = True) -> tuple[Label, str]:
     return Label(rank, local_rank, match.groupdict().get("host"), task), line[end:]
 
 
-def label_spans(line: str, tasks: bool) -> tuple[dict[str, tuple[int, int]], int]:
-    """Where the numbers of a line's label stand, by their names in `Label`, and where the label ends."""
-    return _spans(_prefix(line, tasks))
+def label_spans(line: str, task_labels: bool) -> tuple[dict[str, tuple[int, int]], int]:
+    """Return the spans of the numbers in a line's label, by field name, and the offset at which the label ends."""
+    return _spans(_prefix(line, task_labels))
 
 
-def _prefix(line: str, tasks: bool) -> re.Match[str]:
-    match = _COMPILED[tasks].match(line)
+def _prefix(line: str, task_labels: bool) -> re.Match[str]:
+    match = (_PREFIX_WITH_TASK if task_labels else _PREFIX).match(line)
     assert match  # every part is optional
     return match
 
@@ -93,7 +87,8 @@ def _spans(match: re.Match[str]) -> tuple[dict[str, tuple[int, int]], int]:
     brackets = list(_BRACKET.finditer(line, *match.span("torchrun")))
     if brackets and brackets[-1][1] == "rank" and (len(brackets) > 1 or _TORCH_FOLLOWS.match(line, end)):
         spans["rank"] = brackets.pop().span(2)
-        end += line.startswith(" ", end)
+        if line.startswith(" ", end):
+            end += 1
     if brackets:
         spans["local_rank"] = brackets[0].span(2)
     elif "task" in spans:
@@ -102,9 +97,9 @@ def _spans(match: re.Match[str]) -> tuple[dict[str, tuple[int, int]], int]:
 
 
 def label_of_path(path: Path) -> Label:
-    """What the name of a file that holds one process's output says."""
-    name = path.absolute().as_posix().removesuffix(".gz")
-    for pattern, kind in _IN_NAME:
+    """Read the rank or local rank from the path of one process's log."""
+    name = re.sub(r"\.(?:gz|xz|bz2)$", "", path.absolute().as_posix())
+    for pattern, kind in _RANK_IN_PATH:
         if match := pattern.search(name):
             number = int(match[match.lastindex or 0])
             return Label(rank=number, task=number) if kind == "rank" else Label(local_rank=number)

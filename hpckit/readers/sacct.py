@@ -1,4 +1,4 @@
-"""Saved output of `sacct` (JSON, parsable or in columns) and `scontrol show job`, as one kind of record."""
+"""Reads saved output of `sacct` (JSON, parsable or in columns) and `scontrol show job` into one kind of record."""
 
 import contextlib
 import itertools
@@ -8,41 +8,47 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from hpckit.model.text import decode, strip_ansi
 from hpckit.model.units import parse_memory_mb, parse_time_s
-from hpckit.readers.log_file import decoded
+from hpckit.readers.log_file import HEAD_BYTES, read_head, read_text_start
 from hpckit.store.files import Record
 
-_HEAD_BYTES = 1 << 16
+_MAX_BYTES = 64 << 20
 _SACCT_HEADER = re.compile(r"(?im)^(?=.*\bJobID(?:Raw)?\b)(?=.*\b(?:State|ExitCode|Elapsed|MaxRSS)\b)[^\n=:{]*$")
 _SCONTROL_JOB = re.compile(r"(?m)^ *JobId=\d+ (?:\S+=\S+ )*JobName=")
 _SCONTROL_NAMES = {"jobstate": "state", "runtime": "elapsed", "numnodes": "nnodes", "numtasks": "ntasks"}
 
 
+def sniff(head: bytes) -> bool:
+    """Say whether a file may be saved output of sacct or scontrol. `head` is its start as UTF-8."""
+    return b"jobid" in head[:4096].lower() or b'"jobs"' in head
+
+
 def read_jobs(path: Path) -> list[Record]:
-    """A record for each job and step (`12.batch`); none if the file is something else.
+    """Read a record for each job and step (such as `12.batch`). Returns none if the file is something else.
 
-    Keys: `source job_id name state exit_code signal nodes node_count tasks elapsed_s max_rss_bytes line`. None is
-    "not known". `nodes` is Slurm's node list, and `state` its first word.
+    The keys are `source job_id name state exit_code signal nodes node_count tasks elapsed_s max_rss_bytes line`, with
+    None for unknown. `nodes` is Slurm's node list, and `state` is the first word of Slurm's state.
     """
-    pieces = decoded(path, _HEAD_BYTES)
-    head = next(pieces, b"")
-    start = _plain(head)
-    as_json = start.lstrip().startswith("{") and '"jobs"' in start
-    # A job's log may show such output near its start, and be far too long to hold.
-    if not (as_json or _SCONTROL_JOB.match(start.lstrip()) or _sacct_header(start)):
+    # Only the start decides: a job's log may contain such output, and be far too long to load.
+    start = _to_text(read_head(path))
+    if start.lstrip().startswith("{") and '"jobs"' in start:
+        parse = _from_json
+    elif _sacct_header(start):
+        parse = _from_sacct
+    elif _SCONTROL_JOB.match(start.lstrip()):
+        parse = _from_scontrol
+    else:
         return []
-    text = _plain(b"".join([head, *itertools.islice(pieces, 1024)]))
-    if as_json:
-        return _from_json(text)
-    return list(_from_sacct(text) if _sacct_header(start) else _from_scontrol(text))
+    return list(parse(_to_text(read_text_start(path, _MAX_BYTES))))
 
 
-def _plain(data: bytes) -> str:
-    return re.sub(r"\r+\n?", "\n", re.sub(r"\x1b\[[0-9;]*m", "", data.decode(errors="ignore")))
+def _to_text(data: bytes) -> str:
+    return re.sub(r"\r+\n?", "\n", strip_ansi(decode(data)).replace("\0", ""))
 
 
 def describe(record: Record) -> str:
-    """`job 12 is FAILED, exit code 1, on node[1-2], peak memory 3.1 GiB`"""
+    """Format a record, as in `job 12 is FAILED, exit code 1, on node[1-2], peak memory 3.1 GiB`."""
     peak = record.get("max_rss_bytes")
     parts = (
         f"{'step' if '.' in record['job_id'] else 'job'} {record['job_id']} is {record['state']}",
@@ -61,7 +67,7 @@ def _sacct_header(text: str) -> re.Match[str] | None:
 def _from_scontrol(text: str) -> Iterator[Record]:
     starts = [match.start() for match in _SCONTROL_JOB.finditer(text)]
     for start, end in itertools.pairwise([*starts, len(text)]):
-        pairs = re.findall(r"(?<!\S)(\w+)=(\S*)", text[start:end].partition("\n\n")[0][:_HEAD_BYTES])
+        pairs = re.findall(r"(?<!\S)(\w+)=(\S*)", text[start:end].partition("\n\n")[0][:HEAD_BYTES])
         fields = {_SCONTROL_NAMES.get(name.lower(), name.lower()): value for name, value in reversed(pairs)}
         yield _record("scontrol", fields, text.count("\n", 0, start) + 1)
 
@@ -77,15 +83,15 @@ def _from_sacct(text: str) -> Iterator[Record]:
     else:
         delimiter = match[1] if (match := re.match(r"\s*\w+(\W+?)\w", header)) else "|"
         names = header.split(delimiter)
-        rows = list(_delimited(body, delimiter, len(names)))
+        rows = list(_split_records(body, delimiter, len(names)))
     for number, cells in rows:
         fields = {name.strip().lower(): cell.strip() for name, cell in zip(names, cells, strict=False)}
         if re.match(r"\d+(?:$|[._+])", fields.setdefault("jobid", fields.get("jobidraw", ""))):
             yield _record("sacct", fields, number)
 
 
-def _delimited(lines: list[tuple[int, str]], delimiter: str, width: int) -> Iterator[tuple[int, list[str]]]:
-    """Slurm quotes nothing, so a line break in a command or comment continues the record."""
+def _split_records(lines: list[tuple[int, str]], delimiter: str, width: int) -> Iterator[tuple[int, list[str]]]:
+    """Split parsable output into cells. Slurm quotes nothing, so a record goes on until it has all its cells."""
     first, record = 0, ""
     for number, line in lines:
         first, record = (first, f"{record}\n{line}") if record else (number, line)
@@ -108,60 +114,58 @@ def _record(source: str, fields: dict[str, str], line: int) -> Record:
         "job_id": fields["jobid"],
         "name": fields.get("jobname") or None,
         "state": fields.get("state", "").partition(" ")[0].rstrip("+") or None,
-        "exit_code": _whole(code),
-        "signal": _whole(signal),
+        "exit_code": _to_int(code),
+        "signal": _to_int(signal),
         "nodes": None if nodes in ("", "(null)", "None assigned") else nodes,
-        "node_count": _whole(fields.get("nnodes") or fields.get("allocnodes")),
-        "tasks": _whole(fields.get("ntasks")),
-        "elapsed_s": _whole(fields.get("elapsedraw")) or elapsed_s,
+        "node_count": _to_int(fields.get("nnodes") or fields.get("allocnodes")),
+        "tasks": _to_int(fields.get("ntasks")),
+        "elapsed_s": _to_int(fields.get("elapsedraw")) or elapsed_s,
         "max_rss_bytes": memory_bytes,
         "line": line,
     }
 
 
-def _from_json(text: str) -> list[Record]:
+def _from_json(text: str) -> Iterator[Record]:
     try:
         jobs = json.loads(text)["jobs"]
     except (ValueError, RecursionError, KeyError):
-        return []
-    records = []
+        return
     for job in jobs if isinstance(jobs, list) else []:
-        if _at(job, "job_id") is not None and _at(job, "state.current", "state", "job_state") is not None:
-            steps = [_json_record(step, _step_id(job, step)) for step in job.get("steps") or []]
-            records += [_json_record(job, str(job["job_id"])), *steps]
-    return records
+        if _lookup(job, "job_id") is not None and _lookup(job, "state.current", "state", "job_state") is not None:
+            yield _json_record(job, str(job["job_id"]))
+            yield from (_json_record(step, _step_id(job, step)) for step in job.get("steps") or [])
 
 
 def _step_id(job: Record, step: Record) -> str:
-    name = str(_at(step, "step.id.step_id", "step.id", "step.name"))
+    name = str(_lookup(step, "step.id.step_id", "step.id", "step.name"))
     return name if "." in name else f"{job['job_id']}.{name}"
 
 
 def _json_record(entry: Record, job_id: str) -> Record:
-    peaks = _at(entry, "tres.requested.max", plain=False) or []
+    peaks = _lookup(entry, "tres.requested.max", unwrap_list=False) or []
     return {
         "source": "sacct",
         "job_id": job_id,
-        "name": _at(entry, "name", "step.name"),
-        "state": _at(entry, "state.current", "state", "job_state"),
-        "exit_code": _whole(_at(entry, "exit_code.return_code", "exit_code")),
-        "signal": _whole(_at(entry, "exit_code.signal.id", "exit_code.signal.signal_id")),
-        "nodes": _at(entry, "nodes.range", "nodes"),
-        "node_count": _whole(_at(entry, "allocation_nodes", "nodes.count", "node_count")),
-        "tasks": _whole(_at(entry, "tasks.count", "tasks")),
-        "elapsed_s": _whole(_at(entry, "time.elapsed")),
-        "max_rss_bytes": next((_at(peak, "count") for peak in peaks if _at(peak, "type") == "mem"), None),
+        "name": _lookup(entry, "name", "step.name"),
+        "state": _lookup(entry, "state.current", "state", "job_state"),
+        "exit_code": _to_int(_lookup(entry, "exit_code.return_code", "exit_code")),
+        "signal": _to_int(_lookup(entry, "exit_code.signal.id", "exit_code.signal.signal_id")),
+        "nodes": _lookup(entry, "nodes.range", "nodes"),
+        "node_count": _to_int(_lookup(entry, "allocation_nodes", "nodes.count", "node_count")),
+        "tasks": _to_int(_lookup(entry, "tasks.count", "tasks")),
+        "elapsed_s": _to_int(_lookup(entry, "time.elapsed")),
+        "max_rss_bytes": next((_lookup(peak, "count") for peak in peaks if _lookup(peak, "type") == "mem"), None),
         "line": None,
     }
 
 
-def _at(entry: Any, *paths: str, plain: bool = True) -> Any:
-    """The value at the first path that has one. From 23.02 on, numbers are wrapped and states are lists."""
+def _lookup(entry: Any, *paths: str, unwrap_list: bool = True) -> Any:
+    """Return the value at the first dotted path that has one. From Slurm 23.02, numbers and states are wrapped."""
     for path in paths:
         value = entry
         for key in path.split("."):
             value = value.get(key) if isinstance(value, dict) else None
-        if plain and isinstance(value, list):
+        if unwrap_list and isinstance(value, list):
             value = value[0] if value else None
         if isinstance(value, dict):
             value = value.get("number") if value.get("set") else None
@@ -170,5 +174,5 @@ def _at(entry: Any, *paths: str, plain: bool = True) -> Any:
     return None
 
 
-def _whole(value: object) -> int | None:
+def _to_int(value: object) -> int | None:
     return int(str(value)) if str(value).isdecimal() else None

@@ -1,4 +1,4 @@
-"""The scalars of a TensorBoard event file. They take a few fields of its protocol buffers, so no library is needed."""
+"""Reads the scalars of a TensorBoard event file. They need only a few protobuf fields, so no library is used."""
 
 import struct
 from collections.abc import Iterable, Iterator
@@ -8,89 +8,114 @@ import numpy as np
 import pyarrow as pa
 
 from hpckit.model.errors import warn
-from hpckit.readers.rare_names import names_to_keep
+from hpckit.readers.metric_names import names_to_keep
 from hpckit.readers.rows import Indices
 
-_HEADER, _FOOTER = 12, 4  # a record's length and its checksum; the checksum of its data
-_LONGEST_RECORD = 1 << 28
-_FLOAT, _DOUBLE = 1, 2  # a tensor's dtype
+# A TFRecord is its length (8 bytes), a checksum (4), the data, and a checksum (4).
+_HEADER_BYTES, _FOOTER_BYTES = 12, 4
+_MAX_RECORD_BYTES = 1 << 28
+
+# Field numbers from TensorBoard's event.proto, summary.proto and tensor.proto.
+_EVENT_WALL_TIME, _EVENT_STEP, _EVENT_SUMMARY = 1, 2, 5
+_SUMMARY_VALUE = 1
+_VALUE_TAG, _VALUE_SIMPLE_VALUE, _VALUE_TENSOR = 1, 2, 8
+_TENSOR_DTYPE, _TENSOR_CONTENT, _TENSOR_FLOAT_VAL, _TENSOR_DOUBLE_VAL = 1, 4, 5, 6
+_FORMAT_OF_DTYPE = {1: "<f", 2: "<d"}  # DT_FLOAT and DT_DOUBLE in types.proto
+
+# Protobuf's wire types.
+_VARINT, _FIXED64, _LENGTH_DELIMITED, _FIXED32 = 0, 1, 2, 5
+_FIXED_BYTES = {_FIXED64: 8, _FIXED32: 4}
 
 
-def is_events(start: bytes) -> bool:
-    return b"brain.Event:" in start[_HEADER:64] and start[2:8] == bytes(6)
+def sniff(head: bytes) -> bool:
+    """Say whether a file starts with a short record that holds the event file's version."""
+    return b"brain.Event:" in head[_HEADER_BYTES:64] and head[2:8] == bytes(6)
 
 
 def read_tables(path: Path, blocks: Iterable[bytes]) -> Iterator[tuple[pa.Table, Indices]]:
-    """A table for each block, with a row for each step at which something was written."""
-    rest, rows = b"", list[dict[str, float]]()
-    done = 0
+    """Yield a table for each block, with a row for each step, and the numbers of its rows."""
+    rest, done = b"", 0
+    rows: list[dict[str, float]] = []
     for block in blocks:
-        data, at = rest + block, 0
         try:
-            while at + _HEADER <= len(data):
-                (length,) = struct.unpack_from("<Q", data, at)
-                if length > _LONGEST_RECORD:
-                    raise ValueError
-                if at + _HEADER + length + _FOOTER > len(data):
-                    break
-                _add_event(data[at + _HEADER : at + _HEADER + length], rows)
-                at += _HEADER + length + _FOOTER
-        except (ValueError, IndexError, TypeError, struct.error):
+            rest = _add_records(rest + block, rows)
+        except (ValueError, IndexError, struct.error):
             warn(f"{path} is damaged, so only its start was read.")
             break
-        # The last row may go on in the next block.
-        rest, whole, rows = data[at:], rows[:-1], rows[-1:]
-        yield _table(whole), np.arange(done, done + len(whole))
-        done += len(whole)
+        complete, rows = rows[:-1], rows[-1:]  # the last step may continue in the next block
+        yield _table(complete), np.arange(done, done + len(complete))
+        done += len(complete)
     yield _table(rows), np.arange(done, done + len(rows))
 
 
 def _table(rows: list[dict[str, float]]) -> pa.Table:
-    tags = names_to_keep(rows)
-    return pa.table({tag: pa.array([row.get(tag) for row in rows], pa.float64()) for tag in tags})
+    return pa.table({tag: pa.array([row.get(tag) for row in rows], pa.float64()) for tag in names_to_keep(rows)})
 
 
-def _add_event(record: bytes, rows: list[dict[str, float]]) -> None:
-    event = dict(_fields(record))
-    step = float(int.from_bytes(event.get(2, b""), "little", signed=True))
-    for number, value in _fields(event.get(5, b"")):
-        entry = dict(_fields(value)) if number == 1 else {}
-        if (scalar := _scalar(entry)) is not None:
-            tag = entry.get(1, b"").decode(errors="replace")
+def _add_records(data: bytes, rows: list[dict[str, float]]) -> bytes:
+    """Add the complete records in `data` to `rows`. Returns the bytes that are left."""
+    offset = 0
+    while offset + _HEADER_BYTES <= len(data):
+        (length,) = struct.unpack_from("<Q", data, offset)
+        if length > _MAX_RECORD_BYTES:
+            raise ValueError("record too long")
+        end = offset + _HEADER_BYTES + length
+        if end + _FOOTER_BYTES > len(data):
+            break
+        _add_event(dict(_fields(data[offset + _HEADER_BYTES : end])), rows)
+        offset = end + _FOOTER_BYTES
+    return data[offset:]
+
+
+def _add_event(event: dict[int, bytes], rows: list[dict[str, float]]) -> None:
+    step = float(int.from_bytes(event.get(_EVENT_STEP, b""), "little", signed=True))
+    for number, data in _fields(event.get(_EVENT_SUMMARY, b"")):
+        value = dict(_fields(data)) if number == _SUMMARY_VALUE else {}
+        if (scalar := _scalar(value)) is not None:
+            tag = value.get(_VALUE_TAG, b"").decode(errors="replace")
             if not rows or rows[-1]["step"] != step or (tag in rows[-1] and tag not in ("step", "epoch")):
-                rows.append({"step": step, "timestamp": struct.unpack("<d", event.get(1, bytes(8)))[0]})
+                (wall_time,) = struct.unpack("<d", event.get(_EVENT_WALL_TIME, bytes(8)))
+                rows.append({"step": step, "timestamp": wall_time})
             rows[-1].setdefault(tag, scalar)
 
 
-def _scalar(entry: dict[int, bytes]) -> float | None:
-    """PyTorch writes a `simple_value`, and TensorFlow 2 a tensor with one element."""
-    tensor = dict(_fields(entry.get(8, b"")))
-    code = "<f" if 2 in entry else {_FLOAT: "<f", _DOUBLE: "<d"}.get(tensor.get(1, b"\0")[0])
-    data = entry.get(2) or tensor.get(4) or tensor.get(5) or tensor.get(6) or b""
-    return float(struct.unpack(code, data)[0]) if code and len(data) == struct.calcsize(code) else None
+def _scalar(value: dict[int, bytes]) -> float | None:
+    """Return a value's number, if it has one. PyTorch writes `simple_value`, and TensorFlow 2 a one-element tensor."""
+    layout: str | None = "<f"
+    data = value.get(_VALUE_SIMPLE_VALUE)
+    if data is None:
+        tensor = dict(_fields(value.get(_VALUE_TENSOR, b"")))
+        layout = _FORMAT_OF_DTYPE.get(int.from_bytes(tensor.get(_TENSOR_DTYPE, b""), "little"))
+        data = tensor.get(_TENSOR_CONTENT) or tensor.get(_TENSOR_FLOAT_VAL) or tensor.get(_TENSOR_DOUBLE_VAL) or b""
+    return float(struct.unpack(layout, data)[0]) if layout and len(data) == struct.calcsize(layout) else None
 
 
 def _fields(message: bytes) -> Iterator[tuple[int, bytes]]:
-    """Each field's number and bytes; a varint as eight of them."""
-    at = 0
-    while at < len(message):
-        key, at = _varint(message, at)
-        if key & 7 == 0:
-            value, at = _varint(message, at)
-            yield key >> 3, (value % 2**64).to_bytes(8, "little")
+    """Yield the number and the bytes of each field of a protobuf message. A varint is given as eight bytes."""
+    offset = 0
+    while offset < len(message):
+        key, offset = _varint(message, offset)
+        number, wire_type = key >> 3, key & 7
+        if wire_type == _VARINT:
+            value, offset = _varint(message, offset)
+            yield number, (value % 2**64).to_bytes(8, "little")
             continue
-        size, at = _varint(message, at) if key & 7 == 2 else ({1: 8, 5: 4}.get(key & 7, -1), at)
-        if size < 0:
-            raise ValueError
-        yield key >> 3, message[at : at + size]
-        at += size
+        if wire_type == _LENGTH_DELIMITED:
+            size, offset = _varint(message, offset)
+        elif wire_type in _FIXED_BYTES:
+            size = _FIXED_BYTES[wire_type]
+        else:
+            raise ValueError("unknown wire type")
+        yield number, message[offset : offset + size]
+        offset += size
 
 
-def _varint(message: bytes, at: int) -> tuple[int, int]:
+def _varint(message: bytes, offset: int) -> tuple[int, int]:
+    """Decode the varint at `offset`. Returns it and the offset after it."""
     value = 0
     for shift in range(0, 70, 7):
-        value |= (message[at] & 0x7F) << shift
-        at += 1
-        if message[at - 1] < 0x80:
-            return value, at
-    raise ValueError
+        value |= (message[offset] & 0x7F) << shift
+        offset += 1
+        if message[offset - 1] < 0x80:
+            return value, offset
+    raise ValueError("varint too long")

@@ -1,4 +1,4 @@
-"""Arrow and numpy let go of the interpreter's lock, so threads put more cores to work on reading."""
+"""A parallel `map` for reading. Arrow and numpy release the GIL, so threads can use several cores."""
 
 import itertools
 import os
@@ -12,12 +12,12 @@ Result = TypeVar("Result")
 _MAX_THREADS = 4  # a login node is shared
 
 
-def in_threads(work: Callable[[Item], Result], items: Iterable[Item], wanted: bool = True) -> Iterator[Result]:
-    """Like `map`, and only a few items ahead of its consumer."""
+def in_threads(work: Callable[[Item], Result], items: Iterable[Item], enabled: bool = True) -> Iterator[Result]:
+    """Map `work` over `items` in threads, in order, staying only a few items ahead of the consumer."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     threads, rest = min(cores, _MAX_THREADS), iter(items)
     first = list(itertools.islice(rest, 2))
-    if not wanted or threads == 1 or len(first) < 2:
+    if not enabled or threads == 1 or len(first) < 2:
         yield from map(work, itertools.chain(first, rest))
         return
     with ThreadPoolExecutor(threads) as pool:

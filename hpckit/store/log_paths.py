@@ -13,7 +13,7 @@ from hpckit.store.output_kinds import output_kind
 # In a folder only these are read: beside them lie code, data and checkpoints.
 _LOG_NAME = re.compile(
     r"(?i)(?:\.(?:out|err|log|txt|csv|tsv|jsonl|ndjson|json|stdout|stderr|output|[oe]\d+)|^std(?:out|err)|^logs?"
-    r"|@\d+\.\d+|\.1\.\d+|tfevents\..*)(?:\.\d+)?(?:\.gz)?$"
+    r"|@\d+\.\d+|\.1\.\d+|tfevents\..*)(?:\.\d+)?(?:\.gz|\.xz|\.bz2)?$"
 )
 _SKIPPED_FOLDERS = ("__pycache__", "site-packages", "node_modules")
 

@@ -1,7 +1,6 @@
 """CSV, JSON, TensorBoard events and Slurm's records."""
 
 import json
-import struct
 from pathlib import Path
 
 import pandas as pd
@@ -28,15 +27,16 @@ SAVED_AGAIN = {
 def test_a_csv_row_gives_one_for_each_split():
     metrics = read(CSV, "log.csv")
     assert list(metrics["split"]) == ["train", "val", "train", "train", "val"]
-    assert (losses(metrics), list(metrics["accuracy"].dropna())) == ([0.5, 0.25, 0.125], [0.615, 0.8])
+    assert losses(metrics) == [0.5, 0.25, 0.125]
+    assert list(metrics["accuracy"].dropna()) == [0.615, 0.8]
 
 
 @pytest.mark.parametrize("kind", SAVED_AGAIN)
-def test_a_csv_saved_again(kind):
+def test_a_csv_saved_by_a_spreadsheet(kind):
     pd.testing.assert_frame_equal(read(SAVED_AGAIN[kind], "log.csv"), read(CSV, "log.csv"))
 
 
-def test_beside_decimal_commas_a_point_parts_thousands():
+def test_with_decimal_commas_a_point_separates_thousands():
     metrics = read("step;loss;lr\n500;0,25;1.500\n1.000;1,2145;0.5\n1.000.000;1.231,5;0.5\n", "log.csv")
     assert metrics[["step", "loss", "lr"]].to_numpy().tolist() == [
         [500, 0.25, 1.5],
@@ -45,7 +45,7 @@ def test_beside_decimal_commas_a_point_parts_thousands():
     ]
 
 
-def test_a_number_that_could_be_two_is_refused():
+def test_an_ambiguous_comma_is_refused():
     with pytest.raises(hpckit.HpckitError, match="1,234 could be a fraction"):
         read("step\tloss\n1\t1,234\n", "log.tsv")
 
@@ -58,19 +58,21 @@ def test_a_number_that_could_be_two_is_refused():
         ("step,loss\n1,0.5\n2,0,4\n4,0.25\n", "more cells than the header"),
         ('{"loss": 0.5}\n{"loss": 0.4,}\n{"loss": 0.25}\n', "log.txt:2: this line"),
     ],
+    ids=["an error cell", "a unit", "a long row", "invalid JSON"],
 )
-def test_what_is_left_out_is_named(text, problem):
+def test_skipped_data_gives_a_warning(text, problem):
     with pytest.warns(HpckitWarning, match=problem):
         assert losses(read(text, "log.txt")) == [0.5, 0.25]
 
 
-def test_json_lines_with_a_torn_line_nesting_and_a_phase():
+def test_json_lines_with_an_incomplete_line_nesting_and_a_phase():
     records = [
         {"step": 1, "phase": "train", "metrics": {"loss": "0.5"}},
         {"step": 1, "phase": "valid", "metrics": {"loss": 1}},
     ]
     metrics = read("".join(json.dumps(record) + "\n" for record in records * 2) + '{"step": 2, "pha', "log.jsonl")
-    assert (losses(metrics), losses(metrics, "val")) == ([0.5, 0.5], [1, 1])
+    assert losses(metrics) == [0.5, 0.5]
+    assert losses(metrics, "val") == [1, 1]
 
 
 @pytest.mark.parametrize(
@@ -80,30 +82,33 @@ def test_json_lines_with_a_torn_line_nesting_and_a_phase():
         [{"loss": 0.5, "val_loss": 2.0}, {"loss": 0.25}],
         {"loss": [0.5, 0.25], "val_loss": [None, 2.0]},
     ],
+    ids=["trainer_state", "records", "columns"],
 )
 def test_json_documents(document):
     metrics = read(json.dumps(document, indent=1), "history.json")
-    assert (losses(metrics), losses(metrics, "val")) == ([0.5, 0.25], [2.0])
+    assert losses(metrics) == [0.5, 0.25]
+    assert losses(metrics, "val") == [2.0]
 
 
-def field(number, data):
-    return bytes([number << 3 | 2, len(data)]) + data
+EVENTS = Path(__file__).with_name("events")
 
 
-def record(data):
-    return struct.pack("<Q4x", len(data)) + data + bytes(4)
+@pytest.mark.parametrize("name", ["simple_value", "tensor"])
+class TestTensorBoard:
+    def test_a_file_from_a_real_writer(self, name):
+        metrics = hpckit.load(EVENTS / f"{name}.tfevents").metrics
+        assert losses(metrics) == [1, 0.5, 0.25]
+        assert losses(metrics, "test") == [0.75]
+        assert list(metrics["step"]) == [0, 1, 300, 300]
+        assert (metrics["timestamp"] > 1.7e9).all()
 
+    def test_a_last_record_that_is_still_being_written(self, name):
+        metrics = read((EVENTS / f"{name}.tfevents").read_bytes()[:-10])
+        assert list(metrics["loss"]) == [1, 0.5, 0.25]
 
-def test_tensorboard_events_of_pytorch_and_tensorflow():
-    def event(step, tag, value):
-        return record(
-            b"\x09" + struct.pack("<d", 1.7e9) + bytes([16, step]) + field(5, field(1, field(1, tag) + value))
-        )
-
-    simple, tensor = b"\x15" + struct.pack("<f", 0.5), field(8, b"\x08\x01" + field(4, struct.pack("<f", 0.25)))
-    events = [event(1, b"Loss/train", simple), event(2, b"Loss/train", tensor), event(2, b"Loss/test", simple)]
-    metrics = read(record(field(3, b"brain.Event:2")) + b"".join(events) + events[0][:20], "events.out.tfevents.1.host")
-    assert (losses(metrics), losses(metrics, "test"), list(metrics["step"])) == ([0.5, 0.25], [0.5], [1, 2, 2])
+    def test_damage_is_reported(self, name):
+        with pytest.warns(HpckitWarning, match="is damaged"):
+            assert losses(read((EVENTS / f"{name}.tfevents").read_bytes() + b"\xff" * 20)) == [1, 0.5, 0.25]
 
 
 @pytest.mark.parametrize(
@@ -113,6 +118,7 @@ def test_tensorboard_events_of_pytorch_and_tensorflow():
         (bytes(range(256)) * 9, "is not text"),
         (b'{\n"lr": 0.1,\n"loss": 2\n}', "no values of a loss"),
     ],
+    ids=["empty", "binary", "a configuration"],
 )
 def test_a_file_with_nothing_says_why(content, why):
     with pytest.warns(HpckitWarning, match=why):
@@ -129,7 +135,8 @@ def test_slurms_records_are_the_runs_table(cli):
         ("7", "failed", 3, 100, 2),
         ("7.0", "cancelled", 0, 60, 2),
     ]
-    assert (hpckit.load("sacct.txt").state, cli("check", "sacct.txt").exit_code) == ("failed", 1)
+    assert hpckit.load("sacct.txt").state == "failed"
+    assert cli("check", "sacct.txt").exit_code == 1
 
 
 @pytest.mark.parametrize("state", [{"current": ["TIMEOUT"], "reason": "None"}, {"current": "TIMEOUT"}])

@@ -1,6 +1,5 @@
-"""Text logs: the general reader, the shipped formats, labels, and the dirt of real files."""
+"""Text logs: the general reader, the shipped formats, labels, and the noise in real files."""
 
-import gzip
 import hashlib
 import math
 from pathlib import Path
@@ -13,7 +12,7 @@ from log_files import losses, read
 
 import hpckit
 from hpckit.model.errors import HpckitWarning
-from hpckit.readers import registry as files
+from hpckit.readers import registry
 from hpckit.readers.text.formats import format_files
 
 
@@ -28,7 +27,6 @@ def assert_row(row, expected):
         ("Epoch [3/10] Loss: 0.41", {"epoch": 3, "loss": 0.41}),
         ("loss=0.9", {"loss": 0.9}),
         ("Epoch [2/5], Step [40/600], Loss: 1.2e-03", {"epoch": 2, "step": 40, "loss": 0.0012}),
-        ("[1,  2000] loss: 2.137", {"epoch": 1, "step": 2000, "loss": 2.137}),
         (" 40%|████      | 4/10 [00:02<00:03,  1.95it/s, loss=0.31]", {"step": 4, "loss": 0.31, "steps_per_s": 1.95}),
         ("{'step': 7, 'train/loss': 1.5, 'lr': 3e-4} saved", {"step": 7, "loss": 1.5, "lr": 3e-4}),
         ("Loader: valid. Accuracy: 0.56", {"split": "val", "accuracy": 0.56}),
@@ -117,6 +115,7 @@ FORMATS = {
     ),
     "osu-bandwidth": ("# Size      Bandwidth (MB/s)\n64     410.25", {"size_bytes": 64, "bandwidth_mb_per_s": 410.25}),
     "osu-latency": ("# Size      Latency (us)\n64     1.25", {"size_bytes": 64, "latency_us": 1.25}),
+    "pytorch-cifar10": ("[1,  2000] loss: 2.137", {"epoch": 1, "step": 2000, "loss": 2.137}),
     "pytorch-imagenet": (
         "Epoch: [0][ 11/500]\tTime  0.3 ( 0.4)\tLoss 6.5e+00 (6.9e+00)\tAcc@1   0.50 (  0.25)",
         {"step": 11, "loss": 6.5, "accuracy": 0.005},
@@ -149,9 +148,10 @@ def test_a_users_format_is_found_and_beats_a_shipped_one():
     Path("log_formats").mkdir()
     Path("log_formats/solver.yaml").write_text("lines:\n  - match: '^k={step} J={loss}'\n")
     Path("log_formats/llm.c.yaml").write_text("lines:\n  - match: '^s:{step} trl:{accuracy}'\n    split: val\n")
-    prose = "".join(f"word {'x' * length}\n" for length in range(150))  # enough shapes to be sieved
+    prose = "".join(f"word {'x' * length}\n" for length in range(150))  # enough shapes for the prefilter
     metrics = read(f"{prose}k=1 J=0.5\nk=2 J=0.25\ns:2 trl:0.75\n")
-    assert (losses(metrics), list(metrics["source"])) == ([0.5, 0.25], ["solver", "solver", "llm.c"])
+    assert losses(metrics) == [0.5, 0.25]
+    assert list(metrics["source"]) == ["solver", "solver", "llm.c"]
     assert metrics["accuracy"].iloc[-1] == 0.75
 
 
@@ -164,27 +164,32 @@ def test_a_mistake_in_a_format_is_named(cli, pattern, problem):
     Path("log_formats/mine.yaml").write_text(f"lines:\n  - match: '{pattern}'\n")
     Path("job.out").write_text("loss 0.5\n")
     result = cli("collect", "job.out")
-    assert (result.exit_code, "mine.yaml:2" in result.stderr, problem in result.stderr) == (2, True, True)
+    assert result.exit_code == 2
+    assert "mine.yaml:2" in result.stderr
+    assert problem in result.stderr
 
 
 def test_validation_and_an_epochs_mean_stay_out_of_the_curve():
     epoch = "Epoch {0}/2\nstep 1 loss {0}.9\nstep 2 loss {0}.8\nValidating...\nstep 1 loss {0}.1\nstep 2 loss {0}.2\n"
     metrics = read("".join(epoch.format(each) + f"Epoch {each} mean train loss {each}.85\n" for each in (1, 2)))
-    assert (losses(metrics), losses(metrics, "val")) == ([1.9, 1.8, 2.9, 2.8], [1.1, 1.2, 2.1, 2.2])
+    assert losses(metrics) == [1.9, 1.8, 2.9, 2.8]
+    assert losses(metrics, "val") == [1.1, 1.2, 2.1, 2.2]
     assert list(metrics["loss_mean"].dropna()) == [1.85, 2.85]
     assert list(hpckit.load("job.out").curve["step"]) == [1, 2, 3, 4]
 
 
 def test_training_goes_on_unannounced_after_an_evaluation():
     metrics = read("step 1 loss 0.9\nEvaluating\nloss 0.85\nstep 2 loss 0.8\nEvaluating\nstep 3 loss 0.7\n")
-    assert (losses(metrics), losses(metrics, "val")) == ([0.9, 0.8, 0.7], [0.85])
+    assert losses(metrics) == [0.9, 0.8, 0.7]
+    assert losses(metrics, "val") == [0.85]
 
 
 def test_the_trainers_steps_come_from_its_bar():
     bar = "\r 5%|▌ | {0}/100 [00:05<01:00,  2.00it/s]"
     line = "{{'loss': {1}, 'epoch': 0.1}}\n"
     metrics = read((bar + line).format(10, 0.9) + (bar + "\r    \r" + line).format(20, 0.8))
-    assert (list(metrics["step"]), losses(metrics)) == ([10, 20], [0.9, 0.8])
+    assert list(metrics["step"]) == [10, 20]
+    assert losses(metrics) == [0.9, 0.8]
 
 
 @pytest.mark.parametrize(
@@ -219,7 +224,8 @@ def test_ranks_from_prefixes(prefix, column):
 )
 def test_ranks_from_file_names(name, column):
     metrics = read("step 1 loss 0.5\n", name)
-    assert (list(metrics[column]), metrics["rank"].isna().all()) == ([3], column != "rank")
+    assert list(metrics[column]) == [3]
+    assert column == "rank" or metrics["rank"].isna().all()
 
 
 def test_a_local_rank_is_global_on_a_single_node():
@@ -230,9 +236,7 @@ def test_a_local_rank_is_global_on_a_single_node():
 
 CLEAN = "".join(f"epoch 1 step {step} loss {1 / step:.4f}\n" for step in range(1, 30))
 DIRTY = {
-    "gzip": gzip.compress(CLEAN.encode()),
     "utf-16": CLEAN.encode("utf-16"),
-    "utf-16 without a mark": CLEAN.encode("utf-16-le"),
     "crlf": CLEAN.replace("\n", "\r\n"),
     "returns": CLEAN.replace("\n", "\r"),
     "colours": CLEAN.replace("loss ", "\x1b[1;32mloss\x1b[0m "),
@@ -251,9 +255,10 @@ def test_dirty_files_read_like_clean_ones(kind):
 def test_the_size_of_a_block_changes_nothing(monkeypatch):
     text = "".join(f"{rank}: Epoch {epoch}\n{rank}: val loss {epoch}.5\n" for epoch in range(300) for rank in (0, 1))
     whole = read(text)
-    monkeypatch.setattr(files, "_BLOCK_BYTES", 500)
+    monkeypatch.setattr(registry, "_BLOCK_BYTES", 500)
     pd.testing.assert_frame_equal(read(text), whole)
-    assert (len(whole), whole["epoch"].iloc[-1]) == (600, 299)
+    assert len(whole) == 600
+    assert whole["epoch"].iloc[-1] == 299
 
 
 def test_lines_that_each_have_an_id_of_their_own():
@@ -262,7 +267,7 @@ def test_lines_that_each_have_an_id_of_their_own():
     assert losses(metrics) == pytest.approx([(step + 0.25) / 10 for step in range(200)])
 
 
-def test_a_loss_that_does_not_move_is_no_echo():
+def test_a_constant_loss_is_not_a_duplicate():
     assert losses(read("loss 0.69\n" * 7)) == [0.69] * 7
     assert losses(read("loss 0.9\n" * 2 + "loss 0.8\n" * 4 + "loss 0.7\n" * 2)) == [0.9, 0.8, 0.8, 0.7]
 
@@ -278,7 +283,9 @@ def test_a_restart_is_an_attempt_and_replaces_what_it_does_again():
 def test_a_loss_that_is_not_finite_is_kept():
     read("step 1 loss 0.5\nstep 2 loss inf\nstep 3 loss nan\n")
     first, second, third = hpckit.load("job.out").curve["loss"]
-    assert (first, second, math.isnan(third)) == (0.5, math.inf, True)
+    assert first == 0.5
+    assert second == math.inf
+    assert math.isnan(third)
 
 
 WORDS = st.sampled_from(

@@ -1,1 +1,1 @@
-"""Reads metrics from text logs."""
+"""The reader of text logs."""

@@ -1,87 +1,234 @@
-"""Gives each report of a text log what the lines before it say: its epoch, its split, and a progress bar's step."""
+"""Interprets the lines of a text log by the lines around them: headings, progress bars, settings and duplicates."""
 
 import numpy as np
 
 from hpckit.readers.frames import Numbers
-from hpckit.readers.rows import SPLIT_NAMES, Flags, Indices, Reading, filled, get, known, last_where, take
-from hpckit.readers.text.reports import GENERAL
+from hpckit.readers.reports import GENERAL
+from hpckit.readers.rows import (
+    SPLIT_NAMES,
+    TEST,
+    TRAIN,
+    Flags,
+    Indices,
+    Reading,
+    Rows,
+    count,
+    get,
+    group_by_writer,
+    has_training_loss,
+    has_value,
+    last_where,
+    take,
+)
+
+_NO_SPLIT = -1
+_MIN_TRAINING_ROWS = 3  # below an evaluation heading, for them to be taken as training after all
+_MAX_SETTING_VALUES = 2
+_MIN_DUPLICATED_SHARE = 0.9
+_DUPLICATE_KEY = (
+    *("step", "loss", "epoch", "accuracy", "epoch_samples", "_split"),
+    *("samples_per_s", "global_samples_per_s", "tokens_per_s", "global_tokens_per_s"),
+)
 
 
-def apply_headings(reading: Reading) -> None:
-    """Sets `_split`, and leaves only reports. `_bar_step` and `_bar_rate` are those of the last heading with a step."""
+def apply_context(reading: Reading) -> None:
+    """Turn the rows of single lines into one row for each report, with its split, epoch and step."""
+    for stage in (_apply_headings, _drop_settings, _drop_duplicates, _take_steps_from_bar, _drop_placeholders):
+        if count(reading.rows):
+            stage(reading)
+
+
+def _apply_headings(reading: Reading) -> None:
+    """Set `_split`, `epoch`, `_bar_step` and `_bar_rate` from the headings above each row, and drop the headings."""
     rows, heading = reading.rows, reading.where(lambda kind: kind.heading)
-    said = np.array([SPLIT_NAMES.index(kind.split) if kind.split else -1 for kind in reading.kinds])[rows["_kind"]]
-    rows["_split"] = np.maximum(said, 0)
-    if (said < 0).any():
-        _splits_from_headings(reading, said, heading)
-        # A summary that names no split sums up the lines before it.
+    split_by_kind = np.array([SPLIT_NAMES.index(kind.split) if kind.split else _NO_SPLIT for kind in reading.kinds])
+    named_split = split_by_kind[rows["_kind"]]
+    rows["_split"] = np.maximum(named_split, TRAIN)
+    if (named_split == _NO_SPLIT).any():
+        _apply_evaluation_headings(reading, named_split, heading)
+        # A summary that names no split has that of the lines before it.
         summary = reading.where(lambda kind: kind.summary and not kind.split)
         rows["_split"][summary] = rows["_split"][np.maximum(last_where(~summary & ~heading), 0)][summary]
-    if "epoch" in rows and not known(rows, "epoch").all():
-        own = rows["epoch"]
-        # Validation belongs to the epoch just trained. A training line must not take that of the summary before it.
-        announced = filled(np.where(heading, own, np.nan))
-        rows["epoch"] = np.where(np.isnan(own), np.where(rows["_split"] > 0, filled(own), announced), own)
-    bar = heading & known(rows, "step")
+    if "epoch" in rows and not has_value(rows, "epoch").all():
+        epoch = rows["epoch"]
+        # Validation belongs to the epoch just trained. Training must not take the epoch of the summary before it.
+        from_heading = _forward_fill(np.where(heading, epoch, np.nan))
+        inherited = np.where(rows["_split"] == TRAIN, from_heading, _forward_fill(epoch))
+        rows["epoch"] = np.where(np.isnan(epoch), inherited, epoch)
+    bar = heading & has_value(rows, "step")
     if bar.any():
-        rate = np.where(known(rows, "steps_per_s"), get(rows, "steps_per_s"), 1 / _positive(get(rows, "step_time_s")))
-        drawn = last_where(bar)
-        for name, values in (("_bar_step", get(rows, "step")), ("_bar_rate", rate)):
-            rows[name] = np.where(drawn >= 0, values[drawn], np.nan)
+        step_time = np.where(get(rows, "step_time_s") > 0, get(rows, "step_time_s"), np.nan)
+        rate = np.where(has_value(rows, "steps_per_s"), get(rows, "steps_per_s"), 1 / step_time)
+        last_bar = last_where(bar)
+        for name, values in (("_bar_step", rows["step"]), ("_bar_rate", rate)):
+            rows[name] = np.where(last_bar >= 0, values[last_bar], np.nan)
     reading.rows = take(rows, ~heading)
 
 
-def take_steps_from_bar(reading: Reading) -> None:
-    """Only if the bar moves on between reports. It does not if the two were buffered apart, or it is an epoch's."""
+def _apply_evaluation_headings(reading: Reading, named_split: Indices, heading: Flags) -> None:
+    """Give the rows below `Validating...` its split, until training resumes. Few programs announce that."""
+    rows = reading.rows
+    starts = np.flatnonzero(heading & (named_split > TRAIN))
+    if not len(starts):
+        return
+    step, epoch = get(rows, "step"), get(rows, "epoch")
+    # A section ends at the next line that names a split, or at the next epoch heading.
+    boundaries = np.flatnonzero((named_split != _NO_SPLIT) | (heading & ~np.isnan(epoch)))
+    ends = np.append(boundaries, len(named_split))[np.searchsorted(boundaries, starts, "right")]
+    # `first`, `stop` and `done` are indices into `undecided`.
+    undecided = np.flatnonzero(~heading & (named_split == _NO_SPLIT))
+    firsts, stops = np.searchsorted(undecided, starts), np.searchsorted(undecided, ends)
+    has_rows = firsts < stops
+    last_training: dict[int, int] = {}  # the last row of each kind
+    done = 0
+    for start, first, stop in zip(starts[has_rows], firsts[has_rows], stops[has_rows], strict=True):
+        training = undecided[done:first]
+        last_training.update(zip(rows["_kind"][training].tolist(), training.tolist(), strict=True))
+        done = first + _count_evaluation_rows(reading, undecided[first:stop], last_training, step, epoch)
+        # Steps that run to the end of the file, with no training before them, are the training.
+        if not last_training and stop == len(undecided) and done - first >= _MIN_TRAINING_ROWS:
+            done = first
+        rows["_split"][undecided[first:done]] = named_split[start]
+
+
+def _count_evaluation_rows(
+    reading: Reading, section: Indices, last_training: dict[int, int], step: Numbers, epoch: Numbers
+) -> int:
+    """Count the rows at the start of a section that belong to the evaluation."""
+    last_evaluation: dict[int, int] = {}
+    for index, row in enumerate(section):
+        kind = int(reading.rows["_kind"][row])
+        trained, evaluated = last_training.get(kind), last_evaluation.get(kind)
+        if trained is not None and (epoch[row] > epoch[trained] or step[row] > step[trained]):
+            return index  # training goes on where it stopped
+        if evaluated is not None and (not step[row] > step[evaluated] or epoch[row] > epoch[evaluated]):
+            return index  # the evaluation's own counter has ended
+        if reading.kinds[kind].has_epoch and not last_training:
+            return index  # the heading was only a message, such as "loading test data"
+        if reading.kinds[kind].has_epoch and last_evaluation and evaluated is None:
+            return index  # the summary that closes an epoch
+        last_evaluation[kind] = row
+    return len(section)
+
+
+def _take_steps_from_bar(reading: Reading) -> None:
+    """Give losses without a step the step of the progress bar above them, if the bar advances between them.
+
+    It does not if the bar counts epochs, or if the two streams were buffered separately.
+    """
     rows = reading.rows
     if "_bar_step" not in rows:
         return
     steps, rates = rows.pop("_bar_step"), rows.pop("_bar_rate")
-    chosen = (rows["_split"] == 0) & known(rows, "loss")
-    unplaced = reading.where(lambda kind: not kind.stepped and (kind.source != GENERAL or not kind.has_epoch))
-    if chosen.any() and unplaced[chosen].all() and not np.isnan(steps[chosen]).any():
-        moves = np.diff(steps[chosen])
-        if (moves != 0).all() and (moves < 0).sum() <= len(moves) // 10:
-            rows["step"] = np.where(chosen, steps, get(rows, "step"))
-            rows["steps_per_s"] = np.where(chosen, rates, get(rows, "steps_per_s"))
+    training = has_training_loss(rows)
+    needs_step = reading.where(lambda kind: not kind.has_step and (kind.source != GENERAL or not kind.has_epoch))
+    if training.any() and needs_step[training].all() and not np.isnan(steps[training]).any():
+        changes = np.diff(steps[training])
+        if (changes != 0).all() and (changes < 0).sum() <= len(changes) // 10:
+            rows["step"] = np.where(training, steps, get(rows, "step"))
+            rows["steps_per_s"] = np.where(training, rates, get(rows, "steps_per_s"))
 
 
-def _splits_from_headings(reading: Reading, said: Indices, heading: Flags) -> None:
-    """`Validating...` holds for what follows, until training is seen to go on: few programs announce that."""
+def _drop_settings(reading: Reading) -> None:
+    """Drop lines such as a lone `kd_loss: 0.5`, which is a setting unless its value keeps changing."""
     rows = reading.rows
-    announced = np.flatnonzero(heading & (said > 0))
-    if not len(announced):
-        return
-    step, epoch = get(rows, "step"), get(rows, "epoch")
-    cues = np.flatnonzero((said >= 0) | (heading & ~np.isnan(epoch)))
-    open_rows = np.flatnonzero(~heading & (said < 0))
-    ends = np.append(cues, len(said))[np.searchsorted(cues, announced, "right")]
-    firsts, stops = np.searchsorted(open_rows, announced), np.searchsorted(open_rows, ends)
-    trained: dict[int, int] = {}  # the last training row of each kind
-    done = 0
-    for start, first, stop in zip(*(each[firsts < stops] for each in (announced, firsts, stops)), strict=True):
-        trained.update(zip(rows["_kind"][open_rows[done:first]].tolist(), open_rows[done:first].tolist(), strict=True))
-        done, seen = first, dict[int, int]()
-        for row in open_rows[first:stop]:
-            kind = int(rows["_kind"][row])
-            if kind in trained and _goes_on(row, trained[kind], step, epoch):
-                break
-            if kind in seen and not (step[row] > step[seen[kind]] and not epoch[row] > epoch[seen[kind]]):
-                break
-            # A word about the data before training has begun, or the summary that closes an epoch.
-            if reading.kinds[kind].has_epoch and (not trained or (seen and kind not in seen)):
-                break
-            seen[kind], done = row, done + 1
-        # Steps that run on to the end of the file, with no training before them, are the training.
-        if trained or stop < len(open_rows) or done - first < 3:
-            rows["_split"][open_rows[first:done]] = said[start]
-        else:
-            done = first
+    dropped = reading.where(lambda kind: kind.doubtful)
+    metrics = [name for name in rows if not name.startswith("_")]
+    for kind in np.unique(rows["_kind"][dropped]):
+        mask = rows["_kind"] == kind
+        if any(len(np.unique(rows[name][mask])) > _MAX_SETTING_VALUES for name in metrics):
+            dropped &= ~mask
+    reading.rows = take(rows, ~dropped)
 
 
-def _goes_on(row: int, before: int, step: Numbers, epoch: Numbers) -> bool:
-    return bool(epoch[row] > epoch[before] or step[row] > step[before])
+def _drop_placeholders(reading: Reading) -> None:
+    """Drop negative values from the columns that a format lists under `never_negative`."""
+    rows = reading.rows
+    for name in {name for kind in reading.kinds for name in kind.never_negative} & rows.keys():
+        applies = np.array([name in kind.never_negative for kind in reading.kinds])[rows["_kind"]]
+        rows[name] = np.where(applies & (rows[name] < 0), np.nan, rows[name])
 
 
-def _positive(values: Numbers) -> Numbers:
-    return np.where(values > 0, values, np.nan)
+def _drop_duplicates(reading: Reading) -> None:
+    """Drop the redraws of a progress bar, and the copies of a line that several log handlers print."""
+    rows = reading.rows
+    dropped = np.zeros(count(rows), bool)
+    series: dict[object, list[int]] = {}
+    for index in np.flatnonzero(np.bincount(rows["_kind"])).tolist():
+        series.setdefault((reading.kinds[index].series, reading.kinds[index].split), []).append(index)
+    for indices in series.values():
+        kind = reading.kinds[indices[0]]
+        for writer in group_by_writer(rows, np.isin(rows["_kind"], indices)):
+            if kind.bar == "epochs":
+                dropped[writer[~_keep_epoch_ends(rows, writer)]] = True
+            elif kind.bar:
+                dropped[writer[:-1][_same_as_next(rows, writer, "step", "epoch", "_split", "_total")]] = True
+                # At step 0, a reused bar still shows the last loss of the epoch before.
+                is_stale = (get(rows, "step")[writer[1:]] == 0) & _same_as_next(rows, writer, "loss")
+                dropped[writer[1:][is_stale]] = True
+                if kind.split not in (None, "train") and kind.loss:  # a training bar keeps showing the last validation
+                    kept = writer[~dropped[writer]]
+                    dropped[kept[1:][_same_as_next(rows, kept, "loss", "accuracy")]] = True
+            elif len(writer) > 1 and _can_compare(rows, writer[0]):
+                dropped[writer[1:][_handler_copies(rows, writer, kind.has_step)]] = True
+    reading.rows = take(rows, ~dropped)
+
+
+def _can_compare(rows: Rows, row: int) -> bool:
+    return any(name in rows and has_value(rows, name)[row] for name in ("step", "loss", "accuracy"))
+
+
+def _same_as_next(rows: Rows, indices: Indices, *names: str) -> Flags:
+    """Mark each row but the last that equals the next in the given columns. Missing values are equal."""
+    same = np.ones(max(len(indices) - 1, 0), bool)
+    for name in names:
+        if name in rows and same.any():
+            values = rows[name][indices]
+            missing = np.isnan(values)
+            same &= (values[1:] == values[:-1]) | (missing[1:] & missing[:-1])
+    return same
+
+
+def _keep_epoch_ends(rows: Rows, writer: Indices) -> Flags:
+    """Mark the last redraw of each finished bar.
+
+    Also moves Keras's `model.evaluate` to the test split: its bar follows the last epoch's, with a different length.
+    """
+    step, total, epoch = (get(rows, name)[writer] for name in ("step", "_total", "epoch"))
+    finished = np.flatnonzero(step >= total)
+    if not len(finished):
+        return np.zeros(len(writer), bool)
+    starts_epoch = np.append(True, epoch[finished][1:] != epoch[finished][:-1])
+    training_total = total[finished[last_where(starts_epoch)]]
+    rows["_split"][writer[finished[total[finished] != training_total]]] = TEST
+    is_redrawn = ~starts_epoch[1:] & (np.diff(total[finished]) == 0)
+    kept = np.zeros(len(writer), bool)
+    kept[finished] = ~np.append(is_redrawn, False)
+    return kept
+
+
+def _handler_copies(rows: Rows, writer: Indices, has_step: bool) -> Flags:
+    """Mark each row but the first that is a copy of the row before.
+
+    Without a step, equal lines may be a loss that did not change. They are copies only if nearly all lines repeat.
+    """
+    same = _same_as_next(rows, writer, *_DUPLICATE_KEY)
+    if has_step or not same.any():
+        return same
+    starts = np.flatnonzero(np.append(True, ~same))
+    lengths = np.diff(starts, append=len(writer))
+    epochs = get(rows, "epoch")[writer[starts]]
+    if (np.diff(epochs) != 0).all() and (epochs % 1 == 0).all():  # one report an epoch, so the epoch is its step
+        return same
+    handlers = int(np.bincount(lengths).argmax())
+    is_constant = len(lengths) == 1 and handlers > 2
+    if handlers == 1 or is_constant or (lengths % handlers == 0).mean() < _MIN_DUPLICATED_SHARE:
+        return np.zeros_like(same)
+    position_in_group = np.arange(len(writer)) - np.repeat(starts, lengths)
+    copies: Flags = position_in_group[1:] % handlers > 0
+    return copies
+
+
+def _forward_fill(values: Numbers) -> Numbers:
+    present = ~np.isnan(values)
+    return values if present.all() else values[np.maximum(last_where(present), 0)]

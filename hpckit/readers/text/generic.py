@@ -1,15 +1,26 @@
-"""The general reader: the named numbers in a line of no known format."""
+"""The general reader: finds the named numbers in a line of no known format.
+
+The result must not depend on the digits of a number, because one line stands for all lines of the same shape.
+"""
 
 import re
 from dataclasses import dataclass, replace
 
-from hpckit.readers.metric_names import ITEMS, POSITIONS, SPLITS, LossKind, Name, in_seconds, read_name
-from hpckit.readers.text.reports import Kind, Report, Value, column_names
+from hpckit.readers.metric_names import (
+    POSITIONS,
+    SPLITS,
+    THROUGHPUT_UNITS,
+    LossKind,
+    MetricName,
+    as_duration,
+    parse_name,
+)
+from hpckit.readers.reports import Kind, Report, Value, assign_columns
 
-DECIMAL = r"(?:\d{1,40}(?:\.\d+|\.(?=e))?|\.\d+)(?:[eE][-+]?\d+)?"
-NUMBER = rf"(?:-?(?:[1-9]\d{{0,2}}(?:,\d{{3}}){{1,6}}(?![\d])(?:\.\d+)?|{DECIMAL})|-?(?i:nan|inf(?:inity)?)\b)"
-# A line without one of these is not looked at. RE2 must take it too.
-HINT = (
+_DECIMAL = r"(?:\d{1,40}(?:\.\d+|\.(?=e))?|\.\d+)(?:[eE][-+]?\d+)?"
+NUMBER = rf"(?:-?(?:[1-9]\d{{0,2}}(?:,\d{{3}}){{1,6}}(?![\d])(?:\.\d+)?|{_DECIMAL})|-?(?i:nan|inf(?:inity)?)\b)"
+# A line that does not match this is not parsed. It must also be valid for RE2.
+PREFILTER = (
     r"(?i:loss|cost|acc(?:ura|[^a-z]|$)|top.?[15]|prec(?:ision|[^a-z])|epoch|\bep[^a-z]|step|\bit(?:er|r|[^a-z])|batch"
     r"|/ ?s(?:ec|\b)|s/it|per.s|\b[itw]ps\b|ppl|perpl|throughput|valid|eval|\b(?:val|dev)\b|val_|test|train|\d%\|"
     r"|\b(?:f1|auc|dice|m?iou|map|psnr|ssim|bleu|[wc]er|r?mse|mae|reward)\b)"
@@ -19,208 +30,231 @@ _VALUE = re.compile(
     r"(?:(?<![\w@.])(?<![A-Za-z0-9-]-)|(?i:(?<=epoch)|(?<=step)|(?<=iter)|(?<=\bep)|(?<=batch)))"
     rf"(?P<value>{NUMBER})"
     rf"(?: ?(?:/|of) ?(?P<total>\d[\d,]*(?<!,)))?"
-    rf"(?:(?P<percent> ?%)|(?P<times>[kKM])? ?(?P<rate>(?i:{ITEMS}) ?(?:/|per ) ?(?:s|secs?|second)\b(?:/| per )?)"
-    r"| ?(?P<time>ms|us|s|secs?|seconds)\b(?P<each> ?/ ?(?:it|iter|step|batch)\b)?)?"
+    r"(?:(?P<percent> ?%)"
+    rf"|(?P<prefix>[kKM])? ?(?P<throughput>(?i:{THROUGHPUT_UNITS}) ?(?:/|per ) ?(?:s|secs?|second)\b(?:/| per )?)"
+    r"| ?(?P<time>ms|us|s|secs?|seconds)\b(?P<per_step> ?/ ?(?:it|iter|step|batch)\b)?)?"
     rf"(?: ?[(\[] *(?:avg:? *)?(?P<mean>{NUMBER})[)\]])?"
 )
 _BEFORE_VALUE = re.compile(
     r"""["'\]]?\s*(?P<sign>[:=]+>?|\bis\b:?|\bof\b|->)?\s*(?:#|["'\[(]|(?:tensor|np\.float\d+|array|Array)\(\[*)*\s*$"""
 )
 _NAME = re.compile(r"(?:[A-Za-z0-9_@/.-]+ ){0,3}[\w@/.-]*[A-Za-z0-9](?: ?\([\w %/]{1,12}\))?$", re.ASCII)
-_NOT_NAME = re.compile(r"^(?:.*(?:\b(?:INFO|DEBUG|WARNING|PM|AM)\b|\w\.py\b|[.-] |--))?[^A-Za-z0-9]*")
+_LOGGER_PREFIX = re.compile(r"^(?:.*(?:\b(?:INFO|DEBUG|WARNING|PM|AM)\b|\w\.py\b|[.-] |--))?[^A-Za-z0-9]*")
 _SPLIT_WORD = re.compile(rf"(?i)(?<![\w./-])({'|'.join(word for word in SPLITS if word != 'tr')})(?![\w/]|[.-]\w)")
 _TQDM = re.compile(r"(?:\d+%\|[^|]*\| *(?P<step>\d+)/(?P<total>\d+)|(?P<open>\b\d+)(?:it|batch|step)s?) \[[\d:]+[<,]")
 _TQDM_END = re.compile(r"[^\[\]]*(?:\[[^\[\]]*\][^\[\]]*)*\]")
-_REMARK = re.compile(
-    r"(?<=[A-Za-z]) ?\((?![Tt]op)(?=[^()]{13}|[A-Za-z][^()]*\d)[^():=]{1,60}\)(?= ?[:=])"
-)  # loss (last 100):
-_TUTORIAL = re.compile(r"\[ *(\d+), +(\d+)\] ")
-_SETTINGS = re.compile(r"(?i)batch_size|num_workers|\bseed\b|weight_decay|_dir\b|_path\b|n_?epochs|warmup|optimizer")
-_DUMP = re.compile(
+# The brackets of `loss (last 100): 2.4`.
+_REMARK = re.compile(r"(?<=[A-Za-z]) ?\((?![Tt]op)(?=[^()]{13}|[A-Za-z][^()]*\d)[^():=]{1,60}\)(?= ?[:=])")
+_SETTING = re.compile(r"(?i)batch_size|num_workers|\bseed\b|weight_decay|_dir\b|_path\b|n_?epochs|warmup|optimizer")
+# Configuration dumps, summaries, tracebacks, checkpoint names and source code.
+_NOT_A_REPORT = re.compile(
     r"NCCL (?:INFO|WARN)|Namespace\(|Arguments\(|Config\(|"
     r"=dict\(|^\s*wandb:|^\s*File \"|\.(?:pth?|ckpt|hdf5|h5)\b.*=|%\.\d+f"
 )
-_IN_PROSE = re.compile(r"(?i)\b(?:best|lowest|improved?|decreased|early.stop\w*|reached)\b[^\d]*$")
-_SECONDS = {"ms": 1e-3, "us": 1e-6}
+_NOT_A_HEADING = re.compile(
+    r"(?i)\b(?:epochs|best|from|for|every|sav\w+|load\w+|finish\w*|done|complete\w*|end\w*|took)\b"
+)
+_BEST_SO_FAR = re.compile(r"(?i)\b(?:best|lowest|improved?|decreased|early.stop\w*|reached)\b[^\d]*$")
+_SECONDS_IN = {"ms": 1e-3, "us": 1e-6}
+_MULTIPLIERS = {"k": 1e3, "K": 1e3, "M": 1e6}
+_MAX_SETTINGS, _MAX_HEADING_CHARACTERS, _MAX_HEADING_WORDS = 2, 300, 11
 
 
 @dataclass(frozen=True)
 class Pair:
-    name: Name
+    """A name and its number."""
+
+    name: MetricName
     value: Value
-    exact: bool = False  # an accuracy whose unit is given
+    has_unit: bool = False  # an accuracy written as `91%` or `45/50`
 
 
 def end_of_bar(text: str) -> int | None:
-    """Where a progress bar ends, if something was printed straight after it."""
+    """Find where a progress bar ends, if something else was printed directly after it."""
     bar = _TQDM.search(text)
     end = _TQDM_END.match(text, bar.end()) if bar else None
     return end.end() if end and text[end.end() :].strip() else None
 
 
 def read_line(text: str) -> list[Report]:
-    """A report for each split in the line, or a heading, or nothing."""
-    if _DUMP.search(text) or len(set(_SETTINGS.findall(text))) > 2:
+    """Parse a line into a report for each split that it mentions, or one heading, or nothing."""
+    if _NOT_A_REPORT.search(text) or len(set(_SETTING.findall(text))) > _MAX_SETTINGS:
         return []
-    bar = _TQDM.search(text)
+    is_bar = bool(_TQDM.search(text))
     pairs = find_pairs(text)
-    setting = text[:1].isspace() and text.strip() != "" and len(pairs) == 1
-    reports = make_reports(pairs, Kind(bar="steps" if bar else "", doubtful=setting))
-    lone = pairs[0] if len(pairs) == 1 and not pairs[0].exact else None
-    if (
-        reports and lone and lone.name.loss is not None and text[lone.value.start : lone.value.end].isdecimal()
-    ):  # `val_loss: 1`
-        return [replace(reports[0], kind=replace(reports[0].kind, doubtful=True))]
-    if reports or len(text) > 300:
-        return reports
-    wanted = ("epoch", "step", "_total", "steps_per_s", "step_time_s") if bar else POSITIONS
+    is_indented_pair = len(pairs) == 1 and text[0].isspace()
+    reports = make_reports(pairs, Kind(bar="steps" if is_bar else "", doubtful=is_indented_pair))
+    if not reports:
+        return _heading(text, pairs, is_bar)
+    first = pairs[0]
+    if len(pairs) == 1 and first.name.loss is not None and text[first.value.start : first.value.end].isdecimal():
+        return [replace(reports[0], kind=replace(reports[0].kind, doubtful=True))]  # a flag, like `val_loss: 1`
+    return reports
+
+
+def _heading(text: str, pairs: list[Pair], is_bar: bool) -> list[Report]:
+    """Read a line without metrics, such as `Epoch 3/10` or `Validating...`, as context for the lines below."""
+    if len(text) > _MAX_HEADING_CHARACTERS:
+        return []
+    wanted = {"epoch", "step", "_total", "steps_per_s", "step_time_s"} if is_bar else set(POSITIONS)
+    if _NOT_A_HEADING.search(text):
+        wanted = wanted - {"epoch"} if is_bar else set()
     values = {pair.name.column: pair.value for pair in reversed(pairs) if pair.name.column in wanted}
-    if re.search(r"(?i)\b(?:epochs|best|from|for|every|sav\w+|load\w+|finish\w*|done|complete\w*|end\w*|took)\b", text):
-        values = {name: value for name, value in values.items() if bar and name != "epoch"}
-    split = _last_split(text) if len(text.split()) < 12 else None
-    return [Report(Kind(split=split, heading=True, bar="steps" if bar else ""), values)] if values or split else []
+    split = _last_split(text) if len(text.split()) <= _MAX_HEADING_WORDS else None
+    return [Report(Kind(split=split, heading=True, bar="steps" if is_bar else ""), values)] if values or split else []
 
 
 def find_pairs(text: str, rename: dict[str, str] | None = None) -> list[Pair]:
-    """Each name has the split that it says itself, or else the one that the line has said before it."""
+    """Find the named numbers in a line. A name without a split takes the last one that the line mentioned."""
     bar = _TQDM.search(text)
     if bar:
-        text = text[: bar.start()] + " " * (bar.end() - bar.start()) + text[bar.end() :]
+        text = text[: bar.start()] + " " * len(bar[0]) + text[bar.end() :]
     text = _REMARK.sub(lambda remark: " " * len(remark[0]), text)
     pairs: list[Pair] = []
-    counters: list[tuple[Value, Value | None]] = []
+    counters: list[tuple[Value, Value | None]] = []  # numbers without a name, and their totals
     split, done = None, 0
     for match in _VALUE.finditer(text):
-        if _is_in_a_word(text, match):
+        if _is_inside_word(text, match):
             continue
         gap, done = text[done : match.start()], match.end()
         split = _last_split(gap) or split
-        written, signed = _name_before(gap)
-        name = read_name((rename or {}).get(written.lower(), written))
-        starts_list = gap.rstrip().endswith("[") and text.startswith(",", match.end())
-        if name and name.measures and (starts_list or _IN_PROSE.search(gap[-60:])):
+        written, has_sign = _name_before(gap)
+        name = parse_name((rename or {}).get(written.lower(), written))
+        if name and name.is_metric and _is_not_a_measurement(gap, match):
             continue
         if match["total"] and gap.strip() == "(" and pairs and pairs[-1].name.column.startswith("accuracy"):
-            continue  # `81.2% (406/500)`
-        if match["total"] and not (name and (name.measures or signed or name.column.endswith(POSITIONS))):
+            continue  # the bracket of `81.2% (406/500)`
+        if match["total"] and not (name and (name.is_metric or has_sign or name.column.endswith(POSITIONS))):
             counters.append((Value(*match.span("value")), Value(*match.span("total"))))
         elif not written and not pairs and re.fullmatch(r"[\s\[(#]*", gap) and match[0].isdecimal():
             counters.append((Value(*match.span("value")), None))
         else:
-            found = _pairs_at(match, name, signed, written)
+            found = _pairs_at(match, name, has_sign, written)
             pairs += [replace(pair, name=replace(pair.name, split=pair.name.split or split)) for pair in found]
-    if tutorial := _TUTORIAL.search(text):
-        counters = [(Value(*tutorial.span(1)), None), (Value(*tutorial.span(2)), None)]
     if bar:
         total = Value(*bar.span("total")) if bar["total"] else None
         counters.append((Value(*bar.span("step" if total else "open")), total))
-    return _positions(counters, pairs) + pairs
+    return _name_counters(counters, pairs) + pairs
 
 
-def make_reports(pairs: list[Pair], kind: Kind, always: bool = False) -> list[Report]:
-    """`always` takes the line for a report whatever it measures."""
+def make_reports(pairs: list[Pair], kind: Kind, needs_metric: bool = True) -> list[Report]:
+    """Group pairs into a report for each split. The step, the epoch and the rank go into all of them."""
     reports = []
-    for record in _records(pairs):
-        shared = [pair for pair in record if pair.name.column in POSITIONS or pair.name.column.startswith("_")]
-        groups: dict[str, list[Pair]] = {}
-        for pair in record:
+    for line in _split_joined_lines(pairs):
+        shared = [pair for pair in line if pair.name.column in POSITIONS or pair.name.column.startswith("_")]
+        by_split: dict[str, list[Pair]] = {}
+        for pair in line:
             if pair not in shared:
-                groups.setdefault(pair.name.split or kind.split or "train", []).append(pair)
-        for split, group in groups.items():
-            if always or any(pair.name.measures for pair in group):
-                said = kind.split or any(pair.name.split for pair in group)
-                reports.append(_report(shared + group, replace(kind, split=split if said else None)))
+                by_split.setdefault(pair.name.split or kind.split or "train", []).append(pair)
+        for split, group in by_split.items():
+            if not needs_metric or any(pair.name.is_metric for pair in group):
+                is_named = kind.split or any(pair.name.split for pair in group)
+                reports.append(_report(shared + group, replace(kind, split=split if is_named else None)))
     return reports
 
 
 def _report(pairs: list[Pair], kind: Kind) -> Report:
-    columns, loss = column_names([pair.name for pair in pairs])
+    columns, loss = assign_columns([pair.name for pair in pairs])
     values = {column: pairs[index].value for index, column in columns.items()}
-    placed = not values.keys().isdisjoint(POSITIONS)
-    doubtful = not placed and not kind.split and (kind.doubtful or (loss is not None and loss.loss == LossKind.PART))
-    exact = kind.exact_accuracy or any(pair.exact for pair in pairs)
-    kind = replace(kind, loss=loss, stepped="step" in values, has_epoch="epoch" in values)
-    return Report(replace(kind, doubtful=doubtful, exact_accuracy=exact), values)
+    has_context = bool(kind.split) or not values.keys().isdisjoint(POSITIONS)
+    is_part = loss is not None and loss.loss == LossKind.PART
+    kind = replace(
+        kind,
+        loss=loss,
+        has_step="step" in values,
+        has_epoch="epoch" in values,
+        doubtful=not has_context and (kind.doubtful or is_part),
+        accuracy_is_fraction=kind.accuracy_is_fraction or any(pair.has_unit for pair in pairs),
+    )
+    return Report(kind, values)
 
 
-def _records(pairs: list[Pair]) -> list[list[Pair]]:
-    """Where a line feed was lost between two ranks' lines, the first name comes again after a loss."""
-    records: list[list[Pair]] = [[]]
+def _split_joined_lines(pairs: list[Pair]) -> list[list[Pair]]:
+    """Separate two ranks' lines that lost their line feed: the leading step or epoch comes again after a loss."""
+    lines: list[list[Pair]] = [[]]
     for pair in pairs:
-        current = records[-1]
-        again = bool(current) and pair.name == current[0].name and pair.name.column in POSITIONS
-        if again and any(each.name.loss is not None for each in current):
-            records.append([])
-        records[-1].append(pair)
-    return records
+        current = lines[-1]
+        starts_again = bool(current) and pair.name == current[0].name and pair.name.column in POSITIONS
+        if starts_again and any(each.name.loss is not None for each in current):
+            lines.append([])
+        lines[-1].append(pair)
+    return lines
 
 
-def _is_in_a_word(text: str, match: re.Match[str]) -> bool:
-    """As in `3D loss`, `1_loss`, an address or a time of day."""
+def _is_inside_word(text: str, match: re.Match[str]) -> bool:
+    """Say whether a number is part of something else: `3D loss`, `1_loss`, an IP address or a time of day."""
     following = text[match.end() : match.end() + 8]
     if match.end() == match.end("value") and re.match(r"_|[A-Za-z]+[ _]?[Ll]oss|\.\d|:\d\d\b", following):
         return not re.match(r"(?i)[ ]?(?:step|iter|epoch|train|loss)", following)
     return bool(re.search(r"\d:$", text[max(match.start() - 2, 0) : match.start()]) and match[0].isdecimal())
 
 
+def _is_not_a_measurement(gap: str, match: re.Match[str]) -> bool:
+    """Say whether a metric's number is the start of a list, half of `0,53`, or a best value so far."""
+    following = match.string[match.end() : match.end() + 2]
+    starts_list = gap.rstrip().endswith("[") and following.startswith(",")
+    has_decimal_comma = re.fullmatch(r"-?\d+,\d", match[0] + following)
+    return bool(starts_list or has_decimal_comma or _BEST_SO_FAR.search(gap[-60:]))
+
+
 def _name_before(gap: str) -> tuple[str, bool]:
-    """The name that ends a stretch of text, and whether `:` or `=` ties it to what follows."""
+    """Find the name at the end of the text before a number. Also says whether a sign such as `:` or `=` follows it."""
     gap = gap[-90:].rstrip()
     ending = _BEFORE_VALUE.search(gap)
     assert ending  # every part is optional
     match = _NAME.search(gap[: ending.start()])
-    name = _NOT_NAME.sub("", match[0]) if match else ""
+    name = _LOGGER_PREFIX.sub("", match[0]) if match else ""
     words = name.split()
-    of_a_step = "per" in words or any("loss" in word.lower() or "time" in word.lower() for word in words)
-    for length in () if of_a_step else (2, 1):  # "finished epoch 3" is an epoch
-        short = read_name(" ".join(words[-length:])) if len(words) > length else None
-        if short and short.column in (*POSITIONS, "_global_step", "lr"):
-            return " ".join(words[-length:]), bool(ending["sign"])
+    # "finished epoch 3" gives an epoch, but "time per epoch 3" does not.
+    if "per" not in words and not re.search("(?i)loss|time", name):
+        for length in (2, 1):
+            suffix = " ".join(words[-length:])
+            parsed = parse_name(suffix) if len(words) > length else None
+            if parsed and parsed.column in (*POSITIONS, "_global_step", "lr"):
+                return suffix, bool(ending["sign"])
     return name, bool(ending["sign"])
 
 
-def _pairs_at(match: re.Match[str], name: Name | None, signed: bool, written: str) -> list[Pair]:
+def _pairs_at(match: re.Match[str], name: MetricName | None, has_sign: bool, written: str) -> list[Pair]:
+    """Interpret one number with its unit. `50/400` and `0.7 (0.9)` give two pairs."""
     start, end = match.span("value")
     if re.match(r"-\d\d-\d\d[ T]", match.string[end:]) and "." in match["value"][:-4]:
-        end -= 4  # the year of another writer's line
-    if match["rate"]:
-        whole_job = "global " if re.search(r"(?i)global|total", written) else ""
-        rate = read_name(whole_job + match["rate"].replace("/", " "))
-        scale = {None: 1.0, "M": 1e6}.get(match["times"], 1e3)
-        return [Pair(rate, Value(start, end, scale))] if rate else []
-    if match["each"] or (match["time"] and name and name.column == "step"):
-        return [Pair(Name("step_time_s"), Value(start, end, _SECONDS.get(match["time"], 1.0)))]
-    if (
-        name is None
-        or not (signed or len(written.split()) < 3 or name.measures)
-        or match.string[start : end + 1] == "0,"
-    ):
-        return [] if name is None or not signed else [Pair(name, Value(start, end, name.scale))]
+        end -= 4  # `0.52024-03-01`: a line feed was lost, and the next line starts with its date
+    if match["throughput"]:
+        scope = "global " if re.search(r"(?i)global|total", written) else ""
+        unit = parse_name(scope + match["throughput"].replace("/", " "))
+        return [Pair(unit, Value(start, end, _MULTIPLIERS.get(match["prefix"], 1.0)))] if unit else []
+    if match["per_step"] or (match["time"] and name and name.column == "step"):
+        return [Pair(MetricName("step_time_s"), Value(start, end, _SECONDS_IN.get(match["time"], 1.0)))]
+    is_prose = not has_sign and len(written.split()) > 2
+    if name is None or (is_prose and not name.is_metric):
+        return []
     if match["time"] and name.column not in POSITIONS:
-        name = in_seconds(name, _SECONDS.get(match["time"], 1.0))
-    accuracy = name.column.startswith("accuracy")
-    percent = accuracy and bool(match["percent"] or "%" in written)
-    pairs = [
-        Pair(name, Value(start, end, 0.01 if percent else name.scale), percent or (accuracy and bool(match["total"])))
-    ]
+        name = as_duration(name, _SECONDS_IN.get(match["time"], 1.0))
+    is_accuracy = name.column.startswith("accuracy")
+    is_percent = is_accuracy and bool(match["percent"] or "%" in written)
+    scale = 0.01 if is_percent else name.scale
+    pairs = [Pair(name, Value(start, end, scale), has_unit=is_percent or (is_accuracy and bool(match["total"])))]
     if match["total"] and name.column in ("step", "accuracy"):
-        pairs.append(Pair(Name("_total" if name.column == "step" else "_out_of"), Value(*match.span("total"))))
-    if match["mean"] and name.loss is not None and name.loss != LossKind.PART:
-        pairs.append(Pair(Name("loss_mean", name.split), Value(*match.span("mean"))))
-    elif match["mean"] and accuracy and not match["total"]:
-        pairs.append(Pair(Name(f"{name.column}_mean", name.split), Value(*match.span("mean"), pairs[0].value.scale)))
+        pairs.append(Pair(MetricName("_total" if name.column == "step" else "_out_of"), Value(*match.span("total"))))
+    if match["mean"] and name.loss not in (None, LossKind.PART):
+        pairs.append(Pair(MetricName("loss_mean", name.split), Value(*match.span("mean"))))
+    elif match["mean"] and is_accuracy and not match["total"]:
+        pairs.append(Pair(MetricName(f"{name.column}_mean", name.split), Value(*match.span("mean"), scale)))
     return pairs
 
 
-def _positions(counters: list[tuple[Value, Value | None]], pairs: list[Pair]) -> list[Pair]:
-    """Counters without a name, like `[3/10][50/400]`: the last is the step, and one before it the epoch."""
+def _name_counters(counters: list[tuple[Value, Value | None]], pairs: list[Pair]) -> list[Pair]:
+    """Name counters such as `[3/10][50/400]`: the last is the step, and the first of the others is the epoch."""
     named = {pair.name.column.removeprefix("_global_") for pair in pairs}
     found = []
     if counters and "step" not in named:
         step, total = counters.pop()
-        found = [Pair(Name("step"), step), *([Pair(Name("_total"), total)] if total else [])]
+        found.append(Pair(MetricName("step"), step))
+        if total:
+            found.append(Pair(MetricName("_total"), total))
     if counters and "epoch" not in named:
-        found.append(Pair(Name("epoch"), counters[0][0]))
+        found.append(Pair(MetricName("epoch"), counters[0][0]))
     return found
 
 

@@ -1,0 +1,3 @@
+# PyTorch's tutorial "Training a Classifier", and the many scripts that start from it.
+lines:
+  - match: '(?:^|INFO\W+)\[ *{epoch}, +{step}\] [\w ]*[Ll]oss'
