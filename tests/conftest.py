@@ -10,9 +10,19 @@ from pathlib import Path
 import pytest
 import tools
 from click.testing import CliRunner
-from harness import CLUSTER, Machine
+from harness import CLUSTER, Machine, checked
+from recordings import open_recording, save_recording
+from scenarios import FAULTS, FILES, HEALTHY
 
 from hpckit.cli import main
+
+
+def pytest_addoption(parser):
+    parser.addoption("--record", action="store_true", help="save each live scenario in tests/recordings/")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "exhaustive: left out of `make test`; `make test-all` runs it")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -84,3 +94,20 @@ def cluster(job_bin, _cluster_is_up):
 @pytest.fixture(scope="session", params=["local", pytest.param("cluster", marks=pytest.mark.cluster)])
 def machine(request):
     return request.getfixturevalue(request.param)
+
+
+@pytest.fixture
+def scenario(request):
+    """One of scenarios.py and its outcome, from a recording or live. `scenarios.cases` gives the parameters."""
+    name, source = request.param
+    expected = (FAULTS | HEALTHY)[name]
+    if source == "recorded":
+        return expected, checked(open_recording(name))
+    if "cluster" in expected.job.marks:
+        request.getfixturevalue("cluster")
+    for file, text in FILES.items():
+        Path(file).write_text(text)
+    outcome = expected.job.run(request.getfixturevalue("cluster" if expected.job.on_cluster else "local"))
+    if request.config.getoption("record"):
+        save_recording(outcome.run.path, name)
+    return expected, outcome

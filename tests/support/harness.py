@@ -8,8 +8,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+import pytest
+from click.testing import CliRunner
 
 import hpckit
+from hpckit.cli import main
 from hpckit.store.records import read_events
 
 ROOT = Path(__file__).parents[2]
@@ -95,6 +98,24 @@ class Machine:
         run = hpckit.load(report["run_dir"])
         assert max(seconds_held_after_the_ranks(run.path), default=0) < MAX_SECONDS_HELD, "the job outlived its ranks"
         return Outcome(result.returncode, report, result.stderr, run)
+
+
+def case(*values, marks=()):
+    """One case of a parametrised test, marked with what the machine and the launcher among its values need."""
+    needs = {"cluster": "cluster", "mpiexec": "cluster", "torchrun": "torch"}  # the cluster's packages bring the MPIs
+    names = [*marks, *(needs[value] for value in values if isinstance(value, str) and value in needs)]
+    return pytest.param(*values, marks=[getattr(pytest.mark, name) for name in names])
+
+
+def exhaustive(*values):
+    """A case that `make test` leaves to `make test-all`."""
+    return case(*values, marks=["exhaustive"])
+
+
+def checked(run):
+    """What `hpckit check` says of a finished run, from this process."""
+    result = CliRunner().invoke(main, ["check", "--json", str(run.path)], catch_exceptions=False)
+    return Outcome(result.exit_code, json.loads(result.stdout), result.stderr, run)
 
 
 def seconds_held_after_the_ranks(run_dir):

@@ -1,0 +1,33 @@
+"""The recorded scenarios guard every check, and can be shared."""
+
+import re
+from typing import get_args
+
+import pytest
+from recordings import RECORDINGS
+from scenarios import FAULTS, HEALTHY, LIVE_SAMPLE
+
+from hpckit.model.job import CheckId
+
+CHECK_IDS = get_args(get_args(CheckId)[0])
+# These need several GPUs, the second on several nodes. test_nccl.py has made-up runs for them.
+NEVER_RECORDED = ("backend", "nccl-socket-fallback")
+
+
+@pytest.mark.parametrize("check", [check for check in CHECK_IDS if check not in NEVER_RECORDED])
+def test_a_check_has_a_fault_to_catch_and_a_healthy_run_that_resembles_it(check):
+    assert check in {fault.id for fault in FAULTS.values()}
+    assert check in {name for healthy in HEALTHY.values() for name in healthy.resembles}
+
+
+def test_scenario_names_are_unique_and_the_live_sample_is_among_them():
+    assert not FAULTS.keys() & HEALTHY.keys()
+    assert FAULTS.keys() | HEALTHY.keys() >= LIVE_SAMPLE
+
+
+def test_no_recording_holds_a_path_of_the_machine_that_made_it():
+    private_path = re.compile(r"(?<![\w.])/(root|tmp|var/tmp|work|Users|home(?!/user/))/\S*")
+    files = [file for file in RECORDINGS.rglob("*") if file.is_file()]
+    assert files
+    found = {file: match[0] for file in files if (match := private_path.search(file.read_text(errors="replace")))}
+    assert found == {}

@@ -1,0 +1,8 @@
+name: faulty
+command: python /home/user/hpckit/tests/programs/faulty.py empty_stage_with_optimizer
+ranks: 2
+time: 00:04:00
+workdir: /home/user/project
+stages:
+- - 0
+- - 1

@@ -1,0 +1,7 @@
+name: faulty
+command: python /home/user/hpckit/tests/programs/faulty.py stuck
+nodes: 3
+ranks_per_node: 1
+workdir: /home/user/project
+hang_after: 00:00:08
+on_hang: cancel

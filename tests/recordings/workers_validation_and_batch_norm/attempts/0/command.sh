@@ -1,0 +1,1 @@
+python /home/user/hpckit/tests/programs/healthy.py workers_validation_and_batch_norm
