@@ -1,1 +1,1 @@
-"""Jobs, sites, plans and findings: plain validated data."""
+"""Jobs, sites, plans and findings as validated data, and the helpers that every layer shares."""

@@ -1,4 +1,4 @@
-"""Reads and writes YAML, and remembers where each key came from so that errors can say so."""
+"""Reads and writes YAML, and records the file and line of each key for error messages."""
 
 import io
 import re
@@ -20,15 +20,15 @@ Key = tuple[str | int, ...]
 
 OVERRIDE = "override"  # the origin of a key from the command line
 _TOO_LARGE = (
-    f"too large; the limits are {limits.DOCUMENT_DEPTH} levels, and {limits.DOCUMENT_VALUES:,} values or "
-    f"{limits.DOCUMENT_CHARACTERS >> 20} MB with aliases expanded."
+    f"too large; the limits are {limits.MAX_DOCUMENT_DEPTH} levels, and {limits.MAX_DOCUMENT_VALUES:,} values or "
+    f"{limits.MAX_DOCUMENT_CHARACTERS >> 20} MB with aliases expanded."
 )
-_UNDECODED = "\ufffd"
+_REPLACEMENT_CHARACTER = "\ufffd"
 _SURROGATE_PAIR = re.compile(r"[\ud800-\udbff][\udc00-\udfff]")  # as JSON escapes an emoji
 _PLAIN_TAG = re.compile(r"tag:yaml.org,2002:[a-z]+|!")
-# No-break spaces, byte-order marks and the like, pasted from a page or a chat, up to where the value starts.
-_PASTED = re.compile(r"(?m)^[ \xa0\ufeff\u200b]*(?:-[ \xa0]+)?(?:[\w.-]+:[ \xa0\u200b]*)?")
-_PLAIN = str.maketrans("\xa0", " ", "\ufeff\u200b")
+# Text pasted from a web page may have no-break spaces and invisible characters before its values.
+_LINE_START = re.compile(r"(?m)^[ \xa0\ufeff\u200b]*(?:-[ \xa0]+)?(?:[\w.-]+:[ \xa0\u200b]*)?")
+_REMOVE_INVISIBLE = str.maketrans("\xa0", " ", "\ufeff\u200b")
 
 
 class Blank(str):
@@ -42,13 +42,14 @@ class Document:
     data: dict[str, Any] = field(default_factory=dict)
     origins: dict[Key, str] = field(default_factory=dict)
     path: Path | None = None
-    job_dir: Path | None = None  # where that is not the folder of `path`
+    job_dir: Path | None = None  # if it is not the directory of `path`
     extended: tuple[Path, ...] = ()  # the files whose keys it inherits
 
     def where(self, *key: str | int) -> str:
-        """`job.yaml:3: nodes`, for the start of an error message."""
-        known = (self.origins[key[:length]] for length in range(len(key), 0, -1) if key[:length] in self.origins)
-        origin = next(known, str(self.path or ""))
+        """Locate a key for the start of an error message, as in `job.yaml:3: nodes`."""
+        origin = str(self.path or "")
+        for length in range(1, len(key) + 1):
+            origin = self.origins.get(key[:length], origin)
         return ": ".join(part for part in (origin, ".".join(map(str, key))) if part)
 
     def overridden(self, *key: str) -> bool:
@@ -60,34 +61,35 @@ class Document:
 
 
 def read_document(path: Path) -> Document:
-    raw = read_limited(path, limits.DOCUMENT_BYTES)
-    # Another encoding does no harm in a comment.
+    raw = read_limited(path, limits.MAX_DOCUMENT_BYTES)
     text = decode(raw).replace("\r\n", "\n").replace("\r", "\n")
-    text = _PASTED.sub(lambda start: start[0].translate(_PLAIN), text)
-    data, origins = parse_yaml(text, str(path), undecoded=text.count(_UNDECODED) > raw.count(_UNDECODED.encode()))
+    text = _LINE_START.sub(lambda start: start[0].translate(_REMOVE_INVISIBLE), text)
+    has_invalid_bytes = text.count(_REPLACEMENT_CHARACTER) > raw.count(_REPLACEMENT_CHARACTER.encode())
+    data, origins = parse_yaml(text, str(path), has_invalid_bytes)
     if not isinstance(data, dict):
         problem = "the file is empty" if not data else "this is not a YAML mapping"
         raise HpckitError(f"{path}:1: {problem}. Write one `key: value` a line.")
     return Document(data, origins, path)
 
 
-def read_limited(path: Path, most_bytes: int) -> bytes:
+def read_limited(path: Path, max_bytes: int) -> bytes:
     try:
         with path.open("rb") as file:
-            raw = file.read(most_bytes + 1)
+            raw = file.read(max_bytes + 1)
     except OSError as error:
         raise HpckitError(f"cannot read {path}: {error.strerror}.") from error
-    if len(raw) > most_bytes:
-        raise HpckitError(f"{path} is too large: the limit is {most_bytes >> 20} MB. Is it the right file?")
+    if len(raw) > max_bytes:
+        raise HpckitError(f"{path} is too large: the limit is {max_bytes >> 20} MB. Is it the right file?")
     return raw
 
 
-def parse_yaml(text: str, source: str, undecoded: bool = False) -> tuple[Any, dict[Key, str]]:
+def parse_yaml(text: str, source: str, has_invalid_bytes: bool = False) -> tuple[Any, dict[Key, str]]:
+    """Parse YAML into its data and the origin of each key. Invalid bytes are an error except in a comment."""
     yaml = YAML(typ="safe", pure=True)
     yaml.Composer = _LimitedComposer
     try:
         roots = [root for root in yaml.compose_all(text) if root.value or not isinstance(root, ScalarNode)]
-    except _PastLimitError as error:
+    except _LimitError as error:
         raise HpckitError(f"{source}:{error.args[0] + 1}: {_TOO_LARGE}") from error
     except YAMLError as error:
         raise HpckitError(_syntax_message(error, text, source)) from error
@@ -96,7 +98,7 @@ def parse_yaml(text: str, source: str, undecoded: bool = False) -> tuple[Any, di
         raise HpckitError(f"{source}: not valid YAML: {problem}. Remove it, or use single quotes.") from error
     if roots[1:]:
         raise HpckitError(f"{source}:{roots[1].start_mark.line + 1}: a second document begins. Remove the `---`.")
-    converter = _Converter(source, undecoded)
+    converter = _Converter(source, has_invalid_bytes)
     return (converter.convert(roots[0], ()) if roots else None), converter.origins
 
 
@@ -111,19 +113,19 @@ def to_yaml(data: dict[str, Any]) -> str:
 
 class _Representer(RoundTripRepresenter):
     def represent_text(self, text: str) -> Any:
-        """Outside quotes, a no-break space would be taken for a pasted one, and U+0085 for a line end."""
+        """Quote unprintable text. Unquoted, a no-break space would be removed on reading, and U+0085 end the line."""
         return self.represent_scalar("tag:yaml.org,2002:str", text, style=None if text.isprintable() else '"')
 
 
 _Representer.add_representer(str, _Representer.represent_text)
 
 
-class _PastLimitError(Exception):
-    """Holds the index of the line."""
+class _LimitError(Exception):
+    """A document exceeds a limit. The argument is the index of the line."""
 
 
 class _LimitedComposer(Composer):
-    """Stops at a limit, without parsing the rest."""
+    """A YAML composer that stops as soon as a limit is exceeded."""
 
     def __init__(self, loader: Any = None) -> None:
         super().__init__(loader)
@@ -131,25 +133,29 @@ class _LimitedComposer(Composer):
         self._values = self._depth = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        self._values += not (isinstance(parent, MappingNode) and index is None)
+        is_key = isinstance(parent, MappingNode) and index is None
+        if not is_key:
+            self._values += 1
         self._depth += 1
-        if self._values > limits.DOCUMENT_VALUES or self._depth > limits.DOCUMENT_DEPTH + 1:
-            raise _PastLimitError(self.parser.peek_event().start_mark.line)
+        if self._values > limits.MAX_DOCUMENT_VALUES or self._depth > limits.MAX_DOCUMENT_DEPTH + 1:
+            raise _LimitError(self.parser.peek_event().start_mark.line)
         node = super().compose_node(parent, index)
         self._depth -= 1
         return node
 
 
 class _Converter:
-    def __init__(self, source: str, undecoded: bool) -> None:
-        self._source, self._undecoded = source, undecoded
+    """Converts YAML nodes to dicts, lists and strings, with aliases and merge keys expanded."""
+
+    def __init__(self, source: str, has_invalid_bytes: bool) -> None:
+        self._source, self._has_invalid_bytes = source, has_invalid_bytes
         self._values = self._characters = 0
         self.origins: dict[Key, str] = {}
 
     def convert(self, node: Node, key: Key) -> Any:
         self.origins.setdefault(key, self._at(node))
         self._values += 1
-        if self._values > limits.DOCUMENT_VALUES or len(key) > limits.DOCUMENT_DEPTH:
+        if self._values > limits.MAX_DOCUMENT_VALUES or len(key) > limits.MAX_DOCUMENT_DEPTH:
             raise HpckitError(f"{self._at(node)}: {_TOO_LARGE}")
         if not _PLAIN_TAG.fullmatch(str(node.tag)):
             raise HpckitError(f"{self._at(node)}: YAML reads a word that starts with ! as a tag. Put it in quotes.")
@@ -161,9 +167,9 @@ class _Converter:
 
     def _text(self, node: Node) -> str:
         self._characters += len(node.value)
-        if self._characters > limits.DOCUMENT_CHARACTERS:
+        if self._characters > limits.MAX_DOCUMENT_CHARACTERS:
             raise HpckitError(f"{self._at(node)}: {_TOO_LARGE}")
-        if self._undecoded and _UNDECODED in node.value:
+        if self._has_invalid_bytes and _REPLACEMENT_CHARACTER in node.value:
             raise HpckitError(f"{self._at(node)}: this is not UTF-8 text. Save the file as UTF-8.")
         return _SURROGATE_PAIR.sub(lambda pair: pair[0].encode("utf-16", "surrogatepass").decode("utf-16"), node.value)
 

@@ -1,4 +1,4 @@
-"""What hpckit raises and warns with."""
+"""hpckit's exception and warning, and the "did you mean" of their messages."""
 
 import difflib
 import warnings
@@ -6,11 +6,11 @@ from collections.abc import Iterable
 
 
 class HpckitError(Exception):
-    """Bad input or a refusal. The message names the cause and the fix."""
+    """Invalid input, or an action that hpckit refuses. The message names the cause and the fix."""
 
 
 class HpckitWarning(UserWarning):
-    """Something that the user should know before the job runs."""
+    """A problem that does not stop the command."""
 
 
 def warn(message: str) -> None:
@@ -18,7 +18,7 @@ def warn(message: str) -> None:
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
-    """A sentence that offers the nearest of `choices`, or else all of them."""
+    """Return a sentence that suggests the closest of `choices`, or lists them all if none is close."""
     by_lower_case = {choice.lower(): choice for choice in choices}
     nearest = difflib.get_close_matches(word[:100].lower(), by_lower_case, n=1)
     if nearest:

@@ -1,12 +1,15 @@
-"""The job file: what to run, and on how much."""
+"""The job file: its keys, their validation, and overrides from the command line or from Python."""
 
 import math
-from typing import Annotated, Any, Literal
+import os
+from collections.abc import Iterable, Mapping
+from typing import Annotated, Any, Literal, get_args
 
 from pydantic import BeforeValidator, FiniteFloat, field_validator, model_validator
 
 from hpckit.model.container import ContainerOrImage
-from hpckit.model.documents import Document
+from hpckit.model.documents import OVERRIDE, Blank, Document, Key, parse_yaml
+from hpckit.model.errors import HpckitError, suggest
 from hpckit.model.schema import (
     AnyCase,
     Count,
@@ -56,6 +59,10 @@ _KEY_HINTS = {
     "mpi": "It is an srun option: write `srun: {mpi: ...}`, or `--set srun.mpi=...`.",
     "site": "The site is chosen at submission, with --site.",
 }
+_SHORTHANDS = {"partition": "sbatch.partition", "account": "sbatch.account"}
+_MAPPING_KEYS = ("params", "env", "sbatch", "srun", "expect")
+_LIST_KEYS = (("setup",), ("stages",), ("skip_checks",), ("container", "mounts"))
+_BOUNDS = ("min", "max", "value", "within")
 
 
 def _number_or_percent(value: Any) -> Any:
@@ -112,7 +119,7 @@ class Expectation(Section):
     within: str | None = None
 
     @model_validator(mode="after")
-    def _is_a_range(self) -> "Expectation":
+    def _validate_bounds(self) -> "Expectation":
         if (self.value is None) != (self.within is None):
             raise ValueError("`value` and `within` go together, like {value: 5200, within: 10%}.")
         low, high = self.bounds()
@@ -137,7 +144,7 @@ class Expectation(Section):
 
 
 class Job(Section):
-    """A key that is None is left to the site. docs/job-file.md describes each."""
+    """A job file. The site profile decides any key that is None. docs/job-file.md describes each key."""
 
     name: Line | None = None
     command: Text
@@ -164,7 +171,7 @@ class Job(Section):
     container: ContainerOrImage | None = None
     probe: bool = True
     expect: dict[Line, Expectation] = {}
-    skip_checks: Annotated[list[CheckId], BeforeValidator(_comma_separated)] = []
+    skip_checks: Annotated[list[Annotated[Line, AnyCase]], BeforeValidator(_comma_separated)] = []
     stages: list[Annotated[list[int], BeforeValidator(_comma_separated)]] | None = None
     hang_after: Seconds | None = None
     on_hang: Annotated[Literal["report", "cancel", "requeue"], AnyCase] = "report"
@@ -175,7 +182,7 @@ class Job(Section):
     max_parallel: Count | None = None
 
     @model_validator(mode="after")
-    def _knows_when_it_hangs(self) -> "Job":
+    def _validate_on_hang(self) -> "Job":
         if self.on_hang != "report" and not self.hang_after:
             raise ValueError("on_hang needs hang_after, such as `hang_after: 10m`.")
         if self.on_hang == "requeue" and not self.max_requeues:
@@ -184,23 +191,115 @@ class Job(Section):
 
     @field_validator("command")
     @classmethod
-    def _runs_something(cls, command: str) -> str:
+    def _validate_command(cls, command: str) -> str:
         if not command.strip():
             raise ValueError("is empty. Write what each rank runs, like `python train.py`.")
         return command
 
 
 def validate_job(document: Document) -> Job:
+    """Validate a job file's document, or raise an error that locates each mistake."""
     params = document.data.get("params")
-    hints = {
-        name.replace("_", "-"): f"Did you mean 'params.{name}'?"
-        for name in (params if isinstance(params, dict) else ())
-    }
+    names = params if isinstance(params, dict) else ()
+    hints = {name.replace("_", "-"): f"Did you mean 'params.{name}'?" for name in names}
     job = validate(Job, document, _KEY_HINTS | hints)
     for name, expectation in job.expect.items():
-        bounds = (expectation.min, expectation.max, expectation.value)
-        if name.rpartition(".")[2] == "accuracy" and (
-            percent := next((each for each in bounds if each and each > 1), None)
-        ):
-            raise document.error(("expect", name), f"accuracy is a fraction. Write {percent / 100:g} or {percent:g}%.")
+        for bound in (expectation.min, expectation.max, expectation.value):
+            if name.rpartition(".")[2] == "accuracy" and bound and bound > 1:
+                raise document.error(("expect", name), f"accuracy is a fraction. Write {bound / 100:g} or {bound:g}%.")
+    _validate_check_ids(job.skip_checks, document)
     return job
+
+
+def _validate_check_ids(ids: list[str], document: Document) -> None:
+    built_in = get_args(get_args(CheckId)[0])
+    # A run's own job file was valid when it ran, perhaps with a plug-in that is not installed here.
+    in_a_run = document.path is not None and os.path.lexists(document.path.with_name("run.json"))
+    if set(ids) <= set(built_in) or (in_a_run and not document.overridden("skip_checks")):
+        return
+    from importlib.metadata import entry_points  # slow to import
+
+    known = [*built_in, *entry_points(group="hpckit.checks").names]
+    for index, check_id in enumerate(ids):
+        if check_id not in known:
+            raise document.error(("skip_checks", index), f"there is no check '{check_id}'. {suggest(check_id, known)}")
+
+
+def apply_overrides(document: Document, overrides: Mapping[str, Any]) -> None:
+    """Set keys in a job file's document. Keys may be dotted, mappings are merged, and None changes nothing."""
+    given = {_SHORTHANDS.get(name, name): value for name, value in overrides.items() if value is not None}
+    for name, value in given.items():
+        image = document.data.get("container")
+        if name.startswith("container.") and image and isinstance(image, str):
+            document.data["container"] = {"image": image}
+        key = _split_key(name)
+        value = _parse_collection(key, _as_text(value))
+        if len(key) == 1 and name in _MAPPING_KEYS and isinstance(value, dict):
+            for entry, item in value.items():
+                _assign(document, (name, entry), item)
+        else:
+            _assign(document, key, value)
+    _drop_contradicted_sizes(document.data, set(given))
+
+
+def _split_key(name: str) -> tuple[str, ...]:
+    """Split a dotted key at its first dot only, since the names of parameters and metrics may contain dots."""
+    head, _, rest = name.partition(".")
+    metric, _, bound = rest.rpartition(".")
+    if head == "expect" and metric and bound in _BOUNDS:
+        return head, metric, bound
+    return (head, rest) if rest else (head.replace("-", "_"),)
+
+
+def _as_text(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {str(name): _as_text(item) for name, item in value.items()}
+    if isinstance(value, Iterable) and not isinstance(value, str | bytes) and getattr(value, "ndim", None) != 0:
+        return [_as_text(item) for item in value]
+    return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
+
+
+def _parse_collection(key: Key, value: Any) -> Any:
+    """Read `[a, b]` and `{max: 1}` as YAML where the key takes a list or mapping. All else stays as typed."""
+    if not isinstance(value, str):
+        return value
+    takes_mapping = (len(key) == 1 and key[0] in _MAPPING_KEYS) or (len(key) == 2 and key[0] == "expect")
+    is_collection = key in (("container",), ("sweep",)) and value.startswith(("{", "["))
+    is_list = key in _LIST_KEYS and value.startswith("[") and value.endswith("]")
+    if takes_mapping or is_collection or is_list:
+        return parse_yaml(value, f"{OVERRIDE} {'.'.join(map(str, key))}")[0] or Blank()
+    return value
+
+
+def _assign(document: Document, key: tuple[str, ...], value: Any) -> None:
+    section = document.data
+    for depth, part in enumerate(key[:-1], 1):
+        if isinstance(section.get(part, Blank()), Blank):
+            section[part] = {}
+            document.origins[key[:depth]] = OVERRIDE
+        section = section[part]
+        if not isinstance(section, dict):
+            raise HpckitError(f"cannot set {'.'.join(key)}: {document.where(*key[:depth])} is not a mapping.")
+    section[key[-1]] = value
+    document.origins = {known: origin for known, origin in document.origins.items() if known[: len(key)] != key}
+    document.origins[key] = OVERRIDE
+
+
+def _drop_contradicted_sizes(data: dict[str, Any], given: set[str]) -> None:
+    """Drop sizes in the file that contradict an override: first `ranks`, then `nodes`, then `ranks_per_node`."""
+    names = ("ranks", "nodes", "ranks_per_node")
+    try:
+        sizes = {name: int(data[name]) for name in names if not isinstance(data.get(name, Blank()), Blank)}
+    except (TypeError, ValueError):
+        return  # validation reports them
+    if given.isdisjoint(names) or min(sizes.values(), default=1) < 1:
+        return
+    for name in names:
+        if name in sizes and name not in given and _contradictory(**sizes):
+            del sizes[name], data[name]
+
+
+def _contradictory(ranks: int | None = None, nodes: int | None = None, ranks_per_node: int | None = None) -> bool:
+    if ranks and nodes and ranks_per_node:
+        return ranks != nodes * ranks_per_node
+    return bool(ranks and ranks % (nodes or ranks_per_node or 1))

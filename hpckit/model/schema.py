@@ -1,4 +1,4 @@
-"""The field types that job files and site profiles share, and validation with errors fit for a person."""
+"""The field types that job files and site profiles share, and validation with readable error messages."""
 
 import re
 import shlex
@@ -22,7 +22,7 @@ from hpckit.model.documents import Blank, Document, Key
 from hpckit.model.errors import HpckitError, suggest
 from hpckit.model.limits import LARGEST_NUMBER, MAX_RANKS
 
-_MAX_MISTAKES = 10
+_MAX_ERRORS = 10
 _TYPE_PROBLEMS = {
     "int": "must be a whole number",
     "float": "must be a number",
@@ -42,7 +42,7 @@ class Section(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _known_keys_that_are_set(cls, data: Any) -> Any:
+    def _drop_blank_keys(cls, data: Any) -> Any:
         if not isinstance(data, dict):
             return data
         return {
@@ -53,9 +53,9 @@ class Section(BaseModel):
 def _text(value: str) -> str:
     if "\0" in value:
         raise ValueError("holds a NUL character, which no program can be given. Remove it.")
-    if half := re.search(r"[\ud800-\udc7f\udd00-\udfff]", value):  # the others stand for a file name's bytes
+    if half := re.search(r"[\ud800-\udc7f\udd00-\udfff]", value):  # the rest encode a file name's bytes
         raise ValueError(f"holds U+{ord(half[0]):X}, which is half a character. Write the character itself.")
-    return str.__str__(value)
+    return str.__str__(value)  # a `Blank` becomes a plain string
 
 
 def _one_line(value: str) -> str:
@@ -77,7 +77,7 @@ def _option_name(name: str) -> str:
     return name.lstrip("-").replace("_", "-")
 
 
-def _each_once(options: Any) -> Any:
+def _no_duplicate_options(options: Any) -> Any:
     spellings: dict[str, str] = {}
     for name in options if isinstance(options, dict) else ():
         if (first := spellings.setdefault(_option_name(name), name)) != name:
@@ -86,8 +86,8 @@ def _each_once(options: Any) -> Any:
 
 
 def _option_value(value: str) -> str:
-    """Flags are `true` and `false`, however YAML spells them. Slurm's own `yes` and `no` are values."""
-    return value.lower() or "true" if value.lower() in ("", "true", "false") else value
+    """Normalise a flag to `true` or `false`. Slurm's own `yes` and `no` stay values."""
+    return {"": "true", "true": "true", "false": "false"}.get(value.lower(), value)
 
 
 def _gpu_bind(value: str) -> str:
@@ -132,23 +132,26 @@ ParameterName = Annotated[str, _matching(r"[^\W\d][\w.-]*", "a parameter name: u
 OptionName = Annotated[
     str, AfterValidator(_option_name), _matching(r"[a-z][a-z0-9-]+", "the long name of a Slurm option, such as qos")
 ]
-Options = Annotated[dict[OptionName, Annotated[Line, AfterValidator(_option_value)]], BeforeValidator(_each_once)]
+Options = Annotated[
+    dict[OptionName, Annotated[Line, AfterValidator(_option_value)]], BeforeValidator(_no_duplicate_options)
+]
 
 AnySection = TypeVar("AnySection", bound=Section)
 
 
 def validate(schema: type[AnySection], document: Document, key_hints: dict[str, str] | None = None) -> AnySection:
-    """`document` as a `schema`, or an error with a line for each mistake. `key_hints` explain misplaced keys."""
+    """Validate a document, or raise an error with a line for each mistake. `key_hints` has advice for unknown keys."""
     try:
         return schema.model_validate(document.data)
     except ValidationError as error:
-        # A misspelt key also makes the right one go missing; say the first of the two.
+        # A misspelt key also makes the correct one missing. Report only the misspelling.
         details = [detail for detail in error.errors() if detail["type"] != "missing"] or error.errors()
         lines = []
-        for detail in details[:_MAX_MISTAKES]:
+        for detail in details[:_MAX_ERRORS]:
             key = tuple(part for part in detail["loc"] if part != "[key]")
             lines.append(str(document.error(key, _explain(detail, schema, key, key_hints or {}))))
-        lines += [f"and {len(details) - len(lines):,} more"] * (len(details) > len(lines))
+        if len(details) > _MAX_ERRORS:
+            lines.append(f"and {len(details) - _MAX_ERRORS:,} more")
         raise HpckitError("\n".join(lines)) from None
 
 
@@ -162,9 +165,8 @@ def _explain(detail: ErrorDetails, schema: type[Section], key: Key, key_hints: d
     if kind == "value_error":
         return str(context["error"])
     if kind == "literal_error":
-        return (
-            f"'{found}' is not supported. {suggest(str(found), re.findall(r'''([^', ]+)[']''', context['expected']))}"
-        )
+        choices = re.findall(r"'([^']+)'", context["expected"])
+        return f"'{found}' is not supported. {suggest(str(found), choices)}"
     if kind == "greater_than_equal":
         return f"must be at least {context['ge']}, not {found}."
     if kind == "less_than_equal":

@@ -6,16 +6,16 @@ from pathlib import Path
 
 from hpckit.model.documents import read_limited
 from hpckit.model.errors import HpckitError
-from hpckit.model.limits import STAGE_MAP_BYTES
+from hpckit.model.limits import MAX_STAGE_MAP_BYTES
 from hpckit.model.text import counted, name_ranks
 
 Stages = list[list[int]]
 
 
 def read_pipedream(path: Path) -> Stages:
-    """The stages of a PipeDream configuration file. Raises ValueError."""
+    """Read the ranks of each stage from a PipeDream configuration file. Raises ValueError if it is invalid."""
     try:
-        configuration = json.loads(read_limited(path, STAGE_MAP_BYTES))
+        configuration = json.loads(read_limited(path, MAX_STAGE_MAP_BYTES))
     except HpckitError as error:
         raise ValueError(f"{error} Give a list of lists of ranks, or a path.") from error
     except (ValueError, RecursionError) as error:
@@ -35,7 +35,7 @@ def read_pipedream(path: Path) -> Stages:
 
 
 def mismatches(stages: Stages, world_size: int) -> list[str]:
-    """Each way in which `stages` does not give every rank exactly one stage, and every stage a rank."""
+    """List the problems of a stage map: every rank needs exactly one stage, and every stage at least one rank."""
     uses = Counter(rank for ranks in stages for rank in ranks)
     planned = set(range(world_size))
     problems = []

@@ -1,11 +1,11 @@
-"""Times and memory sizes, as people and Slurm write them."""
+"""Parses and formats times, memory sizes and throughput."""
 
 import math
 import re
 
 from hpckit.model.limits import LARGEST_NUMBER
 
-_LONGEST_WORD = 100
+_MAX_LENGTH = 100
 _NUMBER = r"\d+(?:\.\d+)?|\.\d+"
 _SECONDS_IN = {"d": 86400, "h": 3600, "m": 60, "s": 1}
 _PART = re.compile(rf"({_NUMBER})\s*(d(?:ays?)?|h(?:ours?|rs?)?|m(?:inutes?|ins?)?|s(?:econds?|ecs?)?)\s*")
@@ -13,33 +13,34 @@ _MEGABYTES_IN = {"k": 1 / 1024, "m": 1, "g": 1024, "t": 1024**2}
 
 
 def parse_time_s(text: str) -> int:
-    """Seconds from `90m`, `1.5h`, `1h30m` or any of Slurm's spellings. A bare number is minutes; 0 is no limit."""
-    word = _word(text)
+    """Parse `90m`, `1.5h`, `1h30m` or a Slurm time into seconds. A bare number is minutes; 0 is no limit."""
+    word = _normalize(text)
     if word in ("infinite", "unlimited"):
         return 0
     if re.fullmatch(_NUMBER, word):
-        return _whole(float(word) * 60)
+        return _round_up(float(word) * 60)
     if word and not _PART.sub("", word):
-        return _whole(sum(float(number) * _SECONDS_IN[unit[0]] for number, unit in _PART.findall(word)))
+        return _round_up(sum(float(number) * _SECONDS_IN[unit[0]] for number, unit in _PART.findall(word)))
     if match := re.fullmatch(r"(?:(\d+)-)?(\d+(?::\d+){0,2})", word):
         fields = [int(field) for field in match[2].split(":")]
         units = (60, 1) if match[1] is None and len(fields) == 2 else (3600, 60, 1)
-        return _whole(int(match[1] or 0) * 86400 + sum(n * unit for n, unit in zip(fields, units, strict=False)))
+        return _round_up(int(match[1] or 0) * 86400 + sum(n * unit for n, unit in zip(fields, units, strict=False)))
     raise ValueError(f"'{text}' is not a time. Write it like 30m, 1.5h, 1:30:00 or 2-00:00:00.")
 
 
 def format_time(seconds: int) -> str:
-    """Slurm's `[D-]HH:MM:SS`."""
+    """Format seconds as Slurm's `[D-]HH:MM:SS`."""
     days, rest = divmod(seconds, 86400)
-    return f"{f'{days}-' if days else ''}{rest // 3600:02}:{rest // 60 % 60:02}:{rest % 60:02}"
+    clock = f"{rest // 3600:02}:{rest // 60 % 60:02}:{rest % 60:02}"
+    return f"{days}-{clock}" if days else clock
 
 
 def parse_memory_mb(text: str) -> int:
-    """Megabytes from `64G`, `64 GB` or `64GiB`. As in Slurm, a bare number is megabytes and all units are binary."""
-    match = re.fullmatch(rf"({_NUMBER})\s*(?:([kmgt])i?b?)?", _word(text))
+    """Parse `64G`, `64 GB` or `64GiB` into megabytes. As in Slurm, units are binary and the default is megabytes."""
+    match = re.fullmatch(rf"({_NUMBER})\s*(?:([kmgt])i?b?)?", _normalize(text))
     if not match:
         raise ValueError(f"'{text}' is not an amount of memory. Write it like 64G or 500M.")
-    return _whole(float(match[1]) * _MEGABYTES_IN[match[2] or "m"])
+    return _round_up(float(match[1]) * _MEGABYTES_IN[match[2] or "m"])
 
 
 def format_memory(megabytes: int) -> str:
@@ -48,16 +49,16 @@ def format_memory(megabytes: int) -> str:
     return f"{megabytes // 1024}G" if megabytes % 1024 == 0 else f"{megabytes}M"
 
 
-def _word(text: str) -> str:
-    if len(word := text.strip().lower()) > _LONGEST_WORD:
+def _normalize(text: str) -> str:
+    if len(word := text.strip().lower()) > _MAX_LENGTH:
         raise ValueError(f"'{word[:20]}...' is too long to be a time or an amount of memory.")
     return word
 
 
-def _whole(amount: float) -> int:
+def _round_up(amount: float) -> int:
     if amount > LARGEST_NUMBER:
         raise ValueError("this number is too large.")
-    return math.ceil(round(amount, 6))  # 1.1 * 3600 is a hair above 3960
+    return math.ceil(round(amount, 6))  # 1.1 * 3600 is slightly above 3960
 
 
 def format_rate(per_s: float, unit: str) -> str:

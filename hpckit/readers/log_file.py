@@ -13,7 +13,7 @@ from pathlib import Path
 
 from hpckit.model.errors import HpckitError, warn
 from hpckit.model.finding import Evidence
-from hpckit.model.limits import LOG_LINE_BYTES
+from hpckit.model.limits import MAX_LOG_LINE_BYTES
 from hpckit.model.text import decode_stream, strip_ansi
 from hpckit.store.files import read_part, read_tail
 
@@ -80,13 +80,13 @@ def blocks(path: Path, block_bytes: int = BLOCK_BYTES) -> Iterator[bytes]:
     """Yield a file as valid UTF-8 without NUL bytes, in blocks of whole lines of about `block_bytes`.
 
     A block ends at a line feed, or at a carriage return where a progress bar has none. Of a line longer than
-    `LOG_LINE_BYTES` only the two ends are kept, since a message may be attached to either.
+    `MAX_LOG_LINE_BYTES` only the two ends are kept, since a message may be attached to either.
     """
     rest = b""
     for chunk in to_utf8(raw_blocks(path, block_bytes)):
         data = _cut_long_lines(rest + chunk)
         end = data.rfind(b"\n") + 1
-        if len(data) - end > LOG_LINE_BYTES:
+        if len(data) - end > MAX_LOG_LINE_BYTES:
             end = data.rfind(b"\r", 0, -1) + 1  # not the last byte: a line feed may follow it
         rest = data[end:]
         if end:
@@ -104,7 +104,7 @@ decode = to_utf8  # until checks/job_secrets.py uses read_head
 
 
 def _cut_long_lines(data: bytes) -> bytes:
-    half = LOG_LINE_BYTES // 2
+    half = MAX_LOG_LINE_BYTES // 2
     kept, done, position = [], 0, 0
     # A long line covers at least one whole stride, so one search in each stride finds them all.
     while position + half <= len(data):
@@ -113,7 +113,7 @@ def _cut_long_lines(data: bytes) -> bytes:
             start = max(data.rfind(b"\n", before, position), data.rfind(b"\r", before, position)) + 1 or before
             following = _LINE_END.search(data, position)
             position = following.start() if following else len(data)
-            if position - start > LOG_LINE_BYTES:
+            if position - start > MAX_LOG_LINE_BYTES:
                 ends = data[start : start + half - 1] + b" " + data[position - half : position]
                 kept += [data[done:start], ends.decode(errors="ignore").encode()]
                 done = position

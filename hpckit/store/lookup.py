@@ -1,21 +1,32 @@
-"""Names new runs, and finds a run from a path, a name or a job id."""
+"""Finds what a command's arguments refer to: runs by path, name or job id, and log files. Also names new runs."""
 
 import contextlib
+import functools
+import glob
 import os
 import re
 import time
+from collections.abc import Iterator, Sequence
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 from hpckit.model.errors import HpckitError, suggest, warn
 from hpckit.store.known_runs import RUNS_FOLDER, add_hint, known_run_paths, runs_in
+from hpckit.store.output_file import output_kind
 from hpckit.store.run_directory import RunDirectory, require_readable
 from hpckit.store.sweep_directory import SweepDirectory, is_run, open_run
 
+# Only these are read in a directory, which may also hold code, data and checkpoints.
+_LOG_NAME = re.compile(
+    r"(?i)(?:\.(?:out|err|log|txt|csv|tsv|jsonl|ndjson|json|stdout|stderr|output|[oe]\d+)|^std(?:out|err)|^logs?"
+    r"|@\d+\.\d+|\.1\.\d+|tfevents\..*)(?:\.\d+)?(?:\.gz|\.xz|\.bz2)?$"
+)
+_SKIPPED_DIRECTORIES = ("__pycache__", "site-packages", "node_modules")
+
 
 class NoSuchRunError(HpckitError):
-    """The word may still name log files."""
+    """No run matches a reference, which may still name log files."""
 
 
 def new_run_path(job_name: str) -> Path:
@@ -28,41 +39,44 @@ def remember(directory: RunDirectory) -> None:
 
 
 def listed(references: Any) -> list[Any]:
-    """One reference or several, as a list. A job id may be given as a number."""
+    """Turn one reference or several into a list. A job id may be given as a number."""
+    if references is None:
+        return []
     several = [references] if isinstance(references, str | os.PathLike | Integral) else references
-    return [str(each) if isinstance(each, Integral) else each for each in (() if several is None else several)]
+    return [str(each) if isinstance(each, Integral) else each for each in several]
 
 
 def find_run(reference: str | os.PathLike[str] | None) -> RunDirectory:
-    """The run at a path, else the latest with that name, job name or job id. With None, the latest of all."""
-    if reference is not None and is_run(Path(reference)):
-        return open_run(Path(reference))
+    """Find the run at a path, or else the latest with that name, job id or job name. None finds the latest of all."""
     if reference is not None:
-        _refuse_what_only_looks_like_logs(Path(reference))
-    known = sorted(map(_unchecked, known_run_paths()), key=lambda directory: directory.created, reverse=True)
+        if is_run(Path(reference)):
+            return open_run(Path(reference))
+        _reject_unusable_run(Path(reference))
+    known = sorted(map(_open_leniently, known_run_paths()), key=lambda directory: directory.created, reverse=True)
     if reference is None:
         if not known:
             raise HpckitError(f"no run has been started from {Path.cwd()}. Give a run directory, or use `hpckit run`.")
         return open_run(known[0].path)
     word = os.fspath(reference)
     sweep, _, number = word.rpartition("/")
-    if number.isdecimal() and (named := next((each for each in known if each.name == sweep), None)):
-        return open_run(named.path / number)
+    for directory in known:
+        if directory.name == sweep and number.isdecimal():
+            return open_run(directory.path / number)
     for matches in (_by_name, _by_job_id, _by_job_name):
         for directory in known:
             if matches(directory, word):
                 return open_run(directory.path)
     if os.path.exists(word):
-        raise NoSuchRunError(f"'{word}' is not a run directory: it has no run.json. Give a folder that hpckit made.")
+        raise NoSuchRunError(f"'{word}' is not a run directory: it has no run.json. Give a directory that hpckit made.")
     advice = suggest(word, [run.name for run in known[:8]]) if known else "Give a run directory or a log file."
     raise NoSuchRunError(f"no run has the path, name or job id '{word}', and no file matches it. {advice}")
 
 
 def find_runs(reference: str | os.PathLike[str] | None, whole_sweeps: bool = False) -> list[RunDirectory]:
-    """Like `find_run`, but a folder of runs gives them all, oldest first, and a sweep its points."""
-    folder = None if reference is None else Path(reference)
-    if folder is not None and not is_run(folder) and (inside := readable_runs_in(folder)):
-        found = sorted(map(open_run, inside), key=lambda directory: directory.created)
+    """Find runs as `find_run` does. A directory of runs gives them all, oldest first, and a sweep gives its points."""
+    directory = None if reference is None else Path(reference)
+    if directory is not None and not is_run(directory) and (inside := readable_runs_in(directory)):
+        found = sorted(map(open_run, inside), key=lambda run: run.created)
     else:
         found = [find_run(reference)]
     if whole_sweeps:
@@ -70,23 +84,24 @@ def find_runs(reference: str | os.PathLike[str] | None, whole_sweeps: bool = Fal
     return [run for each in found for run in (each.points if isinstance(each, SweepDirectory) else [each])]
 
 
-def readable_runs_in(folder: Path) -> list[Path]:
-    """The runs in a folder, with a warning of those that have to be left out."""
-    _refuse_what_only_looks_like_logs(folder)
-    found, problems = runs_in(folder), []
-    for path in sorted(set(folder.glob("*/")) - set(found)) if os.path.isdir(folder) else ():
+def readable_runs_in(directory: Path) -> list[Path]:
+    """List the runs in a directory, and warn about those that are unreadable or incomplete."""
+    _reject_unusable_run(directory)
+    found, problems = runs_in(directory), []
+    for path in sorted(set(directory.glob("*/")) - set(found)) if os.path.isdir(directory) else ():
         try:
-            _refuse_what_only_looks_like_logs(path)
+            _reject_unusable_run(path)
         except HpckitError as error:
             problems.append(error)
-    if problems and not found and folder.name == RUNS_FOLDER:
+    if problems and not found and directory.name == RUNS_FOLDER:
         raise problems[0]
     if problems:
-        warn(f"left out {len(problems):,} of the folders in {folder}. The first: {problems[0]}")
+        warn(f"left out {len(problems):,} of the directories in {directory}. The first: {problems[0]}")
     return found
 
 
-def _refuse_what_only_looks_like_logs(path: Path) -> None:
+def _reject_unusable_run(path: Path) -> None:
+    """Raise for an unreadable or half-submitted run, which would otherwise be read as a directory of logs."""
     require_readable(path)
     unfinished = os.path.isdir(path / "runtime") and not (is_run(path) or os.path.lexists(path / "attempts"))
     if unfinished and any(os.path.lexists(path / name) for name in ("submitting.json", "rank.sh")):
@@ -105,9 +120,66 @@ def _by_job_name(directory: RunDirectory, word: str) -> bool:
     return directory.plan is not None and directory.plan.name == word
 
 
-def _unchecked(path: Path) -> RunDirectory:
-    """One run that cannot be opened must not hide the others."""
+def _open_leniently(path: Path) -> RunDirectory:
+    """Open a run without raising, so that one invalid run does not hide the others."""
     with contextlib.suppress(HpckitError):
         if isinstance(directory := open_run(path), SweepDirectory) and directory.points:
             return directory
     return RunDirectory(path)
+
+
+def names_files(word: str) -> bool:
+    return os.path.exists(word) or bool(_glob(word))
+
+
+def find_logs(words: Sequence[str]) -> list[Path]:
+    """Expand files, directories and globs into distinct log files, in order, with `rank2` before `rank10`.
+
+    In a directory or a glob, hpckit's own tables and reports are skipped unless there is nothing else.
+    """
+    found: dict[object, Path] = {}
+    outputs: dict[object, Path] = {}
+    for word in words:
+        paths = [word] if os.path.exists(word) else _glob(word)
+        if not paths:
+            raise HpckitError(f"no file or directory matches '{word}'. Check the path.")
+        files = []
+        for path in paths:
+            files += sorted(_logs_in(path), key=_natural_sort_key) if os.path.isdir(path) else [path]
+        if not files:
+            raise HpckitError(
+                f"'{word}' is not a run directory (it has no run.json), and holds no log file, such as *.out, *.log, "
+                "*.txt, *.csv or *.jsonl. Name the files themselves."
+            )
+        for file in files:
+            if not os.path.isfile(file):
+                raise HpckitError(f"{file} is not a regular file, and logs are read more than once. Save it to a file.")
+            state = os.stat(file)
+            among = outputs if file != word and output_kind(file) else found
+            among.setdefault((state.st_dev, state.st_ino or file), Path(file))
+    return list((found or outputs).values())
+
+
+def _glob(word: str) -> list[str]:
+    return sorted(glob.glob(os.path.expanduser(word), recursive=True), key=_natural_sort_key) if word.strip() else []
+
+
+def _logs_in(directory: str) -> Iterator[str]:
+    for parent, directories, names in os.walk(directory):
+        directories[:] = [name for name in directories if not name.startswith(".") and name not in _SKIPPED_DIRECTORIES]
+        paths = (os.path.join(parent, name) for name in names if not name.startswith(".") and _LOG_NAME.search(name))
+        for path in filter(os.path.isfile, paths):
+            if os.path.islink(path) and not Path(path).resolve().is_relative_to(Path(directory).resolve()):
+                _warn_of_link(path, os.getcwd())
+            else:
+                yield path
+
+
+@functools.cache
+def _warn_of_link(path: str, working_directory: str) -> None:
+    """Warn once, although one command scans a directory several times."""
+    warn(f"skipping {path}, which is a link out of the directory. To read it, give its path.")
+
+
+def _natural_sort_key(path: str) -> str:
+    return re.sub(r"\d+", lambda number: number[0].zfill(12), path)

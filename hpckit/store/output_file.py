@@ -1,4 +1,4 @@
-"""Writes the file that `-o` names: whole or not at all, and never over an input or over anyone else's file."""
+"""Writes the file that `-o` names atomically, and only over an earlier output of hpckit, known by its content."""
 
 import contextlib
 import hashlib
@@ -7,24 +7,37 @@ import re
 import stat
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Literal
 
 from hpckit.model.errors import HpckitError
 from hpckit.store.files import read_bytes
-from hpckit.store.known_runs import make_state_folder, state_folder
-from hpckit.store.output_kinds import OutputKind, output_kind
+from hpckit.store.known_runs import make_state_directory, state_directory
 from hpckit.store.sweep_directory import SweepDirectory, is_run
 
-# Even when empty, such a file has a meaning: a job may have just opened its log.
+OutputKind = Literal["table", "report"]
+
+REPORT_MARK = "<!-- written by hpckit report -->"
+_START_BYTES = 2048
+_FIRST_COLUMNS = (
+    "run,attempt,rank,source,split,epoch,step,timestamp,loss",  # metrics
+    "run,step,elapsed_s,samples,loss,global_samples_per_s",  # curve
+    "run,attempt,rank,local_rank,node_rank,host,pid",  # ranks
+    "run,site,state,nodes,world_size,verdict,job_id",  # runs
+)
+_JSON_KEY = re.compile(r'(?:^\[\{|, )"(\w+)": ')
+# Never replaced, even when empty: a job may have just opened its log.
 _LOG_OR_CODE = (".log", ".out", ".err", ".jsonl", ".py", ".sh", ".sbatch")
 _RUN_MARKERS = ("run.json", "sweep.json")
-_RUN_FOLDERS = ("attempts", "code", "function", "variants")
+_RUN_SUBDIRECTORIES = ("attempts", "code", "function", "variants")
 
 
 class OutputFile:
-    """A checked target. Make it before the work, so that a refusal comes at once."""
+    """A file that may be written. Create it before the work, so that an error comes at once.
+
+    It may replace an empty file, or an earlier output of the kind `replaces` that is not among `inputs`.
+    """
 
     def __init__(self, path: Path, replaces: OutputKind | None, inputs: Iterable[Path] = ()) -> None:
-        """It may replace an empty file, or an earlier output of the kind `replaces`, unless that is among `inputs`."""
         self.path, self._replaces, self._inputs = path, replaces, list(inputs)
         self._target = Path(os.path.realpath(path))  # so that a link stays a link
         state = self._check()
@@ -40,17 +53,17 @@ class OutputFile:
                     stream.write(data)
             else:
                 _replace(self._target, data, state)
-                _note_checksum(self._target, data)
+                _save_checksum(self._target, data)
         except BrokenPipeError:
             raise
         except OSError as error:
-            kept = " It was left as it is." * bool(state and not self.is_stream)
+            kept = " It was left as it is." if state and not self.is_stream else ""
             raise HpckitError(
-                f"cannot write {self.path}: {error.strerror}.{kept} Name a place with room that you may write to."
+                f"cannot write {self.path}: {error.strerror}.{kept} Choose a writable location with free space."
             ) from error
 
     def _check(self) -> os.stat_result | None:
-        """Raise unless the target may be written. Returns its state, or None if it is new."""
+        """Raise unless the target may be written. Returns its stat result, or None if it is new."""
         try:
             state = self.path.stat()
         except (FileNotFoundError, NotADirectoryError):
@@ -60,8 +73,8 @@ class OutputFile:
         if state and self._is_stream(state):
             return state
         if not self._target.parent.is_dir():
-            folder = self._target.parent if self.path.is_symlink() else self.path.parent
-            raise HpckitError(f"cannot write {self.path}: there is no folder {folder}. Make it first.")
+            directory = self._target.parent if self.path.is_symlink() else self.path.parent
+            raise HpckitError(f"cannot write {self.path}: there is no directory {directory}. Create it first.")
         if _belongs_to_a_run(self._target):
             raise HpckitError(f"{self.path} is reserved for a run's own files. Name another with -o.")
         if state:
@@ -78,7 +91,7 @@ class OutputFile:
                 raise self._refusal(f"exists, and is not a {self._replaces} that hpckit wrote")
             if _was_edited(self._target):
                 raise self._refusal("has been edited since hpckit wrote it")
-        if not (state.st_mode & 0o222 and os.access(self._target, os.W_OK)):  # a rename would not ask
+        if not (state.st_mode & 0o222 and os.access(self._target, os.W_OK)):  # a rename would ignore the mode
             raise self._refusal("is read-only")
 
     def _refusal(self, why: str) -> HpckitError:
@@ -88,26 +101,56 @@ class OutputFile:
         return stat.S_ISFIFO(state.st_mode) or stat.S_ISCHR(state.st_mode) or self._descriptor(state) is not None
 
     def _descriptor(self, state: os.stat_result) -> int | None:
-        """The open descriptor that the path stands for. The shell may have opened a file there, perhaps with `>>`."""
+        """Find the open descriptor behind a path such as /dev/stdout. The shell may have opened it with `>>`."""
         named = re.fullmatch(r"/(?:dev|proc/self)/fd/(\d+)", os.path.abspath(self.path))
-        candidates = [int(named[1])] if named else [1, 2] if self.path.is_symlink() else []
+        if not named and not self.path.is_symlink():
+            return None
+        candidates = [int(named[1])] if named else [1, 2]
         return next((each for each in candidates if _is_same_file(state, each)), None)
 
 
+def output_kind(path: str | os.PathLike[str]) -> OutputKind | None:
+    """Recognise a file that `collect` or `report` wrote. Returns None for any other, or if it cannot be read."""
+    try:
+        with open(path, "rb", buffering=0) as file:
+            start = file.read(_START_BYTES).decode("latin-1")
+    except OSError:
+        return None
+    if start == "[]\n" or _columns(path, start).startswith(_FIRST_COLUMNS):
+        return "table"
+    return "report" if start.lstrip().startswith("<") and REPORT_MARK in start else None
+
+
+def _columns(path: str | os.PathLike[str], start: str) -> str:
+    """Read the first column names of a CSV, JSON or Parquet table, joined with commas."""
+    if start.startswith("[{"):
+        return ",".join(_JSON_KEY.findall(start))
+    if not start.startswith("PAR1"):
+        return start
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
+    try:
+        with open(path, "rb") as file:
+            return ",".join(pq.read_schema(file).names)
+    except (OSError, pa.ArrowException):
+        return ""
+
+
 def _checksum_file(target: Path) -> Path:
-    return state_folder() / "outputs" / hashlib.sha256(os.fsencode(target)).hexdigest()
+    return state_directory() / "outputs" / hashlib.sha256(os.fsencode(target)).hexdigest()
 
 
-def _note_checksum(target: Path, data: bytes) -> None:
+def _save_checksum(target: Path, data: bytes) -> None:
     with contextlib.suppress(OSError):  # without it, a table is known by its columns alone
-        make_state_folder()
+        make_state_directory()
         _checksum_file(target).parent.mkdir(exist_ok=True)
         _checksum_file(target).write_text(hashlib.sha256(data).hexdigest())
 
 
 def _was_edited(target: Path) -> bool:
-    noted = read_bytes(_checksum_file(target)).decode()
-    return bool(noted) and noted != hashlib.sha256(target.read_bytes()).hexdigest()
+    saved = read_bytes(_checksum_file(target)).decode()
+    return bool(saved) and saved != hashlib.sha256(target.read_bytes()).hexdigest()
 
 
 def _is_same_file(state: os.stat_result, other: Path | int) -> bool:
@@ -118,15 +161,14 @@ def _is_same_file(state: os.stat_result, other: Path | int) -> bool:
 
 
 def _belongs_to_a_run(target: Path) -> bool:
-    """Whether a run has, or may later have, a file of this name; or the name would make its folder a run."""
-    for folder in filter(is_run, target.parents):
-        layout = SweepDirectory(folder)  # which has all the names of a plain run too
-        own = [value for value in vars(layout).values() if isinstance(value, Path) and value != folder]
-        own += [*layout.helpers(), *(folder / name for name in ("outcome.json", *_RUN_FOLDERS))]
+    """Say whether a run has or may get a file of this name, or the name would make its directory look like a run."""
+    for directory in filter(is_run, target.parents):
+        layout = SweepDirectory(directory)  # which has all the names of a plain run too
+        own = [value for value in vars(layout).values() if isinstance(value, Path) and value != directory]
+        own += [*layout.helpers(), *(directory / name for name in ("outcome.json", *_RUN_SUBDIRECTORIES))]
         # Other tools write a run.json too.
-        if (layout.plan_file.exists() or layout.index_file.exists() or layout.attempts()) and any(
-            map(target.is_relative_to, own)
-        ):
+        is_ours = layout.plan_file.exists() or layout.index_file.exists() or layout.attempts()
+        if is_ours and any(map(target.is_relative_to, own)):
             return True
     return target.name in _RUN_MARKERS
 

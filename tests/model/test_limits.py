@@ -33,7 +33,7 @@ def grid(*counts, keys=None):
 
 
 PAST = {
-    "size": ("#" * limits.DOCUMENT_BYTES, "the limit is 1 MB"),
+    "size": ("#" * limits.MAX_DOCUMENT_BYTES, "the limit is 1 MB"),
     "brackets": ("setup: " + "[" * 500_000, "job.yaml:2: too large; the limits are 20 levels"),
     "indentation": ("".join(f"{' ' * depth}a:\n" for depth in range(1000)), "job.yaml:22: too large"),
     "aliases": (aliases("[x]", 15), "100,000 values"),

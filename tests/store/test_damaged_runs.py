@@ -278,7 +278,7 @@ def test_a_folder_of_logs_is_not_left_by_a_link(cli):
     Path("private").write_text("step 1 loss 777\n")
     Path("logs/other.log").symlink_to("../private")
     result = cli("collect", "logs")
-    assert ("777" in result.stdout, "link out of the folder" in result.stderr) == (False, True)
+    assert ("777" in result.stdout, "link out of the directory" in result.stderr) == (False, True)
     assert "777" in cli("collect", "logs/other.log").stdout
 
 

@@ -11,7 +11,7 @@ from pydantic import AfterValidator, Field
 
 from hpckit.model.documents import read_document, read_limited
 from hpckit.model.errors import HpckitError
-from hpckit.model.limits import DOCUMENT_BYTES
+from hpckit.model.limits import MAX_DOCUMENT_BYTES
 from hpckit.model.schema import Section, Texts, validate
 from hpckit.model.search_path import named_files
 from hpckit.readers.metric_names import TEXT_COLUMNS, LossKind, MetricName
@@ -139,7 +139,7 @@ def load_formats() -> dict[str, Format]:
     for name, path in format_files().items():
         if name in BUILT_IN_SOURCES:
             raise HpckitError(f"{path}: '{name}' is the name of a built-in source. Give the file another name.")
-        formats[name] = _load(path, read_limited(path, DOCUMENT_BYTES))
+        formats[name] = _load(path, read_limited(path, MAX_DOCUMENT_BYTES))
     return formats
 
 
