@@ -28,6 +28,7 @@ from hpckit.model.schema import (
     Texts,
     VariableName,
     Words,
+    normalize_choice,
     validate,
 )
 
@@ -171,7 +172,7 @@ class Job(Section):
     container: ContainerOrImage | None = None
     probe: bool = True
     expect: dict[Line, Expectation] = {}
-    skip_checks: Annotated[list[Annotated[Line, AnyCase]], BeforeValidator(_comma_separated)] = []
+    skip_checks: Annotated[list[Line], BeforeValidator(_comma_separated)] = []
     stages: list[Annotated[list[int], BeforeValidator(_comma_separated)]] | None = None
     hang_after: Seconds | None = None
     on_hang: Annotated[Literal["report", "cancel", "requeue"], AnyCase] = "report"
@@ -207,22 +208,22 @@ def validate_job(document: Document) -> Job:
         for bound in (expectation.min, expectation.max, expectation.value):
             if name.rpartition(".")[2] == "accuracy" and bound and bound > 1:
                 raise document.error(("expect", name), f"accuracy is a fraction. Write {bound / 100:g} or {bound:g}%.")
-    _validate_check_ids(job.skip_checks, document)
-    return job
+    return job.model_copy(update={"skip_checks": _check_ids(job.skip_checks, document)}) if job.skip_checks else job
 
 
-def _validate_check_ids(ids: list[str], document: Document) -> None:
-    built_in = get_args(get_args(CheckId)[0])
-    # A run's own job file was valid when it ran, perhaps with a plug-in that is not installed here.
-    in_a_run = document.path is not None and os.path.lexists(document.path.with_name("run.json"))
-    if set(ids) <= set(built_in) or (in_a_run and not document.overridden("skip_checks")):
-        return
+def _check_ids(names: list[str], document: Document) -> list[str]:
+    """Match the names in `skip_checks`, in any case, to built-in checks and to the entry points of plug-ins."""
     from importlib.metadata import entry_points  # slow to import
 
-    known = [*built_in, *entry_points(group="hpckit.checks").names]
-    for index, check_id in enumerate(ids):
-        if check_id not in known:
-            raise document.error(("skip_checks", index), f"there is no check '{check_id}'. {suggest(check_id, known)}")
+    ids = [*entry_points(group="hpckit.checks").names, *get_args(get_args(CheckId)[0])]
+    by_name = {normalize_choice(each): each for each in ids}
+    # A run's own job file was valid when it ran, perhaps with a plug-in that is not installed here.
+    in_a_run = document.path is not None and os.path.lexists(document.path.with_name("run.json"))
+    if not in_a_run or document.overridden("skip_checks"):
+        for index, name in enumerate(names):
+            if normalize_choice(name) not in by_name:
+                raise document.error(("skip_checks", index), f"there is no check '{name}'. {suggest(name, ids)}")
+    return [by_name.get(normalize_choice(name), name) for name in names]
 
 
 def apply_overrides(document: Document, overrides: Mapping[str, Any]) -> None:

@@ -105,7 +105,7 @@ def _as_words(value: Any) -> Any:
         raise ValueError(f"cannot be split into words: {str(error).lower()}.") from error
 
 
-def _choice(value: Any) -> Any:
+def normalize_choice(value: Any) -> Any:
     return value.strip().lower().replace("_", "-") if isinstance(value, str) else value
 
 
@@ -117,7 +117,7 @@ CountOrZero = Annotated[int, Field(ge=0, le=MAX_RANKS)]
 Texts = Annotated[list[Text], BeforeValidator(_as_list)]
 Lines = Annotated[list[Line], BeforeValidator(_as_list)]
 Words = Annotated[list[Line], BeforeValidator(_as_words)]
-AnyCase = BeforeValidator(_choice)
+AnyCase = BeforeValidator(normalize_choice)
 Launcher = Annotated[typing.Literal["srun", "torchrun", "mpiexec", "per-node"], AnyCase]
 Share = Annotated[typing.Literal["none", "group"], AnyCase]
 GpuBind = Annotated[Line, AfterValidator(_gpu_bind)]

@@ -1,4 +1,4 @@
-"""Job files and overrides: as people type them, and wrong."""
+"""Job files and overrides: valid spellings, and the error for each mistake."""
 
 import json
 from pathlib import Path
@@ -6,6 +6,8 @@ from pathlib import Path
 import pytest
 
 import hpckit
+from hpckit.model.documents import Document, read_document
+from hpckit.model.job import apply_overrides, validate_job
 from hpckit.model.units import parse_memory_mb, parse_time_s
 
 CLEAN = """\
@@ -56,6 +58,7 @@ def test_memory(text, megabytes):
         "# My job\n---\n" + CLEAN + "\n\nsetup:\ngpu_type: null\n",
         CLEAN.replace("2", "'2'").replace("per-node", "Per_Node").replace("90m", "1:30:00").replace("64G", "64 GB"),
     ],
+    ids=["crlf", "utf-8 bom", "utf-16", "no-break spaces", "merge key", "comments and blanks", "other spellings"],
 )
 def test_a_file_as_people_save_it_gives_the_same_script(saved):
     assert render(saved) == render()
@@ -155,7 +158,7 @@ def test_a_given_size_replaces_those_that_it_contradicts(in_file, given, layout)
         ("python x.py {{ rate }}", {"params": {"rtae": 2}}, "Did you mean 'rate'"),
     ],
 )
-def test_a_likely_slip_warns(command, given, words):
+def test_a_likely_mistake_warns(command, given, words):
     with pytest.warns(UserWarning, match=words):
         render(f"command: {command}\nparams: {{rate: 1}}", **given)
 
@@ -175,6 +178,28 @@ def test_a_pipedream_file_is_a_stage_map():
         write(modules)
         with pytest.raises(hpckit.HpckitError, match=words):
             render(text)
+
+
+def test_a_plugins_check_can_be_skipped_without_importing_it(monkeypatch):
+    metadata = Path("plugins/tiny-1.0.dist-info").absolute()
+    metadata.mkdir(parents=True)
+    (metadata / "METADATA").write_text("Name: tiny\nVersion: 1.0\n")
+    (metadata / "entry_points.txt").write_text("[hpckit.checks]\nGPU_temperature = no_such_module\n")
+    monkeypatch.syspath_prepend(metadata.parent)
+    job = validate_job(Document({"command": "x", "skip_checks": "World_Size, gpu-temperature"}))
+    assert job.skip_checks == ["world-size", "GPU_temperature"]
+    with pytest.raises(hpckit.HpckitError, match="Did you mean 'GPU_temperature'"):
+        render("command: x\nskip_checks: [gpu-temp]")
+
+
+def test_a_runs_job_file_may_name_a_plugin_that_is_not_installed():
+    Path("run.json").write_text("{}")
+    Path("job.yaml").write_text("command: x\nskip_checks: [uninstalled]")
+    document = read_document(Path("job.yaml"))
+    assert validate_job(document).skip_checks == ["uninstalled"]
+    apply_overrides(document, {"skip_checks": "replica"})
+    with pytest.raises(hpckit.HpckitError, match="Did you mean 'replicas'"):
+        validate_job(document)
 
 
 def test_yes_and_no_are_flags():
@@ -226,7 +251,8 @@ def test_set_reaches_every_kind_of_key(cli):
 def test_bad_input_exits_2_and_leaves_nothing(cli, monkeypatch, words, said):
     monkeypatch.setenv("PATH", "")
     result = cli("run", *words)
-    assert (result.exit_code, result.stdout) == (2, "")
+    assert result.exit_code == 2
+    assert result.stdout == ""
     assert said in result.stderr
     assert list(Path().iterdir()) == []
 
@@ -235,7 +261,8 @@ def test_a_run_directory_that_is_not_empty_is_left_alone(cli):
     Path("mine").mkdir()
     Path("mine/results").write_text("precious")
     result = cli("submit", "--site", "local", "--run-dir", "mine", "--", "true")
-    assert (result.exit_code, "not empty" in result.stderr) == (2, True)
+    assert result.exit_code == 2
+    assert "not empty" in result.stderr
     assert [path.read_text() for path in Path("mine").iterdir()] == ["precious"]
 
 

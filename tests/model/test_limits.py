@@ -63,7 +63,9 @@ def test_a_job_file_past_a_limit(name):
     text, said = PAST[name]
     Path("job.yaml").write_text(f"command: x\n{text}")
     status, printed, error = capped("render", "job.yaml", "--site", "local")
-    assert (status, printed, len(error) < 500) == (2, "", True)
+    assert status == 2
+    assert printed == ""
+    assert len(error) < 500
     assert said in error
 
 
@@ -89,7 +91,9 @@ def test_other_input_past_a_limit(words, said):
     for number in range(22):
         Path(f"{number}.yaml").write_text(f"extends: {number + 1}.yaml")
     status, printed, error = capped(*words.split())
-    assert (status, printed, said in error) == (2, "", True)
+    assert status == 2
+    assert printed == ""
+    assert said in error
 
 
 @pytest.mark.parametrize(
@@ -105,7 +109,8 @@ def test_other_input_past_a_limit(words, said):
 def test_a_job_file_at_a_limit_renders(text, line):
     Path("job.yaml").write_text(f"command: x\n{text}")
     status, printed, _ = capped("render", "job.yaml", "--site", "local")
-    assert (status, line in printed) == (0, True)
+    assert status == 0
+    assert line in printed
 
 
 @pytest.mark.parametrize(
@@ -120,22 +125,23 @@ def test_a_job_file_at_a_limit_renders(text, line):
     ],
     ids=["directives", "substitutions", "tests", "spaces", "doubling", "recursion"],
 )
-def test_a_script_that_would_take_for_ever(line, said):
+def test_lint_finishes_on_a_pathological_script(line, said):
     Path("job.sh").write_text(f"#!/bin/bash\n#SBATCH -N 2\n{line}\nsrun x\n")
     assert said in "".join(capped("lint", "job.sh", "--json")[1:])
 
 
-def test_a_log_line_without_end_is_read_by_its_ends():
+def test_a_huge_log_line_takes_little_memory():
     endless = gzip.compress(b"x" * (1 << 20)) * 300
     Path("job.log.gz").write_bytes(
         gzip.compress(b"step 1 loss 2.5\n") + endless + gzip.compress(b"\nstep 2 loss 1.5\n")
     )
     status, printed, _ = capped("collect", "job.log.gz", "--json", megabytes=250)
-    assert (status, [row["loss"] for row in json.loads(printed)]) == (0, [2.5, 1.5])
+    assert status == 0
+    assert [row["loss"] for row in json.loads(printed)] == [2.5, 1.5]
 
 
 @pytest.mark.parametrize("in_a_run", [False, True])
-def test_a_step_in_a_metrics_name_does_not_make_a_table_without_bounds(in_a_run):
+def test_a_step_in_a_metrics_name_does_not_make_unlimited_columns(in_a_run):
     source = file = Path("log.jsonl")
     if in_a_run:
         source = Path(shutil.copytree(ROOT / "tests/format-1/ddp", "run"))
@@ -143,7 +149,9 @@ def test_a_step_in_a_metrics_name_does_not_make_a_table_without_bounds(in_a_run)
     rows = ({"source": "api", "step": step, "loss": 1 / step, f"norm_{step}": 1} for step in range(1, 15_001))
     file.write_text("".join(json.dumps(row) + "\n" for row in rows))
     status, printed, warned = capped("collect", source, "--table", "curve", "--json", megabytes=800)
-    assert (status, len(json.loads(printed)), "such as 'norm_501'" in warned) == (0, 15_000, True)
+    assert status == 0
+    assert len(json.loads(printed)) == 15_000
+    assert "such as 'norm_501'" in warned
 
 
 def test_a_run_with_huge_files_is_still_checked():
@@ -151,7 +159,8 @@ def test_a_run_with_huge_files_is_still_checked():
     for file in (*run.glob("*.*"), *run.glob("attempts/0/vm/rank1*.jsonl")):
         os.truncate(file, 5 << 30)  # sparse
     status, printed, _ = capped("check", run, megabytes=600)
-    assert (status, "larger than the limit" in printed) == (0, True)
+    assert status == 0
+    assert "larger than the limit" in printed
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ from hpckit.model.documents import Document, read_document, to_yaml
 from hpckit.model.job import Job
 from hpckit.model.site import Node, Site
 from hpckit.model.text import name_ranks
-from hpckit.readers import log_file as logfiles
+from hpckit.readers import log_file
 from hpckit.schedulers.slurm.scheduler import parse_statuses
 from hpckit.schedulers.slurm.sinfo import first_host
 
@@ -50,7 +50,7 @@ def test_every_spelling_of_memory_agrees(mb, ending, gap):
 
 @QUICK
 @given(texts(*"019:-. hmdGe\n", "inf", "nan", "9" * 30, "\u0663", "\xb2"))
-def test_any_text_is_an_amount_or_is_refused_in_our_words(text):
+def test_any_text_is_an_amount_or_is_refused_with_a_clear_message(text):
     for parse in (units.parse_time_s, units.parse_memory_mb):
         try:
             outcome = parse(text)
@@ -127,8 +127,9 @@ def test_any_value_comes_back_from_a_recorded_job_file(text):
 )
 def test_a_log_is_the_same_text_wherever_its_blocks_end(text, encoding, block_bytes):
     Path("log").write_bytes(text.encode(encoding))
-    blocks = list(logfiles.blocks(Path("log"), block_bytes))
-    assert (b"".join(blocks).decode(), all(block.endswith(b"\n") for block in blocks[:-1])) == (text, True)
+    blocks = list(log_file.blocks(Path("log"), block_bytes))
+    assert b"".join(blocks).decode() == text
+    assert all(block.endswith(b"\n") for block in blocks[:-1])
 
 
 WRITERS = {

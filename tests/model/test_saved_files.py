@@ -70,7 +70,8 @@ def render(cli, job=JOB, profile=PROFILE):
 def test_the_script_is_that_of_the_clean_files(cli, how):
     clean = render(cli).stdout
     assert {"#SBATCH --time=01:30:00", "#SBATCH --mem=64G", "#SBATCH --partition=short"} <= set(clean.split("\n"))
-    assert (SAVED[how](JOB) != JOB, SAVED[how](PROFILE) != PROFILE) == (True, True)
+    assert SAVED[how](JOB) != JOB
+    assert SAVED[how](PROFILE) != PROFILE
     assert render(cli, SAVED[how](JOB), SAVED[how](PROFILE)).stdout == clean
 
 
@@ -100,7 +101,8 @@ def test_a_job_file_that_a_program_wrote_as_json(cli):
 )
 def test_a_mistake_exits_2_with_its_line_and_cause(cli, how, which, old, new, said):
     result = render(cli, **{which: SAVED[how]({"job": JOB, "profile": PROFILE}[which].replace(old, new))})
-    assert (result.exit_code, result.stdout) == (2, "")
+    assert result.exit_code == 2
+    assert result.stdout == ""
     assert re.search(said, result.stderr)
 
 
@@ -113,7 +115,8 @@ def test_every_path_may_hold_spaces_percent_signs_and_any_letters(cli, monkeypat
     Path("my %s.yaml").write_text("extends: local")
     Path("a.txt").write_text("step 1 loss 2.5\n")
     sweep = hpckit.submit(folder / "%d é.yaml", site=folder / "my %s.yaml").wait()
-    assert (sweep.state, list(sweep.points[0].logs(0))) == ("completed", ["step 1 loss 2.5\n"] * 2)
+    assert sweep.state == "completed"
+    assert list(sweep.points[0].logs(0)) == ["step 1 loss 2.5\n"] * 2
     for words in (("report", "-o", "é %.html"), ("collect", "-o", "é %.csv"), ("render", "--site", "local")):
         assert cli(*words, sweep.path).exit_code == 0
     assert set(pd.read_csv("é %.csv")["loss"]) == set(hpckit.load(folder / "a.txt").curve["loss"]) == {2.5}
@@ -135,4 +138,6 @@ def test_numbers_stay_numbers_and_plain_text_stays_as_it_is():
     texts = ["-0.5", "+3", "a-b=c", "x --lr -1", "a;b"]
     written = export(pd.DataFrame({"x": numbers, "n": -7, "text": texts}), "csv")
     read = pd.read_csv(io.BytesIO(written))
-    assert (list(read["x"]), set(read["n"]), list(read["text"])) == (numbers, {-7}, texts)
+    assert list(read["x"]) == numbers
+    assert set(read["n"]) == {-7}
+    assert list(read["text"]) == texts

@@ -71,12 +71,12 @@ HEALTHY = [
 
 
 @pytest.mark.parametrize(("form", "secret"), GIVEN, ids=[form for form, _ in GIVEN])
-def test_a_secret_is_known_by_what_it_is_given_to(form, secret):
+def test_a_secret_is_recognised_by_its_name_or_command(form, secret):
     assert hide_secrets(form.format(secret)) == form.format(HIDDEN)
 
 
 @pytest.mark.parametrize("token", ISSUED, ids=range(len(ISSUED)))
-def test_a_token_is_known_by_its_shape(token):
+def test_a_token_is_recognised_by_its_form(token):
     for form in ("{}", "ValueError: '{}' was refused", "sent {}.", "x=({})"):
         assert hide_secrets(form.format(token)) == form.format(HIDDEN)
 
@@ -128,14 +128,15 @@ TEXTS = st.lists(st.sampled_from(PIECES), max_size=12).map("".join) | st.text(st
 
 @QUICK
 @given(TEXTS, TEXTS)
-def test_a_token_goes_and_the_lines_stay_whatever_is_around(before, after):
+def test_a_token_is_hidden_and_the_line_count_kept_in_any_text(before, after):
     text = f"{before} {HUGGING_FACE} {after}"
     hidden = hide_secrets(text)
     assert HUGGING_FACE[3:] not in hidden
     assert hidden.count("\n") == text.count("\n")
 
 
-def test_a_key_that_is_given_to_aws_configure_and_a_long_name_that_is_none():
+def test_an_aws_key_is_hidden_but_a_long_camel_case_name_is_not():
     key, name = "wJalr" + "XUtnFEMI/K7MDENG/bPxRfiCYzzzzzzzKEY", "ResNet50ImageNetBaselineWarmup5LR01Seed3"
     line = "aws configure set aws_secret_access_key"
-    assert (hide_secrets(f"{line} {key}"), hide_secrets(name)) == (f"{line} [hidden]", name)
+    assert hide_secrets(f"{line} {key}") == f"{line} [hidden]"
+    assert hide_secrets(name) == name

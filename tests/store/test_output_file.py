@@ -63,7 +63,7 @@ def test_a_table_that_is_an_input_is_never_overwritten(cli):
         ("index.html", "<!doctype html><p>mine"),
     ],
 )
-def test_anyone_elses_file_is_never_overwritten(cli, name, text):
+def test_a_file_that_hpckit_did_not_write_is_never_overwritten(cli, name, text):
     Path(name).write_text(text)
     for more in ((), ("--format", "json")):
         assert_refused(cli, "is not a table that hpckit wrote", "collect", "logs", "-o", name, *more)
@@ -84,7 +84,8 @@ def test_an_earlier_table_is_replaced_and_not_read(cli, source, name):
         assert cli("collect", source, "--table", table, "-o", f"logs/{name}").exit_code == 0
     first = files()
     assert cli("collect", source, "-o", f"logs/{name}").output == ""
-    assert (files(), len(hpckit.load(source).metrics)) == (first, 200)
+    assert files() == first
+    assert len(hpckit.load(source).metrics) == 200
 
 
 def test_a_table_is_read_if_it_is_named_or_alone(cli):
@@ -107,7 +108,8 @@ def test_a_link_and_the_mode_are_kept(cli):
     cli("collect", "logs", "--table", "curve", "-o", "link.csv")
     Path("real.csv").chmod(0o640)
     cli("collect", "logs", "-o", "link.csv")
-    assert (Path("link.csv").is_symlink(), stat.S_IMODE(os.stat("real.csv").st_mode)) == (True, 0o640)
+    assert Path("link.csv").is_symlink()
+    assert stat.S_IMODE(os.stat("real.csv").st_mode) == 0o640
     assert Path("real.csv").read_text() == cli("collect", "logs").stdout
     assert sorted(os.listdir()) == ["link.csv", "logs", "real.csv"]
     Path("real.csv").chmod(0o444)
@@ -120,7 +122,9 @@ def test_a_write_that_fails_leaves_the_earlier_table(cli):
     result = in_a_process(
         "collect", "logs", "-o", "all.csv", preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (999, 999))
     )
-    assert (result.returncode, "left as it is" in result.stderr, files()) == (2, True, before)
+    assert result.returncode == 2
+    assert "left as it is" in result.stderr
+    assert files() == before
 
 
 def test_a_pipe_a_device_and_a_descriptor_are_written_to(cli):
@@ -128,8 +132,10 @@ def test_a_pipe_a_device_and_a_descriptor_are_written_to(cli):
     os.mkfifo("pipe")
     with open(os.open("pipe", os.O_RDONLY | os.O_NONBLOCK)) as pipe:
         cli("collect", "logs", "--table", "runs", "-o", "pipe")
-        assert (pipe.read(), Path("pipe").is_fifo()) == (table, True)
-    assert (cli("collect", "logs", "-o", os.devnull).exit_code, Path(os.devnull).is_char_device()) == (0, True)
+        assert pipe.read() == table
+        assert Path("pipe").is_fifo()
+    assert cli("collect", "logs", "-o", os.devnull).exit_code == 0
+    assert Path(os.devnull).is_char_device()
     Path("notes.txt").write_text("before\n")
     with open("notes.txt", "a") as notes:
         in_a_process("collect", "logs", "--table", "runs", "-o", "/dev/stdout", stdout=notes)

@@ -69,7 +69,9 @@ def test_by_default_nobody_else_can_read_a_run(cli):
     run = submit(0o644)
     assert shell_as(COLLEAGUE, "find", run.path, "-readable") == []
     exit_code, _, said = cli_as(COLLEAGUE, cli, "check", run.path)
-    assert (exit_code, "private to user root" in said, "run.json" in said) == (2, True, False)
+    assert exit_code == 2
+    assert "private to user root" in said
+    assert "run.json" not in said
 
 
 @pytest.mark.parametrize("sweep", [{}, {"sweep": {"params.n": [TOKEN]}}])
@@ -107,7 +109,9 @@ def test_a_table_of_runs_names_those_that_it_cannot_read(cli):
     shared, private = submit(0o644, share="group"), submit()
     Path("runs").chmod(0o755)
     _, table, said = cli_as(COLLEAGUE, cli, "collect", "runs", "--table", "runs")
-    assert (shared.name in table, private.name in table, private.name in said) == (True, False, True)
+    assert shared.name in table
+    assert private.name not in table
+    assert private.name in said
 
 
 @pytest.mark.parametrize(
@@ -139,5 +143,6 @@ def test_the_caches_are_private(monkeypatch):
     monkeypatch.setenv("XDG_STATE_HOME", os.getcwd())
     cache.cached("key", [], lambda: (pd.DataFrame({"loss": [1.0]}), []))
     hpckit.submit(site="local", command="true", run_dir="elsewhere").wait()
-    assert (len(list(Path().glob("*.arrow"))), Path("hpckit/runs.jsonl").exists()) == (1, True)
+    assert len(list(Path().glob("*.arrow"))) == 1
+    assert Path("hpckit/runs.jsonl").exists()
     assert shell_as(COLLEAGUE, "find", "-type", "f", "-readable") == []
