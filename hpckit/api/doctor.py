@@ -52,6 +52,6 @@ def _queues(site: Site, keys: Mapping[str, Any]) -> list[Queue]:
 
 def _nodes(site: Site, keys: Mapping[str, Any]) -> int:
     """Two, which is the fewest that tests the network, unless there is just one."""
-    if site.scheduler == "local":
+    if site.one_machine:
         return 1 if site.node.gpus else 2
     return min(2, max((queue.max_nodes or 2 for queue in _queues(site, keys)), default=2))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from hpckit.launch.recording import wrap
+from hpckit.launch.recording import enclosing_job, wrap
 from hpckit.model.errors import HpckitError, warn
 from hpckit.store.lookup import remember
 from hpckit.store.run_directory import RunDirectory
@@ -18,7 +18,10 @@ _FORWARDED = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
 
 
 def record(run_dir: str, command: Sequence[str], share: str) -> int:
-    """The command's exit status. Where it can, this process becomes the wrapper and does not return."""
+    """Run `command` as one rank of a recorded run, and return its exit status.
+
+    Under srun or torchrun this process is replaced by the rank wrapper, and the call does not return.
+    """
     if not command:
         raise HpckitError("nothing to run. Give a command after `--`: hpckit record --run-dir DIR -- python train.py")
     directory = RunDirectory(Path(os.path.abspath(os.path.expanduser(run_dir))))
@@ -32,9 +35,10 @@ def record(run_dir: str, command: Sequence[str], share: str) -> int:
         words, environment = list(command), dict(os.environ)
     finally:
         os.umask(users_umask)
-    if environment.get("RANK", os.environ.get("SLURM_PROCID", "0")) == "0":
+    job = enclosing_job()
+    if (environment.get("RANK") or (job and job.task) or "0") == "0":
         remember(directory)
-    if "SLURM_STEP_ID" in os.environ or "TORCHELASTIC_RUN_ID" in os.environ:  # these signal the program themselves
+    if (job and job.signals_tasks) or "TORCHELASTIC_RUN_ID" in os.environ:  # these signal the program themselves
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # which Python ignores, and exec would hand on ignored
             signal.signal(number, signal.SIG_DFL)
         os.execvpe(words[0], words, environment)
@@ -42,7 +46,7 @@ def record(run_dir: str, command: Sequence[str], share: str) -> int:
 
 
 def _run_and_forward_signals(words: list[str], environment: dict[str, str]) -> int:
-    """Kubernetes signals only a pod's first process, and the wrapper forwards nothing."""
+    """Run the wrapper as a child. Kubernetes signals only a pod's first process, and the wrapper forwards nothing."""
     child = subprocess.Popen(words, env=environment, close_fds=False)  # MPI passes descriptors
 
     def forward(number: int, frame: object) -> None:

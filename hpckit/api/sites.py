@@ -1,18 +1,20 @@
 """Finds the site for a job."""
 
+import contextlib
 import os
 from pathlib import Path
 from typing import Any
 
 from hpckit.model.errors import HpckitError, suggest, warn
 from hpckit.model.profiles import read_site
+from hpckit.model.schedulers import SCHEDULERS
 from hpckit.model.search_path import named_files
 from hpckit.model.site import Site
 from hpckit.schedulers import OutOfReachError, get_scheduler
 
 
 def resolve_site(reference: str | os.PathLike[str] | None) -> Site:
-    """A profile by name or path, with whatever it leaves to the scheduler filled in."""
+    """Read a profile by name or path, or this machine's for None, and fill in what it leaves to the scheduler."""
     profiles = named_files("site_configs")
     if reference is None:
         return _site_of_this_machine(profiles)
@@ -24,13 +26,13 @@ def resolve_site(reference: str | os.PathLike[str] | None) -> Site:
 
 
 def readable_profiles() -> dict[str, tuple[Path, Site]]:
-    """By name, those of the winning folder first. One broken profile must not stand in the way of all others."""
+    """Read all profiles by name, in the order of the search path. An invalid one is skipped with a warning."""
     found = {}
     for name, path in named_files("site_configs").items():
         try:
             found[name] = path, read_site(path)
         except HpckitError as error:
-            warn(f"passing over a profile: {error}")
+            warn(f"skipping invalid site profile: {error}")
     return found
 
 
@@ -48,28 +50,26 @@ def list_profiles() -> list[dict[str, Any]]:
 
 
 def detect_profile() -> str:
-    """The text of a profile for the Slurm cluster at hand."""
-    from hpckit.launch.new_profile import render_profile
-    from hpckit.schedulers.slurm.commands import require
-    from hpckit.schedulers.slurm.survey import survey_cluster
+    """Survey the Slurm cluster at hand, and return the text of a profile for it."""
+    from hpckit.schedulers.slurm.survey import write_profile
 
-    require("sinfo")
-    return render_profile(vars(survey_cluster()))
+    return write_profile()
 
 
 def _site_of_this_machine(profiles: dict[str, Path]) -> Site:
     known = [(path, site) for path, site in readable_profiles().values() if site.recognise.this_machine()]
-    rivals = [site for path, site in known if path.parent == known[0][0].parent]
-    if len(rivals) > 1:
-        names = ", ".join(site.name for site in rivals)
+    matches = [site for path, site in known if path.parent == known[0][0].parent]
+    if len(matches) > 1:
+        names = ", ".join(site.name for site in matches)
         raise HpckitError(f"several profiles recognise this machine: {names}. Choose one with --site.")
-    if rivals:
-        return _discovered(rivals[0])
+    if matches:
+        return _discovered(matches[0])
     # Each scheduler has a profile of its own name. A cluster that is merely down raises: a login node is no laptop.
-    try:
-        return _discovered(read_site(profiles["slurm"]))
-    except OutOfReachError:
-        return _discovered(read_site(profiles["local"]))
+    *preferred, last = SCHEDULERS
+    for name in preferred:
+        with contextlib.suppress(OutOfReachError):
+            return _discovered(read_site(profiles[name]))
+    return _discovered(read_site(profiles[last]))
 
 
 def _discovered(site: Site) -> Site:

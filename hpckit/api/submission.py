@@ -7,13 +7,11 @@ from typing import Any
 from hpckit.api.drafts import Draft, PathLike, draft, draft_call
 from hpckit.api.run import Run
 from hpckit.api.sweep import run_for
-from hpckit.api.waiting_for import awaited
 from hpckit.launch.functions import Call
-from hpckit.launch.preparation import prepared_run
-from hpckit.launch.sharing import share_with_group
+from hpckit.launch.preparation import prepared_run, share_with_group
 from hpckit.schedulers import Extras
-from hpckit.schedulers.submitting import refuse_a_folder_in_use, submit_run, submitting
-from hpckit.schedulers.sweeps import submit_points
+from hpckit.schedulers.control import refuse_directory_in_use, submit_runs, submitting
+from hpckit.schedulers.monitor import unfinished_dependencies
 from hpckit.store.lookup import listed, remember
 from hpckit.store.sweep_directory import SweepDirectory
 
@@ -71,9 +69,9 @@ def render(
 
 
 def submit_draft(made: Draft, after: Sequence[PathLike] = (), write_more: Callable[[Path], None] | None = None) -> Run:
-    extras = Extras(after=awaited(after, made.plan))
-    if made.chosen_folder:
-        refuse_a_folder_in_use(Path(made.plan.run_dir), made.plan)
+    extras = Extras(after=unfinished_dependencies(after, made.plan))
+    if made.user_chose_directory:
+        refuse_directory_in_use(made.plan)
     script = None if made.sweep else made.script
     with prepared_run(made.job, made.site, made.plan, script, made.origin) as prepared, submitting(prepared):
         directory = SweepDirectory(prepared.path) if made.sweep else prepared
@@ -89,8 +87,5 @@ def submit_draft(made: Draft, after: Sequence[PathLike] = (), write_more: Callab
             made.sweep.write(directory.path)
         if made.plan.share == "group":
             share_with_group(prepared, made.job_file, made.site, copies)
-        if isinstance(directory, SweepDirectory):
-            submit_points(directory, directory.points, lambda point: extras)
-        else:
-            submit_run(directory, made.plan, extras)
+        submit_runs(directory.points if isinstance(directory, SweepDirectory) else [directory], lambda run: extras)
     return run_for(directory)

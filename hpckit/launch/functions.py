@@ -1,4 +1,4 @@
-"""Packs a Python function for the ranks to call."""
+"""Pickles a Python function for the ranks to call."""
 
 import inspect
 import json
@@ -18,6 +18,8 @@ from hpckit.model.site import Site
 
 @dataclass(frozen=True)
 class Call:
+    """A function that every rank calls, with its arguments."""
+
     function: Callable[..., object]
     args: Sequence[object]
     params: Mapping[str, object]  # as they were given, not as text
@@ -29,42 +31,44 @@ class Call:
 
     @staticmethod
     def command(job: Job, site: Site) -> str:
-        """This Python, unless something may bring another: a centre's nodes can even have other processors."""
+        """Return the command that calls the function.
+
+        It names this interpreter only if nothing can bring another; a centre's nodes may even have other processors.
+        """
         of_job = job.setup or job.container or "PATH" in job.env
         prepared = of_job or site.modules or site.setup or site.container or "PATH" in site.env
         python = quote(sys.executable) if site.discover and not prepared else "python"
         return f'{python} "$HPCKIT_RUN_DIR/runtime/call.py"'
 
-    def pack(self, points: Sequence[Mapping[str, object]]) -> bytes:
-        """`points` are the parameters that a sweep adds."""
+    def pickle(self, points: Sequence[Mapping[str, object]]) -> bytes:
+        """Pickle the function with its arguments. `points` holds the parameters that a sweep adds for each point."""
         import cloudpickle
 
         keywords = [self._accepted({**self.params, **point}) for point in points or [{}]]
-        if unused := sorted(
-            {name for point, taken in zip(points, keywords, strict=False) for name in point.keys() - taken.keys()}
-        ):
-            warn(f"{self.name} takes no '{unused[0]}', so sweeping it changes nothing. Name it as the function does.")
+        unused = {name for point, taken in zip(points, keywords, strict=False) for name in point.keys() - taken.keys()}
+        if unused:
+            warn(f"{self.name} takes no '{min(unused)}', so sweeping it changes nothing. Name it as the function does.")
         try:
             return bytes(cloudpickle.dumps((self.function, tuple(self.args), keywords)))
         except Exception as error:
             fix = "Create such things, like open files and locks, inside the function."
             raise HpckitError(f"{self.name} or an argument of it cannot be pickled: {error}. {fix}") from error
 
-    def write(self, folder: Path, packed: bytes, locate: Callable[[Path], Path]) -> None:
-        """`locate` says where the job finds a folder of the code: in a snapshot, not where we do."""
+    def write(self, directory: Path, pickled: bytes, locate: Callable[[Path], Path]) -> None:
+        """Write the pickle and what loads it. `locate` maps a directory of the code to its place in a snapshot."""
         import cloudpickle
 
-        folder.mkdir(0o700)
-        (folder / "call.pkl").touch(0o600)  # it holds the function's globals
-        (folder / "call.pkl").write_bytes(packed)
+        directory.mkdir(0o700)
+        (directory / "call.pkl").touch(0o600)  # it holds the function's globals
+        (directory / "call.pkl").write_bytes(pickled)
         # The job's Python may lack it, and a pickle needs the version that made it.
         original = Path(cloudpickle.__file__).parent
-        shutil.copytree(original, folder / "cloudpickle", ignore=shutil.ignore_patterns("__pycache__"))
+        shutil.copytree(original, directory / "cloudpickle", ignore=shutil.ignore_patterns("__pycache__"))
         own = [str(locate(Path(os.path.abspath(entry)))) for entry in sys.path if not _is_installed(entry)]
-        (folder / "python.json").write_text(json.dumps({"version": sys.version_info[:2], "path": own}))
+        (directory / "python.json").write_text(json.dumps({"version": sys.version_info[:2], "path": own}))
 
     def _accepted(self, params: dict[str, object]) -> dict[str, Any]:
-        """Unused parameters are allowed, as in a command."""
+        """Return the parameters that the function takes. As in a command, others are allowed and unused."""
         try:
             signature = inspect.signature(self.function)
         except ValueError:

@@ -17,13 +17,13 @@ from hpckit.model.overrides import apply_overrides
 from hpckit.model.search_path import named_jobs
 from hpckit.model.stages import read_pipedream
 
-_CLOSE_IT = "Close it; and if the line has a ` #`, which starts a YAML comment, put the whole value in quotes."
+_UNCLOSED_FIX = "Close it; and if the line has a ` #`, which starts a YAML comment, put the whole value in quotes."
 
 
 def assemble_job(
     reference: str | os.PathLike[str] | Document | None, words: Sequence[str], overrides: Mapping[str, Any]
 ) -> tuple[Job, Document]:
-    """The job, with a name and an absolute workdir, and the document that knows where each key came from."""
+    """Return the job, with a name and an absolute workdir, and the document that says where each key came from."""
     if isinstance(reference, Document | None):
         source = copy.deepcopy(reference) or Document()
     else:
@@ -35,7 +35,7 @@ def assemble_job(
         raise HpckitError("nothing to run. Give a job file, or a command after `--`: hpckit run -- python train.py")
 
     def locate(key: str, path: str) -> Path:
-        """A path in the file is relative to the file; one on the command line, to where that was typed."""
+        """Resolve a path against the job file if it is from there, and else against the current directory."""
         base = source.path.parent if source.path and overrides.get(key) is None else Path()
         return Path(os.path.abspath(base / os.path.expanduser(os.path.expandvars(path))))
 
@@ -48,7 +48,7 @@ def assemble_job(
     job = validate_job(source)
     if context_after(job.command + "\n") != "bare":
         raise source.error(
-            ("command",), f"a quote, bracket or here-document is never closed in {job.command[-40:]!r}. {_CLOSE_IT}"
+            ("command",), f"a quote, bracket or here-document is never closed in {job.command[-40:]!r}. {_UNCLOSED_FIX}"
         )
     workdir = str(locate("workdir", job.workdir) if job.workdir else Path.cwd())
     return job.model_copy(update={"name": job.name or _default_name(job, source), "workdir": workdir}), source

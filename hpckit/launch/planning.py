@@ -1,51 +1,59 @@
 """Makes the plan from a job and a site."""
 
+import difflib
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
-from hpckit.launch.layout import fit_machine
-from hpckit.launch.queues import DEFAULT_TIME_S, Placement, place, place_in_allocation
-from hpckit.launch.shell_text import shell_text
-from hpckit.launch.slurm_options import sbatch_options, srun_options
-from hpckit.launch.snapshot import Snapshot
-from hpckit.model.documents import Document
+from hpckit.launch.code.snapshot import Snapshot
+from hpckit.launch.containers import plan_container
+from hpckit.launch.layout import place, place_in_allocation, place_on_machine
+from hpckit.model.documents import Document, read_document
 from hpckit.model.errors import warn
-from hpckit.model.job import Job
-from hpckit.model.plan import TASK_FOR_EACH_RANK, Plan
-from hpckit.model.site import Queue, Site
+from hpckit.model.job import Job, validate_job
+from hpckit.model.launchers import find_launcher, mpiexec_layout_option
+from hpckit.model.placement import Placement
+from hpckit.model.plan import PLAN_VALUES, Plan
+from hpckit.model.profiles import read_fabric, read_site
+from hpckit.model.site import Site
 from hpckit.model.stages import mismatches
+from hpckit.schedulers import Extras, get_scheduler
 from hpckit.store.run_directory import RunDirectory
+from hpckit.store.sweep_directory import Point
+
+_VISIBLE_DEVICES = {"nvidia": "CUDA_VISIBLE_DEVICES", "amd": "ROCR_VISIBLE_DEVICES"}
+_RANK_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "NODE_RANK")
+_REPLACES_PYTHONPATH = re.compile(r"\bPYTHONPATH=(?!\S*\$\{?PYTHONPATH)")
 
 
 def make_plan(
-    job: Job,
-    source: Document,
-    site: Site,
-    run_dir: Path,
-    here: bool = False,
-    snapshot: Snapshot | None = None,
-    varying: Mapping[str, Sequence[str]] | None = None,
+    job: Job, source: Document, site: Site, run_dir: Path, here: bool, snapshot: Snapshot | None, swept: Collection[str]
 ) -> Plan:
-    """`job` has its name and an absolute workdir; `source` is what it was read from, for error messages.
+    """Decide everything about a job on a site.
 
-    With `varying`, the values that parameters take, the plan is for several points of the sweep in `run_dir`.
+    Args:
+        job: The job, with a name and an absolute workdir.
+        source: The document that the job was read from, for error messages.
+        site: The site, with its nodes and queues.
+        run_dir: The run directory, or the sweep's.
+        here: The site is the allocation that this process is in.
+        snapshot: The copy of the code that the job runs in, if any.
+        swept: The parameters that differ between the points that share this plan.
     """
     job_dir = source.job_dir or _job_dir(source)
     if snapshot:
         job = job.model_copy(update={"workdir": str(snapshot.locate(Path(job.workdir or "")))})
         job_dir = snapshot.locate(job_dir)
-    local = site.scheduler == "local"
-    if local:
-        time_s = DEFAULT_TIME_S if job.time is None else job.time
-        placement = Placement(Queue(), site.node, fit_machine(job, source, site.node), time_s)
+    if site.one_machine:
+        placement = place_on_machine(job, source, site)
+    elif here:
+        placement = place_in_allocation(job, source, site)
     else:
-        placement = (place_in_allocation if here else place)(job, source, site)
+        placement = place(job, source, site)
     layout = placement.layout
     launcher = job.launcher or site.launcher
     if site.discouraged_launchers.get(launcher):
         warn(f"{site.name} advises against launcher {launcher}: {site.discouraged_launchers[launcher]}.")
-    tasks_per_node = layout.ranks_per_node if launcher in TASK_FOR_EACH_RANK else 1
     gpu_bind = _gpu_bind(job, source, site, launcher) if layout.gpus_per_rank else "none"
     world_size = layout.nodes * layout.ranks_per_node
     if job.stages is not None and (problems := mismatches(job.stages, world_size)):
@@ -53,16 +61,14 @@ def make_plan(
         raise source.error(("stages",), f"the map does not fit the job: {'; '.join(problems[:6])}. {fix}")
     data_parallel = job.data_parallel or (len(job.stages[0]) if job.stages else None)
     batch_per_rank = _batch_per_rank(job, source, data_parallel or world_size, world_size)
-    values = {
-        "run_dir": run_dir,
-        "job_dir": job_dir,
-        "nodes": layout.nodes,
-        "ranks_per_node": layout.ranks_per_node,
-        "world_size": world_size,
-        "batch_per_rank": batch_per_rank,
-        "grad_accum": job.grad_accum,
-    }
-    sbatch = {} if local or here else sbatch_options(job, source, site, placement, tasks_per_node)
+    _refuse_reserved_names(job, source)
+    mpiexec = job.mpiexec or site.mpiexec or ["mpiexec"]
+    if option := mpiexec_layout_option(mpiexec):
+        problem = f"remove {option}: hpckit lays out the ranks, by `nodes` and `ranks_per_node`."
+        raise source.error(("mpiexec",), problem)
+    fabric_env = {name: value for name, value in _network_variables(site, placement).items() if name not in site.env}
+    site_env = _device_variables(site, placement, gpu_bind != "none")
+    site_env |= {name: value for name, value in site.env.items() if value}
     python = re.match(r"\s*((?:[\w./+-]*/)?python[\d.]*)\s", job.command)
     return Plan(
         name=job.name or "job",
@@ -82,11 +88,9 @@ def make_plan(
         data_parallel=data_parallel,
         grad_accum=job.grad_accum,
         batch_per_rank=batch_per_rank,
-        sbatch=sbatch,
-        srun={} if local else srun_options(job, site, placement, tasks_per_node, gpu_bind, here),
         modules=site.modules,
         python=python[1] if python else None,
-        params=job.params,
+        params={name: value for name, value in job.params.items() if name not in swept},
         expect=job.expect,
         probe=job.probe,
         poll_interval_s=site.poll_interval_s,
@@ -95,20 +99,83 @@ def make_plan(
         hang_after_s=job.hang_after or 0,
         on_hang=job.on_hang,
         max_requeues=job.max_requeues or 0,
-        may_requeue=not sbatch or "requeue" in sbatch,
         share=job.share or site.share,
         here=here,
         fabric=site.fabric,
         mpi_flavour=None if job.mpiexec else site.mpi_flavour,
-        **shell_text(job, source, site, placement, gpu_bind != "none", values, varying),
+        fabric_env=_without_replaced(fabric_env, job, site),
+        before_modules=site.before_modules,
+        site_setup=site.setup,
+        site_env=_without_replaced(site_env, job, site),
+        setup=job.setup,
+        env=job.env,
+        command=job.command.rstrip("\n"),
+        mpiexec=mpiexec,
+        container=plan_container(job, source, site, placement, [run_dir, job_dir]),
+        **get_scheduler(site.scheduler).plan_options(job, source, site, placement, gpu_bind, here),
     )
 
 
+def resume_extras(run: RunDirectory, time_s: int | None, after: Sequence[RunDirectory] = ()) -> Extras:
+    """Work out what to submit a resumed run or point with. A new time limit may need another partition or QOS."""
+    owner = run.variant if isinstance(run, Point) else run
+    plan, fix = owner.plan, "Put it back, or submit the job again."
+    if plan is None or plan.one_machine or (time_s is None and not plan.here):
+        return Extras(time_s, after=after)
+    scheduler, site = get_scheduler(plan.scheduler), read_site(run.whole.require_whole(run.whole.site_file, fix))
+    if plan.here or time_s is None:
+        scheduler.describe_allocation(site)  # raises unless this process is in one
+        return Extras(time_s, after=after)
+    job = validate_job(read_document(run.whole.require_whole(owner.job_file, fix)))
+    layout = {name: getattr(plan, name) for name in ("nodes", "ranks_per_node", "gpus_per_rank", "cpus_per_rank")}
+    queue = place(job.model_copy(update={**layout, "time": time_s}), Document(), site).queue
+    return Extras(time_s, scheduler.resume_options(job, site, queue, time_s), after)
+
+
+def _refuse_reserved_names(job: Job, source: Document) -> None:
+    for name in job.params:
+        if name in PLAN_VALUES:
+            raise source.error(("params", name), f"{{{{ {name} }}}} is a value of the plan. Rename the parameter.")
+    for name in job.env:
+        if name in _RANK_VARIABLES:
+            raise source.error(("env", name), "hpckit sets this variable for each rank. Remove it.")
+
+
+def _without_replaced(variables: dict[str, str], job: Job, site: Site) -> dict[str, str]:
+    """Drop the site's variables that the job replaces and nothing refers to, so that the script sets each once."""
+    mentioned = " ".join([*job.env.values(), *job.setup, *site.env.values()])
+    return {name: value for name, value in variables.items() if name not in job.env or name in mentioned}
+
+
+def _network_variables(site: Site, placement: Placement) -> dict[str, str]:
+    """Return the fabric's variables. A job on one node gets none: it needs no network, and may lack the interface."""
+    variables: dict[str, str] = {}
+    if placement.layout.nodes == 1:
+        return variables
+    if site.fabric:
+        fabric = read_fabric(site.fabric)
+        variables = fabric.env | (fabric.amd_env if placement.node.gpu_vendor == "amd" else {})
+    if site.interface:
+        variables |= dict.fromkeys(("NCCL_SOCKET_IFNAME", "GLOO_SOCKET_IFNAME"), site.interface)
+    return variables
+
+
+def _device_variables(site: Site, placement: Placement, binds_gpus: bool) -> dict[str, str]:
+    node, layout = placement.node, placement.layout
+    variable = _VISIBLE_DEVICES[node.gpu_vendor]
+    if site.one_machine and node.gpus and not layout.gpus_per_rank:
+        return {variable: ""}
+    # The order holds only where the job has every GPU of the node.
+    if node.gpu_order and placement.fills_its_nodes and not binds_gpus:
+        return {variable: ",".join(map(str, node.gpu_order))}
+    return {}
+
+
 def _job_dir(source: Document) -> Path:
-    """The job file's folder. A run's copy of its job file stands for the original."""
-    folder = source.path.absolute().parent if source.path else Path.cwd()
-    run = RunDirectory(folder)
-    return Path(run.plan.job_dir) if source.path and source.path.name == run.job_file.name and run.plan else folder
+    """Return the job file's directory. A run's copy of its job file stands for the original."""
+    directory = source.path.absolute().parent if source.path else Path.cwd()
+    run = RunDirectory(directory)
+    return Path(run.plan.job_dir) if source.path and source.path.name == run.job_file.name and run.plan else directory
 
 
 def _gpu_bind(job: Job, source: Document, site: Site, launcher: str) -> str:
@@ -137,3 +204,25 @@ def _batch_per_rank(job: Job, source: Document, replicas: int, world_size: int) 
             f"Use {f'{below} or ' if below else ''}{below + parts}, or another number of ranks.",
         )
     return job.global_batch // parts
+
+
+def warn_about_likely_mistakes(job: Job, source: Document, plan: Plan) -> None:
+    """Warn of a launcher inside the command, a hidden probe, and keys that have no effect."""
+    where = source.where("command")
+    if found := find_launcher(job.command):
+        program, name = found
+        if not program.per_node:
+            fix = "Remove it, and choose the launcher with --launcher srun or --launcher mpiexec."
+            warn(f"{where}: hpckit starts the ranks itself, and each would run {name} again. {fix}")
+        elif plan.launcher != "per-node":
+            warn(f"{where}: each rank would run {name}. Remove it, or use launcher per-node.")
+    if job.probe and _REPLACES_PYTHONPATH.search(job.command):
+        warn(f"{where}: replacing PYTHONPATH hides the probe. Set it under `env`, or end it with :$PYTHONPATH.")
+    if job.mpiexec and plan.launcher != "mpiexec":
+        warn(f"{source.where('mpiexec')}: has no effect under launcher {plan.launcher}. Add `launcher: mpiexec`.")
+    used = " ".join([job.command, *job.setup, *job.env.values()])
+    for name in job.params:
+        others = [other for other in job.params if not source.overridden("params", other)]
+        similar = difflib.get_close_matches(name, others, n=1, cutoff=0.5)
+        if source.overridden("params", name) and similar and not re.search(rf"\b{re.escape(name)}\s*\}}\}}", used):
+            warn(f"the job does not use the parameter '{name}'. Did you mean '{similar[0]}'?")

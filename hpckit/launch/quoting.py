@@ -1,4 +1,4 @@
-"""Turns text into shell words and #SBATCH lines that mean exactly that text."""
+"""Turns text into shell words that mean exactly that text."""
 
 import os
 import re
@@ -11,7 +11,7 @@ _VARIABLE = re.compile(r"(\$[A-Za-z_]\w*|\$\{[A-Za-z_]\w*(?::?[-+](?:[\w/.:,=@%+
 
 
 def quote(text: str) -> str:
-    """One word, on one line: sbatch refuses a script with a carriage return. No `{{` is left to be filled in."""
+    """Quote text as one word on one line (sbatch refuses a carriage return), with no `{{` left to be filled in."""
     if not text.isprintable():
         return "$'" + "".join(map(_escape, text)).replace("{{", r"{\x7b") + "'"
     return re.sub(r"(?<=\{)(?=\{)", "''", shlex.quote(text))
@@ -24,7 +24,7 @@ def _escape(character: str) -> str:
 
 
 def is_plain(text: str) -> bool:
-    """Whether bash reads `text` as itself, even as the first word of a command."""
+    """Tell whether bash reads `text` as itself, even as the first word of a command."""
     return quote(text) == text and "=" not in text and not _KEYWORD.fullmatch(text)
 
 
@@ -36,7 +36,7 @@ def join_words(words: Sequence[str]) -> str:
 
 
 def quote_with_variables(text: str) -> str:
-    """One word in which `$NAME`, `${NAME}` and `${NAME:-default}` expand, and nothing else does."""
+    """Quote text as one word in which `$NAME`, `${NAME}` and `${NAME:-default}` expand, and nothing else does."""
     parts = _VARIABLE.split(text)
     if len(parts) == 1:
         return quote(text)
@@ -46,20 +46,8 @@ def quote_with_variables(text: str) -> str:
     return "".join(f'"{part}"' if index % 2 else quote(part) for index, part in enumerate(parts) if part)
 
 
-def directive(option: str, value: str) -> str:
-    """An option on an #SBATCH line, where sbatch has quoting rules of its own: `#` ends even a word."""
-    if value == "true" and option != "job-name":
-        return f"--{option}"
-    if re.fullmatch(r"[\w@%+=:,./-]+", value):
-        return f"--{option}={value}"
-    return f'--{option}="' + re.sub(r'(["\\])', r"\\\1", value) + '"'
-
-
-def flag(option: str, value: str) -> str:
-    return f"--{option}" if value == "true" else f"--{option}={quote(value)}"
-
-
 def heredoc_end(text: str, marker: str) -> str:
+    """Return a here-document delimiter that does not occur in `text`."""
     while marker in text:
         marker += "_"
     return marker

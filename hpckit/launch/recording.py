@@ -6,73 +6,69 @@ import re
 import socket
 import stat
 import time
-from collections.abc import Mapping, Sequence
-from pathlib import Path
+from collections.abc import Sequence
 
 import hpckit
 from hpckit.launch.preparation import install_runtime
 from hpckit.model.errors import HpckitError
+from hpckit.model.schedulers import SCHEDULERS
+from hpckit.schedulers import EnclosingJob, get_scheduler
 from hpckit.schedulers.recorded import was_killed
-from hpckit.schedulers.slurm import scheduler as slurm
-from hpckit.schedulers.slurm.sinfo import first_host
 from hpckit.store.records import read_events
 from hpckit.store.run_directory import RunDirectory
 
 # Innermost first: launchers nest, and the outer ones' variables describe an agent.
-_LAUNCHERS = (
+_RANK_VARIABLES = (
     ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"),
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"),
     ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
 )
-_LONGEST_START_UP_S = 120
+_MAX_START_UP_S = 120
 
 
 def wrap(directory: RunDirectory, command: Sequence[str], share: str) -> tuple[list[str], dict[str, str]]:
-    """The command and the variables that run `command` under the rank wrapper."""
-    mode, variables = _launcher(os.environ)
+    """Prepare the run directory. Return the command line and environment that run `command` under the rank wrapper."""
+    job = enclosing_job()
+    mode, variables = _rank_variables(job)
     _create(directory, share)
-    variables["HPCKIT_SHARE"] = share
-    rank = variables.get("RANK") or (os.environ["SLURM_PROCID"] if mode == ["srun"] else None)
-    attempt = _attempt_number(directory, rank)
+    task = job.task if job else None
+    rank = variables.get("RANK") or (task if mode[0] != "env" else None)
+    attempt = directory.attempt(_attempt_number(directory, rank))
     for name in ("requests", "stop"):
-        (directory.path / "attempts" / str(attempt) / name).mkdir(parents=True, exist_ok=True)
-    if rank == "0" or (rank is None and os.environ.get("SLURM_PROCID", "0") == "0"):
-        _note_slurm_job(directory.path / "attempts" / str(attempt))
-    variables |= {"HPCKIT_RUN_DIR": str(directory.path), "HPCKIT_ATTEMPT": str(attempt), "HPCKIT_RECORDED": "1"}
+        (attempt.path / name).mkdir(parents=True, exist_ok=True)
+    # If the ranks are killed outright, only the scheduler can tell that the run has ended.
+    if job and (rank or task or "0") == "0":
+        with contextlib.suppress(HpckitError):  # as in a container; the wrappers' records then have to do
+            if record := job.identify():
+                directory.write(attempt.submission_file, **record)
+    variables |= {"HPCKIT_RUN_DIR": str(directory.path), "HPCKIT_ATTEMPT": str(attempt.number)}
+    variables |= {"HPCKIT_SHARE": share, "HPCKIT_RECORDED": "1"}
     return ["bash", str(directory.wrapper), *mode, "--", *command], {**os.environ, **variables}
 
 
-def _note_slurm_job(attempt: Path) -> None:
-    """If the ranks are killed without a word, only Slurm can tell that the run has ended."""
-    array, task = (os.environ.get(f"SLURM_ARRAY_{name}_ID") for name in ("JOB", "TASK"))
-    if job_id := f"{array}_{task}" if array else os.environ.get("SLURM_JOB_ID"):
-        with contextlib.suppress(HpckitError):  # as in a container; the wrappers' records then have to do
-            if job := slurm.identify(job_id):
-                RunDirectory.write(attempt / "submission.json", **job)
+def enclosing_job() -> EnclosingJob | None:
+    """Describe the job of any scheduler that this process runs in."""
+    for name in SCHEDULERS:
+        if job := get_scheduler(name).enclosing_job():
+            return job
+    return None
 
 
-def _launcher(environment: Mapping[str, str]) -> tuple[list[str], dict[str, str]]:
-    """The wrapper's arguments, and the variables to add. What no launcher says stays unset."""
-    meeting_point = {}
-    if environment.get("SLURM_JOB_NODELIST") and environment.get("SLURM_JOB_ID", "").isdecimal():
-        host = first_host(environment.get("SLURM_STEP_NODELIST") or environment["SLURM_JOB_NODELIST"])
-        defaults = {"MASTER_ADDR": host, "MASTER_PORT": str(20000 + int(environment["SLURM_JOB_ID"]) % 9000)}
-        meeting_point = {name: value for name, value in defaults.items() if name not in environment}
-    under_srun = "SLURM_STEP_TASKS_PER_NODE" in environment and "SLURM_PROCID" in environment
-    for names in _LAUNCHERS:
-        if names[0] == "PMI_RANK" and names[2] not in environment and under_srun:
+def _rank_variables(job: EnclosingJob | None) -> tuple[list[str], dict[str, str]]:
+    """Return the rank wrapper's arguments, and the variables to add. What no launcher has set stays unset."""
+    rendezvous = {name: value for name, value in job.rendezvous.items() if name not in os.environ} if job else {}
+    task_variables = job.rank_variables if job else None
+    for names in _RANK_VARIABLES:
+        if names[0] == "PMI_RANK" and names[2] not in os.environ and task_variables:
             break  # srun --mpi=pmi2 sets PMI_RANK too
-        if names[0] in environment and names[1] in environment:
-            found = {
-                ours: environment[theirs]
-                for ours, theirs in zip(_LAUNCHERS[0], names, strict=True)
-                if theirs in environment
-            }
+        if names[0] in os.environ and names[1] in os.environ:
+            pairs = zip(_RANK_VARIABLES[0], names, strict=True)
+            found = {ours: os.environ[theirs] for ours, theirs in pairs if theirs in os.environ}
             for name, value in found.items():
                 if not value.isdecimal():
                     raise HpckitError(f"{name} is '{value}', which is not a whole number. Correct it where it is set.")
-            return ["env"], meeting_point | {name: str(int(value)) for name, value in found.items()}
-    return (["srun"], meeting_point) if under_srun else (["env", "per-node"], {})
+            return ["env"], rendezvous | {name: str(int(value)) for name, value in found.items()}
+    return ([task_variables], rendezvous) if task_variables else (["env", "per-node"], {})
 
 
 def _create(directory: RunDirectory, share: str) -> None:
@@ -86,13 +82,13 @@ def _create(directory: RunDirectory, share: str) -> None:
         raise HpckitError(
             f"{directory.path} is not empty, and `hpckit record` did not make it. Choose another --run-dir."
         )
-    install_runtime(directory, None)
+    install_runtime(directory, ("rank", "linkage", "slurm"))
 
 
 def _attempt_number(directory: RunDirectory, rank: str | None) -> int:
-    """The latest attempt, unless this rank has been through it before.
+    """Return the latest attempt's number, or the next one if this rank has already run in that attempt.
 
-    A namesake that has only just started is not an earlier self, but a second process that claims the same rank.
+    A record of this rank that is recent and still open is from a second process that claims the same rank.
     """
     attempt = directory.latest_attempt()
     if attempt is None:
@@ -100,7 +96,7 @@ def _attempt_number(directory: RunDirectory, rank: str | None) -> int:
     host = re.sub(r"[^A-Za-z0-9._-]", "_", socket.gethostname())
     for record in attempt.path.glob(f"*/rank{rank}-*.jsonl" if rank else f"{host}/node*.jsonl"):
         events = read_events(record) if record.name.count(".") == 1 else {}
-        long_ago = time.time() - events.get("start", {}).get("time", time.time()) > _LONGEST_START_UP_S
+        long_ago = time.time() - events.get("start", {}).get("time", time.time()) > _MAX_START_UP_S
         if "end" in events or long_ago or (events and was_killed(record)):
             return attempt.number + 1
     return attempt.number

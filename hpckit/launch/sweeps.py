@@ -1,32 +1,126 @@
-"""Turns a job's `sweep` into its points."""
+"""Expands a job's `sweep` into points, plans them, and writes the sweep's directory."""
 
 import itertools
+import json
 import math
-from collections.abc import Collection, Iterable, Mapping
+import warnings
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from hpckit.model.documents import Document
-from hpckit.model.errors import HpckitError
+from hpckit.launch.script.render import Script
+from hpckit.model.documents import Document, to_yaml
+from hpckit.model.errors import HpckitError, warn
 from hpckit.model.job import Job
-from hpckit.model.limits import LARGEST_NUMBER, MAX_POINTS, MAX_SWEPT_VALUES
+from hpckit.model.limits import LARGEST_NUMBER, MAX_POINTS, MAX_SWEPT_VALUES, MAX_VARIANTS
+from hpckit.model.plan import Plan
+from hpckit.store.files import write_atomically
+from hpckit.store.sweep_directory import SweepDirectory, point_name
 
-_OF_THE_WHOLE_SWEEP = ("sweep", "max_parallel", "snapshot", "workdir")
-_NESTED = ("params", "env", "sbatch", "srun")
+_UNSWEEPABLE_KEYS = ("sweep", "max_parallel", "snapshot", "workdir")
+_NESTED_KEYS = ("params", "env", "sbatch", "srun")
 
-Values = dict[str, Any]
+Values = dict[str, Any]  # what a sweep sets for one point, by dotted key
+Swept = Mapping[str, Sequence[str]]  # the values of each parameter at the points of one variant
 
 
-def expand(job: Job, source: Document, grid: Mapping[str, Any], fixed: Collection[str]) -> list[Values]:
-    """`grid` is the command line's, which multiplies the file's sweep. Keys that it has `fixed` are not swept."""
+@dataclass(frozen=True)
+class Variant:
+    """What is shared by the points that differ only in their parameters."""
+
+    job: Job
+    plan: Plan
+    script: Script
+    script_text: str
+
+
+@dataclass(frozen=True)
+class SweepPlan:
+    variants: Sequence[Variant]
+    points: Sequence[tuple[int, Values]]  # each with the number of its variant
+    max_parallel: int | None
+
+    def first_script(self) -> str:
+        """Render the first point's script, with its values in it."""
+        variant, run_dir, params = self._point(0)
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # rendering the variant has given them
+            return variant.script.point_text(0, run_dir, params)
+
+    def write(self, path: Path) -> None:
+        """Write a job file, plan and script for each variant, and a line for each point."""
+        sweep = SweepDirectory(path)
+        for number, variant in enumerate(self.variants):
+            directory = sweep.variant(number)
+            directory.path.mkdir(parents=True)
+            per_point = {"params", "sweep", "max_parallel"}
+            keys = variant.job.model_dump(exclude_unset=True, exclude_none=True, exclude=per_point)
+            write_atomically(directory.job_file, to_yaml(keys))
+            write_atomically(directory.script, variant.script_text)
+            directory.write(directory.plan_file, **variant.plan.to_record())
+        write_atomically(sweep.table_file, "".join(map(self._table_line, range(len(self.points)))))
+        points = [{"variant": variant, "values": values} for variant, values in self.points]
+        scripts = (sweep.variant(number).script for number in range(len(self.variants)))
+        written = sweep.describe_written(sweep.table_file, *scripts)
+        sweep.write(sweep.index_file, indent=None, max_parallel=self.max_parallel, written=written, points=points)
+
+    def _point(self, number: int) -> tuple[Variant, str, Values]:
+        """Return a point's variant, run directory and parameters."""
+        index, values = self.points[number]
+        variant = self.variants[index]
+        run_dir = f"{variant.plan.run_dir}/{point_name(number, len(self.points))}"
+        return variant, run_dir, variant.job.params | params_of(values)
+
+    def _table_line(self, number: int) -> str:
+        """Return a point's line of points.tsv, which point.sh reads. No field holds a tab or a line break."""
+        variant, run_dir, params = self._point(number)
+        fields = [Path(run_dir).name, str(self.points[number][0]), json.dumps(params), json.dumps(run_dir)]
+        return "\t".join([*fields, variant.script.point_exports(number, run_dir, params)]) + "\n"
+
+
+def plan_sweep(
+    points: list[Values], plan_variant: Callable[[Values, Swept], Variant], max_parallel: int | None
+) -> SweepPlan:
+    """Group the points into variants, and plan each variant once, from its first point."""
+    groups: dict[str, list[int]] = {}
+    for number, values in enumerate(points):
+        shared = {key: None if key.startswith("params.") else value for key, value in values.items()}
+        groups.setdefault(json.dumps(shared, sort_keys=True), []).append(number)
+    if len(groups) > MAX_VARIANTS:
+        problem = f"{len(groups):,} points differ in more than their `params`, and the limit is {MAX_VARIANTS:,}."
+        raise HpckitError(f"sweep: {problem} Sweep parameters, and use them with {{{{ }}}}.")
+    variants: list[Variant] = []
+    variant_of: dict[int, int] = {}
+    with warnings.catch_warnings(record=True) as caught:  # so that each is given once, not for every variant
+        warnings.simplefilter("always")
+        for numbers in groups.values():
+            first = points[numbers[0]]
+            swept = {name: [points[number][f"params.{name}"] for number in numbers] for name in params_of(first)}
+            variant_of |= dict.fromkeys(numbers, len(variants))
+            try:
+                variants.append(plan_variant(first, swept))
+            except HpckitError as error:
+                raise HpckitError(f"sweep, point {numbers[0]} ({describe(first)}): {error}") from error
+    for message in dict.fromkeys(str(each.message) for each in caught):
+        warn(message)
+    return SweepPlan(variants, [(variant_of[number], values) for number, values in enumerate(points)], max_parallel)
+
+
+def expand(job: Job, source: Document, grid: Mapping[str, Any], overrides: Mapping[str, Any]) -> list[Values]:
+    """List the points of the job's sweep times the command line's `grid`. A key in `overrides` is not swept."""
+    fixed = {key for key, value in overrides.items() if value is not None}
+    fixed |= {f"{key}.{name}" for key, value in overrides.items() if isinstance(value, Mapping) for name in value}
     of_file = job.sweep or {}
-    listed = [_flat(point, source) for point in of_file] if isinstance(of_file, list) else [{}]
-    axes = {} if isinstance(of_file, list) else _flat(of_file, source)
-    beaten = {*fixed, *grid} if not source.overridden("sweep") else set(grid)
-    listed = [{key: value for key, value in point.items() if key not in beaten} for point in listed]
-    axes = {key: values for key, values in axes.items() if key not in beaten} | _flat(grid, source)
+    listed = [_flatten(point, source) for point in of_file] if isinstance(of_file, list) else [{}]
+    axes = {} if isinstance(of_file, list) else _flatten(of_file, source)
+    replaced = {*fixed, *grid} if not source.overridden("sweep") else set(grid)
+    listed = [{key: value for key, value in point.items() if key not in replaced} for point in listed]
+    axes = {key: values for key, values in axes.items() if key not in replaced} | _flatten(grid, source)
     axes = {key: values if isinstance(values, list) else [values] for key, values in axes.items()}
-    if empty := next((key for key, values in axes.items() if not values), None):
-        raise source.error(("sweep", empty), "has no values. List some, or remove the key.")
+    for key, values in axes.items():
+        if not values:
+            raise source.error(("sweep", key), "has no values. List some, or remove the key.")
     count = len(listed) * math.prod(map(len, axes.values()))
     if count > MAX_POINTS:
         many = f"{count:,}" if count <= LARGEST_NUMBER else f"more than {LARGEST_NUMBER:,}"
@@ -41,20 +135,20 @@ def expand(job: Job, source: Document, grid: Mapping[str, Any], fixed: Collectio
     return points
 
 
-def with_objects(sweep: Any, source: Document) -> list[Values]:
-    """The points of a sweep that was given in Python, with its objects as they are."""
+def expand_objects(sweep: Any, source: Document) -> list[Values]:
+    """List the points of a sweep that was given in Python, keeping its objects as they are."""
     if isinstance(sweep, Mapping):
-        axes = _flat(sweep, source)
-        listed = (_some(values) if _is_listed(values) else [values] for values in axes.values())
+        axes = _flatten(sweep, source)
+        listed = (_take_limited(values) if _is_collection(values) else [values] for values in axes.values())
         sweep = (dict(zip(axes, values, strict=True)) for values in itertools.product(*listed))
-    points = _some(sweep) if _is_listed(sweep) else [sweep]
+    points = _take_limited(sweep) if _is_collection(sweep) else [sweep]
     if len(points) > MAX_POINTS:
         raise source.error(("sweep",), f"has too many points: the limit is {MAX_POINTS:,}. Split it.")
-    return [_flat(point, source) for point in points]
+    return [_flatten(point, source) for point in points]
 
 
-def _some(values: Iterable[Any]) -> list[Any]:
-    """Enough to see whether they are past the limit."""
+def _take_limited(values: Iterable[Any]) -> list[Any]:
+    """List just enough of an iterable to see whether it is over the limit."""
     return list(itertools.islice(values, MAX_POINTS + 1))
 
 
@@ -67,7 +161,7 @@ def describe(values: Values) -> str:
 
 
 def parse_grid(settings: Collection[str]) -> dict[str, list[str]]:
-    """From `KEY=A,B,C`."""
+    """Parse the values of --sweep, each of the form `KEY=A,B,C`."""
     grid: dict[str, list[str]] = {}
     for setting in settings:
         key, equals, values = setting.partition("=")
@@ -77,18 +171,18 @@ def parse_grid(settings: Collection[str]) -> dict[str, list[str]]:
     return grid
 
 
-def _is_listed(values: object) -> bool:
+def _is_collection(values: object) -> bool:
     return isinstance(values, Iterable) and not isinstance(values, str | bytes)
 
 
-def _flat(values: Any, source: Document) -> Values:
-    """`params: {lr: ...}` is `params.lr`."""
+def _flatten(values: Any, source: Document) -> Values:
+    """Turn nested keys into dotted ones: `params: {lr: ...}` into `params.lr`."""
     if not isinstance(values, Mapping):
         raise source.error(("sweep",), "must be a grid like {params.lr: [0.1, 0.01]}, or a list of such mappings.")
     flat: Values = {}
     for key, value in values.items():
-        if key in _OF_THE_WHOLE_SWEEP:
+        if key in _UNSWEEPABLE_KEYS:
             raise source.error(("sweep", key), "is the same for all points. Set it outside the sweep.")
-        nested = key in _NESTED and isinstance(value, Mapping)
+        nested = key in _NESTED_KEYS and isinstance(value, Mapping)
         flat |= {f"{key}.{name}": item for name, item in value.items()} if nested else {key: value}
     return flat

@@ -1,6 +1,7 @@
 """The plan: a job on a site, with nothing left to decide."""
 
 import re
+import shlex
 from collections.abc import Callable, Collection
 from typing import Annotated, Any
 
@@ -11,31 +12,78 @@ from hpckit.model.limits import LARGEST_NUMBER, MAX_RANKS
 from hpckit.model.schedulers import SCHEDULERS, SchedulerName
 
 PLACEHOLDER = re.compile(r"\{\{(?!\{)(.{0,300}?)\}\}")
+_VARIABLE_REFERENCE = re.compile(r"""('"|")?\$\{(?P<name>HPCKIT_\w+)\}(?(1)"(?:\$?')?)""")
+PLAN_VALUES = ("run_dir", "job_dir", "nodes", "ranks_per_node", "world_size", "batch_per_rank", "grad_accum")
 TASK_FOR_EACH_RANK = ("srun", "mpiexec")
-_FREE_TEXT = {
-    *("command", "python", "setup", "env", "params", "shell_values", "point_variables", "container", "mpiexec"),
+# The fields that hold text of the job or the profile, and so perhaps a secret.
+_PRIVATE_FIELDS = {
+    *("command", "python", "setup", "env", "params", "container", "mpiexec"),
     *("sbatch", "srun", "before_modules", "modules", "site_setup", "site_env", "fabric_env"),
 }
 
 
 def warning_s(time_s: int) -> int:
-    """How long before its time limit a job is warned."""
+    """Return how long before its time limit a job is warned."""
     return min(time_s // 4, 120)
 
 
 class ContainerPlan(BaseModel):
-    """Each word is shell text."""
+    """The job's container. Values may hold `$NAME` and `{{ name }}`, except those of `own_directories`."""
 
     model_config = ConfigDict(defer_build=True)
 
     runtime: str
-    arguments: list[str]  # of the runtime; for Pyxis, of srun
-    entry: list[str]
-    env: dict[str, str]  # set again inside, where the image may have overwritten it
+    image: str = ""
+    own_directories: list[str] = []  # mounted at the same paths inside
+    mounts: list[str] = []  # SOURCE:TARGET[:OPTIONS]
+    gpu_vendor: str | None = None  # None if the ranks get no GPUs
+    options: list[str] = []
+    entry: list[str] = []
+
+
+class _QuotedText(BaseModel):
+    """The text in an earlier release's plan.json, which was filled in and quoted for the shell."""
+
+    model_config = ConfigDict(defer_build=True)
+
+    shell_values: dict[str, str]  # the text refers to these variables
+    point_variables: dict[str, str] | None = None  # and to these, for the parameters of a sweep's point
+    command: str = ""
+    setup: list[str] = []
+    site_setup: list[str] = []
+    before_modules: list[str] = []
+    env: dict[str, str] = {}
+    site_env: dict[str, str] = {}
+    fabric_env: dict[str, str] = {}
+
+    def unquoted(self) -> dict[str, Any]:
+        """Return the fields as a plan holds them now."""
+        fields: dict[str, Any] = {"command": self._resolve(self.command)}
+        for name in ("setup", "site_setup", "before_modules"):
+            fields[name] = list(map(self._resolve, getattr(self, name)))
+        for name in ("env", "site_env", "fabric_env"):
+            fields[name] = {variable: self._resolve(_unquote(word)) for variable, word in getattr(self, name).items()}
+        return fields
+
+    def _resolve(self, text: str) -> str:
+        placeholders = {variable: "{{ " + name + " }}" for variable, name in (self.point_variables or {}).items()}
+        values = self.shell_values | placeholders
+        return _VARIABLE_REFERENCE.sub(lambda found: values.get(found["name"], found[0]), text)
+
+
+def _unquote(word: str) -> str:
+    try:
+        return " ".join(shlex.split(word))
+    except ValueError:
+        return word
 
 
 class Plan(BaseModel):
-    """Stored as plan.json. A field added later needs a default, or older runs would no longer open."""
+    """A job on a site, stored as plan.json. A new field needs a default, or older runs would no longer open.
+
+    It holds values, never quoted shell. The command, set-up lines and variables are as the user wrote them, with their
+    `{{ name }}` placeholders; `fill` puts the values in.
+    """
 
     model_config = ConfigDict(frozen=True, defer_build=True)
 
@@ -61,16 +109,14 @@ class Plan(BaseModel):
     sbatch: dict[str, str] = {}
     srun: dict[str, str] = {}
     modules: list[str] = []
-    # These five are shell text, with every value already quoted.
     site_setup: list[str] = []
     site_env: dict[str, str] = {}
     setup: list[str] = []
     env: dict[str, str] = {}
     command: str = ""
-    shell_values: dict[str, str] = {}  # variables through which awkward parameter values reach that text
     python: str | None = None  # the interpreter that the command starts, if it plainly starts one
 
-    params: dict[str, str] = {}
+    params: dict[str, str] = {}  # a sweep's variant lacks those that are swept
     expect: dict[str, Expectation]
     probe: bool
     poll_interval_s: Annotated[float, Field(ge=0.1, allow_inf_nan=False)]
@@ -82,17 +128,23 @@ class Plan(BaseModel):
     before_modules: list[str] = []
     fabric: str | None = None
     fabric_env: dict[str, str] = {}
-    mpiexec: list[str] = []  # shell words
-    mpi_flavour: str | None = None  # None is found out on the node
+    mpiexec: list[str] = []
+    mpi_flavour: str | None = None  # None: detected on the node
     container: ContainerPlan | None = None
     share: str = "none"
     max_requeues: int = 0
     may_requeue: bool = True  # else a new job continues the run
-    point_variables: dict[str, str] | None = None  # in a sweep: each point sets these, to the value of that name
+
+    @model_validator(mode="before")
+    @classmethod
+    def _convert_earlier_release(cls, fields: Any) -> Any:
+        if isinstance(fields, dict) and "shell_values" in fields:
+            return fields | _QuotedText.model_validate(fields).unquoted()
+        return fields
 
     @model_validator(mode="after")
     def _is_within_limits(self) -> "Plan":
-        """A plan.json may be anyone's."""
+        """Refuse absurd sizes, as plan.json may come from anywhere."""
         counts = (self.nodes, self.ranks_per_node, self.world_size, self.data_parallel or 1)
         amounts = (self.gpus_per_rank, self.cpus_per_rank, self.threads_per_rank, self.time_s, self.hang_after_s)
         if not (all(0 < n <= MAX_RANKS for n in counts) and all(0 <= n <= LARGEST_NUMBER for n in amounts)):
@@ -104,18 +156,42 @@ class Plan(BaseModel):
         return {**self.model_dump(exclude={"expect"}), "expect": expect}
 
     def to_shared_record(self) -> dict[str, Any]:
-        """The layout and the expectations, without any text of the job or the profile that could hold a secret."""
-        changed = self.model_dump(exclude_defaults=True, exclude=_FREE_TEXT)
+        """Return the layout and the expectations, without any text that could hold a secret."""
+        changed = self.model_dump(exclude_defaults=True, exclude=_PRIVATE_FIELDS)
         return {name: value for name, value in self.to_record().items() if name in changed}
 
     def fill(self, text: str, keep: Collection[str] = (), convert: Callable[[str], str] = str) -> str:
-        """Put the parameters' and the plan's values into `command`, a `setup` line or an `env` value, for reading."""
-        swept = {variable: self.params.get(of, self.run_dir) for variable, of in (self.point_variables or {}).items()}
-        for variable, value in (self.shell_values | swept).items():
-            text = text.replace(f'"${{{variable}}}"', convert(value)).replace(f"${{{variable}}}", convert(value))
+        """Put the values into a command, set-up line or variable of this plan, for reading rather than running.
+
+        Args:
+            text: Text with placeholders. Those without a value stay as they are.
+            keep: Paths (`run_dir`, `job_dir`) to show as placeholders, even where they were written out.
+            convert: Applied to each value, such as `shlex.quote`.
+        """
+        values = self.values
+
+        def value_of(placeholder: re.Match[str]) -> str:
+            name = placeholder[1].strip()
+            value = values.get(name, values.get(name.removeprefix("params.")))
+            return placeholder[0] if value is None else convert(value)
+
+        text = PLACEHOLDER.sub(value_of, text)
         for name in keep:
-            text = text.replace(getattr(self, name), "{{" + name + "}}")
+            text = text.replace(values[name], "{{" + name + "}}")
         return text
+
+    @property
+    def values(self) -> dict[str, str]:
+        """What each placeholder stands for."""
+        return self.params | {name: str(getattr(self, name)) for name in PLAN_VALUES if getattr(self, name)}
+
+    @property
+    def shell_values(self) -> dict[str, str]:
+        return {}
+
+    @property
+    def point_variables(self) -> dict[str, str]:
+        return {}
 
     @property
     def one_machine(self) -> bool:
@@ -123,12 +199,17 @@ class Plan(BaseModel):
         return SCHEDULERS[self.scheduler].one_machine
 
     @property
+    def submitted_to(self) -> SchedulerName:
+        """The scheduler that runs the batch script. Inside an allocation that is the local one."""
+        return "local" if self.here else self.scheduler
+
+    @property
     def world_size(self) -> int:
         return self.nodes * self.ranks_per_node
 
     @property
     def wrappers(self) -> int:
-        """How often the rank wrapper starts in an attempt."""
+        """How many times the rank wrapper starts in an attempt."""
         return self.nodes if self.launcher == "per-node" else self.world_size
 
     @property

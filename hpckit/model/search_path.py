@@ -12,12 +12,12 @@ if TYPE_CHECKING:
     import jinja2
 
 PACKAGE = Path(__file__).resolve().parent.parent
-# The wheel puts the three folders inside the package; a checkout has them beside it.
+# The wheel puts the three directories inside the package; a checkout has them beside it.
 _SHIPPED = PACKAGE if (PACKAGE / "templates").is_dir() else PACKAGE.parent
 
 
 def folders(kind: str) -> list[Path]:
-    """The existing folders named `kind`, the one that wins first."""
+    """The existing directories named `kind`, the one that wins first."""
     configuration = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "hpckit"
     extra = [Path(entry).expanduser() for entry in os.environ.get("HPCKIT_PATH", "").split(os.pathsep) if entry]
     project = [Path.cwd()] if os.path.isdir(kind) and _is_trusted(Path.cwd() / kind) else []
@@ -26,29 +26,29 @@ def folders(kind: str) -> list[Path]:
 
 
 @functools.cache  # so that it warns once
-def _is_trusted(folder: Path) -> bool:
+def _is_trusted(directory: Path) -> bool:
     """A template is code, and whoever has stepped into a run to read it has not chosen to run any."""
-    run = next((parent for parent in folder.parents if os.path.lexists(parent / "run.json")), None)
+    run = next((parent for parent in directory.parents if os.path.lexists(parent / "run.json")), None)
     if run is not None:
-        warn(f"passing over {folder}, which is inside the run {run}. To use it, set HPCKIT_PATH=.")
+        warn(f"skipping {directory}, which is inside the run {run}. To use it, set HPCKIT_PATH=.")
     return run is None
 
 
 def named_files(kind: str) -> dict[str, Path]:
-    """`NAME.yaml` and `NAME/job.yaml` in the folders named `kind`, by name."""
+    """`NAME.yaml` and `NAME/job.yaml` in the directories named `kind`, by name."""
     found: dict[str, Path] = {}
-    for folder in folders(kind):
-        for path in sorted([*folder.glob("*.yaml"), *folder.glob("*.yml"), *folder.glob("*/job.yaml")]):
+    for directory in folders(kind):
+        for path in sorted([*directory.glob("*.yaml"), *directory.glob("*.yml"), *directory.glob("*/job.yaml")]):
             if not path.name.startswith("."):
-                found.setdefault(path.stem if path.parent == folder else path.parent.name, path)
+                found.setdefault(path.stem if path.parent == directory else path.parent.name, path)
     return found
 
 
 def named_jobs() -> dict[str, Path]:
-    """Also `FOLDER/NAME`, for the job files that share a folder of programs."""
+    """Also `FOLDER/NAME`, for the job files that share a directory of programs."""
     found = named_files("jobs")
-    for folder in folders("jobs"):
-        for path in sorted([*folder.glob("[!.]*/[!.]*.yaml"), *folder.glob("[!.]*/[!.]*.yml")]):
+    for directory in folders("jobs"):
+        for path in sorted([*directory.glob("[!.]*/[!.]*.yaml"), *directory.glob("[!.]*/[!.]*.yml")]):
             if path.name != "job.yaml":
                 found.setdefault(f"{path.parent.name}/{path.stem}", path)
     return found

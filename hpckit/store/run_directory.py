@@ -1,4 +1,4 @@
-"""The layout of a run directory. docs/run-directory.md describes it; the templates write their part of it."""
+"""The layout of a run directory. docs/run-directory.md describes it; runtime/shell/ writes its part of it."""
 
 import contextlib
 import json
@@ -15,6 +15,7 @@ from pydantic import ValidationError
 
 from hpckit.model.errors import HpckitError
 from hpckit.model.plan import Plan
+from hpckit.model.schedulers import SCHEDULERS
 from hpckit.model.status import Status, StatusCode
 from hpckit.model.text import valid_text
 from hpckit.store.files import (
@@ -32,7 +33,7 @@ from hpckit.store.permissions import owner_of
 from hpckit.store.records import read_event_list, read_events, read_record
 
 FORMAT_VERSION = 1
-_JOB_IDS = {"slurm": "[0-9]{1,10}(_[0-9]{1,10})?", "local": "[0-9]{1,9}"}
+HELPER_SCRIPTS = ("rank", "linkage", "attempt", "strict", "code", "watchdog", "point", *SCHEDULERS)
 # Releases before `code` was stored in outcome.json wrote only these reasons, so the table never changes.
 _CODES_OF_OLD_OUTCOMES = {
     "^CANCELLED.*Dependency|^the run that it waited for": "dependency",
@@ -45,16 +46,16 @@ _CODES_OF_OLD_OUTCOMES = {
     "^its ranks were told": "signal",
     "^it was moved": "moved",
 }
-Kind = TypeVar("Kind", bound="RunDirectory")
+Directory = TypeVar("Directory", bound="RunDirectory")
 
 
 @dataclass(frozen=True)
 class WrapperFiles:
-    """What one start of the rank wrapper left."""
+    """The files of one start of the rank wrapper."""
 
     record: Path
     log: Path
-    events: list[Path]  # one for each Python process under it that had something to say
+    events: list[Path]  # one for each Python process under it that recorded events
 
     @staticmethod
     def metrics_beside(events: Path) -> Path:
@@ -72,7 +73,7 @@ class Attempt:
 
     @property
     def accounting(self) -> Path:
-        """What sacct said of an attempt that did not complete."""
+        """The scheduler's accounting of an attempt that did not complete."""
         return self.path / "sacct.txt"
 
     @property
@@ -88,7 +89,7 @@ class Attempt:
 
     @property
     def checksums_file(self) -> Path:
-        """Of the source files that differed from the submitted ones when it started."""
+        """The checksums of the source files that differed from the submitted ones when it started."""
         return self.path / "code.sha256"
 
     @property
@@ -96,13 +97,18 @@ class Attempt:
         return self.path / "code.diff"
 
     def git(self) -> Record:
-        """The `commit` that it started with, and whether the tree was `dirty`. Empty if its node could not ask."""
+        """Return the `commit` that it started with and whether the tree was `dirty`, or {} if its node had no git."""
         return read_record(self.path / "git.json")
 
     @property
     def resumed(self) -> Path:
-        """There once `hpckit resume` has asked for another attempt."""
+        """Exists once `hpckit resume` has asked for another attempt."""
         return self.path / "resumed"
+
+    @property
+    def submission_file(self) -> Path:
+        """Under `hpckit record`, the scheduler's job that the attempt ran in."""
+        return self.path / "submission.json"
 
     @property
     def outcome_file(self) -> Path:
@@ -134,7 +140,7 @@ class Attempt:
         return [wrapper for host in self.hosts() for wrapper in self.wrappers_on(host)]
 
     def outer_wrappers(self) -> list[WrapperFiles]:
-        """Those of the first and the last host. In a pipeline, only the last stage has a loss."""
+        """Return the wrappers of the first and the last host. In a pipeline, only the last stage has a loss."""
         hosts = self.hosts()
         return [wrapper for host in dict.fromkeys(hosts[:1] + hosts[-1:]) for wrapper in self.wrappers_on(host)]
 
@@ -157,6 +163,7 @@ class RunDirectory:
         self.site_file = path / "site.yaml"
         self.plan_file = path / "plan.json"
         self.shared_plan_file = path / "plan.shared.json"
+        self.point_file = path / "point.json"  # the fields in which a point's plan differs from its variant's
         self.checksums_file = path / "code.sha256"
         self.script = path / "job.sbatch"
         self.wrapper = path / "rank.sh"
@@ -167,11 +174,11 @@ class RunDirectory:
         self.local_log = path / "local.out"
 
     @classmethod
-    def open(cls: type[Kind], path: Path) -> Kind:
+    def open(cls: type[Directory], path: Path) -> Directory:
         directory = cls(Path(os.path.abspath(path)))
         require_readable(directory.path)
         if not os.path.lexists(directory.manifest_file):
-            raise HpckitError(f"{path} is not a run directory: it has no run.json. Give a folder that hpckit made.")
+            raise HpckitError(f"{path} is not a run directory: it has no run.json. Give a directory that hpckit made.")
         # Whatever else a newer format has changed, and even if the manifest is damaged.
         files = (directory.manifest_file, directory.plan_file, directory.submission_file)
         about = next(filter(None, (parse_record(read_bytes(file)) for file in files)), {})
@@ -189,7 +196,7 @@ class RunDirectory:
 
     @property
     def whole(self) -> "RunDirectory":
-        """What was submitted as one: this run, or the sweep that it is a point of."""
+        """The unit that was submitted: this run, or the sweep that it is a point of."""
         return self
 
     @property
@@ -199,10 +206,10 @@ class RunDirectory:
 
     @cached_property
     def plan(self) -> Plan | None:
-        """None for a run that `hpckit record` made, and for a damaged file."""
+        """The plan, or None if `hpckit record` made the run or the file is damaged."""
         file = self.plan_file if os.access(self.plan_file, os.R_OK) else self.shared_plan_file
         try:
-            return Plan.model_validate(self.read(file))
+            return Plan.model_validate(self.read(file) | self.read(self.point_file))
         except ValidationError:
             return None
 
@@ -212,7 +219,7 @@ class RunDirectory:
 
     @property
     def recorded(self) -> bool:
-        """Made by `hpckit record`, under a launcher that is not ours."""
+        """Whether `hpckit record` made the run, under a launcher that is not ours."""
         return bool(self.read(self.manifest_file).get("recorded"))
 
     @property
@@ -227,13 +234,13 @@ class RunDirectory:
 
     @property
     def script_arguments(self) -> list[str]:
-        """By these, a job tells its own run from a later one in the same place."""
+        """The script's arguments, by which a job tells its own run from a later one at the same path."""
         run_id = self.read(self.manifest_file).get("id")
         return [f"run-id={run_id}"] if run_id else []
 
     @cached_property
-    def _made_as(self) -> Path | None:
-        """The folder that the run, or its sweep, was submitted in."""
+    def _original_path(self) -> Path | None:
+        """The directory that the run, or its sweep, was submitted in."""
         if self.plan is None:
             return None
         path = Path(self.plan.run_dir)
@@ -244,33 +251,32 @@ class RunDirectory:
     def is_in_place(self) -> bool:
         """Whether it is still where its job writes."""
         with contextlib.suppress(OSError, ValueError):
-            return self._made_as is None or self._made_as.samefile(self.whole.path)
+            return self._original_path is None or self._original_path.samefile(self.whole.path)
         return False
 
     @property
     def copied_from(self) -> Path | None:
         """The original, if this is a copy of a run that is still in its place."""
-        if self._made_as is None or self.is_in_place:
+        if self._original_path is None or self.is_in_place:
             return None
         with contextlib.suppress(OSError, ValueError):
-            if RunDirectory(self._made_as).created == self.created:
-                return self._made_as
+            if RunDirectory(self._original_path).created == self.created:
+                return self._original_path
         return None
 
     def helpers(self) -> list[Path]:
-        """The scripts that the batch script calls."""
-        names = ("rank", "linkage", "attempt", "strict", "code", "warning", "watchdog", "point")
-        return [self.path / f"{name}.sh" for name in names]
+        """List the scripts that the batch script may call."""
+        return [self.path / f"{name}.sh" for name in (*HELPER_SCRIPTS, "warning")]  # the last, of earlier releases
 
     def describe_written(self, *more: Path) -> Record:
-        """YAML and shell do not show by themselves that their end is gone."""
+        """Record the size and ending of the YAML and shell files, which do not show by themselves if truncated."""
         files = (self.job_file, self.site_file, self.script, *self.helpers(), *more)
         return {
             file.relative_to(self.path).as_posix(): size_and_ending(file) for file in files if stat_regular_file(file)
         }
 
     def is_whole(self, file: Path) -> bool:
-        """Of the job, the profile or a script. One that was edited counts, unless it is shorter and ends otherwise."""
+        """Tell whether a job file, profile or script is complete. Truncated means shorter and with another ending."""
         if (written := self._as_written(file)) is None:
             return read_part(file, -1, 1) == b"\n"
         size, ending = size_and_ending(file)
@@ -284,9 +290,9 @@ class RunDirectory:
         return dict(self.read(self.manifest_file).get("written", {}))
 
     def require_whole(self, file: Path, fix: str) -> Path:
-        """Half a job file or script would run, as another job."""
+        """Return `file`, or raise if it is truncated or missing: half a job file or script would run as another job."""
         if not self.is_whole(file):
-            what = "has lost its end" if stat_regular_file(file) else "is missing, or is a link, which is never read"
+            what = "is truncated" if stat_regular_file(file) else "is missing, or is a link, which is never read"
             raise HpckitError(f"{file} {what}. {fix}")
         return file
 
@@ -303,20 +309,24 @@ class RunDirectory:
 
     @property
     def submitted(self) -> float:
-        """Changes whenever it, or a point of it, is submitted or resumed."""
+        """A time that changes whenever it, or a point of it, is submitted or resumed."""
         state = stat_regular_file(self.submission_file)
         return state.st_mtime if state else 0
 
     def attempts(self) -> list[Attempt]:
-        folders = subfolders(self.path / "attempts")
-        found = (Attempt(int(path.name), path) for path in folders if re.fullmatch("[0-9]{1,6}", path.name))
+        directories = subfolders(self.path / "attempts")
+        found = (Attempt(int(path.name), path) for path in directories if re.fullmatch("[0-9]{1,6}", path.name))
         return sorted(found, key=lambda attempt: attempt.number)
 
+    def attempt(self, number: int) -> Attempt:
+        return Attempt(number, self.path / "attempts" / str(number))
+
     def latest_attempt(self) -> Attempt | None:
-        return next(reversed(self.attempts()), None)
+        attempts = self.attempts()
+        return attempts[-1] if attempts else None
 
     def current_attempt(self) -> Attempt | None:
-        """The one that the run's state is about. None before the first, and while a resumed run waits."""
+        """Return the attempt that the run's status is about. None before the first, and while a resumed run waits."""
         attempt = self.latest_attempt()
         return None if attempt is None or stat_regular_file(attempt.resumed) else attempt
 
@@ -324,7 +334,7 @@ class RunDirectory:
         return self.read(self.submission_file)
 
     def note_submitter(self, **details: Any) -> None:
-        """For whoever finds the run without a job, to tell whether one is still to come."""
+        """Record who is submitting, so that whoever finds the run without a job can tell whether one will come."""
         who = {"host": socket.gethostname(), "pid": os.getpid(), "time": time.time()}
         self.write(self.submitting_file, indent=None, **who | details)
 
@@ -333,35 +343,35 @@ class RunDirectory:
             (self.path / name).unlink(missing_ok=True)
 
     def scheduler_jobs(self) -> list[Record]:
-        """The `scheduler` and `job_id` of the current attempt, or else the submission; then any queued to follow."""
+        """Return the job of the current attempt, or else of the submission, and then any successor job."""
         submission, attempt = self.submission(), self.current_attempt()
         events = attempt.batch_events() if attempt else {}
         start = events.get("start")
         job = submission if start is None or start.get("job_id") == submission.get("job_id") else start
-        jobs = (job, {"scheduler": "slurm", **events.get("successor", {})})
-        # A job that the run queued to continue itself starts in the run's folder.
-        folder = {"workdir": self.plan.run_dir} if self.plan else {}
-        return [folder | job if job["scheduler"] == "slurm" else job for job in jobs if is_job(job)]
+        successor = {"scheduler": job.get("scheduler", ""), **events.get("successor", {})}
+        jobs = [each for each in (job, successor) if is_job(each)]
+        # A job that the run queued to continue itself starts in the run directory.
+        workdir = {"workdir": self.plan.run_dir} if self.plan else {}
+        return [each if SCHEDULERS[each["scheduler"]].supervised else workdir | each for each in jobs]
 
     def scheduler_job(self) -> Record:
         return next(iter(self.scheduler_jobs()), {})
 
     def job_ids(self) -> set[str]:
-        """All that the run has had."""
+        """Return the ids of all jobs that the run has had."""
         starts = (attempt.batch_events().get("start", {}) for attempt in self.attempts())
         return {str(job["job_id"]) for job in (*starts, *self.scheduler_jobs()) if "job_id" in job}
 
     def scheduler_log(self) -> Path | None:
-        """Where the scheduler itself writes, and the script does before it has an attempt."""
-        found = list(self.path.glob("slurm-*.out"))
-        # The job of a removed run that was here before still opens its log here.
-        strangers = [log for log in found if log.stem[6:].isdecimal() and log.stem[6:] not in self.job_ids()]
-        own = (log for log in (*found, self.local_log) if log not in strangers)
-        logs = {log: state for log in own if (state := stat_regular_file(log))}
+        """Return the scheduler's own log, which also has the script's output from before its attempt began."""
+        job_ids = {log: log.stem.partition("-")[2] for log in self.path.glob("slurm-*.out")}
+        # The job of a removed run that had this path still opens its log here.
+        own = [log for log, job_id in job_ids.items() if not job_id.isdecimal() or job_id in self.job_ids()]
+        logs = {log: state for log in (*own, self.local_log) if (state := stat_regular_file(log))}
         return max(logs, key=lambda log: logs[log].st_mtime, default=None)
 
     def outcome(self) -> Status | None:
-        """The scheduler's last word on the latest attempt, kept because schedulers forget."""
+        """Return the stored final status of the current attempt. It is stored because schedulers forget."""
         return _read_outcome(self._outcome_file())
 
     def save_outcome(self, status: Status) -> None:
@@ -381,7 +391,7 @@ class RunDirectory:
 
 
 def require_readable(path: Path) -> None:
-    """Refuse a folder that is closed to this user, in which every file would look missing."""
+    """Refuse a directory that is closed to this user, in which every file would look missing."""
     for folder in (path, *Path(os.path.abspath(path)).parents):
         if os.path.isdir(folder):
             if not os.access(folder, os.X_OK | (os.R_OK if folder == path else 0)):
@@ -393,10 +403,11 @@ def require_readable(path: Path) -> None:
 
 
 def is_job(job: Record) -> bool:
-    """Its scheduler's name chooses a module, and its id becomes an argument of that scheduler's commands."""
-    pattern = _JOB_IDS.get(job.get("scheduler", ""))
-    whole = job.get("scheduler") != "local" or ("host" in job) == ("run_dir" in job)
-    return bool(pattern and re.fullmatch(pattern, job.get("job_id") or "") and whole)
+    """Tell whether a job's record is safe to use: its scheduler chooses a module, and its id becomes an argument."""
+    traits = SCHEDULERS.get(job.get("scheduler", ""))
+    if traits is None or (traits.supervised and ("host" in job) != ("run_dir" in job)):
+        return False
+    return bool(re.fullmatch(traits.job_id, job.get("job_id") or ""))
 
 
 def _read_outcome(path: Path) -> Status | None:

@@ -13,10 +13,11 @@ from hpckit.model.errors import HpckitError
 from hpckit.model.limits import MAX_POINTS
 from hpckit.model.plan import Plan
 from hpckit.model.status import Status
-from hpckit.store.files import Record, entries, stat_regular_file, subfolders
+from hpckit.store.files import Record, entries, read_part, size_and_ending, stat_regular_file, subfolders
 from hpckit.store.run_directory import RunDirectory, is_job
 
 _INDEX = "sweep.json"
+_POINT_SCRIPT_END = b' --point "$@"\n'
 
 
 def point_name(number: int, count: int) -> str:
@@ -30,11 +31,11 @@ class SweepDirectory(RunDirectory):
         self.table_file = path / "points.tsv"
         self.point_script = path / "point.sh"
         self._variants: dict[int, RunDirectory] = {}
-        self._ledger: tuple[object, dict[int, Record]] = (None, {})
+        self._jobs_cache: tuple[object, dict[int, tuple[Record, Record]]] = (None, {})
 
     @cached_property
     def index(self) -> Record:
-        """Empty if it is damaged."""
+        """The contents of sweep.json, or {} if it is damaged."""
         index = self.read(self.index_file)
         return index if 0 < len(index.get("points", ())) <= MAX_POINTS else {}
 
@@ -45,10 +46,12 @@ class SweepDirectory(RunDirectory):
     @cached_property
     def points(self) -> list["Point"]:
         variants = self.path / "variants"
-        numbered = (entry for folder in (self.path, variants) for entry in entries(folder) if entry.name.isdecimal())
+        numbered = (
+            entry for directory in (self.path, variants) for entry in entries(directory) if entry.name.isdecimal()
+        )
         for path in (variants, *(Path(entry) for entry in numbered if entry.is_symlink())):
             if os.path.islink(path):
-                raise HpckitError(f"{path} is a link, and none in a run is followed. Put the folder itself there.")
+                raise HpckitError(f"{path} is a link, and none in a run is followed. Put the directory itself there.")
         listed = self.index.get("points") or [None] * self._count_without_index()
         return [Point(self, number, len(listed), entry) for number, entry in enumerate(listed)]
 
@@ -58,7 +61,7 @@ class SweepDirectory(RunDirectory):
         return max([*submitted, *started], default=0) + 1
 
     def variant(self, number: int) -> RunDirectory:
-        """The job, plan and script of the points that differ only in their parameters."""
+        """Return the directory with the job, plan and script of points that differ only in their parameters."""
         if number not in self._variants:
             self._variants[number] = RunDirectory(self.path / "variants" / str(int(number)))
         return self._variants[number]
@@ -72,9 +75,12 @@ class SweepDirectory(RunDirectory):
         return dict(self.index.get("written", {}))
 
     def _as_written(self, file: Path) -> list[int] | None:
-        """A point's script is its variant's, with the point's values in one line."""
+        """Work out how a point's script ends, as it is written only when the point starts."""
         name = file.parent.name
         if file.name == self.script.name and file.parent.parent == self.path and self.index and name.isdecimal():
+            if read_part(file, -len(_POINT_SCRIPT_END), len(_POINT_SCRIPT_END)) == _POINT_SCRIPT_END:
+                return size_and_ending(file)
+            # Earlier releases made it from a copy of the variant's.
             of_variant = super()._as_written(self.points[int(name)].variant.script)
             return of_variant and [sys.maxsize, of_variant[1]]
         return super()._as_written(file)
@@ -84,26 +90,33 @@ class SweepDirectory(RunDirectory):
         self.write(self.submission_file, time=time.time(), batches=batches)
 
     def job_of(self, number: int) -> Record:
-        """From that point's latest submission."""
+        """Return the job of a point's latest submission. In an array, that is its own task."""
+        return self._jobs().get(number, ({}, {}))[0]
+
+    def batch_of(self, point: RunDirectory) -> Record:
+        """Return the job that a point was last submitted in, with the other points of its batch."""
+        return self._jobs().get(int(point.path.name), ({}, {}))[1]
+
+    def _jobs(self) -> dict[int, tuple[Record, Record]]:
         version = (stat_regular_file(self.submission_file) or ())[1:]
-        if version != self._ledger[0]:
+        if version != self._jobs_cache[0]:
             jobs = {}
             for batch in self.submission().get("batches", []):
                 job = {name: value for name, value in batch.items() if name not in ("points", "array")}
                 for task, point in enumerate(batch["points"]):
-                    jobs[point] = job | {"job_id": f"{job['job_id']}_{task}"} if batch["array"] else job
-            self._ledger = version, jobs
-        return self._ledger[1].get(number, {})
+                    jobs[point] = (job | {"job_id": f"{job['job_id']}_{task}"} if batch["array"] else job), job
+            self._jobs_cache = version, jobs
+        return self._jobs_cache[1]
 
     def scheduler_jobs(self) -> list[Record]:
         return list(filter(is_job, self.submission().get("batches", [])))[::-1]
 
 
 class Point(RunDirectory):
-    """Before it has started, it has no folder, and all is known from the sweep."""
+    """One point of a sweep. Until it starts it has no directory, and all about it is read from the sweep."""
 
     def __init__(self, sweep: SweepDirectory, number: int, count: int, entry: Record | None) -> None:
-        """Without an `entry` of the sweep's index, it has only its own copy of the plan."""
+        """Without an `entry` from the sweep's index, the point is known only by its own files."""
         super().__init__(sweep.path / point_name(number, count))
         self.sweep, self.number, self._entry = sweep, number, entry
         self.manifest_file = sweep.manifest_file
@@ -126,7 +139,9 @@ class Point(RunDirectory):
     @property
     def variant(self) -> RunDirectory:
         if self._entry is None:
-            raise HpckitError(f"{self.sweep.index_file} is damaged, so the points' scripts are not known. Submit anew.")
+            raise HpckitError(
+                f"{self.sweep.index_file} is damaged, so the points' scripts are not known. Submit again."
+            )
         return self.sweep.variant(self._entry["variant"])
 
     @property
@@ -161,7 +176,7 @@ def is_run(path: Path) -> bool:
 
 
 def open_run(path: Path) -> RunDirectory:
-    """A run, a sweep, or a point of one."""
+    """Open a run, a sweep, or a point of a sweep."""
     path = Path(os.path.abspath(path))
     if os.path.lexists(path / _INDEX):
         return SweepDirectory.open(path)

@@ -6,8 +6,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hpckit.launch.placeholders import Placeholders
 from hpckit.launch.quoting import join_words, quote
+from hpckit.launch.script.placeholders import Placeholders
 
 TEXT = st.lists(
     st.sampled_from([*"a1 '\"\\$`(){}#;&|<>*~=,\n\r\t!%é\u2028", "{{ x }}", "$(exit 1)", "if"]), max_size=6
@@ -69,7 +69,7 @@ def test_arithmetic_takes_only_numbers():
     ],
 )
 def test_only_variables_expand_in_env(value, meant):
-    assert printed(f"printf '%s\\0' {Placeholders({'x': '$DIR'}).in_variable(value)}") == [meant]
+    assert printed(f"printf '%s\\0' {Placeholders({'x': '$DIR'}).in_word(value)}") == [meant]
 
 
 @pytest.mark.parametrize("first", ["A=1", "if", "time"])

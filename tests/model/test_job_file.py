@@ -242,7 +242,7 @@ def test_set_reaches_every_kind_of_key(cli):
         (("--nodes", "-1", "--", "x"), "nodes: must be at least 1"),
         (("--set", "command=x;", "--", "rm"), "would not reach the program"),
         (("--set", "command=x # note", "--", "y"), "would not reach the program"),
-        (("--site", "local", "--set", "workdir=nowhere", "--", "x"), "is not a folder"),
+        (("--site", "local", "--set", "workdir=nowhere", "--", "x"), "is not a directory"),
         (("--site", "local", "--run-dir", "/dev/null/run", "--", "x"), "cannot write"),
         (("--site", "slurm", "--", "x"), "`sbatch` is not on PATH"),
         (("--site", "perlmutter", "--", "x"), "`sbatch` is not on PATH"),

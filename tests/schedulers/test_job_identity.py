@@ -107,7 +107,7 @@ def test_a_client_that_is_killed_leaves_no_run_that_check_accepts(cli, files_wri
     if (child := os.fork()) == 0:
         replace, count = os.replace, iter(range(files_written - 1))
         os.replace = lambda *paths: (replace(*paths), next(count, None) is None and os._exit(0))
-        hpckit.api.submission.submit_run = lambda *arguments: os._exit(0)
+        hpckit.api.submission.submit_runs = lambda *arguments: os._exit(0)
         try:
             hpckit.submit(site="local", command="true", run_dir="run")
         finally:

@@ -13,7 +13,7 @@
 #
 # resnet on isambard-ai: 2 x 4 ranks under srun. Written by hpckit VERSION.
 set -e
-trap : USR1 # the warning of the time limit
+trap : USR1 # the warning before the time limit
 
 # A job that outlived its run directory must not write into a new run of the same name.
 hpckit_run_id=''
@@ -25,26 +25,28 @@ fi
 unset HPCKIT_SHARE
 export HPCKIT_RUN_DIR=/project/runs/resnet
 [[ -e $HPCKIT_RUN_DIR/run.json ]] || # submitted by hand, straight from `hpckit render`
-  bash /hpckit/templates/new_run.sh "$0" '{"format": 1, "name": "resnet", "site": "isambard-ai", "scheduler": "slurm", "launcher": "srun", "run_dir": "/project/runs/resnet", "workdir": "/project", "job_dir": "/home/me", "nodes": 2, "ranks_per_node": 4, "gpus_per_rank": 1, "gpu_bind": false, "cpus_per_rank": 72, "threads_per_rank": 72, "time_s": 1800, "data_parallel": null, "grad_accum": 1, "batch_per_rank": 48, "probe": true, "poll_interval_s": 60.0, "fabric": "slingshot", "may_requeue": false, "expect": {}}' '{"env": {"HF_HOME": "\"$SCRATCH/hf\""}, "command": "python train.py --batch-size 48 --note \"${HPCKIT_VALUE_note}\"", "shell_values": {"HPCKIT_VALUE_note": "first try"}, "params": {"note": "first try"}, "container": null}' /hpckit/hpckit/runtime /hpckit/templates/rank.sh /hpckit/templates/linkage.sh /hpckit/templates/attempt.sh /hpckit/templates/strict.sh /hpckit/templates/code.sh
+  bash /hpckit/hpckit/runtime/shell/new_run.sh "$0" 1 '{"format": 1, "name": "resnet", "site": "isambard-ai", "scheduler": "slurm", "launcher": "srun", "run_dir": "/project/runs/resnet", "workdir": "/project", "job_dir": "/home/me", "nodes": 2, "ranks_per_node": 4, "gpus_per_rank": 1, "gpu_bind": false, "cpus_per_rank": 72, "threads_per_rank": 72, "time_s": 1800, "data_parallel": null, "grad_accum": 1, "batch_per_rank": 48, "probe": true, "poll_interval_s": 60.0, "fabric": "slingshot", "may_requeue": false, "expect": {}, "env": {"HF_HOME": "$SCRATCH/hf"}, "command": "python train.py --batch-size {''{ batch_per_rank }} --note {''{ note }}", "params": {"note": "first try"}, "container": null}'
 
 # Each start of this script is a new attempt, with its own logs in $hpckit_dir.
 hpckit_dir=''
 # shellcheck source=/dev/null
 source "$HPCKIT_RUN_DIR/attempt.sh"
-hpckit_begin slurm
+# shellcheck source=/dev/null
+source "$HPCKIT_RUN_DIR/slurm.sh"
+hpckit_begin
 bash "$HPCKIT_RUN_DIR/code.sh" "$hpckit_dir" /project /project/runs/resnet || true
 
-# The ranks meet on the first node. The job id gives a port of its own to each job that shares it.
-MASTER_ADDR=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1p)
-MASTER_PORT=$((20000 + SLURM_JOB_ID % 9000))
-while (: <"/dev/tcp/127.0.0.1/$MASTER_PORT") 2>/dev/null; do MASTER_PORT=$((20000 + (MASTER_PORT + 1009) % 9000)); done
+# The rendezvous is on the first node.
+hpckit_hosts=$(hpckit_list_hosts 2)
+MASTER_ADDR=${hpckit_hosts%%,*}
+hpckit_choose_port
 export MASTER_ADDR MASTER_PORT
 export OMP_NUM_THREADS=${OMP_NUM_THREADS:-72}
 export OMP_WAIT_POLICY=${OMP_WAIT_POLICY:-passive} # idle threads leave their cores to data loading
 
 # What runs once, before the ranks start, in a shell of its own.
 hpckit_save setup.sh <<'SETUP'
-# The network: slingshot. A module or an export further down may know better.
+# The network: slingshot. A module or an export further down overrides these.
 export NCCL_SOCKET_IFNAME=hsn
 export GLOO_SOCKET_IFNAME=hsn0
 export NCCL_CROSS_NIC=1

@@ -2,7 +2,7 @@
 #
 # resnet on local: 2 x 2 ranks under torchrun. Written by hpckit VERSION.
 set -e
-trap : USR1 # the warning of the time limit
+trap : USR1 # the warning before the time limit
 
 # A job that outlived its run directory must not write into a new run of the same name.
 hpckit_run_id=''
@@ -14,19 +14,20 @@ fi
 unset HPCKIT_SHARE
 export HPCKIT_RUN_DIR=/project/runs/resnet
 [[ -e $HPCKIT_RUN_DIR/run.json ]] || # submitted by hand, straight from `hpckit render`
-  bash /hpckit/templates/new_run.sh "$0" '{"format": 1, "name": "resnet", "site": "local", "scheduler": "local", "launcher": "torchrun", "run_dir": "/project/runs/resnet", "workdir": "/project", "job_dir": "/home/me", "nodes": 2, "ranks_per_node": 2, "gpus_per_rank": 0, "gpu_bind": false, "cpus_per_rank": 1, "threads_per_rank": 1, "time_s": 1800, "data_parallel": null, "grad_accum": 1, "batch_per_rank": 96, "probe": true, "poll_interval_s": 0.5, "expect": {}}' '{"env": {"HF_HOME": "\"$SCRATCH/hf\""}, "command": "python train.py --batch-size 96 --note \"${HPCKIT_VALUE_note}\"", "shell_values": {"HPCKIT_VALUE_note": "first try"}, "params": {"note": "first try"}, "container": null}' /hpckit/hpckit/runtime /hpckit/templates/rank.sh /hpckit/templates/linkage.sh /hpckit/templates/attempt.sh /hpckit/templates/strict.sh /hpckit/templates/code.sh
+  bash /hpckit/hpckit/runtime/shell/new_run.sh "$0" 1 '{"format": 1, "name": "resnet", "site": "local", "scheduler": "local", "launcher": "torchrun", "run_dir": "/project/runs/resnet", "workdir": "/project", "job_dir": "/home/me", "nodes": 2, "ranks_per_node": 2, "gpus_per_rank": 0, "gpu_bind": false, "cpus_per_rank": 1, "threads_per_rank": 1, "time_s": 1800, "data_parallel": null, "grad_accum": 1, "batch_per_rank": 96, "probe": true, "poll_interval_s": 0.5, "expect": {}, "env": {"HF_HOME": "$SCRATCH/hf"}, "command": "python train.py --batch-size {''{ batch_per_rank }} --note {''{ note }}", "params": {"note": "first try"}, "container": null}'
 
 # Each start of this script is a new attempt, with its own logs in $hpckit_dir.
-hpckit_dir='' hpckit_job=''
+hpckit_dir=''
 # shellcheck source=/dev/null
 source "$HPCKIT_RUN_DIR/attempt.sh"
-hpckit_begin local
+# shellcheck source=/dev/null
+source "$HPCKIT_RUN_DIR/local.sh"
+hpckit_begin
 bash "$HPCKIT_RUN_DIR/code.sh" "$hpckit_dir" /project /project/runs/resnet || true
 
-# The ranks meet on the first node. The job id gives a port of its own to each job that shares it.
+# The rendezvous is on the first node.
 MASTER_ADDR=127.0.0.1
-MASTER_PORT=$((20000 + hpckit_job % 9000))
-while (: <"/dev/tcp/127.0.0.1/$MASTER_PORT") 2>/dev/null; do MASTER_PORT=$((20000 + (MASTER_PORT + 1009) % 9000)); done
+hpckit_choose_port
 export MASTER_ADDR MASTER_PORT
 export OMP_NUM_THREADS=${OMP_NUM_THREADS:-1}
 
@@ -51,7 +52,7 @@ hpckit_launch() {
   # A static rendezvous keeps the ranks in node order. Each node fills in its own node rank, and ignores
   # USR1 and USR2, which would kill torchrun and orphan its workers.
   # shellcheck disable=SC2016
-  /env/bin/python -I /hpckit/hpckit/schedulers/local_tasks.py --nodes=2 --tasks-per-node=1 \
+  /env/bin/python -I /project/runs/resnet/runtime/local_tasks.py --nodes=2 --tasks-per-node=1 \
     bash -c 'trap "" USR1 USR2
       exec "$@" --node-rank="$GROUP_RANK" "$HPCKIT_RUN_DIR/runtime/torchrun_worker.py" bash "$HPCKIT_RUN_DIR/rank.sh" env' torchrun \
     "${hpckit_torchrun[@]}" --nnodes=2 --nproc-per-node=2 --master-addr="$MASTER_ADDR" --master-port="$MASTER_PORT" &

@@ -13,7 +13,7 @@
 #
 # resnet on mine: 2 x 4 ranks under mpiexec. Written by hpckit VERSION.
 set -e
-trap : USR1 # the warning of the time limit
+trap : USR1 # the warning before the time limit
 
 # A job that outlived its run directory must not write into a new run of the same name.
 hpckit_run_id=''
@@ -25,27 +25,28 @@ fi
 unset HPCKIT_SHARE
 export HPCKIT_RUN_DIR=/project/runs/resnet
 [[ -e $HPCKIT_RUN_DIR/run.json ]] || # submitted by hand, straight from `hpckit render`
-  bash /hpckit/templates/new_run.sh "$0" '{"format": 1, "name": "resnet", "site": "mine", "scheduler": "slurm", "launcher": "mpiexec", "run_dir": "/project/runs/resnet", "workdir": "/project", "job_dir": "/home/me", "nodes": 2, "ranks_per_node": 4, "gpus_per_rank": 1, "gpu_bind": false, "cpus_per_rank": 8, "threads_per_rank": 8, "time_s": 1800, "data_parallel": null, "grad_accum": 1, "batch_per_rank": 48, "probe": true, "poll_interval_s": 30.0, "fabric": "infiniband", "may_requeue": false, "expect": {}}' '{"env": {"HF_HOME": "\"$SCRATCH/hf\""}, "command": "python train.py --batch-size 48 --note \"${HPCKIT_VALUE_note}\"", "shell_values": {"HPCKIT_VALUE_note": "first try"}, "params": {"note": "first try"}, "container": null}' /hpckit/hpckit/runtime /hpckit/templates/rank.sh /hpckit/templates/linkage.sh /hpckit/templates/attempt.sh /hpckit/templates/strict.sh /hpckit/templates/code.sh
+  bash /hpckit/hpckit/runtime/shell/new_run.sh "$0" 1 '{"format": 1, "name": "resnet", "site": "mine", "scheduler": "slurm", "launcher": "mpiexec", "run_dir": "/project/runs/resnet", "workdir": "/project", "job_dir": "/home/me", "nodes": 2, "ranks_per_node": 4, "gpus_per_rank": 1, "gpu_bind": false, "cpus_per_rank": 8, "threads_per_rank": 8, "time_s": 1800, "data_parallel": null, "grad_accum": 1, "batch_per_rank": 48, "probe": true, "poll_interval_s": 30.0, "fabric": "infiniband", "may_requeue": false, "expect": {}, "env": {"HF_HOME": "$SCRATCH/hf"}, "command": "python train.py --batch-size {''{ batch_per_rank }} --note {''{ note }}", "params": {"note": "first try"}, "container": null}'
 
 # Each start of this script is a new attempt, with its own logs in $hpckit_dir.
 hpckit_dir=''
 # shellcheck source=/dev/null
 source "$HPCKIT_RUN_DIR/attempt.sh"
-hpckit_begin slurm
+# shellcheck source=/dev/null
+source "$HPCKIT_RUN_DIR/slurm.sh"
+hpckit_begin
 bash "$HPCKIT_RUN_DIR/code.sh" "$hpckit_dir" /project /project/runs/resnet || true
 
-# The ranks meet on the first node. The job id gives a port of its own to each job that shares it.
-hpckit_hosts=$(scontrol show hostnames "$SLURM_JOB_NODELIST" | sed -n 1,2p | paste -sd,)
+# The rendezvous is on the first node.
+hpckit_hosts=$(hpckit_list_hosts 2)
 MASTER_ADDR=${hpckit_hosts%%,*}
-MASTER_PORT=$((20000 + SLURM_JOB_ID % 9000))
-while (: <"/dev/tcp/127.0.0.1/$MASTER_PORT") 2>/dev/null; do MASTER_PORT=$((20000 + (MASTER_PORT + 1009) % 9000)); done
+hpckit_choose_port
 export MASTER_ADDR MASTER_PORT
 export OMP_NUM_THREADS=${OMP_NUM_THREADS:-8}
 export OMP_WAIT_POLICY=${OMP_WAIT_POLICY:-passive} # idle threads leave their cores to data loading
 
 # What runs once, before the ranks start, in a shell of its own.
 hpckit_save setup.sh <<'SETUP'
-# The network: infiniband. A module or an export further down may know better.
+# The network: infiniband. A module or an export further down overrides these.
 export NCCL_IB_DISABLE=0
 export NCCL_IB_TIMEOUT=20
 
@@ -64,17 +65,14 @@ COMMAND
 
 hpckit_launch() {
   export HPCKIT_WORLD_SIZE=8 HPCKIT_RANKS_PER_NODE=4
-  # mpiexec starts a daemon on each node with srun. That must get all our cores there, and no MPI set-up of Slurm's.
-  export SLURM_EXPORT_ENV=ALL SLURM_CPU_BIND=none SLURM_MPI_TYPE=none
-  mapfile -t hpckit_forwarded < <(compgen -e | grep -vE '^(SLURMD?_|HOSTNAME$|TMPDIR$|GPU_DEVICE_ORDINAL$|(CUDA|ROCR)_VISIBLE_DEVICES$)')
-  mapfile -t hpckit_each_with_x < <(printf -- '-x\n%s\n' "${hpckit_forwarded[@]}")
+  hpckit_prepare_mpiexec
   hpckit_mpiexec=(mpiexec)
   hpckit_version=$("${hpckit_mpiexec[0]}" --version 2>&1) || true
   case $hpckit_version in
-    *"Open MPI"* | *OpenRTE* | *"Spectrum MPI"*) hpckit_mpiexec+=(--allow-run-as-root --bind-to none --map-by ppr:4:node --host "${hpckit_hosts//,/:4,}:4" "${hpckit_each_with_x[@]}") && hpckit_shield_open_mpi ;;
-    *"Intel(R) MPI"*) hpckit_mpiexec+=(-genv I_MPI_PIN "${I_MPI_PIN:-0}" -bootstrap "${I_MPI_HYDRA_BOOTSTRAP:-slurm}" -ppn 4 -hosts "$hpckit_hosts" -genvlist "$(IFS=, && echo "${hpckit_forwarded[*]}")") ;;
-    *HYDRA*) hpckit_mpiexec+=(-bind-to none -ppn 4 -hosts "$hpckit_hosts" -genvlist "$(IFS=, && echo "${hpckit_forwarded[*]}")") ;;
-    *"mpiexec version"*) hpckit_mpiexec+=(--cpu-bind depth -d 8 --ppn 4 --hosts "$hpckit_hosts" --envall) ;; # Cray PALS
+    *'Open MPI'* | *OpenRTE* | *'Spectrum MPI'*) hpckit_mpiexec+=(--allow-run-as-root --bind-to none --map-by ppr:4:node) && hpckit_complete_mpiexec openmpi ;;
+    *'Intel(R) MPI'*) hpckit_mpiexec+=(-ppn 4) && hpckit_complete_mpiexec intel ;;
+    *HYDRA*) hpckit_mpiexec+=(-bind-to none -ppn 4) && hpckit_complete_mpiexec mpich ;;
+    *'mpiexec version'*) hpckit_mpiexec+=(--envall --cpu-bind depth -d 8 --ppn 4) && hpckit_complete_mpiexec pals ;;
     *) echo "hpckit: load an MPI that is known, or set mpi_flavour: ${hpckit_version//$'\n'/ }" && exit 1 ;;
   esac
   # Not every mpiexec ends the other ranks when one fails.

@@ -114,7 +114,7 @@ def test_a_job_file_cut_at_any_byte_is_not_repeated_as_another_job(cli):
     whole = file.read_bytes()
     for length in range(len(whole)):
         file.write_bytes(whole[:length])
-        with pytest.raises(hpckit.HpckitError, match=r"job\.yaml has lost its end"):
+        with pytest.raises(hpckit.HpckitError, match=r"job\.yaml is truncated"):
             hpckit.render(run.path, site="local")
     file.write_bytes(whole.replace(b"train.py", b"a.py"))
     assert ("python a.py" in hpckit.render(run.path, site="local"), records_finding(run)) == (True, None)
@@ -126,7 +126,7 @@ def test_a_file_that_lost_its_last_line_is_named_and_not_resumed(cli, name):
     (run.path / name).write_bytes(b"".join((run.path / name).read_bytes().splitlines(keepends=True)[:-1]))
     assert records_finding(run).message.startswith(f"{name} is cut short")
     if not name.endswith(".yaml"):
-        assert (f"{name} has lost its end" in cli("resume", run.path, "--force").stderr, run.state) == (
+        assert (f"{name} is truncated" in cli("resume", run.path, "--force").stderr, run.state) == (
             True,
             "completed",
         )
@@ -137,7 +137,7 @@ def test_a_sweep_is_not_resumed_from_half_its_table_or_script(cli):
     for name in ("points.tsv", "point.sh", "variants/0/job.sbatch", "1/job.sbatch"):
         whole = (sweep.path / name).read_bytes()
         (sweep.path / name).write_bytes(b"".join(whole.splitlines(keepends=True)[:-1]))
-        assert f"{name} has lost its end" in cli("resume", sweep.path).stderr
+        assert f"{name} is truncated" in cli("resume", sweep.path).stderr
         (sweep.path / name).write_bytes(whole)
     assert len(sweep.resume().wait().ranks) == 4
 

@@ -1,29 +1,17 @@
-"""The Slurm allocation that we are in, as after `salloc`. A run in it is a local job whose srun starts a step."""
+"""Reads the allocation that this process is in, as after `salloc`. A run in it is a local job that calls srun."""
 
 import os
 import re
 
 from hpckit.model.errors import HpckitError
 from hpckit.model.site import Node, Queue, Site
-from hpckit.schedulers import Extras
-from hpckit.schedulers.local import start_supervisor
 from hpckit.schedulers.slurm.commands import call
-from hpckit.schedulers.slurm.environment import unwanted_variables
 from hpckit.schedulers.slurm.sinfo import parse_gpus
-from hpckit.store.files import Record
-from hpckit.store.run_directory import RunDirectory
-
-# These describe the allocation. Slurm's others describe its tasks, and srun would take them for options.
-_OF_THE_ALLOCATION = re.compile(r"SLURM_(JOB_?\w+|NODELIST|NNODES|MEM_PER_\w+|CLUSTER_NAME|SUBMIT_\w+|TMPDIR)|TMPDIR")
 
 
 def describe(site: Site) -> Site:
-    """`site` cut down to the allocation, which is its one queue."""
+    """Return `site` reduced to the allocation, which becomes its one queue."""
     job_id = os.environ.get("SLURM_JOB_ID", "")
-    if site.scheduler != "slurm":
-        raise HpckitError(
-            f"--here is for a Slurm allocation, and site {site.name} has no Slurm. Leave out one of them."
-        )
     if not job_id.isdecimal():
         raise HpckitError("--here needs a Slurm allocation, and this shell is in none. Start one with `salloc`.")
     try:
@@ -34,21 +22,13 @@ def describe(site: Site) -> Site:
         raise HpckitError(f"allocation {job_id} is not running. Start a new one with `salloc`.")
     partition = os.environ.get("SLURM_JOB_PARTITION")
     whole = next((queue.node for queue in site.queues if queue.partition == partition), None) or site.node
-    node = _share_of(whole, details, gpus_are_listed=site.gpu_request not in ("none", "srun"))
+    node = _allocated_node(whole, details, gpus_are_listed=site.gpu_request not in ("none", "srun"))
     queue = Queue(partition=partition, max_nodes=int(os.environ.get("SLURM_JOB_NUM_NODES", 1)))
     return site.model_copy(update={"name": f"{site.name} (this allocation)", "node": node, "queues": [queue]})
 
 
-def submit(directory: RunDirectory, extras: Extras) -> Record:
-    return start_supervisor(directory, not_of_the_allocation(), extras)
-
-
-def not_of_the_allocation() -> list[str]:
-    return [name for name in unwanted_variables() if not _OF_THE_ALLOCATION.fullmatch(name)]
-
-
-def _share_of(whole: Node, details: str, gpus_are_listed: bool) -> Node:
-    """What the allocation has on each of its nodes, at the least."""
+def _allocated_node(whole: Node, details: str, gpus_are_listed: bool) -> Node:
+    """Return the resources that the allocation has on every one of its nodes."""
     counts = re.sub(r"\(x\d+\)", "", os.environ.get("SLURM_JOB_CPUS_PER_NODE", ""))
     cpus = min(map(int, re.findall(r"\d+", counts)), default=whole.cpus)
     listed = [parse_gpus(gres) for gres in re.findall(r"^\s*Nodes=.* GRES=(\S*)", details, re.MULTILINE)]

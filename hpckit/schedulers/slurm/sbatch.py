@@ -1,21 +1,27 @@
-"""Hands a run's script to Slurm through submitit, which adds nothing to it."""
+"""Submits a run's script, or a sweep's points as job arrays, through submitit, which adds nothing to the script."""
 
 import contextlib
 import io
 import re
 import tempfile
-from collections.abc import Iterable, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 
-import submitit
-from submitit.core.utils import FailedJobError, FailedSubmissionError
+import psutil
 
-from hpckit.model.errors import HpckitError
-from hpckit.schedulers import OutOfReachError, SubmissionRefusedError, UnansweredError
+from hpckit.model.errors import HpckitError, warn
+from hpckit.schedulers import Batch, Extras, SubmissionRefusedError, UnansweredError
 from hpckit.schedulers.commands import log_command
-from hpckit.schedulers.slurm.commands import refusal, require
-from hpckit.schedulers.slurm.environment import sbatch_variables, unwanted_variables
+from hpckit.schedulers.slurm.commands import call, require, require_cluster
+from hpckit.schedulers.slurm.environment import sbatch_variables, variables_to_unset
+from hpckit.store.files import Record
+from hpckit.store.run_directory import RunDirectory
+from hpckit.store.sweep_directory import Point
 
+_DEFAULT_MAX_PARALLEL = 256
+_DEFAULT_ARRAY_SIZE = 1001
+_MAX_ARRAY_SIZE = 10_000  # the points' numbers are arguments of the script
 _ASSOCIATIONS = "`sacctmgr show assoc user=$USER` lists them."
 _NO_SUCH_NODE = "No node has what the job asks for. Compare `hpckit render` with `sinfo -o '%P %c %m %G %f'`."
 # What sbatch printed, the fix, and the keys of a site profile that could be the cause. The first match counts.
@@ -52,49 +58,130 @@ _UNANSWERED = re.compile(
 )
 
 
-class _ScriptExecutor(submitit.SlurmExecutor):
-    def __init__(self, folder: str, command: list[str]) -> None:
-        super().__init__(folder)
-        self._command = command
+def batches(runs: Sequence[RunDirectory]) -> list[Batch]:
+    """Group points with the same sbatch options into arrays, or into single jobs where the cluster has no arrays."""
+    first = runs[0]
+    if not isinstance(first, Point):
+        return [Batch(runs)]
+    by_options: dict[object, list[RunDirectory]] = defaultdict(list)
+    for run in runs:
+        plan = script_owner(run).plan
+        by_options[tuple(plan.sbatch.items()) if plan else None].append(run)
+    array_size, max_parallel = _max_array_size(), _max_parallel(first)
+    size = array_size or 1
+    groups = [group[start : start + size] for group in by_options.values() for start in range(0, len(group), size)]
+    # Slurm throttles each array on its own. Where that could exceed max_parallel, a job waits for an earlier one.
+    at_once = len(groups)
+    if len(runs) > max_parallel:
+        at_once = 1 if array_size else max_parallel
+    return [
+        Batch(group, bool(array_size), index - at_once if index >= at_once else None)
+        for index, group in enumerate(groups)
+    ]
 
-    def _make_submission_file_text(self, command: str, uid: str) -> str:
-        return ""  # sbatch gets the run's own file, so that `scontrol show job` points at it
 
-    def _make_submission_command(self, submission_file_path: Path) -> list[str]:
-        return self._command
-
-
-def submit_script(
-    script: Path,
-    directives: Iterable[str],
-    lasting: Mapping[str, str],
-    options: Sequence[str],
-    arguments: Sequence[str] = (),
-) -> str:
-    """The job id. `lasting` options go as variables, which the job hands on to one that it submits to continue it."""
+def submit(batch: Batch, extras: Extras, follows: Record | None) -> Record:
     require("sbatch")
     require("srun")
-    unset = [word for name in unwanted_variables(directives, queued=True) for word in ("-u", name)]
-    variables = [f"{sbatch_variables(option)[0]}={value}" for option, value in lasting.items()]
-    command = ["env", *unset, *variables, "sbatch", f"--chdir={script.parent}", *options, str(script), *arguments]
-    # submitit reads `%j` in its folder's path as a pattern, and prints what it is about to raise.
-    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stderr(io.StringIO()):
+    first = batch.runs[0]
+    owner, log_directory = script_owner(first), first.whole.path
+    options = [f"--chdir={owner.path}", *_dependency_options(extras.after, follows)]
+    if isinstance(first, Point) and batch.is_array:
+        options.append(f"--array=0-{len(batch.runs) - 1}%{_max_parallel(first)}")
+    if isinstance(first, Point) or re.search(r"[%\\]", str(log_directory)):  # else the script's own option is right
+        options.append(_output_option(log_directory, "slurm-%A_%a.out" if batch.is_array else "slurm-%j.out"))
+    arguments = [*first.whole.script_arguments, *(str(run.number) for run in batch.runs if isinstance(run, Point))]
+    unset = variables_to_unset(owner.plan.sbatch if owner.plan else (), queued=True)
+    # These options go as variables, which the job passes on to a successor that it submits.
+    variables = [f"{sbatch_variables(option)[0]}={value}" for option, value in extras.options.items()]
+    env = ["env", *(word for name in unset for word in ("-u", name)), *variables]
+    job_id = _run_sbatch([*env, "sbatch", *options, str(owner.script), *arguments])
+    return {"job_id": job_id, "workdir": str(owner.path)}
+
+
+def dependency_problem(run: RunDirectory) -> str | None:
+    if run.scheduler_job().get("scheduler") != "slurm":
+        return "is no Slurm job, so Slurm cannot wait for it"
+    if run.plan and run.plan.max_requeues and not run.plan.may_requeue:
+        return "may go on under another job id, which Slurm cannot wait for"
+    return None
+
+
+def is_submitting(run: RunDirectory) -> bool:
+    """Look for the run's sbatch process, which outlives a client that is killed."""
+    option = f"--chdir={script_owner(run).path}"
+    return any(option in (process.info["cmdline"] or ()) for process in psutil.process_iter(["cmdline"]))
+
+
+def script_owner(run: RunDirectory) -> RunDirectory:
+    """Return the directory whose script is submitted for a run. It is the job's working directory."""
+    return run.variant if isinstance(run, Point) else run
+
+
+def _max_parallel(point: Point) -> int:
+    return point.sweep.max_parallel or _DEFAULT_MAX_PARALLEL
+
+
+def _max_array_size() -> int:
+    """Return the most tasks that an array may have, which is 0 where the cluster has no arrays."""
+    require("sbatch")
+    try:
+        config = call("scontrol", "show", "config")
+    except HpckitError as error:
+        warn(f"assuming that a job array may have {_DEFAULT_ARRAY_SIZE} tasks: {error}")
+        return _DEFAULT_ARRAY_SIZE
+    limits = re.findall(r"(?:^MaxArraySize\s*= |max_array_tasks=)(\d+)", config, re.MULTILINE)
+    return min(_MAX_ARRAY_SIZE, *map(int, limits or [_DEFAULT_ARRAY_SIZE]))
+
+
+def _dependency_options(after: Sequence[RunDirectory], follows: Record | None) -> list[str]:
+    """Return the options that hold a job until the runs in `after` have completed, and end it if one does not."""
+    conditions = []
+    if after:
+        conditions.append("afterok:" + ":".join(run.scheduler_job()["job_id"] for run in after))
+    if follows:
+        conditions.append(f"afterany:{follows['job_id']}")
+    return [f"--dependency={','.join(conditions)}", "--kill-on-invalid-dep=yes"] if conditions else []
+
+
+def _output_option(directory: Path, pattern: str) -> str:
+    """Return --output. Slurm expands `%` in the directory's part too, and a backslash turns all expansion off."""
+    if "\\" in str(directory):
+        return "--output=" + str(directory).replace("\\", "\\\\") + "/slurm-job.out"
+    return f"--output={str(directory).replace('%', '%%')}/{pattern}"
+
+
+def _run_sbatch(command: list[str]) -> str:
+    """Run an sbatch command line through submitit, and return the job id."""
+    import submitit
+    from submitit.core.utils import FailedJobError, FailedSubmissionError
+
+    class ScriptExecutor(submitit.SlurmExecutor):
+        def _make_submission_file_text(self, command: str, uid: str) -> str:
+            return ""  # sbatch gets the run's own file, so that `scontrol show job` points at it
+
+        def _make_submission_command(self, submission_file_path: Path) -> list[str]:
+            return command
+
+    # submitit reads `%j` in its directory's path as a pattern, and prints what it is about to raise.
+    with tempfile.TemporaryDirectory() as directory, contextlib.redirect_stderr(io.StringIO()):
         try:
-            job_id = str(_ScriptExecutor(folder, command)._submit_command("").job_id)
-        except (FailedJobError, FailedSubmissionError) as failure:
-            log_command(command, f"exit status {getattr(failure.__cause__, 'returncode', 0)}", str(failure))
-            error = _explain(str(failure))
-            # Only Slurm's own refusal is sure. sbatch may also have been killed, or be a site's wrapper.
-            unsure = isinstance(failure, FailedSubmissionError) or not str(failure).strip()
-            raise (UnansweredError(error) if unsure or _UNANSWERED.search(str(failure)) else error) from failure
-    log_command(command, "exit status 0")
-    return job_id
+            job_id, failure = str(ScriptExecutor(directory)._submit_command("").job_id), None
+        except (FailedJobError, FailedSubmissionError) as error:
+            job_id, failure = "", error
+    stderr = str(failure or "").strip()
+    log_command(command, f"exit status {getattr(failure and failure.__cause__, 'returncode', 0)}", stderr)
+    if failure is None:
+        return job_id
+    require_cluster("sbatch", stderr)
+    refusal = _explain_refusal(stderr)
+    # Only Slurm's own refusal is certain. sbatch may also have been killed, or be a site's wrapper.
+    if isinstance(failure, FailedSubmissionError) or not stderr or _UNANSWERED.search(stderr):
+        raise UnansweredError(refusal) from failure
+    raise refusal from failure
 
 
-def _explain(stderr: str) -> HpckitError:
-    error = refusal("sbatch", stderr)
-    if isinstance(error, OutOfReachError):
-        return error
+def _explain_refusal(stderr: str) -> SubmissionRefusedError:
     _, fix, profile_keys = next(row for row in _REFUSALS if re.search(row[0], stderr, re.IGNORECASE))
-    quoted = "\n".join(f"  {line}" for line in str(error).splitlines())
+    quoted = "\n".join(f"  {line}" for line in stderr.splitlines() or ["`sbatch` failed without a message."])
     return SubmissionRefusedError(f"Slurm refused the job:\n{quoted}\n{fix}", stderr, profile_keys)

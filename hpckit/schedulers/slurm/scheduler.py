@@ -1,21 +1,27 @@
-"""The Slurm scheduler."""
+"""The Slurm scheduler. `Scheduler` describes the public functions; those that follow jobs are defined here."""
 
 import os
 import re
 import shutil
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
 from hpckit.model.errors import HpckitError
 from hpckit.model.site import Site
-from hpckit.model.status import State, Status, StatusCode
-from hpckit.schedulers import Extras, OutOfReachError
-from hpckit.schedulers.slurm import sinfo
-from hpckit.schedulers.slurm.commands import call, require
-from hpckit.store.files import Record
-from hpckit.store.run_directory import RunDirectory
+from hpckit.model.status import STOPPED, State, Status, StatusCode
+from hpckit.model.text import parse_ranges
+from hpckit.schedulers import EnclosingJob
+from hpckit.schedulers.slurm import allocation, options, sbatch, sinfo
+from hpckit.schedulers.slurm.commands import CommandFailedError, call, means_no_accounting, require
+from hpckit.store.files import Record, write_atomically
+from hpckit.store.run_directory import Attempt, RunDirectory
+
+describe_allocation = allocation.describe
+plan_options, resume_options, script_parts = options.plan_options, options.resume_options, options.script_parts
+batches, submit = sbatch.batches, sbatch.submit
+dependency_problem, is_submitting = sbatch.dependency_problem, sbatch.is_submitting
 
 _STATES: dict[State, tuple[str, ...]] = {
     "pending": ("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT"),
@@ -36,150 +42,114 @@ _CODES: dict[str, StatusCode] = {
     "PREEMPTED": "preempted",
 }
 _CLOCK_SKEW_S = 60
-_ACCOUNT = ("JobID", "State", "ExitCode", "NodeList", "Elapsed", "MaxRSS", "MaxRSSNode", "ReqMem")
+_MAX_ACCOUNTING_LAG_S = 3600
+_SACCT_COLUMNS = ("JobID", "State", "ExitCode", "NodeList", "Elapsed", "MaxRSS", "MaxRSSNode", "ReqMem")
+# A preemption or a node failure does not match, since the job may start again.
+_FINAL_NOTICE = re.compile(rb"\*\*\* JOB \S+ ON \S+ CANCELLED AT \S+( DUE TO TIME LIMIT)? \*\*\*\s*\Z")
 
 
 def describe(site: Site) -> Site:
     if not any(map(shutil.which, ("sbatch", "sinfo"))):
-        require("sbatch")  # the name that people know
+        require("sbatch")  # the error names the better-known command
     return site.model_copy(update={"queues": sinfo.read_queues()})
 
 
-def submit(directory: RunDirectory, extras: Extras) -> Record:
-    from hpckit.schedulers.slurm.sbatch import submit_script
-
-    directives = directory.plan.sbatch if directory.plan else {}
-    options = [*dependency(extras.after), *log_option(directory.path, "slurm-%j.out", only_if_needed=True)]
-    job_id = submit_script(directory.script, directives, extras.options, options, directory.script_arguments)
-    return {"job_id": job_id, "workdir": str(directory.path)}
-
-
-def find(folder: Path, since: float) -> list[Record]:
+def find(run: RunDirectory, since: float, known: Collection[str]) -> Record | None:
+    workdir, known_arrays = str(sbatch.script_owner(run).path), set(map(_array_id, known))
     listing = call("squeue", "--noheader", "--all", "--states=all", f"--user={os.getuid()}", "--format=%F|%T|%V|%Z")
-    found = set()
-    for job_id, state, submitted, workdir in re.findall(r"^(\d+)\|(\w+)\|(\d+)\|(.*)", listing, re.MULTILINE):
-        # One that has ended may be of a run that was here before. For a live one, allow for the controller's clock.
-        slack_s = 1 if parse_status(state, "").ended else _CLOCK_SKEW_S
-        if _same_text(workdir, str(folder)) and int(submitted) >= since - slack_s:
-            found.add(int(job_id))
-    return [{"job_id": str(job_id), "workdir": str(folder)} for job_id in sorted(found, reverse=True)]
+    found = []
+    for job_id, state, submitted, reported in re.findall(r"^(\d+)\|(\w+)\|(\d+)\|(.*)", listing, re.MULTILINE):
+        # A job that has ended may belong to an earlier run at this path. For a live one, allow for clock skew.
+        slack_s = 1 if parse_status(state).ended else _CLOCK_SKEW_S
+        if job_id not in known_arrays and _same_text(reported, workdir) and int(submitted) >= since - slack_s:
+            found.append(job_id)
+    return {"job_id": max(found, key=int), "workdir": workdir} if found else None
 
 
-def running_in(folder: Path) -> list[str]:
+def running_in(path: Path) -> list[str]:
     states = "--states=RUNNING,SUSPENDED,COMPLETING"
     listing = call("squeue", "--noheader", "--all", states, f"--user={os.getuid()}", "--format=%i|%Z")
-    of_the_run = re.compile(rf"{re.escape(str(folder))}(/variants/\d+|/\d+)?")  # a sweep's jobs start further in
+    workdirs = re.compile(rf"{re.escape(str(path))}(/variants/\d+|/\d+)?")  # a sweep's jobs start in subdirectories
     jobs = (line.partition("|") for line in listing.splitlines())
-    return [job_id for job_id, _, workdir in jobs if of_the_run.fullmatch(workdir)]
+    return [job_id for job_id, _, workdir in jobs if workdirs.fullmatch(workdir)]
 
 
-def identify(job_id: str) -> Record:
-    """The record by which `query` knows a job that hpckit did not submit. Empty if Slurm does not list it."""
-    squeue = partial(_list, [{"job_id": job_id}], "squeue")
-    folder = re.search(rf"(?m)^{re.escape(job_id)}\|(.*)", squeue("--format=%i|%Z"))
-    submission = re.search(rf"(?m)^{re.escape(job_id)}\|(\d+)\|(.*)", squeue("--format=%i|%V|%j"))
-    if not (folder and submission):
-        return {}
-    known_by = {"workdir": folder[1], "submitted": int(submission[1]), "name": submission[2]}
-    return {"scheduler": "slurm", "job_id": job_id, **known_by}
-
-
-def dependency(after: Sequence[RunDirectory], also: str = "") -> list[str]:
-    """The options that hold a job until those runs have completed, and end it if one does not."""
-    ids = ":".join(str(directory.scheduler_job()["job_id"]) for directory in after)
-    conditions = ",".join(filter(None, (ids and f"afterok:{ids}", also)))
-    return [f"--dependency={conditions}", "--kill-on-invalid-dep=yes"] if conditions else []
-
-
-def log_option(folder: Path, pattern: str, only_if_needed: bool = False) -> list[str]:
-    """Slurm expands `%` in the folder's part of the log's path too; a backslash turns all expansion off."""
-    if "\\" in str(folder):
-        return ["--output=" + str(folder).replace("\\", "\\\\") + "/slurm-job.out"]
-    needed = "%" in str(folder) or not only_if_needed
-    return [f"--output={str(folder).replace('%', '%%')}/{pattern}"] if needed else []
+def identity_problem(job: Record) -> str | None:
+    if "workdir" in job:
+        return None
+    problem = f"nothing on record shows that job {job['job_id']} is still this run's, as Slurm reuses ids."
+    return f"{problem} See `scontrol show job {job['job_id']}`."
 
 
 def query(jobs: Sequence[Record]) -> dict[str, Status]:
-    """squeue first: just after a preemption sacct says PREEMPTED of a job that is waiting to restart."""
-    found = _in_queue(jobs)
-    if gone := [job for job in jobs if job["job_id"] not in found]:
-        sacct = partial(_list, gone, "sacct", "--allocations")
-        lines = re.sub(r"(?m)^[^|\n]*\|[^|\n]*\|", r"\g<0>|", sacct("--format=JobID,State,WorkDir"))  # no reason
-        found = _ours(lines, gone, partial(sacct, "--format=JobID,Submit,JobName")) | found
-        # Accounting never learns the folder of a job that was cancelled while it was held.
-        never_ran = parse_statuses("\n".join(re.findall(r"(?m)^[^|\n]*\|CANCELLED[^|\n]*\|\|$", lines)))
-        found = never_ran | found
-    return found
+    """Ask squeue, then sacct: just after a preemption, sacct says PREEMPTED of a job that is waiting to restart."""
+    found = _query_queue(jobs)
+    gone = [job for job in jobs if job["job_id"] not in found]
+    if not gone:
+        return found
+    sacct = partial(_sacct, gone, "--allocations")
+    rows = (line.split("|", 2) for line in sacct("--format=JobID,State,WorkDir").split("\n"))
+    lines = [f"{row[0]}|{row[1]}||{row[2]}" for row in rows if len(row) == 3]  # with an empty reason
+    accounted = _own_statuses("\n".join(lines), gone, partial(sacct, "--format=JobID,Submit,JobName"))
+    # Accounting never learns the working directory of a job that was cancelled while it was held.
+    never_ran = parse_statuses("\n".join(line for line in lines if re.fullmatch(r"[^|]*\|CANCELLED[^|]*\|\|", line)))
+    return never_ran | accounted | found
 
 
-def _in_queue(jobs: Sequence[Record]) -> dict[str, Status]:
-    squeue = partial(_list, jobs, "squeue", "--states=all", "--array")
-    return _ours(squeue("--format=%i|%T|%r|%Z"), jobs, partial(squeue, "--format=%i|%V|%j"))
+def status_from_log(tail: bytes) -> Status | None:
+    notice = _FINAL_NOTICE.search(tail)
+    return STOPPED["time-limit" if notice[1] else "cancelled"] if notice else None
 
 
-def _ours(listing: str, jobs: Sequence[Record], list_submissions: Callable[[], str]) -> dict[str, Status]:
-    """The statuses of those listed jobs that are positively ours, since Slurm reuses ids.
-
-    hpckit's jobs are known by their folder. One that was submitted by hand shares its folder with others, and has
-    recorded its name and the time of its submission.
-    """
-    found = parse_statuses(listing, {job["job_id"]: job.get("workdir") for job in jobs})
-    if by_hand := [job for job in jobs if "name" in job and job["job_id"] in found]:
-        listed = {job_id: rest for job_id, *rest in re.findall(r"(?m)^(.*?)\|(.*?)\|(.*)", list_submissions())}
-        for job in by_hand:
-            submitted, name = listed.get(job["job_id"], ("", ""))
-            if not (_same_text(name, job["name"]) and submitted == str(job.get("submitted", submitted))):
-                found.pop(job["job_id"], None)
-    return found
-
-
-def accounts(jobs: Sequence[Record]) -> dict[str, str]:
-    """sacct's table for each job, with its steps; only the header where Slurm has nothing to say of it.
-
-    A job that is still being wound up is left out.
-    """
-    sacct = partial(_list, jobs, "sacct")
-    rows = [line.split("|", len(_ACCOUNT)) for line in sacct(f"--format={','.join(_ACCOUNT)},WorkDir").splitlines()]
-    listing = "\n".join(f"{row[0]}|{row[1]}||{row[-1]}" for row in rows if len(row) > len(_ACCOUNT))
-    ours = _ours(listing, jobs, partial(sacct, "--allocations", "--format=JobID,Submit,JobName"))
-    tables = {}
-    for job_id in (job["job_id"] for job in jobs):
-        own = [row[: len(_ACCOUNT)] for row in rows if job_id in ours and row[0].partition(".")[0] == job_id]
-        if job_id not in ours or ours[job_id].ended:
-            tables[job_id] = "".join("|".join(row) + "\n" for row in [_ACCOUNT, *own])
-    return tables
-
-
-def lost_nodes(job_id: str) -> list[str]:
-    """Those nodes of a job that went down as it ended, by accounting's list of events."""
-    listing = call("sacct", "--noheader", "--allocations", "--parsable2", "--format=NodeList,End", f"--jobs={job_id}")
-    nodes, _, end = listing.strip().partition("|")
-    if not end.isdecimal():
-        return []
-    since = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(int(end) - _CLOCK_SKEW_S))
-    asked = ("show", "event", f"Nodes={nodes}", "States=DOWN", f"Start={since}", "format=NodeName,TimeStart")
-    events = re.findall(r"(?m)^(\S+)\|(\d+)$", call("sacctmgr", "--noheader", "--parsable2", *asked))
-    return sorted({node for node, went_down in events if abs(int(went_down) - int(end)) <= 1})
+def save_accounting(attempts: Sequence[tuple[Attempt, Record]]) -> None:
+    jobs = [job for _, job in attempts if "workdir" in job]
+    tables = _accounting_tables(jobs) if jobs else {}
+    for attempt, job in attempts:
+        table = tables.get(job["job_id"])
+        if table is None:
+            continue
+        # Accounting lags behind a short job, so an empty table is believed only after a while.
+        if table.count("\n") > 1 or time.time() - attempt.path.stat().st_mtime > _MAX_ACCOUNTING_LAG_S:
+            write_atomically(attempt.accounting, table)
+        if "|NODE_FAIL|" in table:
+            write_atomically(attempt.lost_nodes_file, "\n".join(_lost_nodes(job["job_id"])))
 
 
 def cancel(jobs: Sequence[Record]) -> None:
-    """An id without a task stands for its whole array, of which the `workdir` is known."""
-    live = [job_id for job_id, status in _in_queue(jobs).items() if not status.ended]
-    ours = {*live, *(job_id.partition("_")[0] for job_id in live)}
-    # Those that wait go first, or they would start as the others end.
-    if ids := [job["job_id"] for job in reversed(jobs) if job["job_id"] in ours]:
+    """Cancel jobs, array tasks, or whole arrays (by an id without a task)."""
+    live = [job_id for job_id, status in _query_queue(jobs).items() if not status.ended]
+    confirmed = {*live, *map(_array_id, live)}
+    # Later jobs go first, or they would start as the ones that they wait for end.
+    if ids := [job["job_id"] for job in reversed(jobs) if job["job_id"] in confirmed]:
         call("scancel", "--quiet", *ids)
 
 
+def enclosing_job() -> EnclosingJob | None:
+    if not any(name.startswith("SLURM_") for name in os.environ):
+        return None
+    job_id, task = os.environ.get("SLURM_JOB_ID", ""), os.environ.get("SLURM_PROCID")
+    rendezvous = {}
+    if os.environ.get("SLURM_JOB_NODELIST") and job_id.isdecimal():
+        host = sinfo.first_host(os.environ.get("SLURM_STEP_NODELIST") or os.environ["SLURM_JOB_NODELIST"])
+        rendezvous = {"MASTER_ADDR": host, "MASTER_PORT": str(20000 + int(job_id) % 9000)}
+    if array := os.environ.get("SLURM_ARRAY_JOB_ID"):
+        job_id = f"{array}_{os.environ.get('SLURM_ARRAY_TASK_ID')}"
+    rank_variables = "srun" if task is not None and "SLURM_STEP_TASKS_PER_NODE" in os.environ else None
+    return EnclosingJob(rendezvous, task, rank_variables, "SLURM_STEP_ID" in os.environ, partial(_identify, job_id))
+
+
 def parse_statuses(listing: str, workdirs: Mapping[str, str | None] | None = None) -> dict[str, Status]:
-    """From lines of `id|state|reason|workdir`, or their start. With `workdirs`, only jobs that match one."""
+    """Parse lines of `id|state[|reason[|workdir]]`. With `workdirs`, keep only the jobs that have theirs."""
     statuses: dict[str, Status] = {}
     for line in listing.split("\n"):
-        job_id, slurm_state, rest = [*line.strip().split("|", 2), "", ""][:3]
-        reason, workdir = [*re.split(r"\|(?=/|$)", rest, maxsplit=1), ""][:2]  # either may hold a bar
-        for task in _tasks(job_id) if slurm_state else ():
-            ours = workdirs and (workdirs.get(task) or workdirs.get(task.partition("_")[0]))
-            if workdirs is None or (ours and _same_text(workdir, ours)):
+        job_id, _, rest = line.strip().partition("|")
+        slurm_state, _, rest = rest.partition("|")
+        if not slurm_state:
+            continue
+        reason, *workdir = re.split(r"\|(?=/|$)", rest, maxsplit=1)  # both may contain a bar
+        for task in _array_tasks(job_id):
+            expected = workdirs and (workdirs.get(task) or workdirs.get(_array_id(task)))
+            if workdirs is None or (expected and _same_text("".join(workdir), expected)):
                 statuses[task] = parse_status(slurm_state, reason)
     return statuses
 
@@ -197,27 +167,104 @@ def parse_status(slurm_state: str, reason: str = "") -> Status:
     return Status(state, f"{slurm_state}, {reason}" if reason else slurm_state, code)
 
 
+def _identify(job_id: str) -> Record:
+    """Make the record by which `query` recognises a job that hpckit did not submit. Empty if Slurm has no such job."""
+    if not job_id:
+        return {}
+    squeue = partial(_squeue, [{"job_id": job_id}])
+    workdir = re.search(rf"(?m)^{re.escape(job_id)}\|(.*)", squeue("--format=%i|%Z"))
+    submission = re.search(rf"(?m)^{re.escape(job_id)}\|(\d+)\|(.*)", squeue("--format=%i|%V|%j"))
+    if not (workdir and submission):
+        return {}
+    identity = {"workdir": workdir[1], "submitted": int(submission[1]), "name": submission[2]}
+    return {"scheduler": "slurm", "job_id": job_id, **identity}
+
+
+def _query_queue(jobs: Sequence[Record]) -> dict[str, Status]:
+    squeue = partial(_squeue, jobs, "--states=all", "--array")
+    return _own_statuses(squeue("--format=%i|%T|%r|%Z"), jobs, partial(squeue, "--format=%i|%V|%j"))
+
+
+def _own_statuses(listing: str, jobs: Sequence[Record], list_submissions: Callable[[], str]) -> dict[str, Status]:
+    """Return the statuses of the listed jobs that are certainly `jobs`, since Slurm reuses ids.
+
+    hpckit's jobs are recognised by their working directory. One that was submitted by hand shares that with others,
+    so its name and its time of submission must match too.
+    """
+    found = parse_statuses(listing, {job["job_id"]: job.get("workdir") for job in jobs})
+    if by_hand := [job for job in jobs if "name" in job and job["job_id"] in found]:
+        listed = {job_id: rest for job_id, *rest in re.findall(r"(?m)^(.*?)\|(.*?)\|(.*)", list_submissions())}
+        for job in by_hand:
+            submitted, name = listed.get(job["job_id"], ("", ""))
+            if not (_same_text(name, job["name"]) and submitted == str(job.get("submitted", submitted))):
+                found.pop(job["job_id"], None)
+    return found
+
+
+def _accounting_tables(jobs: Sequence[Record]) -> dict[str, str]:
+    """Return sacct's table for each job and its steps: only the header if it has none, nothing if it has not ended."""
+    width = len(_SACCT_COLUMNS)
+    rows = [
+        line.split("|", width) for line in _sacct(jobs, f"--format={','.join(_SACCT_COLUMNS)},WorkDir").splitlines()
+    ]
+    listing = "\n".join(f"{row[0]}|{row[1]}||{row[-1]}" for row in rows if len(row) > width)
+    own = _own_statuses(listing, jobs, partial(_sacct, jobs, "--allocations", "--format=JobID,Submit,JobName"))
+    tables = {}
+    for job_id in (job["job_id"] for job in jobs):
+        if job_id not in own or own[job_id].ended:
+            steps = [row[:width] for row in rows if job_id in own and row[0].partition(".")[0] == job_id]
+            tables[job_id] = "".join("|".join(row) + "\n" for row in [_SACCT_COLUMNS, *steps])
+    return tables
+
+
+def _lost_nodes(job_id: str) -> list[str]:
+    """List the job's nodes that went down when it ended, according to accounting's events."""
+    listing = call("sacct", "--noheader", "--allocations", "--parsable2", "--format=NodeList,End", f"--jobs={job_id}")
+    nodes, _, end = listing.strip().partition("|")
+    if not end.isdecimal():
+        return []
+    since = time.strftime("%Y-%m-%dT%H:%M:%S", time.localtime(int(end) - _CLOCK_SKEW_S))
+    arguments = ("show", "event", f"Nodes={nodes}", "States=DOWN", f"Start={since}", "format=NodeName,TimeStart")
+    events = re.findall(r"(?m)^(\S+)\|(\d+)$", call("sacctmgr", "--noheader", "--parsable2", *arguments))
+    return sorted({node for node, went_down in events if abs(int(went_down) - int(end)) <= 1})
+
+
 def _same_text(reported: str, ours: str) -> bool:
-    """By what survives Slurm's listings, which end at a line break, and its database's character set."""
+    """Compare by what survives Slurm's listings, which stop at a line break, and its database's character set."""
     return re.findall(r"[A-Za-z0-9/]", reported) == re.findall(r"[A-Za-z0-9/]", ours.partition("\n")[0])
 
 
-def _tasks(job_id: str) -> list[str]:
-    """Tasks of an array that never started share a line: `7_[3-5,9%2]`."""
+def _array_id(job_id: str) -> str:
+    return job_id.partition("_")[0]
+
+
+def _array_tasks(job_id: str) -> list[str]:
+    """Expand an id such as `7_[3-5,9%2]`, which stands for the tasks of an array that have not started."""
     array, bracket, ranges = job_id.partition("_[")
-    spans = re.findall(r"(\d+)(?:-(\d+))?", ranges.partition("%")[0])
-    tasks = [f"{array}_{task}" for first, last in spans for task in range(int(first), int(last or first) + 1)]
-    return tasks if bracket else [job_id]
+    if not bracket:
+        return [job_id]
+    return [f"{array}_{task}" for span in parse_ranges(ranges.partition("%")[0]) for task in span]
 
 
-def _list(jobs: Sequence[Record], program: str, *options: str) -> str:
-    """What squeue or sacct says of these jobs. Empty if it does not know them, or there is no accounting."""
-    ids = ",".join(sorted({job["job_id"].partition("_")[0] for job in jobs}))
-    accounting = program == "sacct"
+def _jobs_option(jobs: Sequence[Record]) -> str:
+    return "--jobs=" + ",".join(sorted({_array_id(job["job_id"]) for job in jobs}))
+
+
+def _squeue(jobs: Sequence[Record], *arguments: str) -> str:
+    """Return squeue's listing of these jobs, which is empty if it no longer knows them."""
     try:
-        return call(program, "--noheader", *["--parsable2"] * accounting, *options, f"--jobs={ids}")
+        return call("squeue", "--noheader", *arguments, _jobs_option(jobs))
+    except CommandFailedError as error:
+        if "Invalid job id" in error.stderr:
+            return ""
+        raise
+
+
+def _sacct(jobs: Sequence[Record], *arguments: str) -> str:
+    """Return sacct's listing of these jobs, which is empty if the cluster keeps no accounting."""
+    try:
+        return call("sacct", "--noheader", "--parsable2", *arguments, _jobs_option(jobs))
     except HpckitError as error:
-        means_unknown = "storage is disabled" if accounting else "Invalid job id"
-        if means_unknown in str(error) or (accounting and isinstance(error, OutOfReachError)):
+        if means_no_accounting(error):
             return ""
         raise

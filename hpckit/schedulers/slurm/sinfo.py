@@ -1,8 +1,8 @@
-"""Reads a cluster's partitions and nodes. Delimited text, because no `--json` schema spans Slurm's releases."""
+"""Reads a cluster's partitions and nodes. It parses delimited text, as `--json` differs between releases."""
 
 import re
 
-from hpckit.model.errors import HpckitError
+from hpckit.model.errors import HpckitError, warn
 from hpckit.model.site import Node, Queue
 from hpckit.model.units import parse_time_s
 from hpckit.schedulers.slurm.commands import call
@@ -18,13 +18,14 @@ def read_queues() -> list[Queue]:
         raise HpckitError("`sinfo` lists no partition that takes jobs. Ask the cluster's staff, or use --site local.")
     try:
         details = call("scontrol", "--oneliner", "show", "node", ",".join(hosts))
-    except HpckitError:
-        details = ""  # some sites hide it; the nodes then seem to hold what they reserve, too
+    except HpckitError as error:  # some sites hide their nodes
+        warn(f"cannot read what nodes reserve for the system, so a job may ask for too much: {error}")
+        details = ""
     return parse_queues(listing, details)
 
 
 def parse_queues(listing: str, node_details: str) -> list[Queue]:
-    """One queue for each kind of node in each partition, the commonest kind first."""
+    """Make one queue for each kind of node in each partition, the commonest kind first."""
     described = (dict(re.findall(r"(\w+)=(\S+)", line)) for line in node_details.splitlines())
     details = {fields.get("NodeName"): fields for fields in described}
     kinds: dict[str, list[tuple[int, Node]]] = {}
@@ -36,12 +37,12 @@ def parse_queues(listing: str, node_details: str) -> list[Queue]:
     queues = []
     for partition, nodes in kinds.items():
         time, size = limits[partition]
-        least, most = size.split("-")[0], size.split("-")[-1]
+        minimum, maximum = size.split("-")[0], size.split("-")[-1]
         for _, node in sorted(nodes, key=lambda kind: -kind[0]):
             # Any node of the partition might serve a small enough job, so only their total is a sure limit.
             total = sum(count for count, _ in nodes)
             queue = Queue(partition=partition.rstrip("*"), node=node, automatic=partition.endswith("*"))
-            sizes = {"min_nodes": _number(least) or 1, "max_nodes": min(_number(most) or total, total)}
+            sizes = {"min_nodes": _number(minimum) or 1, "max_nodes": min(_number(maximum) or total, total)}
             queues.append(
                 queue.model_copy(update={**sizes, "max_time": parse_time_s(time) if time[:1].isdigit() else None})
             )
@@ -49,12 +50,12 @@ def parse_queues(listing: str, node_details: str) -> list[Queue]:
 
 
 def first_host(host_list: str) -> str:
-    """`gpu[07-09],big1` gives `gpu07`."""
+    """Return the first name of a host list: `gpu07` for `gpu[07-09],big1`."""
     return re.sub(r"\[(\d+)[^\]]*\]", r"\1", host_list).partition(",")[0]
 
 
 def parse_gpus(gres: str) -> tuple[int, str | None]:
-    """How many, and their type if they have just one: from `gpu:4`, `gpu:a100:4(S:0-1)`, or a list with such."""
+    """Parse GRES such as `gpu:4` or `gpu:a100:4(S:0-1)`. Return the number of GPUs, and their type if it is one."""
     entries = [entry.split(":") for entry in re.sub(r"\([^)]*\)|gres[:/]", "", gres).split(",")]
     gpus = [entry for entry in entries if entry[0] == "gpu"]
     types = {entry[1] if len(entry) > 2 and entry[1] else None for entry in gpus}
@@ -82,6 +83,6 @@ def _node(cpus: str, memory: str, threads: str, gres: str, details: dict[str, st
 
 
 def _number(text: str) -> int:
-    """0 for `infinite` and the like. sinfo may add a `+`, or shorten thousands to `K`."""
+    """Parse one of sinfo's numbers, which may end in `+` or `K`. `infinite` and the like give 0."""
     match = re.match(r"(\d+(?:\.\d+)?)(K?)", text)
     return round(float(match[1]) * (1024 if match[2] else 1)) if match else 0

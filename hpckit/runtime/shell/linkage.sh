@@ -1,35 +1,35 @@
 #!/usr/bin/env bash
-# Says which MPI the job's compiled programs are linked against: a line of `PROGRAM<tab>LIBRARY<tab>ran|maybe` for
-# each library that tells, or with `launcher` for a program that starts MPI ranks itself. One rank runs it.
+# Finds the MPI that the job's compiled programs are linked against. It prints `PROGRAM<tab>LIBRARY<tab>ran|maybe` for
+# each MPI library, and `launcher` in the last field for a program that starts MPI ranks itself. One rank runs it.
 #
 #   linkage.sh --below PID       the programs that run below that process, now and then for a few minutes
-#   linkage.sh --script FILE     the programs that this script names, for those that were over too soon
+#   linkage.sh --script FILE     the programs that this script names, which may have ended too soon to be seen
 #   linkage.sh WORD...           the same for a command
 
 set +eu -f
 declare -A seen
-sure=ran
+certainty=ran
 
-look_at() {
+inspect() {
   local program
   program=$(readlink -f "$(type -P -- "$1")")
-  # What a Python has loaded it need not use. The probe asks the library itself.
+  # A Python need not use what it has loaded. The probe asks the library itself.
   [[ -f $program && ${seen[$program]} != ran && ${program##*/} != python* ]] || return
-  seen[$program]=$sure
+  seen[$program]=$certainty
   case ${program##*/} in
     mpiexec* | mpirun* | orterun | prte* | srun | horovodrun) printf '%s\t\tlauncher\n' "$program" && return ;;
     mpichversion | mpivars | mpiname | ompi_info | impi_info) return ;;
   esac
   ldd "$program" | while read -r name _ library _; do
     case $name in
-      libmpi[._c]* | libpmi* | libopen-[rp]*) printf '%s\t%s\t%s\n' "$program" "$(readlink -f "$library" || echo "$name")" $sure ;;
+      libmpi[._c]* | libpmi* | libopen-[rp]*) printf '%s\t%s\t%s\n' "$program" "$(readlink -f "$library" || echo "$name")" $certainty ;;
     esac
   done
-  [[ -z $I_MPI_PMI_LIBRARY ]] || printf '%s\t%s\t%s\n' "$program" "$I_MPI_PMI_LIBRARY" $sure # Intel MPI loads it later
+  [[ -z $I_MPI_PMI_LIBRARY ]] || printf '%s\t%s\t%s\n' "$program" "$I_MPI_PMI_LIBRARY" $certainty # Intel MPI loads it later
 }
 
 # A program runs if it starts a command, or follows one that is known to start it.
-look_at_words() {
+inspect_words() {
   local word previous position=first
   while read -r word; do
     for _ in 1 2 3; do
@@ -39,25 +39,25 @@ look_at_words() {
     [[ $previous != cd ]] || cd "$word" || :
     case $position:${word##*/} in
       *:\;) position=first ;;
-      first:if | first:case | first:while | first:until | first:function) sure=maybe ;;
+      first:if | first:case | first:while | first:until | first:function) certainty=maybe ;;
       first:*=* | first:exec | first:then | first:else | first:do | first:\{ | first:! | argument:*) ;;
       *:env | *:time | *:timeout | *:nice | *:stdbuf | *:taskset | *:numactl | *:perf | *:nsys | *:bash | *:sh)
         position=started
         ;;
       *:*.sh) # it may start its arguments, or a program of its own
         position=started
-        [[ -n ${seen[$word]} ]] || { seen[$word]=1 && look_at_script "$(type -P -- "$word" || echo "$word")"; }
+        [[ -n ${seen[$word]} ]] || { seen[$word]=1 && inspect_script "$(type -P -- "$word" || echo "$word")"; }
         ;;
-      first:*) look_at "$word"; position=argument ;;
-      started:[!-]*) look_at "$word" ;;
+      first:*) inspect "$word"; position=argument ;;
+      started:[!-]*) inspect "$word" ;;
     esac
     previous=$word
   done
 }
 
-look_at_script() { # xargs knows quotes, and runs nothing but printf
+inspect_script() { # xargs knows quotes, and runs nothing but printf
   sed -E 's/(^|[[:space:]])#.*//; s/[^ ;&|]+ +--?(version|help|h|V)\b//g; s/\|\||\(\)/ ; if /g' "$1" |
-    sed -E 's/[<>]/ /g; s/[;&|()]/ ; /g; s/([^\\])$/\1 ;/' | xargs printf '%s\n' | head -n 500 | look_at_words
+    sed -E 's/[<>]/ /g; s/[;&|()]/ ; /g; s/([^\\])$/\1 ;/' | xargs printf '%s\n' | head -n 500 | inspect_words
 }
 
 descendants() {
@@ -75,9 +75,9 @@ case $1 in
     for pause in 0.2 0.3 0.5 1 2 4 8 16 32 64 128; do
       read -r -t $pause -u 3 # unlike `sleep`, this leaves no process behind when the wrapper kills us
       [[ -e /proc/$2 ]] || exit
-      for pid in $(descendants "$2"); do look_at "/proc/$pid/exe"; done
+      for pid in $(descendants "$2"); do inspect "/proc/$pid/exe"; done
     done
     ;;
-  --script) look_at_script "$2" ;;
-  *) printf '%s\n' "${@:1:20}" | look_at_words ;;
+  --script) inspect_script "$2" ;;
+  *) printf '%s\n' "${@:1:20}" | inspect_words ;;
 esac

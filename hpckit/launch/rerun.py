@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from hpckit.launch.code.changes import code_changes
+from hpckit.launch.code.snapshot import Snapshot
 from hpckit.launch.jobs import assemble_job
-from hpckit.launch.recorded_code import code_changes
-from hpckit.launch.resizing import OF_THE_SIZE, resize, uses
-from hpckit.launch.snapshot import Snapshot
+from hpckit.launch.resize import SIZE_KEYS, resize, uses
 from hpckit.model.documents import Document, read_document
 from hpckit.model.errors import HpckitError, warn
 from hpckit.model.job import Job
@@ -23,19 +23,19 @@ from hpckit.store.run_directory import RunDirectory
 from hpckit.store.sweep_directory import Point, SweepDirectory
 
 # Keys that name something of one cluster, and options of one submission.
-_OF_THE_SITE = (
+_SITE_KEYS = (
     *(("sbatch", name) for name in ("partition", "account", "qos", "constraint", "prefer", "reservation", "wckey")),
     *(("sbatch", name) for name in ("nodelist", "exclude", "licenses", "network", "gres")),
     *(("srun", name) for name in ("mpi", "cpu-bind", "network")),
     ("gpu_type",),
     ("mpiexec",),
 )
-_OF_THE_SUBMISSION = (("sbatch", "dependency"), ("sbatch", "begin"), ("sbatch", "deadline"))
+_SUBMISSION_KEYS = (("sbatch", "dependency"), ("sbatch", "begin"), ("sbatch", "deadline"))
 
 
 @dataclass
-class Repeat:
-    """A run's job, fitted to a site. `changes` says all in which it differs from what ran."""
+class Rerun:
+    """A run's job, fitted to a site. `changes` lists every way in which it differs from what ran."""
 
     original: RunDirectory
     plan: Plan
@@ -47,30 +47,31 @@ class Repeat:
     @classmethod
     def of(
         cls, original: RunDirectory, site: Site, words: Sequence[str], keys: Mapping[str, Any], current_code: bool
-    ) -> "Repeat":
-        """`words` and `keys` are those of the command line, which wins."""
+    ) -> "Rerun":
+        """Make the job that repeats `original`. `words` and `keys` are from the command line, and take precedence."""
         plan, source = _recorded_job(original)
-        repeat = cls(original, plan, source, {key: value for key, value in keys.items() if value is not None})
-        repeat._find_code(assemble_job(source, [], {})[0], current_code)
+        rerun = cls(original, plan, source, {key: value for key, value in keys.items() if value is not None})
+        rerun._find_code(assemble_job(source, [], {})[0], current_code)
         elsewhere = not _same_site(original, site)
-        repeat._drop((*_OF_THE_SUBMISSION, *(_OF_THE_SITE if elsewhere else ())))
+        rerun._drop((*_SUBMISSION_KEYS, *(_SITE_KEYS if elsewhere else ())))
         if elsewhere:
-            repeat._drop([("sbatch", option) for option in site.forbids])
-        repeat.changes += resize(source, words, repeat.keys, plan, site, str(original.job_file))
-        job = assemble_job(source, words, repeat.keys)[0]
+            rerun._drop([("sbatch", option) for option in site.forbids])
+        rerun.changes += resize(source, words, rerun.keys, plan, site, str(original.job_file))
+        job = assemble_job(source, words, rerun.keys)[0]
         if (launcher := job.launcher or site.launcher) != plan.launcher:
-            repeat.changes.append(f"the launcher from {plan.launcher} to {launcher}")
-        if elsewhere and (kept := [key for key in ("setup", "container") if getattr(job, key) and key not in keys]):
+            rerun.changes.append(f"the launcher from {plan.launcher} to {launcher}")
+        kept = [key for key in ("setup", "container") if getattr(job, key) and key not in keys]
+        if elsewhere and kept:
             warn(f"kept {' and '.join(kept)} as on the first site. If that does not suit, use --set {kept[0]}=...")
-        for change in repeat.changes:
+        for change in rerun.changes:
             warn(f"changed {change}.")
-        return repeat
+        return rerun
 
     def snapshot(self, run_dir: Path) -> Snapshot | None:
         return Snapshot(self.code.resolve(), run_dir / "code", of_a_run=True) if self.code else None
 
     def manifest(self) -> Record:
-        """What the new run records of its origin."""
+        """Return what the new run's run.json says about its origin."""
         git = {"git": self.original.git} if self.code else {}
         return {"repeats": str(self.original.path), "changes": self.changes, **git}
 
@@ -85,7 +86,7 @@ class Repeat:
                     self.changes.append(f"{dotted} from '{shown}' to the default, as that was for the first run alone")
 
     def _find_code(self, job: Job, current_code: bool) -> None:
-        """Its snapshot; else the same folders, or where they are on this machine."""
+        """Point the job at the run's snapshot, or else at its directories on this machine, and compare the code."""
         plan, given = self.plan, self.keys.get("workdir")
         root = self.original.whole.path
         first_path = Path(plan.run_dir)  # a sweep's plan is that of its first point
@@ -100,10 +101,10 @@ class Repeat:
             moved_to = Path(os.path.abspath(os.path.expanduser(given or job.workdir or "")))
             if not given and not moved_to.is_dir():
                 problem = f"{self.original.name} ran in {moved_to}, which this machine does not have."
-                raise HpckitError(f"{problem} Give the folder with the same code: --set workdir=FOLDER")
+                raise HpckitError(f"{problem} Give the directory with the same code: --set workdir=FOLDER")
         inside = [moved_to / old_job_dir.relative_to(moved_from)] if old_job_dir.is_relative_to(moved_from) else []
-        named = [folder / old_job_dir.name for folder in folders("jobs") if old_job_dir.parent.name == "jobs"]
-        job_dir = next((folder for folder in (*inside, old_job_dir, *named) if folder.is_dir()), None)
+        named = [root / old_job_dir.name for root in folders("jobs") if old_job_dir.parent.name == "jobs"]
+        job_dir = next((path for path in (*inside, old_job_dir, *named) if path.is_dir()), None)
         if job_dir is None and uses(job, "job_dir"):
             problem = f"the job's files were in {old_job_dir}, which this machine does not have."
             raise HpckitError(f"{problem} Copy {self.original.job_file} to where they are now, and run that file.")
@@ -123,7 +124,7 @@ def _recorded_job(run: RunDirectory) -> tuple[Plan, Document]:
     if (run.whole.path / "function").is_dir():
         raise HpckitError(f"{run.name} ran a Python function. Submit that again with hpckit.submit().")
     if run.plan is None or not os.path.lexists(run.whole.job_file):
-        raise HpckitError(f"{run.name} has lost its plan.json or job.yaml, so what it ran is not known.")
+        raise HpckitError(f"{run.name} has no readable plan.json or job.yaml, so what it ran is not known.")
     fix = "Copy the run again; or, to run that file as it is, give the file as the job."
     source = read_document(run.whole.require_whole(run.whole.job_file, fix))
     source.data.pop("sweep", None)
@@ -134,7 +135,7 @@ def _recorded_job(run: RunDirectory) -> tuple[Plan, Document]:
         apply_overrides(source, run.values)
     elif isinstance(run, SweepDirectory):
         source.data["sweep"] = [point.values for point in run.points]
-        if swept := sorted({key for values in source.data["sweep"] for key in values} & {*OF_THE_SIZE}):
+        if swept := sorted({key for values in source.data["sweep"] for key in values} & {*SIZE_KEYS}):
             problem = f"{run.name} sweeps {' and '.join(swept)}, so its points cannot all be kept in one way."
             raise HpckitError(f"{problem} Repeat one, such as {run.points[0].path}, or submit the sweep anew.")
     if isinstance(source.data.get("stages"), str):  # a path, which would be opened
@@ -143,7 +144,7 @@ def _recorded_job(run: RunDirectory) -> tuple[Plan, Document]:
 
 
 def _same_site(run: RunDirectory, site: Site) -> bool:
-    """Every cluster is `slurm` to itself, so that one is told by its partitions."""
+    """Tell whether the run was made on this site. Clusters without a profile share a name, so partitions decide."""
     if run.plan is None or run.plan.site != site.name:
         return False
     if not site.discover or not os.path.lexists(run.whole.site_file):

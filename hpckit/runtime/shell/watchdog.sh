@@ -10,23 +10,23 @@ set +eu
 cd "$1" || exit
 shift
 trap '' USR1 USR2
-shortest_start_up=60 # importing torch from a cold file system says nothing for long
+min_start_up_s=${HPCKIT_HANG_STARTUP_S:-60} # importing torch from a cold file system is silent for a long time
 
 sizes() { find "${2:-.}" -path './*/*' -name "$1" -exec wc -c {} + 2>/dev/null; } # opening a file gets past NFS's cache
 record() { echo "{\"time\": ${EPOCHSECONDS:-$(date +%s)}, $1}" >>watchdog.jsonl; }
 
-batch_script=${HPCKIT_PARENT:-$PPID} seen=nothing seen_near='' since=$SECONDS hung=false
+batch_script=${HPCKIT_PARENT:-$PPID} seen=nothing seen_on_first_host='' since=$SECONDS hung=false
 while sleep $((HPCKIT_HANG_AFTER / 20 + 1)) && kill -0 "$batch_script" 2>/dev/null; do
-  # Steps and batches are progress. Output counts only until there are any, as a stuck program may chatter.
+  # Steps and batches are progress. Output counts only until there are any, as a stuck program may keep printing.
   limit=$HPCKIT_HANG_AFTER
   # While one host shows progress, the files of thousands of other ranks are left alone.
   for host in ./*/; do [[ $host == ./requests/ || $host == ./stop/ ]] || break; done
-  near=$(sizes '*.metrics.jsonl' "${host%/}") now=$near
-  [[ -n $near && $near != "$seen_near" ]] || now=$(sizes '*.metrics.jsonl')
-  seen_near=$near
+  on_first_host=$(sizes '*.metrics.jsonl' "${host%/}") now=$on_first_host
+  [[ -n $on_first_host && $on_first_host != "$seen_on_first_host" ]] || now=$(sizes '*.metrics.jsonl')
+  seen_on_first_host=$on_first_host
   if [[ -z $now ]]; then
     now=$(sizes '*.log')
-    limit=$((limit > shortest_start_up ? limit : shortest_start_up))
+    limit=$((limit > min_start_up_s ? limit : min_start_up_s))
   fi
   if [[ $now != "$seen" ]]; then
     $hung && record '"event": "resumed"'
@@ -36,7 +36,7 @@ while sleep $((HPCKIT_HANG_AFTER / 20 + 1)) && kill -0 "$batch_script" 2>/dev/nu
     echo "hpckit: no rank has made progress for $idle s"
     true >"requests/$request"
     ranks=$(wc -l <<<"$now")
-    sleep $((3 + (ranks < 6000 ? ranks : 6000) / 100)) # twice the time between a rank's looks at the requests
+    sleep $((${HPCKIT_HANG_STACKS_S:-3} + (ranks < 6000 ? ranks : 6000) / 100)) # twice the time between a rank's looks at the requests
     [[ $(sizes '*.metrics.jsonl') == "$seen" || $seen == *.log* ]] || { hung=false && continue; }
     record "\"event\": \"hang\", \"request\": \"$request\", \"idle_s\": $idle, \"ends_job\": $(($# > 0))"
     "$@"

@@ -1,4 +1,4 @@
-"""A copy of a job's code that later edits do not reach."""
+"""Copies a job's code into its run directory, where later edits do not reach it."""
 
 import itertools
 import os
@@ -7,8 +7,8 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hpckit.launch.git import GitError, git, repository_of
-from hpckit.launch.source_files import CONFIG_SUFFIXES, SCRIPT_SUFFIXES, is_source
+from hpckit.launch.code.git import GitError, git, repository_of
+from hpckit.launch.code.sources import CONFIG_SUFFIXES, SCRIPT_SUFFIXES, is_source
 from hpckit.model.errors import HpckitError
 from hpckit.store.files import entries, is_plain_folder, read_bytes, write_atomically
 
@@ -36,18 +36,18 @@ class Snapshot:
 
     @classmethod
     def of(cls, workdir: str, run_dir: Path) -> "Snapshot":
-        """Of the repository that holds `workdir`, or else of that folder."""
+        """Plan a snapshot of the repository that holds `workdir`, or else of that directory."""
         try:
             return cls(repository_of(Path(workdir)) or Path(workdir).resolve(), run_dir / "code")
         except GitError as error:
             raise HpckitError(f"snapshot: {error}") from error
 
     def locate(self, path: Path) -> Path:
-        """Where a job that runs the snapshot finds a folder."""
+        """Return where a job that runs the snapshot finds a directory."""
         return self._copy_of(path.resolve()) if path.resolve().is_relative_to(self.root) else path
 
     def take(self) -> dict[Path, Path]:
-        """Copy the code, and return the original of each copied file and folder.
+        """Copy the code, and return the original of each copied file and directory.
 
         What git ignores, such as an environment or data, is linked, so that relative paths still find it.
         """
@@ -64,12 +64,14 @@ class Snapshot:
                 if path.is_relative_to(self.root) and ".." not in path.parts and is_plain_folder(path)
             ]
         else:
-            empty = _empty_folders(self.root, tree)
-        _refuse_a_huge_tree(self.root, tree)
-        folders = {self.root, *empty, *(path.parent for path in (*tree.copied, *tree.linked))}
-        folders |= {parent for folder in folders for parent in folder.parents if parent.is_relative_to(self.root)}
-        for folder in sorted(folders):
-            self._copy_of(folder).mkdir(mode=0o700)
+            empty = _empty_directories(self.root, tree)
+        _refuse_huge_tree(self.root, tree)
+        directories = {self.root, *empty, *(path.parent for path in (*tree.copied, *tree.linked))}
+        directories |= {
+            parent for directory in directories for parent in directory.parents if parent.is_relative_to(self.root)
+        }
+        for directory in sorted(directories):
+            self._copy_of(directory).mkdir(mode=0o700)
         files = [path for path in tree.copied if not path.is_symlink()]
         for path in files:
             shutil.copy2(path, self._copy_of(path))
@@ -79,9 +81,9 @@ class Snapshot:
         for path in tree.linked:
             if not os.path.lexists(self._copy_of(path)):
                 self._copy_of(path).symlink_to(path)
-        names = (str(path.relative_to(self.root)) for path in (*sorted(folders), *tree.copied, *tree.linked))
+        names = (str(path.relative_to(self.root)) for path in (*sorted(directories), *tree.copied, *tree.linked))
         write_atomically(self.copy.with_name(LISTING), "\0".join(names))
-        return {self._copy_of(path): path for path in (*folders, *files)}
+        return {self._copy_of(path): path for path in (*directories, *files)}
 
     def _copy_of(self, path: Path) -> Path:
         return self.copy / path.relative_to(self.root)
@@ -105,7 +107,7 @@ def _listing(root: Path, run_dir: Path) -> _Tree:
         elif path.is_dir():  # a submodule, or another repository
             inner = _listing(path, run_dir)
             tree = _Tree(tree.copied + inner.copied, tree.linked + inner.linked, tree.tracked | inner.tracked)
-    # git also lists a folder that holds nothing but ignored files, and those files.
+    # git also lists a directory that holds nothing but ignored files, and those files.
     listed = set(ignored)
     outermost = (path for path in ignored if listed.isdisjoint(path.parents) and path.name not in _NEVER_LINKED)
     wanted = [each for path in outermost for each in _without_runs(path, root, run_dir)]
@@ -118,8 +120,8 @@ def _listing(root: Path, run_dir: Path) -> _Tree:
 
 
 def _without_runs(path: Path, root: Path, run_dir: Path) -> list[Path]:
-    """`path`, or what else it holds if it holds the new run: a link to that would be a loop."""
-    within = [folder for folder in (path, *path.parents) if folder != root and folder.is_relative_to(root)]
+    """Return `path`, or its other contents if it holds the new run, as a link to that would make a loop."""
+    within = [directory for directory in (path, *path.parents) if directory != root and directory.is_relative_to(root)]
     if run_dir in within or any(map(_is_a_run, within)):
         return []
     if not run_dir.is_relative_to(path):
@@ -127,36 +129,37 @@ def _without_runs(path: Path, root: Path, run_dir: Path) -> list[Path]:
     return [each for entry in entries(path) for each in _without_runs(Path(entry), root, run_dir)]
 
 
-def _is_a_run(folder: Path) -> bool:
-    return os.path.isfile(folder / "run.json") and os.path.isfile(folder / "rank.sh")
+def _is_a_run(directory: Path) -> bool:
+    return os.path.isfile(directory / "run.json") and os.path.isfile(directory / "rank.sh")
 
 
 def _ignored_sources(path: Path) -> list[Path]:
-    """A file that is code or configuration, or the files of a folder that holds nothing else."""
+    """Return `path` if it is code or configuration, or the files of a directory that holds nothing else."""
     if path.is_symlink() or not path.is_dir():
-        return [path] * is_source(path)
+        return [path] if is_source(path) else []
     found: list[Path] = []
-    for parent, folders, names in os.walk(path):
-        folders[:] = [name for name in folders if name not in _NEVER_LINKED]
+    for parent, directories, names in os.walk(path):
+        directories[:] = [name for name in directories if name not in _NEVER_LINKED]
         found += (Path(parent, name) for name in names)
         only_code = all(name.lower().endswith((*SCRIPT_SUFFIXES, *CONFIG_SUFFIXES, ".md")) for name in names)
-        has_links = any(Path(parent, name).is_symlink() for name in folders)
-        if not only_code or has_links or len(found) + len(folders) > _MAX_IGNORED_SOURCES:
+        has_links = any(Path(parent, name).is_symlink() for name in directories)
+        if not only_code or has_links or len(found) + len(directories) > _MAX_IGNORED_SOURCES:
             return []
     return found if all(is_source(path) or path.suffix == ".md" for path in found) else []
 
 
-def _empty_folders(root: Path, tree: _Tree) -> list[Path]:
-    """git lists none, and a program may expect its `out/`."""
+def _empty_directories(root: Path, tree: _Tree) -> list[Path]:
+    """Find empty directories, which git does not list. A program may expect its `out/`."""
     skipped, found = set(tree.linked), []
-    for parent, folders, names in os.walk(root):
-        found += [Path(parent)] * (not folders and not names)
-        inside = (Path(parent, name) for name in folders if name not in _NEVER_LINKED)
-        folders[:] = [path.name for path in inside if path not in skipped and not _is_a_run(path)]
+    for parent, directories, names in os.walk(root):
+        if not directories and not names:
+            found.append(Path(parent))
+        inside = (Path(parent, name) for name in directories if name not in _NEVER_LINKED)
+        directories[:] = [path.name for path in inside if path not in skipped and not _is_a_run(path)]
     return found
 
 
-def _refuse_a_huge_tree(root: Path, tree: _Tree) -> None:
+def _refuse_huge_tree(root: Path, tree: _Tree) -> None:
     sizes = {path: path.lstat().st_size for path in tree.copied}
     if sum(sizes.values()) <= _MAX_BYTES and len(sizes) <= _MAX_FILES:
         return

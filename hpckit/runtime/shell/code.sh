@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Records the code in WORKDIR as an attempt finds it. The job goes on whatever happens here.
+# Records the state of the code in WORKDIR at the start of an attempt. The job goes on whatever happens here.
 #
 #   code.sh ATTEMPT_DIR WORKDIR SUBMITTED_DIR      the last is the run, or its sweep
 

@@ -10,6 +10,8 @@
 
 set +eu # an exported SHELLOPTS would bring them along
 : "${HPCKIT_RUN_DIR:?did not reach the rank; remove whatever clears the environment}"
+# shellcheck source=/dev/null
+source "$HPCKIT_RUN_DIR/slurm.sh"
 
 read_clock() { # into a variable, as a second TERM would kill the subshell of a $(...)
   clock_s=${EPOCHREALTIME:-$(date +%s.%N)} # bash before 5 has no EPOCHREALTIME, and BSD date has no %N
@@ -17,41 +19,26 @@ read_clock() { # into a variable, as a second TERM would kill the subshell of a 
   clock_s=${clock_s/,/.} clock_s=${clock_s%.*N}
 }
 
-tasks_on_this_node() { # Slurm writes 2,2,2,1 as 2(x3),1
-  local group repeats node=$SLURM_NODEID IFS=,
-  for group in $SLURM_STEP_TASKS_PER_NODE; do
-    repeats=1
-    [[ $group =~ x([0-9]+) ]] && repeats=${BASH_REMATCH[1]}
-    ((node -= repeats, node < 0)) && break
-  done
-  echo "${group%%[!0-9]*}"
-}
-
-mpi_launcher() { # who stands ready to tell an MPI library about its world
-  case ${OMPI_COMM_WORLD_RANK+openmpi}${MPI_LOCALRANKID+hydra}${PALS_RANKID+pals}:${SLURM_STEP_ID+srun} in
-    openmpi*) echo openmpi ;;
-    hydra*) echo hydra ;;
-    pals:) echo pals ;;
-    *:srun) echo "srun${PMIX_RANK+ pmix}${PMI_FD+ pmi2}${PMI_CONTROL_PORT+ cray_shasta}" ;;
-    *) echo none ;;
-  esac
+mpi_launcher() { # prints which launcher could tell an MPI library about its world
+  if [[ -n ${OMPI_COMM_WORLD_RANK+set} ]]; then
+    echo openmpi
+  elif [[ -n ${MPI_LOCALRANKID+set} ]]; then
+    echo hydra
+  elif ! hpckit_srun_mpi; then
+    if [[ -n ${PALS_RANKID+set} ]]; then echo pals; else echo none; fi
+  fi
 }
 
 case $1 in
-  srun)
-    RANK=$SLURM_PROCID WORLD_SIZE=$SLURM_STEP_NUM_TASKS NODE_RANK=$SLURM_NODEID
-    LOCAL_RANK=$SLURM_LOCALID LOCAL_WORLD_SIZE=$(tasks_on_this_node)
-    ;;
-  mpi) # Open MPI, else Hydra (MPICH, Intel MPI), else PALS, which may not say the sizes
+  srun) hpckit_read_srun_rank ;;
+  mpi) # Open MPI, else Hydra (MPICH, Intel MPI), else PALS, which may not give the sizes
     RANK=${OMPI_COMM_WORLD_RANK:-${PMI_RANK:-${PMI_ID:-$PALS_RANKID}}}
     WORLD_SIZE=${OMPI_COMM_WORLD_SIZE:-${PMI_SIZE:-$HPCKIT_WORLD_SIZE}}
     LOCAL_RANK=${OMPI_COMM_WORLD_LOCAL_RANK:-${MPI_LOCALRANKID:-$PALS_LOCAL_RANKID}}
     LOCAL_WORLD_SIZE=${OMPI_COMM_WORLD_LOCAL_SIZE:-${MPI_LOCALNRANKS:-${PALS_LOCAL_SIZE:-$HPCKIT_RANKS_PER_NODE}}}
     [[ -n $RANK ]] || { echo "hpckit: mpiexec gave no rank variables; is mpi_flavour right?" >&2 && exit 2; }
     NODE_RANK=$((RANK / LOCAL_WORLD_SIZE))
-    # Slurm's own describe mpiexec's daemon, and Lightning and others read them first.
-    export SLURM_PROCID=$RANK SLURM_LOCALID=$LOCAL_RANK SLURM_NODEID=$NODE_RANK SLURM_NTASKS=$WORLD_SIZE \
-      SLURM_NPROCS=$WORLD_SIZE SLURM_STEP_NUM_TASKS=$WORLD_SIZE SLURM_NTASKS_PER_NODE=$LOCAL_WORLD_SIZE
+    hpckit_correct_srun_rank
     ;;
   env) [[ -z $GROUP_RANK ]] || NODE_RANK=$GROUP_RANK ;;
   *) echo "usage: rank.sh srun|mpi|env [per-node] [-- COMMAND...]" >&2 && exit 2 ;;
@@ -90,7 +77,7 @@ for copy in "${!HPCKIT_ENV_@}"; do # what srun or a container has overwritten si
   variable=${copy#HPCKIT_ENV_} value=${!copy}
   export "$variable=${value//@INSIDE@/"${!variable}"}"
 done
-if [[ -z $NCCL_DEBUG ]]; then # whoever asks NCCL for more gets it where they expect it
+if [[ -z $NCCL_DEBUG ]]; then # if the user sets it, NCCL logs where the user expects
   export NCCL_DEBUG=INFO NCCL_DEBUG_FILE=${NCCL_DEBUG_FILE:-${HPCKIT_RECORD//%/%%}.%p.nccl.txt}
 fi
 
@@ -113,7 +100,7 @@ trap : USR2
 true >>"$HPCKIT_RECORD.jsonl"
 read_clock
 file_time=
-((${LOCAL_RANK:-0})) || file_time=$(date -r "$HPCKIT_RECORD.jsonl" +%s.%N 2>/dev/null) # a clock that all nodes share
+((${LOCAL_RANK:-0})) || file_time=$(date -r "$HPCKIT_RECORD.jsonl" +%s.%N 2>/dev/null) # the file system's clock, which all nodes share
 [[ $file_time =~ ^[0-9]+\.[0-9]+$ ]] || file_time=null
 printf '{"event":"start","time":%s,"file_time":%s,"host":"%s","pid":%s,"rank":%s,"world_size":%s,"local_rank":%s,"node_rank":%s,"devices":"%s","cpus":"%s","mpi_launcher":"%s"}\n' \
   "$clock_s" "$file_time" "$host" $$ "${RANK:-null}" "${WORLD_SIZE:-null}" "${LOCAL_RANK:-null}" "${NODE_RANK:-null}" \
@@ -141,7 +128,7 @@ fi
 ((status != 0)) || while read -r line; do
   [[ ! $line =~ \"failed_line\".*\"exit_code\":([0-9]+) ]] || status=${BASH_REMATCH[1]}
 done <"$HPCKIT_RECORD.jsonl"
-# However a program leaves once hpckit.should_stop() has told it to, it has been stopped.
+# A program that exits after hpckit.should_stop() told it to has been stopped, whatever its exit code.
 [[ -e $HPCKIT_RECORD.stopped ]] && ((status <= 128 || status == 143)) && terminated=true saved=true
 if [[ -n $watcher ]]; then
   kill -KILL $watcher 2>/dev/null && wait $watcher 2>/dev/null # a TERM is lost if it comes just after the fork
@@ -155,7 +142,7 @@ fi
 read_clock
 printf '{"event":"end","time":%s,"exit_code":%s,"terminated":%s}\n' "$clock_s" "$status" $terminated >>"$HPCKIT_RECORD.jsonl"
 
-# A job that was stopped has not completed, however politely its program left. The batch script sees to that.
+# A job that was stopped has not completed, even if its program exited with 0. The batch script sees to that.
 if $terminated; then
   true >>"$attempt/stopped"
   [[ -z $HPCKIT_RECORDED ]] && { $saved || ((status == 0)); } && exit 0 # or the launcher ends those that still save
@@ -166,6 +153,6 @@ fi
 if ((status != 0)) && [[ $WORLD_SIZE != 1 ]]; then
   true >>"$attempt/requests/failure"
   true >>"$attempt/failed"
-  sleep 2
+  sleep "${HPCKIT_FAILURE_GRACE_S:-2}"
 fi
 exit "$status"

@@ -1,7 +1,6 @@
-"""Stands in for srun on one machine: starts the tasks of several pretend nodes, and ends all when one fails.
+"""Does srun's work on one machine: starts the tasks of several simulated nodes, and ends them all when one fails."""
 
-The batch script runs this file on its own, so it imports only the standard library.
-"""
+from __future__ import annotations
 
 import argparse
 import contextlib
@@ -11,7 +10,7 @@ import subprocess
 import sys
 import time
 
-_KILL_WAIT_S = 5
+_KILL_WAIT_S = float(os.environ.get("HPCKIT_KILL_WAIT_S") or 5)
 
 
 def main() -> int:
@@ -29,25 +28,26 @@ def main() -> int:
         rank = int(os.environ.get("OMPI_COMM_WORLD_RANK") or os.environ["PMI_RANK"])
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # which Python ignores, and exec would hand on ignored
             signal.signal(number, signal.SIG_DFL)
-        os.execvpe(options.command[0], options.command, os.environ | _variables(options, rank))
+        os.execvpe(options.command[0], options.command, _environment(options, rank))
     # A TERM for the job reaches the tasks as well, so this process only has to outlive them.
     signal.signal(signal.SIGTERM, lambda number, frame: None)
     signal.signal(signal.SIGUSR1, lambda number, frame: None)
     tasks = [
-        subprocess.Popen(options.command, env=os.environ | _variables(options, rank), start_new_session=True)
+        subprocess.Popen(options.command, env=_environment(options, rank), start_new_session=True)
         for rank in range(options.nodes * options.tasks_per_node)
     ]
     while True:
         codes = [task.poll() for task in tasks]
-        if failure := next(filter(None, codes), None):
+        failures = [code for code in codes if code]
+        if failures:
             _end(tasks)
-            return failure if failure > 0 else 128 - failure
+            return failures[0] if failures[0] > 0 else 128 - failures[0]
         if None not in codes:
             return 0
         time.sleep(0.05)
 
 
-def _variables(options: argparse.Namespace, rank: int) -> dict[str, str]:
+def _environment(options: argparse.Namespace, rank: int) -> dict[str, str]:
     node, local_rank = divmod(rank, options.tasks_per_node)
     variables = {
         "RANK": rank,
@@ -62,7 +62,7 @@ def _variables(options: argparse.Namespace, rank: int) -> dict[str, str]:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
         devices = visible.split(",")[indices.start : indices.stop] if visible is not None else map(str, indices)
         variables["CUDA_VISIBLE_DEVICES"] = ",".join(devices)
-    return {name: str(value) for name, value in variables.items()}
+    return {**os.environ, **{name: str(value) for name, value in variables.items()}}
 
 
 def _end(tasks: list[subprocess.Popen[bytes]]) -> None:

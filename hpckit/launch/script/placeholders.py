@@ -1,6 +1,5 @@
 """Fills in `{{ name }}`. This is a lookup and not Jinja, so a job file can reach values and nothing else."""
 
-import itertools
 import re
 from collections.abc import Mapping, Sequence
 
@@ -8,16 +7,16 @@ from hpckit.launch.quoting import is_plain, quote, quote_with_variables
 from hpckit.launch.shell_context import context_after
 from hpckit.model.errors import suggest
 from hpckit.model.limits import FILLED_CHARACTERS, MAX_PLACEHOLDERS, SCANNED_CHARACTERS
+from hpckit.model.plan import PLACEHOLDER
 
-_PLACEHOLDER = re.compile(r"\{\{(?!\{)(.{0,300}?)\}\}")
 _REFERENCES = {"bare": '"${%s}"', "double": "${%s}", "single": "'\"${%s}\"'", "ansi": "'\"${%s}\"$'"}
 
 
 class Placeholders:
-    """Raises ValueError for a placeholder that cannot be filled."""
+    """Fills the placeholders of one script. Its methods raise ValueError for one that cannot be filled."""
 
     def __init__(self, values: dict[str, str], varying: Mapping[str, Sequence[str]] | None = None) -> None:
-        """The names in `varying` have one of those values at each point of a sweep."""
+        """`varying` lists, for each name that differs between the points of a sweep, the values that it takes."""
         self._values = values
         self._varying = varying or {}
         self.point_variables: dict[str, str] = {}
@@ -25,10 +24,13 @@ class Placeholders:
         self._count = self._characters = self._scanned = 0
 
     def in_shell(self, text: str) -> str:
-        """A value that bash could take for syntax goes through a variable, whose content bash never parses."""
+        """Fill shell text. A value that bash could take for syntax goes through a variable, which bash never parses."""
         parts = self._split(text)
-        filled = (self._values[self._known(part.strip())] if index % 2 else part for index, part in enumerate(parts))
-        self._scanned += sum(list(itertools.accumulate(map(len, filled)))[:-1:2])
+        length = 0  # all text before a placeholder is scanned again for its context
+        for before, name in zip(parts[::2], parts[1::2], strict=False):
+            length += len(before)
+            self._scanned += length
+            length += len(self._values[self._resolve(name.strip())])
         if self._scanned > SCANNED_CHARACTERS:
             raise ValueError("this is too much text around too many placeholders. Move some of it to a script.")
         result = parts[0]
@@ -36,8 +38,8 @@ class Placeholders:
             result += self._reference(name.strip(), result, after) + after
         return result
 
-    def in_variable(self, text: str) -> str:
-        """The shell word for a value of `env`."""
+    def in_word(self, text: str) -> str:
+        """Turn a value, as of `env`, into one shell word in which only `$NAME` and a leading `~` expand."""
         parts = self._split(re.sub(r"^~(?=/|$)", "${HOME}", text))
         words = (
             self._word(part.strip()) if index % 2 else quote_with_variables(part)
@@ -47,30 +49,31 @@ class Placeholders:
         return "".join(words) or "''"
 
     def _split(self, text: str) -> list[str]:
-        """Text, a name, text, and so on."""
-        parts = _PLACEHOLDER.split(text)
+        """Split into text and placeholder names, alternately, and enforce the limits."""
+        parts = PLACEHOLDER.split(text)
         self._count += len(parts) // 2
         if self._count > MAX_PLACEHOLDERS:
             raise ValueError(f"the limit for a job is {MAX_PLACEHOLDERS:,} placeholders. Move some text to a script.")
-        self._characters += sum(len(self._values[self._known(name.strip())]) for name in parts[1::2])
+        self._characters += sum(len(self._values[self._resolve(name.strip())]) for name in parts[1::2])
         if self._characters > FILLED_CHARACTERS:
             raise ValueError(f"the limit for a job's placeholders is {FILLED_CHARACTERS >> 20} MB. Pass a file's name.")
         return parts
 
     def _word(self, name: str) -> str:
-        name = self._known(name)
+        name = self._resolve(name)
         return f'"${{{self._variable(name)}}}"' if name in self._varying else quote(self._values[name])
 
     def _variable(self, name: str) -> str:
-        prefix, held, content = "HPCKIT_VALUE_", self.variables, self._values[name]
+        """Return the shell variable that carries a value, registering it under a name that is not taken."""
+        prefix, registry, content = "HPCKIT_VALUE_", self.variables, self._values[name]
         if name in self._varying:
-            prefix, held, content = "HPCKIT_POINT_", self.point_variables, name
+            prefix, registry, content = "HPCKIT_POINT_", self.point_variables, name
         variable = prefix + re.sub(r"[^A-Za-z0-9]", "_", name)
-        while held.setdefault(variable, content) != content:
+        while registry.setdefault(variable, content) != content:
             variable += "_"
         return variable
 
-    def _known(self, name: str) -> str:
+    def _resolve(self, name: str) -> str:
         for known in (name, name.removeprefix("params.")):
             if known in self._values:
                 return known
@@ -82,7 +85,8 @@ class Placeholders:
         )
 
     def _reference(self, name: str, before: str, after: str) -> str:
-        name, context = self._known(name), context_after(before)
+        """Return what stands for a placeholder between `before` and `after`: its value, or a variable."""
+        name, context = self._resolve(name), context_after(before)
         value, varies = self._values[name], name in self._varying
         if context == "comment":
             return name
@@ -102,8 +106,8 @@ class Placeholders:
                 f"{{{{ {name} }}}} is inside a here-document, where {value!r} cannot be quoted. Pass it in `env`."
             )
         # `$DIR{{ n }}`, `{{ n }}>file` and `{a,{{ list }}}` would change their meaning around even a plain value.
-        fuses = re.match(r"\w*\$|[^\s}]*\{", before[::-1]) or after.startswith(("<", ">"))
-        if context in ("arithmetic", "heredoc") or (is_plain(value) and not fuses and not varies):
+        joins_syntax = re.match(r"\w*\$|[^\s}]*\{", before[::-1]) or after.startswith(("<", ">"))
+        if context in ("arithmetic", "heredoc") or (is_plain(value) and not joins_syntax and not varies):
             return value
         if re.search(r"(?<!\\)(?:\\\\)*[\\$]\Z", before) and context in ("bare", "double"):
             raise ValueError(f"the {before[-1]} before {{{{ {name} }}}} would act on its value. Remove or escape it.")

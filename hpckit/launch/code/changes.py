@@ -1,4 +1,4 @@
-"""Holds the code that a run recorded against today's, before the run is repeated."""
+"""Compares the code that a run recorded with today's, before the run is repeated."""
 
 import contextlib
 import functools
@@ -6,8 +6,8 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from hpckit.launch.git import GitError, current_commit
-from hpckit.launch.source_files import SCRIPT_SUFFIXES, checksum
+from hpckit.launch.code.git import GitError, current_commit
+from hpckit.launch.code.sources import SCRIPT_SUFFIXES, checksum
 from hpckit.model.errors import HpckitError, warn
 from hpckit.records.used_code import name_files, read_used_code
 from hpckit.store.run_directory import RunDirectory
@@ -19,7 +19,7 @@ _MAX_POINTS_COMPARED = 20
 def code_changes(run: RunDirectory, places: Mapping[Path, Path], accept: bool) -> list[str]:
     """Say how today's code differs from the run's. Unless `accept`, refuse a difference that could matter.
 
-    `places` gives the folders of the run's code, its workdir first, and where each is today.
+    `places` gives the directories of the run's code, its workdir first, and where each is today.
     """
     other_commit = _other_commit(run, next(iter(places.values())))
     if os.path.lexists(run.whole.checksums_file):
@@ -46,7 +46,7 @@ def _other_commit(run: RunDirectory, workdir: Path) -> str:
 
 
 def _changed_files(run: RunDirectory, places: Mapping[Path, Path]) -> list[str]:
-    """The names of the run's source files that are not the same today."""
+    """List the run's source files that are different today."""
     started: list[RunDirectory] = (
         [each for each in run.points if each.attempts()] if isinstance(run, SweepDirectory) else []
     )
@@ -65,7 +65,7 @@ def _changed_files(run: RunDirectory, places: Mapping[Path, Path]) -> list[str]:
 
 
 def _moved(path: Path, places: Mapping[Path, Path]) -> Path:
-    """A file outside all of those folders, as elsewhere in the repository, may have moved with the first."""
+    """Return where a file is today. One outside all `places`, as elsewhere in the repository, moves with the first."""
     for old, new in sorted(places.items(), key=lambda pair: -len(pair[0].parts)):
         if path.is_relative_to(old.resolve()):
             return new.resolve() / path.relative_to(old.resolve())
@@ -79,4 +79,4 @@ def _how_to_restore(run: RunDirectory) -> str:
     if not git:
         return " With `snapshot: true`, a run keeps its code."
     diff = f", `git apply` {attempt.diff_file} there" if attempt and os.path.lexists(attempt.diff_file) else ""
-    return f" For the run's own, check out {str(git['commit'])[:10]} in another folder{diff}, and --set workdir=FOLDER."
+    return f" For the run's own, check out {str(git['commit'])[:10]} elsewhere{diff}, and --set workdir=FOLDER."

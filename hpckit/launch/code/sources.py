@@ -1,4 +1,4 @@
-"""Lists a job's source files with their checksums at submission, so that later edits can be told."""
+"""Lists a job's source files with their checksums at submission, so that later edits can be detected."""
 
 import contextlib
 import hashlib
@@ -9,9 +9,10 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from hpckit.launch.git import GitError, git, repository_of
+from hpckit.launch.code.git import GitError, git, repository_of
 from hpckit.model.limits import MAX_SOURCE_FILE_BYTES, MAX_SOURCE_FILES
 from hpckit.model.plan import Plan
+from hpckit.model.text import decode
 from hpckit.store.files import is_plain_folder, read_bytes, stat_regular_file
 
 SCRIPT_SUFFIXES = (".py", ".sh", ".bash", ".pl", ".r", ".jl", ".lua")
@@ -19,10 +20,14 @@ CONFIG_SUFFIXES = (".yaml", ".yml", ".toml", ".cfg", ".conf", ".ini", ".gin", ".
 _SOURCE_SUFFIXES = (*SCRIPT_SUFFIXES, *CONFIG_SUFFIXES, ".json", ".c", ".cc", ".cpp", ".cu", ".h")
 _MAX_PROGRAM_BYTES = 64 << 20
 _MAX_ENTRIES_WALKED = 10_000
-_MAX_ENTRIES_IGNORED = 200  # of each folder that git ignores
+_MAX_ENTRIES_IGNORED = 200  # of each directory that git ignores
 _MAX_WORDS = 1_000
 _MAX_SCRIPTS = 100
-_NOT_SOURCE = {"pyvenv.cfg", "conda-meta", "rank.sh"}  # a folder with one of these is an environment or a run
+_NON_SOURCE_MARKERS = {
+    "pyvenv.cfg",
+    "conda-meta",
+    "rank.sh",
+}  # a directory with one of these is an environment or a run
 _WORD = re.compile(r"[\w./+@-]+")
 _WRITTEN = re.compile(
     r"""(?:>|\s-o\s|\btee\s+(?:-a\s+)?)\s*["']?([\w./+@-]+)"""
@@ -33,7 +38,7 @@ _BUILDS = re.compile(r"\b(make|cmake|ninja|cargo)\b")
 
 
 def is_source(path: Path) -> bool:
-    """Whether a file is small, and named like code or configuration."""
+    """Tell whether a file is small, and named like code or configuration."""
     return path.name.lower().endswith(_SOURCE_SUFFIXES) and _is_small(path)
 
 
@@ -43,17 +48,19 @@ def _is_small(path: Path) -> bool:
 
 
 def list_sources(workdir: Path, plan: Plan) -> tuple[dict[Path, str], list[Path]]:
-    """The SHA-256 of each source file by its real path, and the files that `setup` or `command` names.
+    """Return the SHA-256 of each source file by its real path, and the files that `setup` or `command` names.
 
     `workdir` is the job's own, also where the plan has a snapshot's.
     """
-    folders = dict.fromkeys(folder.resolve() for folder in (workdir, Path(plan.job_dir)) if folder.is_dir())
-    found = list(itertools.islice(dict.fromkeys(itertools.chain(*map(_files_around, folders))), MAX_SOURCE_FILES))
-    text = "\n".join([plan.command, *plan.setup, *plan.env.values(), *plan.shell_values.values()])
+    directories = dict.fromkeys(
+        directory.resolve() for directory in (workdir, Path(plan.job_dir)) if directory.is_dir()
+    )
+    found = list(itertools.islice(dict.fromkeys(itertools.chain(*map(_files_around, directories))), MAX_SOURCE_FILES))
+    text = plan.fill("\n".join([plan.command, *plan.setup, *plan.env.values()]))
     named, written = _named_in(text, plan, found)
     read = set[Path]()
     while (scripts := {path for path in named if path.suffix in (".sh", ".bash")} - read) and len(read) < _MAX_SCRIPTS:
-        text = "\n".join(read_bytes(path.resolve()).decode(errors="replace") for path in sorted(scripts))
+        text = "\n".join(decode(read_bytes(path.resolve())) for path in sorted(scripts))
         named_inside, written_inside = _named_in(text, plan, found)
         named, written, read = [*named, *named_inside], [*written, *written_inside], read | scripts
     # sha256sum escapes some names, and then no longer reads its own list line by line.
@@ -63,7 +70,7 @@ def list_sources(workdir: Path, plan: Plan) -> tuple[dict[Path, str], list[Path]
 
 
 def checksum(path: Path) -> str | None:
-    """None unless it is a plain file that can be read."""
+    """Return a file's SHA-256, or None unless it is a regular file that can be read."""
     path = Path(os.path.realpath(path))
     state = stat_regular_file(path)
     if state is None or state.st_size > _MAX_PROGRAM_BYTES or not os.access(path, os.R_OK):
@@ -71,46 +78,47 @@ def checksum(path: Path) -> str | None:
     return hashlib.sha256(read_bytes(path)).hexdigest()
 
 
-def _files_around(folder: Path) -> Iterable[Path]:
-    """Sources first, and of those the ones under `folder`; then other small files that git tracks."""
+def _files_around(directory: Path) -> Iterable[Path]:
+    """List the files to checksum: sources first, the nearest first, then other small files that git tracks."""
     with contextlib.suppress(GitError):  # which describe_repository reports
-        if root := repository_of(folder):
+        if root := repository_of(directory):
             tracked = [root / name for name in git(root, "ls-files", "-z", "--recurse-submodules")]
             others = ("ls-files", "-z", "--others", "--exclude-standard")
             loose = [root / name for name in (*git(root, *others), *git(root, *others, "--ignored", "--directory"))]
-            nearest = sorted([*tracked, *loose], key=lambda path: not path.is_relative_to(folder))
+            nearest = sorted([*tracked, *loose], key=lambda path: not path.is_relative_to(directory))
             sources, small = filter(is_source, nearest), filter(_is_small, tracked)
             in_ignored = (
-                file for path in loose if _is_worth_a_walk(path) for file in _walk(path, _MAX_ENTRIES_IGNORED)
+                file for path in loose if _may_hold_sources(path) for file in _walk(path, _MAX_ENTRIES_IGNORED)
             )
             configuration = (path for path in in_ignored if path.suffix != ".json")
             return itertools.islice(itertools.chain(sources, small, configuration), 2 * MAX_SOURCE_FILES)
-    return _walk(folder, _MAX_ENTRIES_WALKED)
+    return _walk(directory, _MAX_ENTRIES_WALKED)
 
 
-def _is_worth_a_walk(path: Path) -> bool:
+def _may_hold_sources(path: Path) -> bool:
     return not path.name.startswith((".", "__")) and not os.path.lexists(path / "rank.sh") and is_plain_folder(path)
 
 
 def _walk(root: Path, budget: int) -> Iterator[Path]:
-    """Breadth first and only so far, as the folder may be a home or hold a data set."""
+    """Find sources breadth first, within a budget of entries: the directory may be a home or hold a data set."""
     waiting = deque([root])
     while waiting and budget > 0:
-        folder = waiting.popleft()
-        with contextlib.suppress(OSError), os.scandir(folder) as listing:
+        directory = waiting.popleft()
+        with contextlib.suppress(OSError), os.scandir(directory) as listing:
             entries = list(itertools.islice(listing, min(budget, MAX_SOURCE_FILES)))
             budget -= len(entries) + 1
-            if folder != root and _NOT_SOURCE & {entry.name for entry in entries}:
+            if directory != root and _NON_SOURCE_MARKERS & {entry.name for entry in entries}:
                 continue
             for entry in entries:
                 if entry.is_dir(follow_symlinks=False):
-                    waiting += [Path(entry)] * (not entry.name.startswith((".", "__")))
+                    if not entry.name.startswith((".", "__")):
+                        waiting.append(Path(entry))
                 elif is_source(Path(entry)):
                     yield Path(entry)
 
 
 def _named_in(text: str, plan: Plan, sources: list[Path]) -> tuple[list[Path], list[Path]]:
-    """The sources and programs that shell text names, and apart from them those that it writes itself."""
+    """Return the sources and programs that shell text names, and separately those that it writes itself."""
     named, written = list[Path](), list[Path]()
     in_snapshot = Path(plan.workdir).is_relative_to(plan.run_dir)
     targets, builds = {"".join(groups) for groups in _WRITTEN.findall(text)}, _BUILDS.search(text)
@@ -118,14 +126,15 @@ def _named_in(text: str, plan: Plan, sources: list[Path]) -> tuple[list[Path], l
         path = Path(os.path.realpath(os.path.join(plan.workdir, word)))
         if path.is_relative_to(os.path.realpath(plan.run_dir)):
             continue
-        found = (
-            [path] if is_source(path) or ("/" in word and stat_regular_file(path) and os.access(path, os.X_OK)) else []
-        )
+        is_program = "/" in word and stat_regular_file(path) and os.access(path, os.X_OK)
+        found = [path] if is_source(path) or is_program else []
         if not found and not in_snapshot and word.lower().endswith(_SOURCE_SUFFIXES):  # as after a `cd` or a `$DIR`
             ending = "/" + word.removeprefix("./").lstrip("/")
             found = [source for source in sources if str(source).endswith(ending)]
         made = word in targets or (builds and not word.lower().endswith(_SOURCE_SUFFIXES))
-        (written if made else named).extend(found if len(found) == 1 else ())
+        if len(found) == 1:
+            (written if made else named).extend(found)
         link = Path(os.path.realpath(plan.workdir), word)
-        named += [link] * (found == [path] and not (made or in_snapshot) and os.path.islink(link))  # it may be moved
+        if found == [path] and not (made or in_snapshot) and os.path.islink(link):  # it may be pointed elsewhere
+            named.append(link)
     return named, written

@@ -1,4 +1,4 @@
-"""Finds and ends the processes of a local job, also those that have left its process tree."""
+"""Finds and ends the processes of a local job, including those that have left its process tree."""
 
 import contextlib
 import time
@@ -6,12 +6,13 @@ from collections.abc import Iterable
 
 import psutil
 
+from hpckit.model.waits import wait_s
+
 JOB_VARIABLE = "HPCKIT_LOCAL_JOB"
-_KILL_WAIT_S = 5
 
 
-def marked_processes(job_id: str, run_dir: str) -> list[psutil.Process]:
-    """Those that inherited the job's variables."""
+def job_processes(job_id: str, run_dir: str) -> list[psutil.Process]:
+    """Return the processes that inherited the job's environment variables."""
     found = []
     for process in psutil.process_iter():
         with contextlib.suppress(psutil.Error):
@@ -23,24 +24,24 @@ def marked_processes(job_id: str, run_dir: str) -> list[psutil.Process]:
 
 
 def end_job(job_id: str, run_dir: str, descendants: Iterable[psutil.Process] = ()) -> None:
-    """TERM, then KILL, as Slurm does. Parents go first, so that no shell is surprised by its child's end."""
-    processes = list(dict.fromkeys([*descendants, *marked_processes(job_id, run_dir)]))
+    """Send TERM and then KILL to a job's processes. Parents go first, so that no shell reacts to its child's death."""
+    processes = list(dict.fromkeys([*descendants, *job_processes(job_id, run_dir)]))
     for process in processes:
         with contextlib.suppress(psutil.Error):
             process.terminate()
-    wait_until_gone(processes, _KILL_WAIT_S)
-    for process in {*processes, *marked_processes(job_id, run_dir)}:
+    wait_until_gone(processes, wait_s("HPCKIT_KILL_WAIT_S", 5))
+    for process in {*processes, *job_processes(job_id, run_dir)}:
         with contextlib.suppress(psutil.Error):
             process.kill()
 
 
-def wait_until_gone(processes: list[psutil.Process], longest_s: float) -> None:
-    deadline = time.monotonic() + longest_s
-    while any(map(_alive, processes)) and time.monotonic() < deadline:
+def wait_until_gone(processes: list[psutil.Process], timeout_s: float) -> None:
+    deadline = time.monotonic() + timeout_s
+    while any(map(_is_alive, processes)) and time.monotonic() < deadline:
         time.sleep(0.05)
 
 
-def _alive(process: psutil.Process) -> bool:
+def _is_alive(process: psutil.Process) -> bool:
     try:
         return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
     except psutil.Error:

@@ -1,0 +1,1 @@
+"""Records which code a run used, copies it into snapshots, and tells whether it has changed."""

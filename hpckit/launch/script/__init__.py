@@ -1,0 +1,1 @@
+"""Renders a plan as a batch script."""

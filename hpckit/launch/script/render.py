@@ -1,0 +1,138 @@
+"""Turns a plan's values into shell text, and renders the batch script from the templates."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import jinja2
+
+import hpckit
+from hpckit.launch.containers import container_environment, container_words
+from hpckit.launch.quoting import heredoc_end, quote
+from hpckit.launch.script.placeholders import Placeholders
+from hpckit.launch.strict_shell import strict
+from hpckit.model.documents import Document, Key
+from hpckit.model.errors import HpckitError
+from hpckit.model.launchers import MPI_VERSION_TEXTS, mpiexec_options
+from hpckit.model.plan import Plan
+from hpckit.model.search_path import PACKAGE, render_template
+from hpckit.schedulers import get_scheduler
+from hpckit.store.run_directory import FORMAT_VERSION
+
+RUNTIME = PACKAGE / "runtime"
+SHELL = RUNTIME / "shell"
+
+
+@dataclass(frozen=True)
+class _ShellText:
+    """The plan's fields of the same names as shell text, with placeholders filled and values quoted."""
+
+    fabric_env: dict[str, str]
+    before_modules: list[str]
+    site_setup: list[str]
+    site_env: dict[str, str]
+    setup: list[str]
+    env: dict[str, str]
+    command: str
+    mpiexec: list[str]
+    container: list[str]
+    container_env: dict[str, str]
+    variables: dict[str, str]  # the text refers to these for values that bash could take for syntax
+
+
+class Script:
+    """The batch script of a plan.
+
+    Args:
+        plan: The plan.
+        source: The job's document, to which an error in a placeholder is attributed.
+        swept: For a variant of a sweep, the values that each swept parameter takes at its points.
+    """
+
+    def __init__(self, plan: Plan, source: Document, swept: Mapping[str, Sequence[str]] | None = None) -> None:
+        self._plan, self._source, self._is_variant = plan, source, swept is not None
+        varying = {} if swept is None else {**swept, "run_dir": [plan.run_dir]}
+        self._placeholders = Placeholders({name: values[0] for name, values in varying.items()} | plan.values, varying)
+        self._shell = self._shell_text()
+
+    def text(self) -> str:
+        return self._render(point_exports=None)
+
+    def point_text(self, number: int, run_dir: str, params: Mapping[str, str]) -> str:
+        """Render a variant's script as one point runs it, with that point's values in it."""
+        return self._render(self.point_exports(number, run_dir, params))
+
+    def point_exports(self, number: int, run_dir: str, params: Mapping[str, str]) -> str:
+        """Return the line of shell that gives a variant's script the values of one point."""
+        values = {**params, "run_dir": run_dir}
+        variables = {"HPCKIT_RUN_DIR": run_dir, "HPCKIT_POINT": str(number)}
+        variables |= {variable: values[name] for variable, name in self._placeholders.point_variables.items()}
+        return "export " + " ".join(f"{variable}={quote(value)}" for variable, value in variables.items())
+
+    def _render(self, point_exports: str | None) -> str:
+        plan = self._plan
+        scheduler = get_scheduler(plan.scheduler).script_parts(plan)
+        start_tasks = list(map(quote, scheduler.start_tasks))
+        if scheduler.hosts_option:
+            start_tasks.append(f'{scheduler.hosts_option}="$hpckit_hosts"')
+        container = ["\\\n ", *self._shell.container] if self._shell.container else []
+        return render_template(
+            "job.sbatch.j2",
+            _add_filters,
+            plan=plan,
+            shell=self._shell,
+            scheduler=scheduler,
+            version=hpckit.__version__,
+            is_variant=self._is_variant and point_exports is None,
+            point_exports=point_exports,
+            new_run_script=str(SHELL / "new_run.sh"),
+            new_run_arguments=_new_run_arguments(plan),
+            start_tasks=" ".join([*start_tasks, *container]),
+            under_mpiexec=" ".join([*map(quote, scheduler.under_mpiexec), *container]),
+            mpi_options=mpiexec_options(plan.mpiexec, plan.ranks_per_node, plan.cpus_per_rank, plan.one_machine),
+            mpi_version_texts=MPI_VERSION_TEXTS,
+        )
+
+    def _shell_text(self) -> _ShellText:
+        plan, as_shell, as_word = self._plan, self._placeholders.in_shell, self._placeholders.in_word
+
+        def lines(key: str, texts: list[str], of_site: bool) -> list[str]:
+            return [self._fill(as_shell, text, (key, index), of_site).rstrip() for index, text in enumerate(texts)]
+
+        def variables(values: Mapping[str, str], of_site: bool) -> dict[str, str]:
+            return {name: self._fill(as_word, value, ("env", name), of_site) for name, value in values.items()}
+
+        mpiexec_is_of_site = not self._source.data.get("mpiexec")
+        return _ShellText(
+            fabric_env=variables(plan.fabric_env, of_site=True),
+            before_modules=lines("before_modules", plan.before_modules, of_site=True),
+            site_setup=lines("setup", plan.site_setup, of_site=True),
+            site_env=variables(plan.site_env, of_site=True),
+            setup=lines("setup", plan.setup, of_site=False),
+            env=variables(plan.env, of_site=False),
+            command=self._fill(as_shell, plan.command, ("command",)).rstrip("\n"),
+            mpiexec=[self._fill(as_word, word, ("mpiexec",), mpiexec_is_of_site) for word in plan.mpiexec],
+            container=container_words(plan, lambda text: self._fill(as_word, text, ("container",))),
+            container_env=variables(container_environment(plan), of_site=False),
+            variables=self._placeholders.variables,
+        )
+
+    def _fill(self, convert: Callable[[str], str], text: str, key: Key, of_site: bool = False) -> str:
+        try:
+            return convert(text)
+        except ValueError as error:
+            if of_site:
+                raise HpckitError(f"profile {self._plan.site}: {'.'.join(map(str, key))}: {error}") from error
+            raise self._source.error(key, str(error)) from error
+
+
+def _add_filters(environment: jinja2.Environment) -> None:
+    environment.filters.update(quote=quote, heredoc_end=heredoc_end, strict=strict)
+
+
+def _new_run_arguments(plan: Plan) -> list[str]:
+    """Return the arguments of new_run.sh that follow the script. Its plan has only what the checks need."""
+    shared = {"format": FORMAT_VERSION, **plan.to_shared_record()}
+    private = shared | plan.model_dump(include={"command", "env", "params", "container"})
+    records = [private, shared] if plan.share == "group" else [private]
+    return [str(FORMAT_VERSION), *map(json.dumps, records)]

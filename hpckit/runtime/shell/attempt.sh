@@ -1,0 +1,257 @@
+#!/usr/bin/env bash
+# Sourced by the batch script. Each start of that script is a new attempt: this file gives it a directory, records why
+# it ends, and has another attempt follow if the job was cut short.
+#
+#   hpckit_begin [MAX_REQUEUES requeue|new-job]
+#   hpckit_save NAME     stores standard input as a file of the attempt
+#   hpckit_run           runs setup.sh, and then the batch script's hpckit_launch
+#
+# There are three shells, so that nothing in `setup` can disturb the records:
+#
+#   batch shell          writes the records, and runs none of the user's text
+#   - setup shell        runs `setup`, and has the user's traps; its EXIT trap runs once the ranks have ended
+#     - launch shell     has the variables of `setup`, with ours restored; it reports on descriptor 187
+#
+# The scheduler's file (slurm.sh or local.sh) defines these functions, each with the prefix hpckit_scheduler_:
+#
+#   point POINT...           prints which of a sweep's points this job runs
+#   admit                    runs before the attempt exists, and exits if there should be none
+#   identify                 sets hpckit_scheduler, hpckit_job, hpckit_port_seed, hpckit_cancel (a command), and
+#                            perhaps hpckit_identity (more fields for the start event)
+#   start requeue|new-job    prepares for restarts
+#   notice                   prints why the scheduler says that it is ending the attempt; fails if it says nothing
+#   term_reason              prints what a TERM means
+#   restart                  arranges for another attempt, or fails
+#   cancel_restart           undoes what start arranged
+#   end                      runs last
+
+# shellcheck disable=SC2016,SC2034,SC2154  # it quotes shell text, and shares variables with the batch script
+# shellcheck source=/dev/null
+source "$HPCKIT_RUN_DIR/strict.sh"
+
+hpckit_begin() {
+  hpckit_max_restarts=${1:-0} hpckit_restarts_left=${1:-0} hpckit_why='' hpckit_got_term=false hpckit_identity=()
+  hpckit_setup_shell='' hpckit_launch_shell='' hpckit_launcher='' hpckit_launcher_status='' hpckit_setup_jobs=''
+  hpckit_hosts='' hpckit_environment=$(export -p) hpckit_umask=$(umask)
+  if [[ ${HPCKIT_SHARE:-} == group ]]; then umask 027; else umask 077; fi
+  hpckit_scheduler_admit
+  export HPCKIT_ATTEMPT=0
+  while [[ -e $HPCKIT_RUN_DIR/attempts/$HPCKIT_ATTEMPT ]]; do
+    hpckit_restarts_left=$((hpckit_restarts_left - 1))
+    [[ ! -e $HPCKIT_RUN_DIR/attempts/$HPCKIT_ATTEMPT/resumed ]] || hpckit_restarts_left=$hpckit_max_restarts
+    HPCKIT_ATTEMPT=$((HPCKIT_ATTEMPT + 1))
+  done
+  hpckit_dir=$HPCKIT_RUN_DIR/attempts/$HPCKIT_ATTEMPT
+  mkdir -p "$hpckit_dir"/{requests,stop}
+  echo "logs are in $hpckit_dir"
+  hpckit_scheduler_log=$(readlink "/proc/$$/fd/1" || true)
+  # The scheduler made that file, with the user's umask.
+  [[ ! ${hpckit_scheduler_log%/*} -ef $HPCKIT_RUN_DIR ]] || chmod "$(umask -S | tr -d x)" "$hpckit_scheduler_log" || true
+  exec >>"$hpckit_dir/batch.log" 2>&1
+
+  hpckit_scheduler_identify
+  hpckit_record start scheduler "\"$hpckit_scheduler\"" job_id "\"$hpckit_job\"" ${hpckit_identity[@]+"${hpckit_identity[@]}"} \
+    cpus "\"$(sed -n 's/^Cpus_allowed_list:\s*//p' /proc/$$/status 2>/dev/null || true)\""
+  exec 187<> <(:)
+  trap 'hpckit_end $?' EXIT
+  trap hpckit_on_term TERM
+  trap hpckit_on_warning USR1
+  trap hpckit_on_hang USR2
+  hpckit_scheduler_start "${2:-}"
+}
+
+hpckit_choose_port() { # sets MASTER_PORT; the seed gives jobs that share a node different ports
+  MASTER_PORT=$((20000 + hpckit_port_seed % 9000))
+  while (: <"/dev/tcp/127.0.0.1/$MASTER_PORT") 2>/dev/null; do MASTER_PORT=$((20000 + (MASTER_PORT + 1009) % 9000)); done
+}
+
+hpckit_save() { # NAME; private to the owner, since the job file may be
+  (umask 077 && cat >"$hpckit_dir/$1")
+}
+
+hpckit_run() {
+  set +e
+  hpckit_in_setup_shell &
+  hpckit_setup_shell=$!
+  hpckit_wait_for "$hpckit_setup_shell"
+  local status=$?
+  hpckit_setup_shell=''
+  hpckit_read_reports
+  # A trap of the user's may have ended the setup shell while the ranks go on.
+  while [[ -n $hpckit_launch_shell && -z $hpckit_launcher_status ]] && kill -0 "$hpckit_launch_shell" 2>/dev/null; do
+    sleep 0.2
+    hpckit_read_reports
+  done
+  hpckit_read_reports
+  [[ -n $hpckit_launch_shell ]] || hpckit_record setup_ended exit_code "$status"
+  status=${hpckit_launcher_status:-$((status ? status : 1))}
+  ls "$hpckit_dir" >/dev/null # so that NFS shows what other nodes have left there
+  # A scheduler may signal the ranks a moment before it signals this shell.
+  [[ ! -e $hpckit_dir/stopped || -e $hpckit_dir/warning ]] || $hpckit_got_term || sleep 1
+  [[ $status != 0 || ! -e $hpckit_dir/failed ]] || status=1 # not every mpiexec fails when a rank does
+  exit "$status"
+}
+
+hpckit_in_setup_shell() {
+  trap '[[ -n ${hpckit_waits:-} ]] || exit 143' TERM # ranks that save may still need what the user's trap removes
+  trap : USR1 USR2
+  trap hpckit_end_jobs EXIT
+  umask "$hpckit_umask"
+  hpckit_strict "$hpckit_dir/setup.sh" "$hpckit_dir/batch.jsonl" "$hpckit_dir/batch.log"
+  # Our names are written into this text, and the text is parsed, before `setup` can change any of them.
+  eval '{
+    source '"$(printf %q "$hpckit_dir/setup.sh")"'
+    { set +aefmuvxCET; } 2>/dev/null
+    trap - ERR DEBUG RETURN
+    [[ -n ${hpckit_set_up:-} ]] || exit 0
+    echo setup_jobs "$(jobs -p | xargs)" >&187
+    {
+      '"$(hpckit_own_names)"'
+      hpckit_in_launch_shell
+    } &
+    hpckit_waits=$!
+    while kill -0 "$hpckit_waits" 2>/dev/null; do wait "$hpckit_waits"; done
+    wait "$hpckit_waits"
+    exit
+  }'
+}
+
+hpckit_own_names() { # prints commands that define again what the launch shell needs
+  declare -p "${!HPCKIT_@}" hpckit_dir hpckit_hosts hpckit_cancel
+  declare -f hpckit_in_launch_shell hpckit_launch hpckit_record hpckit_wait_for hpckit_end_jobs hpckit_start_watchdog \
+    hpckit_prepare_mpiexec hpckit_complete_mpiexec hpckit_shield_open_mpi || true # not every scheduler has them all
+}
+
+hpckit_in_launch_shell() {
+  trap : TERM USR1 USR2
+  trap hpckit_end_jobs EXIT
+  unset IFS
+  exec >>"$hpckit_dir/batch.log" 2>&1
+  echo "launch_shell $BASHPID" >&187
+  hpckit_launch 187>&- # which leaves the launcher in the background
+  local launcher=$! status
+  echo "launcher $launcher" >&187
+  hpckit_record launch
+  hpckit_wait_for "$launcher"
+  status=$?
+  echo "launcher_status $status" >&187
+  exit "$status"
+}
+
+hpckit_read_reports() {
+  local name value
+  while read -r -t 0 -u 187 && read -r -u 187 name value; do printf -v "hpckit_$name" %s "$value"; done
+}
+
+hpckit_wait_for() { # PID; a signal that is trapped interrupts `wait`
+  while kill -0 "$1" 2>/dev/null; do wait "$1"; done
+  wait "$1"
+}
+
+hpckit_start_watchdog() { # report|requeue|cancel
+  local hpckit_action=()
+  case $1 in
+    requeue) hpckit_action=(kill -USR2 $$) ;;
+    cancel) hpckit_action=("${hpckit_cancel[@]}") ;;
+  esac
+  HPCKIT_PARENT=$$ bash "$HPCKIT_RUN_DIR/watchdog.sh" "$hpckit_dir" "${hpckit_action[@]}" &
+}
+
+hpckit_complete_mpiexec() { # FLAVOUR: adds to hpckit_mpiexec the options that are known only at run time
+  [[ $1 != openmpi ]] || hpckit_shield_open_mpi
+  [[ $1 != intel ]] || hpckit_mpiexec+=(-genv I_MPI_PIN "${I_MPI_PIN:-0}")
+  [[ -n $hpckit_hosts ]] || return 0
+  local hpckit_name
+  case $1 in
+    openmpi)
+      hpckit_mpiexec+=(--host "${hpckit_hosts//,/:$HPCKIT_RANKS_PER_NODE,}:$HPCKIT_RANKS_PER_NODE")
+      for hpckit_name in "${hpckit_forwarded[@]}"; do hpckit_mpiexec+=(-x "$hpckit_name"); done
+      ;;
+    mpich | intel) hpckit_mpiexec+=(-hosts "$hpckit_hosts" -genvlist "$(IFS=, && echo "${hpckit_forwarded[*]}")") ;;
+    pals) hpckit_mpiexec+=(--hosts "$hpckit_hosts") ;;
+  esac
+}
+
+hpckit_shield_open_mpi() { # on TERM its daemons kill their ranks within a second, too soon to save a checkpoint
+  local hpckit_shield=(env --block-signal=TERM)
+  if ! "${hpckit_shield[@]}" true 2>/dev/null; then
+    echo "hpckit: env has no --block-signal (coreutils 8.31), so Open MPI may kill the ranks on TERM before they save"
+    return 0
+  fi
+  hpckit_mpiexec=("${hpckit_shield[@]}" "${hpckit_mpiexec[@]}")
+  export OMPI_MCA_orte_launch_agent=${OMPI_MCA_orte_launch_agent:-${hpckit_shield[*]} orted}
+  export PRTE_MCA_prte_launch_agent=${PRTE_MCA_prte_launch_agent:-${hpckit_shield[*]} prted}
+}
+
+hpckit_record() { # EVENT [NAME JSON]...
+  local line
+  line="{\"time\": ${EPOCHSECONDS:-$(date +%s)}, \"event\": \"$1\"" || true
+  while (($# > 2)); do line+=", \"$2\": $3" && shift 2; done
+  echo "$line}" >>"$hpckit_dir/batch.jsonl"
+}
+
+hpckit_on_warning() {
+  true >>"$hpckit_dir/warning"
+  [[ -z $hpckit_setup_shell ]] || kill -USR1 "$hpckit_setup_shell" 2>/dev/null || true # for a trap in `setup`
+}
+
+hpckit_on_term() {
+  hpckit_read_reports
+  ! hpckit_is_cleaning_up || return 0
+  trap '' TERM # it may come twice
+  hpckit_got_term=true
+  hpckit_record terminated
+  hpckit_stop "$(hpckit_scheduler_term_reason)" # at once: if ranks outlast the grace period, this shell is killed too
+  [[ -n $hpckit_setup_shell$hpckit_launch_shell ]] || exit 143
+  [[ -n $hpckit_launch_shell ]] || kill "$hpckit_setup_shell" 2>/dev/null
+}
+
+hpckit_is_cleaning_up() { # the attempt is over, so a TERM that no scheduler sent is a trap's `kill 0`
+  [[ -n $hpckit_launcher_status ]] || grep -qs '"failed_line"' "$hpckit_dir/batch.jsonl" || return 1
+  [[ ! -e $hpckit_dir/stopped || -e $hpckit_dir/failed ]] && [[ ! -e $hpckit_dir/warning ]] && ! hpckit_scheduler_notice >/dev/null
+}
+
+hpckit_on_hang() { # the watchdog's signal
+  grep -qs '"ends_job": 1' "$hpckit_dir/watchdog.jsonl" || return 0
+  [[ ${HPCKIT_ON_HANG:-} == requeue ]] || hpckit_restarts_left=0
+  hpckit_stop hang
+  exit 143
+}
+
+hpckit_end() {
+  local status=$1 why
+  set +eu
+  trap '' TERM USR1 USR2
+  if why=$(hpckit_scheduler_notice) && [[ $status != 0 || -e $hpckit_dir/stopped ]]; then
+    hpckit_stop "$why"
+  elif [[ -e $hpckit_dir/stopped && ! -e $hpckit_dir/failed ]] && { ((status == 0)) || hpckit_all_ranks_got_term; }; then
+    if [[ -e $hpckit_dir/warning ]]; then hpckit_stop time-limit; else hpckit_stop signal; fi
+  fi
+  [[ -n $hpckit_why ]] || hpckit_scheduler_cancel_restart
+  [[ -z $hpckit_why || $status != 0 ]] || status=143 # a job that was stopped has not completed
+  hpckit_record end exit_code "$status"
+  hpckit_read_reports
+  [[ -n $hpckit_launcher_status ]] && hpckit_launcher=''
+  # shellcheck disable=SC2086
+  kill $hpckit_launcher $hpckit_setup_jobs 2>/dev/null
+  hpckit_scheduler_end
+  exit "$status"
+}
+
+hpckit_all_ranks_got_term() { # from outside, that is: a launcher sends TERM too, once one rank has aborted or left
+  ! grep -qa MPI_ABORT "$hpckit_dir/batch.log" &&
+    [[ -z $(find "$hpckit_dir" -mindepth 2 -name '*[0-9].jsonl' -exec grep -L '"terminated":true' {} +) ]]
+}
+
+hpckit_stop() { # WHY: records why the attempt was stopped, and restarts the job if that is allowed
+  [[ -z $hpckit_why ]] || return 0
+  hpckit_why=$1
+  hpckit_record stopped why "\"$1\""
+  if [[ $1 == cancelled || $1 == requeued ]] || ((hpckit_restarts_left <= 0)); then
+    hpckit_scheduler_cancel_restart
+    return 0
+  fi
+  trap '' TERM # requeueing ends this job
+  hpckit_record restart granted true
+  hpckit_scheduler_restart || hpckit_record restart granted false
+}
