@@ -38,7 +38,7 @@ def _own_configuration(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def _own_folder(tmp_path, monkeypatch):
+def _own_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 
@@ -50,7 +50,7 @@ def cli():
 
 @pytest.fixture(scope="session")
 def job_bin(tmp_path_factory):
-    """The bin folder of a Python that has all our packages, torch among them, but not hpckit."""
+    """The bin directory of a Python that has all our packages, torch among them, but not hpckit."""
     root = tmp_path_factory.mktemp("job-python")
     venv.create(root, symlinks=True)
     packages = Path(sysconfig.get_path("purelib", vars={"base": root}))
@@ -83,12 +83,14 @@ def _cluster_is_up():
 
 @pytest.fixture(scope="session")
 def local(job_bin):
-    return Machine("local", job_bin, sys.executable)
+    with Machine("local", job_bin, sys.executable).with_server() as machine:
+        yield machine
 
 
 @pytest.fixture(scope="session")
 def cluster(job_bin, _cluster_is_up):
-    return Machine("slurm", job_bin, sys.executable)
+    with Machine("slurm", job_bin, sys.executable).with_server() as machine:
+        yield machine
 
 
 @pytest.fixture(scope="session", params=["local", pytest.param("cluster", marks=pytest.mark.cluster)])

@@ -22,7 +22,7 @@ def test_the_wheel_runs_the_first_job_by_name(machine, job_bin, tmp_path):
         Path(sysconfig.get_path("purelib", vars={"base": bin.parent})) for bin in (python.parent, job_bin)
     )
     (packages / "dependencies.pth").write_text(str(dependencies))
-    installed = dataclasses.replace(machine, python=python)
+    installed = dataclasses.replace(machine, python=python, server=None)
 
     outcome = installed.run(
         "digits", *(("--nodes", 2) if machine.site == "slurm" else ()), "--set", "env.OMP_NUM_THREADS=1"

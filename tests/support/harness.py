@@ -1,15 +1,17 @@
 """Drives hpckit as a user does: as a command, on this machine or on the test cluster's login host."""
 
+import contextlib
 import json
 import os
 import subprocess
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import psutil
 import pytest
 from click.testing import CliRunner
+from command_server import CommandServer
 
 import hpckit
 from hpckit.cli import main
@@ -21,11 +23,15 @@ CLUSTER = ROOT / "tests" / "slurm-cluster"
 CLUSTER_STATE = Path(os.environ.get("SLURM_CLUSTER_DIR", "/var/tmp/slurm-cluster"))
 CENTRES = sorted({path.stem for path in (ROOT / "site_configs").glob("*.yaml")} - {"local", "slurm"})
 MAX_SECONDS_HELD = 30  # far above any launcher's own winding up: this is for a job that is stuck
+_COMMAND_TIMEOUT_S = 300
+ONE_BY_TWO = ("--nodes", 2, "--ranks-per-node", 1)
 TWO_BY_TWO = ("--nodes", 2, "--ranks-per-node", 2)
 
 
 @dataclass
 class Outcome:
+    """What a command with --json said about a run."""
+
     exit_code: int
     report: dict
     stderr: str
@@ -53,27 +59,48 @@ class Outcome:
 
 @dataclass
 class Machine:
+    """This machine (site `local`), or the test cluster's login host (site `slurm`)."""
+
     site: str
     job_bin: Path
     python: str
+    server: CommandServer | None = None  # without one, each command starts `python` anew
+
+    @property
+    def prefix(self):
+        return [CLUSTER, "run"] if self.site == "slurm" else []
+
+    def environment(self, more=None):
+        path = f"{self.job_bin}:{os.environ['PATH']}"
+        return {**os.environ, "PATH": path, "PYTHONDONTWRITEBYTECODE": "", **(more or {})}
+
+    @contextlib.contextmanager
+    def with_server(self):
+        server = CommandServer(self.prefix, self.environment())
+        try:
+            yield replace(self, server=server)
+        finally:
+            server.stop()
 
     def start(self, *command, env=None, **options):
-        prefix = [CLUSTER, "run"] if self.site == "slurm" else []
-        path = f"{self.job_bin}:{os.environ['PATH']}"
-        environment = {**os.environ, "PATH": path, "PYTHONDONTWRITEBYTECODE": "", **(env or {})}
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "errors": "replace"}
-        return subprocess.Popen([*prefix, *map(str, command)], env=environment, **{**pipes, **options})
+        return subprocess.Popen([*self.prefix, *map(str, command)], env=self.environment(env), **{**pipes, **options})
 
     def shell(self, *command, **options):
         with self.start(*command, **options) as process:
             try:
-                stdout, stderr = process.communicate(timeout=300)
+                stdout, stderr = process.communicate(timeout=_COMMAND_TIMEOUT_S)
             finally:
                 process.kill()
         return subprocess.CompletedProcess(command, process.returncode, stdout, stderr)
 
-    def hpckit(self, *words, **options):
-        result = self.shell(self.python, "-m", "hpckit", *words, **options)
+    def hpckit(self, *words, env=None, cwd=".", **options):
+        read_at_start = any(name.startswith(("PYTHON", "LC_", "LANG")) for name in env or {})
+        if self.server is None or options or read_at_start:
+            result = self.shell(self.python, "-m", "hpckit", *words, env=env, cwd=cwd, **options)
+        else:
+            words = [str(word) for word in words]
+            result = self.server.run(words, self.environment(env), os.path.abspath(cwd), _COMMAND_TIMEOUT_S)
         assert "Traceback" not in result.stderr, result.stderr
         return result
 
@@ -131,7 +158,7 @@ def eventually(condition, seconds=90):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
         assert time.monotonic() < deadline, "gave up waiting"
-        time.sleep(0.2)
+        time.sleep(0.1)
     return result
 
 
@@ -141,6 +168,11 @@ def processes_of(run_dir):
         if (process.info["environ"] or {}).get("HPCKIT_RUN_DIR") == str(run_dir) and process.info["status"] != "zombie":
             found.append(process)
     return found
+
+
+def has_printed(run_dir, text, ranks=1):
+    """Whether at least so many ranks have printed `text` in the first attempt."""
+    return sum(text in path.read_text() for path in Path(run_dir).glob("attempts/0/*/*.log")) >= ranks
 
 
 def ranks_started(run_dir):
