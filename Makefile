@@ -1,39 +1,79 @@
 PYTHON ?= python3
 VENV := $(CURDIR)/.venv
 export PATH := $(VENV)/bin:$(PATH)
-IN_ORDER := $(if $(filter output-sync,$(.FEATURES)),--output-sync)
+unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo docs test test-cluster test-torch test-cluster-torch test-plain check lint
+TWO_AT_A_TIME := --jobs=2 --keep-going --no-print-directory $(if $(filter output-sync,$(.FEATURES)),--output-sync=target)
+LANES := test-cluster test-torch test-plain lint test-cluster-torch
+LINTERS := lint-ruff lint-format lint-types lint-imports lint-shell
+FAILED_LANES := $(VENV)/failed-lanes
+SELECTED = not exhaustive
+
+.PHONY: demo check test test-all record docs test-quick system-packages $(LANES) $(LINTERS)
 
 demo: .venv/.torch  ## Run the first job on this machine, through to its verdict
 	.venv/bin/hpckit run digits --site local
 
-test: lint .venv/.torch .venv/.frameworks  ## Everything. As root on Debian this installs Slurm and starts the test cluster.
-	$(MAKE) -j2 $(IN_ORDER) --keep-going test-cluster test-torch
-	$(MAKE) -j2 $(IN_ORDER) --keep-going test-cluster-torch test-plain
+check: .venv/.dev  ## The quick loop: the linters, and the tests that start no job
+	@$(MAKE) $(TWO_AT_A_TIME) test-quick $(LINTERS)
 
-# Two at a time, paired so that only one uses the cluster and only one starts torch.
-test-cluster:
-	.venv/bin/pytest -m "cluster and not torch"
-test-torch:
-	.venv/bin/pytest -m "torch and not cluster"
-test-cluster-torch:
-	.venv/bin/pytest -m "cluster and torch"
-test-plain:
-	.venv/bin/pytest -m "not (cluster or torch)"
+test:  ## What CI runs. As root on Debian this installs Slurm and starts the test cluster.
+	@$(MAKE) $(TWO_AT_A_TIME) .venv/.everything system-packages
+	@rm -f $(FAILED_LANES)
+	@$(MAKE) $(TWO_AT_A_TIME) $(addprefix lane-,$(LANES))
+	@if [ -e $(FAILED_LANES) ]; then echo "Failed:" $$(cat $(FAILED_LANES)); exit 1; fi
 
-check: lint  ## The quick loop: no cluster, no torch
-	.venv/bin/pytest -q -m "not (cluster or torch or slow)"
+test-all:  ## The same, and the tests marked `exhaustive`
+	@$(MAKE) --no-print-directory test SELECTED="exhaustive or not exhaustive"
+
+record: .venv/.everything  ## Record the scenarios in tests/recordings/ again; K=NAME chooses some
+	pytest tests/checks/test_faulty_runs.py tests/checks/test_healthy_runs.py --record -k "(named or alarm) and live$(if $(K), and ($(K)))"
 
 docs: .venv/.dev  ## Build the manual into site/
 	.venv/bin/mkdocs build --strict
 
+# A lane notes its failure and succeeds, so that the lane that waits for it still runs.
+lane-%:
+	@$(MAKE) $* || echo $* >>$(FAILED_LANES)
+
+# Only one lane at a time uses the cluster, and only one starts torch.
+lane-test-cluster-torch: lane-test-cluster lane-test-torch
+
+test-cluster:
+	pytest -m "cluster and not torch and ($(SELECTED))"
+test-torch:
+	pytest -m "torch and not cluster and ($(SELECTED))"
+test-cluster-torch:
+	pytest -m "cluster and torch and ($(SELECTED))"
+test-plain:
+	pytest -m "not (cluster or torch) and ($(SELECTED))"
+test-quick:
+	pytest -q -m "not (cluster or torch or slow or exhaustive)" --numprocesses=auto --maxprocesses=4 --dist=worksteal
+
 lint: .venv/.dev
-	ruff check && ruff format --check && mypy && lint-imports && shellcheck templates/*.sh tests/slurm-cluster
+	@$(MAKE) --keep-going --no-print-directory $(LINTERS)
+lint-ruff:
+	ruff check
+lint-format:
+	ruff format --check
+lint-types:
+	mypy
+lint-imports:
+	lint-imports
+lint-shell:
+	shellcheck $$(find hpckit templates -name '*.sh') tests/slurm-cluster
+
+# The tests would install these themselves; here it happens while pip works. They also report any failure.
+system-packages:
+	@if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null; then tests/slurm-cluster install || true; fi
 
 .venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv
 	.venv/bin/python -m pip install --quiet --upgrade pip
+
+.venv/.everything: pyproject.toml | .venv/pyvenv.cfg
+	.venv/bin/python -m pip install --quiet --editable ".[dev,torch,frameworks]"
+	touch .venv/.dev .venv/.torch $@
 
 .venv/.%: pyproject.toml | .venv/pyvenv.cfg
 	.venv/bin/python -m pip install --quiet --editable ".[$*]"

@@ -81,6 +81,13 @@ def _cluster_is_up():
         subprocess.run([CLUSTER, "down"], check=True)
 
 
+@pytest.fixture(autouse=True)
+def _cluster_if_marked(request):
+    """Also for a local test that needs only the cluster's packages."""
+    if request.node.get_closest_marker("cluster"):
+        request.getfixturevalue("_cluster_is_up")
+
+
 @pytest.fixture(scope="session")
 def local(job_bin):
     with Machine("local", job_bin, sys.executable).with_server() as machine:
@@ -105,8 +112,6 @@ def scenario(request):
     expected = (FAULTS | HEALTHY)[name]
     if source == "recorded":
         return expected, checked(open_recording(name))
-    if "cluster" in expected.job.marks:
-        request.getfixturevalue("cluster")
     for file, text in FILES.items():
         Path(file).write_text(text)
     outcome = expected.job.run(request.getfixturevalue("cluster" if expected.job.on_cluster else "local"))

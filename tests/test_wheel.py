@@ -8,10 +8,11 @@ import venv
 from pathlib import Path
 
 import pytest
-from harness import ROOT
+from harness import ROOT, case, exhaustive
 
 
 @pytest.mark.torch
+@pytest.mark.parametrize("machine", [exhaustive("local"), case("cluster")], indirect=True)
 def test_the_wheel_runs_the_first_job_by_name(machine, job_bin, tmp_path):
     pip = [sys.executable, "-m", "pip", "--quiet"]
     subprocess.run([*pip, "wheel", "--no-deps", "--no-build-isolation", "--wheel-dir", "dist", ROOT], check=True)

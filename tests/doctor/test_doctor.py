@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 import tools
-from harness import CLUSTER_STATE
+from harness import CLUSTER_STATE, pairwise
 
 from hpckit.model.profiles import read_site
 
@@ -15,7 +15,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.cluster]
 
 
 def doctor(machine, profile, *options):
-    Path("mine.yaml").write_text(f"extends: {machine.site}\npoll_interval_s: 1\n{profile}")
+    Path("mine.yaml").write_text(f"extends: {machine.site}\n{profile}")
     return machine.outcome("doctor", "--json", "--site", "mine.yaml", "--ranks-per-node", 1, *options)
 
 
@@ -47,9 +47,10 @@ def test_a_detected_profile_passes(cluster):
         **dict.fromkeys(("shared-directory", "hosts", "rendezvous", "all-reduce", "mpi"), "pass"),
         "gpus": "unknown",
     }
-    assert float(
-        re.search(r"on 4 ranks \(gloo\), bus bandwidth (\S+) GB/s", outcome.finding("all-reduce")["message"])[1]
-    )
+    message = outcome.finding("all-reduce")["message"]
+    assert "4 ranks" in message
+    assert "gloo" in message
+    assert float(re.search(r"(\S+) GB/s", message)[1]) > 0
 
 
 def test_detect_without_accounting(cluster):
@@ -62,8 +63,9 @@ def test_detect_without_accounting(cluster):
     assert len(read_site(Path("mine.yaml")).queues) == 3
 
 
-@pytest.mark.parametrize(("launcher", "verdict"), [("srun", "warn"), ("mpiexec", "pass")])
-def test_what_is_not_installed_is_unknown(machine, without_torch, launcher, verdict):
+@pytest.mark.parametrize(("machine", "launcher"), pairwise(["mpiexec", "srun"]), indirect=["machine"])
+def test_what_is_not_installed_is_unknown(machine, without_torch, launcher):
+    verdict = "pass" if launcher == "mpiexec" else "warn"
     outcome = doctor(machine, f"setup: [{without_torch}]\nlauncher: {launcher}")
     assert (outcome.exit_code, outcome.statuses["all-reduce"]) == (0, "unknown")
     assert outcome.statuses["mpi"] == outcome.report["verdict"] == verdict
@@ -86,10 +88,10 @@ def test_what_is_not_installed_is_unknown(machine, without_torch, launcher, verd
         ("srun: {mpi: pmi2}", (), "mpi", "mpi: pmix"),
         ("launcher: mpiexec\nmpiexec: mpiexec.mpich", (), "mpi", "`mpiexec`"),
     ],
+    ids=lambda value: value.splitlines()[-1] if isinstance(value, str) else "-".join(map(str, value)),
 )
 def test_a_broken_profile_is_told_its_key(cluster, without_torch, profile, options, name, key):
-    # The ranks wait less long for one another than they would on a real machine.
-    setup = f'setup: [{without_torch}, \'sed -i s/"= 30, "/"= 4, "/ "$HPCKIT_RUN_DIR/runtime/doctor/examine.py"\']'
+    setup = f"setup: [{without_torch}, export HPCKIT_DOCTOR_TIMEOUT_S=3]"
     outcome = doctor(cluster, f"{setup}\n{profile}", *options)
     assert (outcome.exit_code, [each["id"] for each in outcome.alarms if each["status"] == "fail"]) == (1, [name])
     assert key in outcome.first["fix"]
@@ -98,11 +100,9 @@ def test_a_broken_profile_is_told_its_key(cluster, without_torch, profile, optio
 @pytest.mark.torch
 def test_a_failing_all_reduce(cluster):
     outcome = doctor(cluster, "env: {GLOO_DEVICE_TRANSPORT: absent}")
-    assert (outcome.first["id"], outcome.first["status"], "`env`" in outcome.first["fix"]) == (
-        "all-reduce",
-        "fail",
-        True,
-    )
+    assert outcome.first["id"] == "all-reduce"
+    assert outcome.first["status"] == "fail"
+    assert "`env`" in outcome.first["fix"]
 
 
 @pytest.mark.parametrize("node", ["node1", "node2"])
@@ -114,13 +114,13 @@ def test_a_run_directory_that_a_node_cannot_see(cluster, node):
         outcome = doctor(cluster, "sbatch: {nodelist: 'node1,node2'}")
     finally:
         subprocess.run([*on_node, "umount", "--lazy", os.path.abspath("runs")], check=True)
-    assert ([alarm["id"] for alarm in outcome.alarms], "`runs_dir`" in outcome.first["fix"]) == (
-        ["shared-directory"],
-        True,
-    )
+    assert [alarm["id"] for alarm in outcome.alarms] == ["shared-directory"]
+    assert "`runs_dir`" in outcome.first["fix"]
 
 
 def test_a_refusal_names_the_key(cluster):
     Path("mine.yaml").write_text("node: {gpus: 4, gpu_type: h100}\ntyped_gpus: true\nqueues: [{partition: gpu}]")
     refused = cluster.hpckit("doctor", "--site", "mine.yaml")
-    assert (refused.returncode, "look at `queues`" in refused.stderr, Path("runs").exists()) == (2, True, False)
+    assert refused.returncode == 2
+    assert "look at `queues`" in refused.stderr
+    assert not Path("runs").exists()

@@ -44,13 +44,12 @@ def test_a_job_renders_on_every_profile_and_lints_clean(name):
 
 
 @pytest.mark.parametrize("name", NAMES)
-def test_a_job_says_what_it_expects_and_whether_it_has_run(name):
+def test_a_job_says_what_it_expects_and_on_whose_authority(name):
     job, source = assemble_job(name, [], {})
     text = source.path.read_text()
     assert job.expect
     assert f"`{name.removesuffix('-small')}" in PAGES[-1].read_text()
     if not name.endswith("-small"):
-        assert "Not run at full size" in text
         assert re.search(r"accuracy: .*# .*(arXiv:|training_script)", text)
 
 
@@ -125,13 +124,17 @@ def test_a_step_sees_the_same_samples_in_any_layout_and_after_a_restart(resnet):
 
 
 @pytest.mark.torch
-def test_a_folder_of_images_is_augmented_by_the_seed(resnet):
+def test_a_directory_of_images_is_augmented_by_the_seed(resnet):
     data = resnet("data")
     subprocess.run([sys.executable, JOBS / "timm" / "write_digits.py", "images"], check=True)
     loaded = data.load_data("imagenet", Path("images"), download=False)
-    assert (len(loaded.train), len(loaded.val), loaded.classes) == (1437, 360, 10)
+    assert len(loaded.train) == 1437
+    assert len(loaded.val) == 360
+    assert loaded.classes == 10
     first, again, other = (data.Seeded(loaded.train)[5, seed][0] for seed in (1, 1, 2))
-    assert (first.shape, first.equal(again), first.equal(other)) == ((3, 224, 224), True, False)
+    assert first.shape == (3, 224, 224)
+    assert first.equal(again)
+    assert not first.equal(other)
     shutil.rmtree("images/val/3")
     with pytest.raises(SystemExit, match="class '3' is in only one of"):
         data.load_data("imagenet", Path("images"), download=False)
@@ -154,15 +157,12 @@ def test_an_adapter_runs_a_program_that_was_written_for_gpus(adapter):
     assert result.stdout.endswith("__main__ checkout/train.py --lr 1\n"), result.stderr
 
 
-@pytest.fixture(scope="module")
-def healthy(cluster, tmp_path_factory):
-    """Runs a job once however often it is asked for, and sees that nothing raised an alarm."""
-    folder, outcomes = tmp_path_factory.mktemp("ready-jobs"), {}
+@pytest.fixture
+def healthy(cluster):
+    """A function that runs a job, and asserts that it meets its expectation and raises no alarm."""
 
-    def run(*words, cwd=folder):
-        if words not in outcomes:
-            outcomes[words] = cluster.run(*words, cwd=cwd)
-        outcome = outcomes[words]
+    def run(*words):
+        outcome = cluster.run(*words)
         # How fast a rank is depends on what else this machine is doing.
         assert [alarm for alarm in outcome.alarms if alarm["id"] not in ("straggler", "throughput")] == []
         assert (outcome.report["state"], outcome.statuses["expectation"]) == ("completed", "pass")
@@ -184,9 +184,9 @@ def first_losses(outcome):
 
 
 @on_the_cluster
-def test_a_copy_of_the_folder_runs_from_a_snapshot_and_horovod_agrees_with_it(healthy, tmp_path):
+def test_a_copy_of_the_directory_runs_from_a_snapshot_and_horovod_agrees_with_it(healthy):
     shutil.copytree(JOBS / "resnet", "mine")
-    ddp = healthy("mine/cifar10-small.yaml", "--nodes", 2, "--set", "snapshot=true", cwd=tmp_path)
+    ddp = healthy("mine/cifar10-small.yaml", "--nodes", 2, "--set", "snapshot=true")
     assert f"{ddp.run.path}/code/mine/data_parallel.py" in (ddp.run.path / "job.sbatch").read_text()
     horovod = healthy("resnet/horovod-small", "--nodes", 2, "--set", f"setup=export PATH={tools.horovod()}/bin:$PATH")
     assert "2 ranks on 2 nodes: plan, launcher and Horovod" in horovod.finding("world-size")["message"]

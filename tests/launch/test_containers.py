@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 import tools
-from harness import PROGRAMS
+from harness import ONE_BY_TWO, PROGRAMS, exhaustive
 
 pytestmark = [pytest.mark.slow, pytest.mark.cluster, pytest.mark.torch]
 
@@ -17,26 +17,26 @@ pytestmark = [pytest.mark.slow, pytest.mark.cluster, pytest.mark.torch]
 def project(cluster):
     """Apptainer does not start for root in a container, so a shim hands it to `nobody`, who must own the run."""
     mask = os.umask(0)
-    folder = Path(tempfile.mkdtemp(dir=tools.HOME.parent))
-    folder.chmod(0o777)
-    tools.folder_image(folder / "image")
+    directory = Path(tempfile.mkdtemp(dir=tools.HOME.parent))
+    directory.chmod(0o777)
+    tools.directory_image(directory / "image")
     for name in ("bin", "home", "work", "data"):
-        (folder / name).mkdir()
-    (folder / "data" / "note").write_text("mounted\n")
+        (directory / name).mkdir()
+    (directory / "data" / "note").write_text("mounted\n")
     apptainer = tools.from_conda_forge("apptainer", "apptainer") / "bin"
-    (folder / "bin" / "singularity").write_text(
+    (directory / "bin" / "singularity").write_text(
         f'#!/bin/sh\nchown -R nobody "$HPCKIT_RUN_DIR"\n'
-        f"HOME={folder}/home PATH={apptainer}:$PATH "
+        f"HOME={directory}/home PATH={apptainer}:$PATH "
         'exec setpriv --reuid=nobody --regid=nogroup --clear-groups apptainer "$@"\n'
     )
-    subprocess.run(["chmod", "+x", folder / "bin" / "singularity"], check=True)
-    shutil.copy(PROGRAMS / "ddp.py", folder / "work")
-    yield folder
+    subprocess.run(["chmod", "+x", directory / "bin" / "singularity"], check=True)
+    shutil.copy(PROGRAMS / "ddp.py", directory / "work")
+    yield directory
     os.umask(mask)
-    shutil.rmtree(folder)
+    shutil.rmtree(directory)
 
 
-@pytest.mark.parametrize("launcher", ["srun", "mpiexec", "torchrun"])
+@pytest.mark.parametrize("launcher", ["srun", exhaustive("mpiexec"), exhaustive("torchrun")])
 def test_a_job_is_observed_inside_a_container(cluster, project, launcher):
     software = tools.horovod()
     (project / "work" / "job.yaml").write_text(
@@ -50,11 +50,13 @@ def test_a_job_is_observed_inside_a_container(cluster, project, launcher):
           mounts: [{software}, "{project}/data:/data:ro"]
         """
     )
-    options = ("--nodes", 2, "--ranks-per-node", 1, "--launcher", launcher)
+    options = (*ONE_BY_TWO, "--launcher", launcher)
     outcome = cluster.run("job.yaml", *options, cwd=project / "work")
     assert outcome.report["state"] == "completed", "".join(outcome.run.logs())
     assert list(outcome.run.logs(1))[:2] == ["mounted\n", "a 'b', c\n"]
-    assert (outcome.alarms, outcome.statuses["world-size"], outcome.statuses["replicas"]) == ([], "pass", "pass")
+    assert outcome.alarms == []
+    assert outcome.statuses["world-size"] == "pass"
+    assert outcome.statuses["replicas"] == "pass"
     assert outcome.run.ranks["torch"].str.startswith("2.1.").all()
     assert outcome.run.metrics.query("rank == 1 and source == 'probe'")["loss"].tolist() == pytest.approx(
         outcome.printed(1)[0]["losses"]

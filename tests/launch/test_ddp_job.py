@@ -9,23 +9,31 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
-from harness import PROGRAMS, TWO_BY_TWO, eventually, processes_of
+from harness import ONE_BY_TWO, PROGRAMS, TWO_BY_TWO, case, eventually, exhaustive, pairwise, processes_of
 
 import hpckit
 
 pytestmark = pytest.mark.torch
 DDP = ("--", "python", PROGRAMS / "ddp.py")
+LAUNCHERS = ("srun", "torchrun", "per-node")
 
 
-@pytest.fixture(scope="module", params=["srun", "torchrun", "per-node"])
-def launcher(request):
-    return request.param
+def ddp_job(launcher):
+    """With launcher per-node, the program starts its ranks itself."""
+    spawn = ["--spawn"] if launcher == "per-node" else []
+    return *TWO_BY_TWO, "--launcher", launcher, *DDP, *spawn
 
 
-@pytest.fixture(scope="module")
-def healthy(machine, launcher, tmp_path_factory):
-    spawn = ["--spawn"] * (launcher == "per-node")
-    return machine.run(*TWO_BY_TWO, "--launcher", launcher, *DDP, *spawn, cwd=tmp_path_factory.mktemp("project"))
+@pytest.fixture(
+    scope="module",
+    params=[
+        pytest.param(each.values, marks=each.marks, id="-".join(each.values)) for each in pairwise(LAUNCHERS, "cluster")
+    ],
+)
+def healthy(request, tmp_path_factory):
+    """A finished run, which the tests only read."""
+    machine, launcher = request.param
+    return request.getfixturevalue(machine).run(*ddp_job(launcher), cwd=tmp_path_factory.mktemp("project"))
 
 
 def own_losses(outcome):
@@ -34,14 +42,16 @@ def own_losses(outcome):
 
 
 def test_a_healthy_run_passes(healthy):
-    assert (healthy.exit_code, healthy.report["verdict"], healthy.report["state"]) == (0, "pass", "completed")
+    assert healthy.exit_code == 0
+    assert healthy.report["verdict"] == "pass"
+    assert healthy.report["state"] == "completed"
     assert [healthy.statuses[name] for name in ("world-size", "throughput", "loss-curve")] == ["pass"] * 3
     assert healthy.run.path.parent.name == "runs"
     assert "completed  step 80  loss" in healthy.stderr
     assert "\x1b" not in healthy.stderr
 
 
-def test_ranks_are_mapped_in_node_order(healthy, machine):
+def test_ranks_are_mapped_in_node_order(healthy):
     ranks = healthy.run.ranks
     assert ranks["rank"].tolist() == ranks["library_rank"].tolist() == [0, 1, 2, 3]
     assert ranks["local_rank"].tolist() == [0, 1, 0, 1]
@@ -50,13 +60,16 @@ def test_ranks_are_mapped_in_node_order(healthy, machine):
     assert ranks["backend"].tolist() == ["gloo"] * 4
     assert ranks["exit_code"].tolist() == [0] * 4
     assert ranks["pid"].nunique() == 4
-    assert ranks["host"].nunique() == (2 if machine.site == "slurm" else 1)
+    plan = json.loads((healthy.run.path / "plan.json").read_text())
+    assert ranks["host"].nunique() == (2 if plan["scheduler"] == "slurm" else 1)
 
 
 def test_the_tables_hold_the_programs_own_numbers(healthy):
     losses, metrics, curve = own_losses(healthy), healthy.run.metrics, healthy.run.curve
     np.testing.assert_array_equal(metrics.pivot(index="rank", columns="step", values="loss"), losses)
-    assert (set(metrics["samples"]), set(metrics["lr"]), set(metrics["source"])) == ({8}, {0.02}, {"probe"})
+    assert set(metrics["samples"]) == {8}
+    assert set(metrics["lr"]) == {0.02}
+    assert set(metrics["source"]) == {"probe"}
     assert curve["step"].tolist() == list(range(1, 81))
     assert curve["samples"].tolist() == [32 * step for step in range(1, 81)]
     np.testing.assert_allclose(curve["loss"], losses.mean(axis=0))
@@ -75,13 +88,14 @@ def test_a_copy_reads_the_same_without_a_scheduler(healthy, cli):
     assert float(row["loss"]) == pytest.approx(own_losses(healthy)[:, -8:].mean())
 
 
+@pytest.mark.parametrize(("machine", "launcher"), pairwise(LAUNCHERS), indirect=["machine"])
 def test_the_rank_that_raised_is_blamed_and_its_peers_are_not(machine, launcher):
-    spawn = ["--spawn"] * (launcher == "per-node")
-    outcome = machine.run(*TWO_BY_TWO, "--launcher", launcher, *DDP, *spawn, "--failing-rank", 3)
+    outcome = machine.run(*ddp_job(launcher), "--failing-rank", 3)
     guilty = outcome.run.ranks.set_index("rank").loc[3]
     assert (outcome.exit_code, outcome.report["state"]) == (1, "failed")
     assert [(alarm["id"], alarm["ranks"]) for alarm in outcome.alarms] == [("python-exception", [3])]
-    assert f"rank 3 on {guilty['host']} raised ValueError: bad batch 17" in outcome.first["message"]
+    assert f"rank 3 on {guilty['host']}" in outcome.first["message"]
+    assert "ValueError: bad batch 17" in outcome.first["message"]
     if launcher != "per-node":  # there, torch's parent process may stop the rank before it can exit
         assert guilty["exit_code"] == 1
         evidence = outcome.first["evidence"][-1]
@@ -89,28 +103,25 @@ def test_the_rank_that_raised_is_blamed_and_its_peers_are_not(machine, launcher)
     eventually(lambda: not processes_of(outcome.run.path))
 
 
-@pytest.mark.parametrize(
-    ("how", "cause", "exit_code"), [("7", "rank-failed", 7), ("kill", "rank-failed", 137), ("0", "early-exit", 0)]
-)
-def test_a_rank_that_leaves_without_a_traceback_is_blamed(machine, how, cause, exit_code):
-    outcome = machine.run("--nodes", 2, "--ranks-per-node", 1, *DDP, "--failing-rank", 1, "--how", how)
+@pytest.mark.parametrize(("machine", "how"), pairwise(["7", "kill", "0"]), indirect=["machine"])
+def test_a_rank_that_leaves_without_a_traceback_is_blamed(machine, how):
+    cause, exit_code = {"7": ("rank-failed", 7), "kill": ("rank-failed", 137), "0": ("early-exit", 0)}[how]
+    outcome = machine.run(*ONE_BY_TWO, *DDP, "--failing-rank", 1, "--how", how)
     assert [(alarm["id"], alarm["ranks"]) for alarm in outcome.alarms] == [(cause, [1])]
     assert outcome.run.ranks["exit_code"][1] == exit_code
 
 
 @pytest.mark.parametrize(
-    ("how", "ending", "cause"), [("kill", "; echo done", "rank-failed"), ("3", "| cat", "early-exit")]
+    ("how", "ending", "cause"), [case("kill", "; echo done", "rank-failed"), exhaustive("3", "| cat", "early-exit")]
 )
 def test_a_crash_that_a_script_hides_is_still_a_failure(local, how, ending, cause):
     outcome = local.run(
         "--ranks", 2, "--set", f"command=bash -c 'python {PROGRAMS}/ddp.py --failing-rank 1 --how {how} {ending}'"
     )
-    assert (outcome.report["state"], outcome.exit_code, outcome.first["id"], outcome.first["ranks"]) == (
-        "completed",
-        1,
-        cause,
-        [1],
-    )
+    assert outcome.report["state"] == "completed"
+    assert outcome.exit_code == 1
+    assert outcome.first["id"] == cause
+    assert outcome.first["ranks"] == [1]
 
 
 def test_a_rank_that_swallows_the_loss_of_its_peer_is_not_blamed(local):
@@ -128,6 +139,7 @@ def test_weights_are_the_same_without_the_probe(local):
 
 
 @pytest.mark.cluster
+@pytest.mark.exhaustive  # test_launchers.py has the same without torch
 def test_two_jobs_that_share_a_node_get_ports_of_their_own(cluster):
     options = ("--ranks", 2, "--set", "sbatch.nodelist=node3", "--set", "setup=echo $MASTER_PORT >{{ run_dir }}/port")
     outcomes = [cluster.wait(run) for run in [cluster.submit(*options, *DDP) for _ in range(2)]]

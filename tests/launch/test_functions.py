@@ -28,7 +28,8 @@ def test_each_rank_returns_a_value_in_a_python_that_has_nothing(tmp_path):
     keys = {"setup": "source bare/bin/activate", "params": {"lr": 0.5, "unused": 1}}
     run = hpckit.submit(work, args=[3], site="local", nodes=2, ranks_per_node=2, **keys)
     assert run.results() == [(rank * 10 + 3, 0.5, str(tmp_path / "bare"), False) for rank in range(4)]
-    assert (run.name.startswith("work-"), hpckit.load(run).metrics["loss"].tolist()) == (True, [0.5] * 4)
+    assert run.name.startswith("work-")
+    assert hpckit.load(run).metrics["loss"].tolist() == [0.5] * 4
 
 
 def test_the_error_of_the_rank_that_failed_first_is_raised():
@@ -60,13 +61,14 @@ def test_a_sweep_gives_the_function_its_values_as_they_were():
 @pytest.mark.parametrize(
     ("function", "words"),
     [(lambda: (each for each in "a"), "cannot pickle 'generator'"), (lambda: sys.exit(0), "without returning")],
+    ids=["generator", "exit"],
 )
-def test_what_cannot_come_back_is_said(function, words):
+def test_a_result_that_cannot_be_returned_is_an_error(function, words):
     with pytest.raises((hpckit.HpckitError, TypeError), match=words):
         hpckit.submit(function, site="local").results()
 
 
-def test_what_cannot_be_sent_is_refused():
+def test_a_function_that_cannot_be_sent_is_refused():
     lock = threading.Lock()
     for function, words in ((lambda: lock, "cannot be pickled"), (lambda needed: 1, "missing a required argument")):
         with pytest.raises(hpckit.HpckitError, match=words):
@@ -76,7 +78,7 @@ def test_what_cannot_be_sent_is_refused():
         hpckit.submit(args=["true"], site="local").wait().results()
 
 
-@pytest.mark.cluster
+@pytest.mark.cluster  # where Horovod's Python is installed anyway
 def test_another_python_gets_a_clear_error(cluster):
     run = hpckit.submit(lambda: 1, site="local", env={"PATH": f"{tools.horovod()}/bin:$PATH"})
     with pytest.raises(hpckit.HpckitError, match=r"comes from Python 3\.\d+, and the job has 3\.9"):

@@ -7,7 +7,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import PROGRAMS, TWO_BY_TWO, eventually, processes_of
+from harness import NO_FAILURE_GRACE, ONE_BY_TWO, PROGRAMS, TWO_BY_TWO, case, eventually, pairwise, processes_of
 
 import hpckit
 
@@ -17,11 +17,11 @@ AWKWARD = [
     *("{{ lr }}", "{{{", "{% x %}", "%j", "one\ntwo", "\r\n", "COMMAND", "\nCOMMAND\n", "\\", "*", "~", "#", "!", "--"),
     *("--nodes", ":", "größe", "3.10", "007", "1e-4", "null", "\n#SBATCH --nodes=3"),
 ]
-MPIEXEC = pytest.param("mpiexec", marks=pytest.mark.cluster)  # the cluster's packages bring the MPIs
+LAUNCHERS = ("srun", "torchrun", "mpiexec", "per-node")
 VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "NODE_RANK")
 
 
-@pytest.fixture(scope="module", params=["srun", pytest.param("torchrun", marks=pytest.mark.torch), "per-node", MPIEXEC])
+@pytest.fixture(scope="module", params=[case(launcher) for launcher in LAUNCHERS])
 def launcher(request):
     if request.param == "mpiexec":
         request.getfixturevalue("cluster")
@@ -30,8 +30,9 @@ def launcher(request):
 
 @pytest.fixture(scope="module")
 def shown(machine, launcher, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("project") / "a b%j:ü$x'"
-    folder.mkdir()
+    """A finished run of show.py, which prints its arguments and environment. The tests only read it."""
+    directory = tmp_path_factory.mktemp("project") / "a b%j:ü$x'"
+    directory.mkdir()
     params = {f"p{index}": word for index, word in enumerate(AWKWARD)}
     job = {
         "name": 'it\'s #1 "%j" \\',
@@ -41,10 +42,10 @@ def shown(machine, launcher, tmp_path_factory):
         "setup": ["export FROM_SETUP=yes", "export PYTHONPATH=/elsewhere"],
         "env": {"MIXED": "$FROM_SETUP/$(touch ran) `x` {{ p4 }}"},
     }
-    (folder / "job.yaml").write_text(json.dumps(job))
+    (directory / "job.yaml").write_text(json.dumps(job))
     words = [*AWKWARD, os.fsdecode(b"\xff")]
     env = {"RANK": "9", "PATH": "/usr/sbin:/usr/bin:/sbin:/bin"}  # torchrun has to come from the command's Python
-    return machine.run("job.yaml", *TWO_BY_TWO, "--launcher", launcher, "--", *words, cwd=folder, env=env)
+    return machine.run("job.yaml", *TWO_BY_TWO, "--launcher", launcher, "--", *words, cwd=directory, env=env)
 
 
 def test_words_and_parameters_arrive_as_typed(shown):
@@ -76,7 +77,9 @@ def test_hostname_is_that_of_the_ranks_own_node(shown):
 
 
 def test_a_program_that_trains_nothing_raises_no_alarm(shown):
-    assert (shown.exit_code, shown.report["verdict"], shown.alarms) == (0, "unknown", [])
+    assert shown.exit_code == 0
+    assert shown.report["verdict"] == "unknown"
+    assert shown.alarms == []
 
 
 @pytest.mark.cluster
@@ -95,11 +98,12 @@ def test_a_profiles_gpu_order_and_a_jobs_devices_survive_srun(cluster):
     assert (outcome.first["id"], outcome.first["ranks"]) == ("placement", [0, 1, 2, 3])
 
 
+@pytest.mark.parametrize(("machine", "launcher"), pairwise(LAUNCHERS, first="cluster"), indirect=True)
 def test_one_failing_rank_ends_the_job(machine, launcher):
     command = (
         "command=if [[ $NODE_RANK$LOCAL_RANK == 1 || $RANK == 3 ]]; then echo oops; exit 5; fi; sleep 3600 & sleep 3600"
     )
-    outcome = machine.run(*TWO_BY_TWO, "--launcher", launcher, "--set", command)
+    outcome = machine.run(*TWO_BY_TWO, "--launcher", launcher, "--set", command, env=NO_FAILURE_GRACE)
     assert (outcome.report["state"], outcome.first["id"]) == ("failed", "rank-failed")
     assert outcome.first["ranks"] == ([] if launcher == "per-node" else [3])
     assert outcome.first["evidence"][0]["text"] == "oops"
@@ -119,26 +123,29 @@ def test_one_failing_rank_ends_the_job(machine, launcher):
         (("--", "python", "-c", "import ctypes; ctypes.string_at(0)"), "segfault", "native code"),
         (("--set", "setup=source nowhere/activate", "--", "true"), "job-failed", "nowhere/activate: No such file"),
     ],
+    ids=["no program", "no script", "no module", "syntax error", "isolated Python", "segfault", "bad setup"],
 )
 def test_first_minute_failures_are_named(local, options, cause, words):
     outcome = local.run(*options)
-    assert (outcome.exit_code, outcome.report["state"], outcome.first["id"]) == (1, "failed", cause)
+    assert outcome.exit_code == 1
+    assert outcome.report["state"] == "failed"
+    assert outcome.first["id"] == cause
     assert words in outcome.first["message"]
     assert outcome.first["fix"]
 
 
 def test_a_missing_torchrun_is_named(machine):
-    outcome = machine.run(
-        "--nodes", 2, "--ranks-per-node", 1, "--launcher", "torchrun", "--set", "env.PATH=/usr/bin:/bin", "--", "true"
-    )
-    assert (outcome.first["id"], "torchrun: not found" in outcome.first["message"]) == ("env-not-loaded", True)
+    outcome = machine.run(*ONE_BY_TWO, "--launcher", "torchrun", "--set", "env.PATH=/usr/bin:/bin", "--", "true")
+    assert outcome.first["id"] == "env-not-loaded"
+    assert "torchrun: not found" in outcome.first["message"]
     eventually(lambda: not processes_of(outcome.run.path))
 
 
-def test_a_hail_of_terms_tears_no_record(local):
-    hail = "trap '' TERM; (for _ in {1..20000}; do kill -TERM 0; done) & sleep 0.01"
-    outcome = local.run("--ranks", 1, "--", "bash", "-c", hail)
-    assert ("records" in outcome.statuses, outcome.run.ranks["ended"].notna().tolist()) == (False, [True])
+def test_a_flood_of_sigterms_damages_no_record(local):
+    flood = "trap '' TERM; (for _ in {1..20000}; do kill -TERM 0; done) & sleep 0.01"
+    outcome = local.run("--ranks", 1, "--", "bash", "-c", flood)
+    assert "records" not in outcome.statuses
+    assert outcome.run.ranks["ended"].notna().tolist() == [True]
 
 
 def test_what_a_job_started_in_the_background_ends_with_it(machine):
@@ -148,7 +155,7 @@ def test_what_a_job_started_in_the_background_ends_with_it(machine):
     eventually(lambda: not processes_of(outcome.run.path))
 
 
-def test_a_helpers_exception_is_the_programs_business(local):
+def test_an_exception_in_a_subprocess_is_not_blamed(local):
     program = "import subprocess, sys; subprocess.run([sys.executable, '-c', 'import missing'], capture_output=True)"
     assert local.run("--", "python", "-c", program).alarms == []
     assert local.run("--", "python", "-c", program + "; sys.exit(3)").first["id"] == "rank-failed"
@@ -158,11 +165,9 @@ def test_a_thread_does_not_keep_a_failed_rank_alive(local):
     outcome = local.run(
         "--", "python", "-c", "import threading; threading.Thread(target=threading.Event().wait).start(); 1 / 0"
     )
-    assert (outcome.report["state"], outcome.first["id"], outcome.run.ranks["exit_code"][0]) == (
-        "failed",
-        "python-exception",
-        1,
-    )
+    assert outcome.report["state"] == "failed"
+    assert outcome.first["id"] == "python-exception"
+    assert outcome.run.ranks["exit_code"][0] == 1
 
 
 def test_an_exception_behind_a_pipe_is_not_missed(local):
@@ -196,7 +201,7 @@ def test_the_script_that_runs_is_the_one_rendered(machine):
         assert machine.shell("squeue", "-h", "-t", "all", "-j", job_id, "-o", "%P %l").stdout == "debug 30:00\n"
 
 
-def test_a_port_that_is_taken_is_passed_over(cli):
+def test_a_port_that_is_taken_is_skipped(cli):
     Path("job.sh").write_text(
         cli("render", "--site", "local", "--run-dir", "run", "--set", "command=echo $MASTER_PORT").stdout
     )
@@ -204,6 +209,20 @@ def test_a_port_that_is_taken_is_passed_over(cli):
         subprocess.run(["bash", "job.sh"], env={**os.environ, "HPCKIT_LOCAL_JOB": "8765"}, check=True)
     (port,) = hpckit.load("run").logs(0)
     assert int(port) in set(range(20000, 29000)) - {28765}
+
+
+@pytest.mark.cluster
+def test_two_jobs_that_share_a_node_can_both_listen_on_their_ports(cluster):
+    program = """if True:
+        import glob, os, socket, time
+        with socket.create_server(("", int(os.environ["MASTER_PORT"]))):
+            open(f"listening-{os.environ['MASTER_PORT']}", "w").close()
+            while len(glob.glob("listening-*")) < 2:
+                time.sleep(0.05)
+    """
+    options = ("--ranks", 1, "--time", 1, "--set", "sbatch.nodelist=node3", "--", "python", "-c", program)
+    runs = [cluster.submit(*options) for _ in range(2)]
+    assert [cluster.wait(run).report["state"] for run in runs] == ["completed", "completed"]
 
 
 def test_local_nodes_share_out_the_machines_gpus(local):

@@ -110,7 +110,7 @@ def test_what_cannot_be_kept_is_refused(cli, command, keys, options, reason):
     assert not Path("runs").exists()
 
 
-def test_a_run_whose_folder_is_gone_is_told_where_its_code_is(cli):
+def test_a_run_whose_directory_is_gone_is_told_where_its_code_is(cli):
     Path("old/job").mkdir(parents=True)
     Path("old/job/job.yaml").write_text("command: cat {{ job_dir }}/data\nworkdir: ..\n")
     Path("old/job/data").write_text("found\n")

@@ -2,15 +2,15 @@
 
 import json
 import re
+import signal
 from pathlib import Path
 
 import pytest
-from harness import PROGRAMS, eventually, processes_of
+from harness import PROGRAMS, case, eventually, exhaustive, has_printed, pairwise, processes_of
 
 import hpckit
 
 pytestmark = pytest.mark.slow
-ONE = ("--gpus-per-rank", 0)
 
 
 def job(**keys):
@@ -18,18 +18,15 @@ def job(**keys):
     return "job.yaml"
 
 
-def has_printed(run, words):
-    return any(words in path.read_text() for path in Path(run).glob("attempts/0/*/*.log"))
-
-
 def test_a_failure_before_tee_fails_the_job_and_holds_back_the_next(machine):
     failing = machine.submit(job(command="until [ -e go ]; do sleep 0.1; done\npython -c 'exit(3)' | tee log\ntrue"))
-    following = machine.submit("--after", failing, *ONE, "--", "touch", "evaluated")
+    following = machine.submit("--after", failing, "--gpus-per-rank", 0, "--", "touch", "evaluated")
     Path("go").touch()
     outcome = machine.wait(failing)
     assert (outcome.report["state"], outcome.run.ranks["exit_code"].tolist()) == ("failed", [3])
     assert any(each["text"] == "python -c 'exit(3)' | tee log" for each in outcome.first["evidence"])
-    assert (machine.wait(following).report["state"], Path("evaluated").exists()) == ("cancelled", False)
+    assert machine.wait(following).report["state"] == "cancelled"
+    assert not Path("evaluated").exists()
 
 
 @pytest.mark.parametrize(
@@ -49,12 +46,13 @@ def test_a_failure_before_tee_fails_the_job_and_holds_back_the_next(machine):
 def test_setup_that_does_not_get_through_fails_the_job(local, line, says):
     trap = "trap 'touch trapped; exit 0' EXIT" if line == "false" else "trap 'touch trapped' EXIT"
     outcome = local.run(job(setup=[trap, line], command="touch ran"))
-    assert (outcome.report["state"], Path("ran").exists()) == ("failed", False)
+    assert outcome.report["state"] == "failed"
+    assert not Path("ran").exists()
     assert says in outcome.first["message"]
     assert Path("trapped").exists() == (line != "exec true")
 
 
-MEDDLING = [
+HOSTILE_SETUP = [
     "trap 'echo \"$? $job_id\" >trapped; exit 0' EXIT",
     "trap '' TERM; trap 'exit 0' USR1 USR2 ERR",
     "set -aCuf -o pipefail; IFS=0; set -- a b; exec >/dev/null 2>&1 9>lock",
@@ -64,10 +62,24 @@ MEDDLING = [
 ]
 
 
-@pytest.mark.parametrize("code", [0, 3])
-@pytest.mark.parametrize("launcher", ["srun", "mpiexec"])
+@pytest.mark.parametrize(
+    ("machine", "launcher", "code"),
+    [
+        case("local", "srun", 0),
+        case("local", "mpiexec", 3),
+        case("cluster", "srun", 3),
+        case("cluster", "mpiexec", 0),
+        exhaustive("local", "srun", 3),
+        exhaustive("local", "mpiexec", 0),
+        exhaustive("cluster", "srun", 0),
+        exhaustive("cluster", "mpiexec", 3),
+    ],
+    indirect=["machine"],
+)
 def test_setup_cannot_reach_the_bookkeeping(machine, launcher, code):
-    outcome = machine.run(job(setup=MEDDLING, launcher=launcher, command=f"echo $job_id $hosts $version; exit {code}"))
+    outcome = machine.run(
+        job(setup=HOSTILE_SETUP, launcher=launcher, command=f"echo $job_id $hosts $version; exit {code}")
+    )
     assert outcome.report["state"] == ("failed" if code else "completed")
     assert list(outcome.run.logs(0)) == ["mine mine mine\n"]
     assert re.fullmatch("[1-9][0-9]* mine\n" if code else "0 mine\n", Path("trapped").read_text())
@@ -80,7 +92,9 @@ def test_a_trap_that_kills_its_process_group_changes_no_state(machine, command):
     eventually(lambda: not processes_of(outcome.run.path), 20)
 
 
-@pytest.mark.parametrize("on_warning", ["touch warned", "touch warned; exit 0"])
+@pytest.mark.parametrize(
+    ("machine", "on_warning"), pairwise(["touch warned", "touch warned; exit 0"]), indirect=["machine"]
+)
 def test_a_job_that_stopped_early_has_not_completed_although_setup_has_traps(machine, on_warning):
     setup = ["trap 'touch cleaned' EXIT", f"trap '{on_warning}' USR1"]
     command = f"python {PROGRAMS}/counting.py waits listens && touch evaluated"
@@ -94,10 +108,12 @@ def test_a_job_that_stopped_early_has_not_completed_although_setup_has_traps(mac
             for each in processes_of(run)
             if each.cmdline()[-1].endswith("job.sbatch") and not each.parent().cmdline()[-1].endswith("job.sbatch")
         )
-        script.send_signal(10)
+        script.send_signal(signal.SIGUSR1)
     outcome = machine.wait(run)
     assert (outcome.report["state"], (run / "place0").read_text()) == ("timeout", "20")
-    assert [Path(name).exists() for name in ("warned", "cleaned", "evaluated")] == [True, True, False]
+    assert Path("warned").exists()
+    assert Path("cleaned").exists()
+    assert not Path("evaluated").exists()
 
 
 def test_the_traps_of_a_cancelled_job_run_after_its_ranks_have_saved(machine):
@@ -106,14 +122,14 @@ def test_the_traps_of_a_cancelled_job_run_after_its_ranks_have_saved(machine):
     eventually(lambda: has_printed(run, "at step 20"))
     machine.hpckit("cancel", run)
     assert machine.wait(run).report["state"] == "cancelled"
-    assert (
-        eventually(lambda: Path("cleaned").exists() and Path("cleaned").read_text(), 20),
-        Path("terminated").exists(),
-    ) == ("20", True)
+    assert eventually(lambda: Path("cleaned").exists() and Path("cleaned").read_text(), 20) == "20"
+    assert Path("terminated").exists()
 
 
 @pytest.mark.parametrize(
-    "command", ["{train} & wait", "{train} 2>&1 | grep -v Warning", "bash -c '{train} | tee log; :'"]
+    ("machine", "command"),
+    pairwise(["{train} & wait", "{train} 2>&1 | grep -v Warning", "bash -c '{train} | tee log; :'"]),
+    indirect=["machine"],
 )
 def test_a_program_can_save_however_it_was_started(machine, command):
     run = machine.submit(job(command=command.format(train=f"python {PROGRAMS}/ungrouped.py slowly")))
@@ -129,7 +145,7 @@ def test_a_trap_in_the_command_does_not_hide_its_failure(local):
     assert "|| true" in outcome.first["fix"]
 
 
-@pytest.mark.parametrize("launcher", ["srun", "mpiexec", pytest.param("torchrun", marks=pytest.mark.torch)])
+@pytest.mark.parametrize("launcher", [case("srun"), case("mpiexec"), case("torchrun")])
 def test_a_program_inherits_its_umask_and_no_ignored_signal(machine, launcher):
     command = "umask; grep -E 'Sig(Ign|Blk)' /proc/self/status"
     outcome = machine.run(job(launcher=launcher, setup=["umask 002"], command=command))
@@ -137,8 +153,9 @@ def test_a_program_inherits_its_umask_and_no_ignored_signal(machine, launcher):
     assert [int(line.split()[-1], 16) & standard_signals for line in outcome.run.logs(0)] == [2, 0, 0]
 
 
-@pytest.mark.parametrize(("bound", "verdict"), [(0.01, "fail"), (0.1, "pass")])
-def test_a_rendered_script_is_judged_as_a_submitted_one(machine, bound, verdict):
+@pytest.mark.parametrize(("machine", "verdict"), pairwise(["pass", "fail"]), indirect=["machine"])
+def test_a_rendered_script_is_judged_as_a_submitted_one(machine, verdict):
+    bound = 0.1 if verdict == "pass" else 0.01
     words = (
         job(command=f"python {PROGRAMS}/counting.py", nodes=2, expect={"loss": {"max": bound}}),
         "--site",
@@ -156,7 +173,9 @@ def test_a_rendered_script_overwrites_nothing(local):
     Path("script").write_text(hpckit.render(site="local", command="true", run_dir="mine"))
     Path("mine/rank.sh").write_text("my own")
     result = local.shell("bash", "script")
-    assert (result.returncode, "is not empty" in result.stderr, Path("mine/rank.sh").read_text()) == (2, True, "my own")
+    assert result.returncode == 2
+    assert "is not empty" in result.stderr
+    assert Path("mine/rank.sh").read_text() == "my own"
 
 
 @pytest.mark.cluster

@@ -12,7 +12,7 @@ from pathlib import Path
 import odd_programs
 import pytest
 import tools
-from harness import PROGRAMS
+from harness import PROGRAMS, exhaustive
 
 import hpckit
 from hpckit.launch.recording import wrap
@@ -21,19 +21,19 @@ from hpckit.store.run_directory import RunDirectory
 pytestmark = pytest.mark.slow
 
 
-def execute(folder, files, command, run_dir=None, **variables):
+def execute(directory, files, command, run_dir=None, **variables):
     """What can be seen of a command from outside. With `run_dir` it runs as under `hpckit record`."""
-    shutil.rmtree(folder, ignore_errors=True)
+    shutil.rmtree(directory, ignore_errors=True)
     for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
+        (directory / name).parent.mkdir(parents=True, exist_ok=True)
+        (directory / name).write_text(text)
     env = dict(os.environ)
     if run_dir:
         words, env = wrap(RunDirectory(run_dir), [], "none")
         command = [*words[:2], "env", "--", *command]
     env |= {"RANK": "0", "WORLD_SIZE": "1", "PYTHONDONTWRITEBYTECODE": "", "PYTHONUNBUFFERED": "1", **variables}
-    result = subprocess.run(command, cwd=folder, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=200)
-    left = {path.name: path.read_bytes() for path in folder.iterdir() if path.is_file()}
+    result = subprocess.run(command, cwd=directory, env=env, stdin=subprocess.DEVNULL, capture_output=True, timeout=200)
+    left = {path.name: path.read_bytes() for path in directory.iterdir() if path.is_file()}
     return {"code": result.returncode, "stdout": result.stdout.decode(), "stderr": result.stderr.decode(), **left}
 
 
@@ -41,7 +41,7 @@ def alarms(run):
     return [finding.id for finding in run.check().findings if finding.status in ("warn", "fail")]
 
 
-@pytest.fixture(scope="module", params=["ours", "3.8", "3.13"])
+@pytest.fixture(scope="module", params=["ours", "3.8", exhaustive("3.13")])
 def outcomes(request, job_bin, tmp_path_factory):
     """Of all programs under one Python, several at a time, since many of them wait."""
     ours = request.param == "ours"
@@ -85,7 +85,8 @@ def test_odd_uses_of_torch(job_bin, tmp_path):
         {said["case"]: said["result"] for said in map(json.loads, each["stdout"].splitlines())}
         for each in (plain, recorded)
     ]
-    assert (plain["code"], "raised" in plain["stdout"]) == (0, False), plain
+    assert plain["code"] == 0, plain
+    assert "raised" not in plain["stdout"]
     assert results[1] == results[0]
     assert recorded["stderr"] == plain["stderr"]
     assert recorded == plain

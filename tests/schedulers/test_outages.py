@@ -4,12 +4,14 @@ import json
 import os
 import shutil
 import signal
+import subprocess
+import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import psutil
 import pytest
-from harness import CLUSTER_STATE, TWO_BY_TWO, eventually, processes_of, ranks_started
+from harness import CLUSTER_STATE, NO_FAILURE_GRACE, TWO_BY_TWO, eventually, pairwise, processes_of, ranks_started
 
 import hpckit
 
@@ -39,7 +41,7 @@ def site():
     return ("--site", "site.yaml")
 
 
-def in_place_of(cluster, **scripts):
+def replace_programs(cluster, **scripts):
     """An environment in which these programs are bash scripts. `real` calls the original."""
     Path("bin").mkdir(exist_ok=True)
     for name, script in scripts.items():
@@ -48,15 +50,20 @@ def in_place_of(cluster, **scripts):
     return {"PATH": f"{Path('bin').absolute()}:{cluster.job_bin}:{os.environ['PATH']}"}
 
 
-def jobs_from(cluster, folder=".", states="all"):
+def jobs_from(cluster, directory=".", states="all"):
+    """The ids of the jobs that were submitted from that directory, or from one inside it."""
     lines = cluster.shell("squeue", "-h", "-t", states, "-o", "%F %Z").stdout.splitlines()
-    return sorted(
-        {line.split()[0] for line in lines if f"{line}/".split(" ", 1)[1].startswith(f"{Path(folder).absolute()}/")}
-    )
+    jobs = (line.split(" ", 1) for line in lines)
+    return sorted({job_id for job_id, workdir in jobs if Path(workdir).is_relative_to(Path(directory).absolute())})
 
 
-@pytest.mark.parametrize("more", [(), SWEEP], ids=["run", "sweep"])
-def test_a_client_killed_at_any_point_leaves_no_job_without_a_run(machine, site, more):
+def is_named_by_a_process(path):
+    return any(str(path) in (process.info["cmdline"] or ()) for process in psutil.process_iter(["cmdline"]))
+
+
+@pytest.mark.parametrize(("machine", "kind"), pairwise(["sweep", "run"]), indirect=["machine"])
+def test_a_client_killed_at_any_point_leaves_no_job_without_a_run(machine, site, kind):
+    more = SWEEP if kind == "sweep" else ()
     where = (*site, *HELD) if machine.site == "slurm" else ("--site", "local")
     states = []
     for rename in range(1, 30):
@@ -69,11 +76,7 @@ def test_a_client_killed_at_any_point_leaves_no_job_without_a_run(machine, site,
             assert machine.wait(run).report["state"] in ("failed", "cancelled")
         if machine.site == "slurm":
             assert jobs_from(machine, run, "pending") == []
-        eventually(
-            lambda run=run: (
-                not [each for each in psutil.process_iter(["cmdline"]) if str(run) in (each.info["cmdline"] or ())]
-            )
-        )
+        eventually(lambda run=run: not is_named_by_a_process(run))
         if finished:
             break
     assert finished
@@ -84,7 +87,7 @@ def test_a_client_killed_at_any_point_leaves_no_job_without_a_run(machine, site,
 @pytest.mark.cluster
 class TestOnSlurm:
     def test_an_sbatch_that_outlives_its_client_is_waited_for(self, cluster, site):
-        slow = in_place_of(cluster, sbatch='kill -KILL $PPID; until [[ -e go ]]; do sleep 0.1; done; real "$@"')
+        slow = replace_programs(cluster, sbatch='kill -KILL $PPID; until [[ -e go ]]; do sleep 0.1; done; real "$@"')
         with cluster.start(
             cluster.python, "-m", "hpckit", "submit", *site, "--run-dir", "run", "--", "true", env=slow
         ) as client:
@@ -95,19 +98,22 @@ class TestOnSlurm:
 
     @pytest.mark.parametrize("more", [(), SWEEP], ids=["run", "sweep"])
     def test_a_job_that_was_taken_in_spite_of_a_timeout_is_followed(self, cluster, site, more):
-        late = in_place_of(cluster, sbatch=f'real "$@" >/dev/null; {TIMED_OUT}')
+        late = replace_programs(cluster, sbatch=f'real "$@" >/dev/null; {TIMED_OUT}')
         outcome = cluster.outcome("run", "--json", *site, *more, "--", "true", env=late)
         assert outcome.report["state"] == "completed"
         assert sorted(point.job_id.partition("_")[0] for point in outcome.run.points) == jobs_from(cluster)
 
-    def test_one_that_was_not_leaves_nothing(self, cluster, site):
-        result = cluster.hpckit("submit", *site, "--", "true", env=in_place_of(cluster, sbatch=TIMED_OUT))
-        assert (result.returncode, "Socket timed out" in result.stderr, Path("runs").exists()) == (2, True, False)
+    def test_a_timeout_without_a_job_leaves_no_run(self, cluster, site):
+        result = cluster.hpckit("submit", *site, "--", "true", env=replace_programs(cluster, sbatch=TIMED_OUT))
+        assert result.returncode == 2
+        assert "Socket timed out" in result.stderr
+        assert not Path("runs").exists()
 
-    def test_while_nobody_answers_the_run_is_kept(self, cluster, site):
-        silent = in_place_of(cluster, sbatch=f'real "$@" >/dev/null; {TIMED_OUT}', squeue=TIMED_OUT)
+    def test_the_run_is_kept_while_slurm_does_not_answer(self, cluster, site):
+        silent = replace_programs(cluster, sbatch=f'real "$@" >/dev/null; {TIMED_OUT}', squeue=TIMED_OUT)
         result = cluster.hpckit("submit", *site, *HELD, "--run-dir", "run", "--", "true", env=silent)
-        assert (result.returncode, "may or may not have taken" in result.stderr) == (0, True)
+        assert result.returncode == 0
+        assert "may or may not have taken" in result.stderr
         assert json.loads(cluster.hpckit("status", "--json", "run", env=silent).stdout)["state"] == "pending"
         assert [cluster.status("run")["job_id"]] == jobs_from(cluster)
         cluster.hpckit("cancel", "run")
@@ -117,7 +123,9 @@ class TestOnSlurm:
         earlier = earlier.stdout.strip()
         eventually(lambda: ranks_started(earlier))
         controller = psutil.Process(int((CLUSTER_STATE / "ctld.pid").read_text()))
-        told = in_place_of(cluster, sbatch='real "$@"; status=$?; touch gave-up; exit $status')
+        Path("impatient.conf").write_text((CLUSTER_STATE / "slurm.conf").read_text() + "MessageTimeout=2\n")
+        impatient = f"SLURM_CONF={Path('impatient.conf').absolute()}"
+        told = replace_programs(cluster, sbatch=f'{impatient} real "$@"; status=$?; touch gave-up; exit $status')
         command = (cluster.python, "-m", "hpckit")
         controller.suspend()
         try:
@@ -131,23 +139,25 @@ class TestOnSlurm:
         assert "completed" in waiter.communicate(timeout=120)[0]
         # Slurm may drop a request whose sender has left. Then the client must say so, and leave nothing.
         stdout, stderr = client.communicate(timeout=120)
-        taken = "completed" in stdout
-        assert (client.returncode, len(jobs_from(cluster, "run")), Path("run").exists()) == (
-            2 - 2 * taken,
-            taken,
-            taken,
-        ), stderr
+        if "completed" in stdout:
+            assert client.returncode == 0, stderr
+            assert len(jobs_from(cluster, "run")) == 1
+        else:
+            assert client.returncode == 2, stderr
+            assert jobs_from(cluster, "run") == []
+            assert not Path("run").exists()
 
     def test_a_forgotten_job_without_accounting_ends_the_wait(self, cluster, site):
         run = cluster.hpckit("submit", *site, *HELD, "--", "true").stdout.strip()
         cluster.shell("scancel", hpckit.load(run).job_id)
-        forgetful = in_place_of(
+        forgetful = replace_programs(
             cluster,
             squeue="echo 'slurm_load_jobs error: Invalid job id specified' >&2; exit 1",
             sacct="echo 'Slurm accounting storage is disabled' >&2; exit 1",
         )
         lost = cluster.outcome("wait", "--json", run, env=forgetful)
-        assert (lost.report["state"], "no longer knows" in lost.first["message"]) == ("failed", True)
+        assert lost.report["state"] == "failed"
+        assert "no longer knows" in lost.first["message"]
         Path("bin/squeue").unlink()
         failed = cluster.outcome("run", "--json", *site, "--", "false", env=forgetful)
         assert (failed.report["state"], failed.first["ranks"]) == ("failed", [0])
@@ -157,7 +167,9 @@ class TestOnSlurm:
         job_id = hpckit.load(run).job_id
         cluster.shell("scancel", job_id)
         eventually(lambda: "CANCELLED" in cluster.shell("sacct", "-X", "-j", job_id).stdout)
-        forgetful = in_place_of(cluster, squeue="echo 'slurm_load_jobs error: Invalid job id specified' >&2; exit 1")
+        forgetful = replace_programs(
+            cluster, squeue="echo 'slurm_load_jobs error: Invalid job id specified' >&2; exit 1"
+        )
         assert cluster.outcome("wait", "--json", run, env=forgetful).report["state"] == "cancelled"
 
     def test_a_job_with_a_reused_id_is_neither_waited_for_nor_cancelled(self, cluster, site):
@@ -178,15 +190,13 @@ def test_twenty_submissions_at_once(machine):
 
     with ThreadPoolExecutor(20) as pool:
         runs = list(pool.map(submit, range(20)))
-    eventually(lambda: all((run / "attempts").exists() for run in runs))
-    assert [list(hpckit.load(run).logs(0)) for run in runs if eventually(lambda run=run: ranks_started(run))] == [
-        [f"{number}\n"] for number in range(20)
-    ]
+    eventually(lambda: all(ranks_started(run) for run in runs))
+    assert [list(hpckit.load(run).logs(0)) for run in runs] == [[f"{number}\n"] for number in range(20)]
     assert len({hpckit.load(run).job_id for run in runs}) == 20
 
 
 def test_a_rank_that_is_killed_is_named_and_nothing_is_left(machine):
-    run = machine.submit(*TWO_BY_TWO, "--", "bash", "-c", "echo $$; exec sleep 3600")
+    run = machine.submit(*TWO_BY_TWO, "--", "bash", "-c", "echo $$; exec sleep 3600", env=NO_FAILURE_GRACE)
     eventually(lambda: ranks_started(run) == 4)
     os.kill(int(next(hpckit.load(run).logs(2))), signal.SIGKILL)
     outcome = machine.wait(run)
@@ -199,10 +209,11 @@ def test_a_rank_that_is_killed_is_named_and_nothing_is_left(machine):
 class TestOnAFullDisk:
     @pytest.fixture
     def disk(self, cluster):
-        disk = CLUSTER_STATE / "small"
-        assert disk.is_mount()
+        """A file system of 2 MB for this test alone, which all hosts see."""
+        disk = Path(tempfile.mkdtemp(dir=CLUSTER_STATE / "mounts"))
+        subprocess.run(["mount", "-t", "tmpfs", "-o", "size=2m", "small", disk], check=True)
         yield disk
-        cluster.shell("find", disk, "-mindepth", 1, "-delete")
+        subprocess.run(["umount", "--lazy", disk], check=True)
 
     @staticmethod
     def fill(disk):
@@ -212,7 +223,9 @@ class TestOnAFullDisk:
     def test_a_submission_is_refused_and_leaves_nothing(self, machine, disk):
         self.fill(disk)
         result = machine.hpckit("submit", "--site", machine.site, "--run-dir", disk / "run", "--", "true")
-        assert (result.returncode, "No space left" in result.stderr, os.listdir(disk)) == (2, True, ["fill"])
+        assert result.returncode == 2
+        assert "No space left" in result.stderr
+        assert os.listdir(disk) == ["fill"]
 
     def test_a_job_that_starts_there_says_so_even_after_room_was_made(self, cluster, site, disk):
         cluster.hpckit("submit", *site, *HELD, "--run-dir", disk / "run", "--", "true")
@@ -246,7 +259,7 @@ def test_thirty_two_ranks_on_four_nodes(cluster):
 @pytest.mark.cluster
 def test_waiting_asks_the_scheduler_once_in_a_poll_interval(cluster):
     Path("site.yaml").write_text("name: patient\npoll_interval_s: 3600\nnode: {cpus: 8}\n")
-    counted = in_place_of(
+    counted = replace_programs(
         cluster, **{name: f'echo {name} >>calls; real "$@"' for name in ("sbatch", "squeue", "sacct", "sinfo")}
     )
     assert cluster.outcome("run", "--json", "--site", "site.yaml", "--", "sleep", 3, env=counted).exit_code == 0

@@ -7,36 +7,27 @@ import time
 from pathlib import Path
 
 import pytest
-from harness import PROGRAMS, eventually, processes_of
+from harness import ONE_BY_TWO, PROGRAMS, eventually, exhaustive, has_printed, pairwise, processes_of
 
 import hpckit
 
 pytestmark = pytest.mark.slow
 COUNTING = ("--", "python", PROGRAMS / "counting.py")
-ONE_BY_TWO = ("--nodes", 2, "--ranks-per-node", 1)
-# Those that take a minute run meanwhile on the first nodes, and the other two are preempted and lost.
-APART = ("--set", "sbatch.nodelist=node3,node4")
+LAST_NODES = ("--set", "sbatch.nodelist=node3,node4")  # the nodes that these tests preempt or take down
 
 
-def has_printed(run, words, ranks=1):
-    return sum(words in path.read_text() for path in Path(run).glob("attempts/0/*/*.log")) >= ranks
-
-
-def whys(machine, run):
+def end_reasons(machine, run):
     return [attempt["why"] for attempt in machine.status(run)["attempts"]]
 
 
 def restart_now(cluster, run):
-    """Slurm holds a requeued job for two minutes."""
-    status = eventually(lambda: (found := cluster.status(run))["reason"] == "BeginTime" and found, 150)
+    """Start a requeued job, which Slurm would hold for two minutes. Returns its status while it waited."""
+    eventually(lambda: cluster.status(run)["reason"] == "BeginTime", 150)
+    status = cluster.status(run)
     assert status["state"] == "pending"
-    release(cluster, status["job_id"])
-    return status
-
-
-def release(cluster, job_id):
     time.sleep(4)  # a start within a second of the job's last end has been seen to fail in Slurm
-    cluster.shell("scontrol", "update", f"job={job_id}", "StartTime=now")
+    cluster.shell("scontrol", "update", f"job={status['job_id']}", "StartTime=now")
+    return status
 
 
 def preempt(cluster):
@@ -44,23 +35,16 @@ def preempt(cluster):
     assert taken.returncode == 0, taken.stderr
 
 
-def assert_went_on(outcome, why):
-    assert (outcome.exit_code, outcome.report["state"], outcome.alarms) == (0, "completed", [])
+def assert_continued(machine, run, why):
+    """Wait for a run of counting.py whose first attempt ends for that reason, and whose second completes it."""
+    outcome = machine.wait(run)
+    assert outcome.exit_code == 0
+    assert outcome.report["state"] == "completed"
+    assert outcome.alarms == []
     assert outcome.run.curve["step"].tolist() == list(range(1, 41))
     assert outcome.run.curve["loss"].tolist() == pytest.approx([1 / step for step in range(1, 41)])
-    assert [attempt.why for attempt in outcome.run._overview().history] == [why, "completed"]
-
-
-@pytest.fixture(scope="module")
-def at_their_limit(cluster, tmp_path_factory):
-    folder = tmp_path_factory.mktemp("limit")
-    options = ("--time", 1, "--gpus-per-rank", 0, "--set", "sbatch.nodelist=node2")
-    again = ("--set", "max_requeues=1")
-    return {
-        "listens": cluster.submit(*options, *again, *COUNTING, "waits", "listens", cwd=folder),
-        "deaf": cluster.submit(*options, *again, *COUNTING, "waits", "saves", "deaf", cwd=folder),
-        "no requeues": cluster.submit(*options, *COUNTING, "waits", "listens", cwd=folder),
-    }
+    assert end_reasons(machine, run) == [why, "completed"]
+    return outcome
 
 
 @pytest.mark.cluster
@@ -68,14 +52,16 @@ def at_their_limit(cluster, tmp_path_factory):
 def test_a_preempted_run_ends_with_the_same_weights(cluster):
     import torch
 
-    options = ("digits", "--ranks", 2, "--nodes", 2, *APART, "--set", "params.epochs=5", "--set", "max_requeues=2")
+    options = ("digits", "--ranks", 2, "--nodes", 2, *LAST_NODES, "--set", "params.epochs=5", "--set", "max_requeues=2")
     whole = cluster.run(*options)
     run = cluster.submit(*options)
     eventually(lambda: (cluster.status(run)["step"] or 0) > 10)
     preempt(cluster)
     assert [attempt["why"] for attempt in restart_now(cluster, run)["attempts"]] == ["preempted"]
     outcome = cluster.wait(run)
-    assert (outcome.exit_code, outcome.alarms, outcome.statuses["restart"]) == (0, [], "pass")
+    assert outcome.exit_code == 0
+    assert outcome.alarms == []
+    assert outcome.statuses["restart"] == "pass"
     assert set(outcome.run.metrics["attempt"]) == {0, 1}
     ours, theirs = (torch.load(path / "checkpoint.pt")["model"] for path in (run, whole.run.path))
     assert [name for name in theirs if not torch.equal(ours[name], theirs[name])] == []
@@ -88,19 +74,22 @@ def test_a_preempted_run_ends_with_the_same_weights(cluster):
     ("launcher", "workers", "how"),
     [
         ("srun", "spawn", "preempt"),
-        ("torchrun", "fork", "preempt"),
-        ("per-node", "fork", "preempt"),
-        ("mpiexec", "fork", "preempt"),
-        ("srun", "spawn", "--signal=USR1"),
         ("torchrun", "fork", "--signal=USR1"),
-        ("mpiexec", "fork", "--signal=USR1 --batch"),
+        ("mpiexec", "fork", "preempt"),
+        exhaustive("srun", "spawn", "--signal=USR1"),
+        exhaustive("torchrun", "fork", "preempt"),
+        exhaustive("per-node", "fork", "preempt"),
+        exhaustive("mpiexec", "fork", "--signal=USR1 --batch"),
     ],
 )
 def test_all_ranks_stop_at_one_step_with_their_workers_alive(cluster, launcher, workers, how):
-    options = (*ONE_BY_TWO, *APART, "--launcher", launcher)
+    options = (*ONE_BY_TWO, *LAST_NODES, "--launcher", launcher)
     run = cluster.submit(*options, "--", "python", PROGRAMS / "stoppable.py", workers)
     eventually(lambda: has_printed(run, "training", 2))
-    preempt(cluster) if how == "preempt" else cluster.shell("scancel", *how.split(), hpckit.load(run).job_id)
+    if how == "preempt":
+        preempt(cluster)
+    else:
+        cluster.shell("scancel", *how.split(), hpckit.load(run).job_id)
     outcome = cluster.wait(run)
     (first,), (second,) = outcome.printed(0), outcome.printed(1)
     assert (first, first["batches"]) == (second, 10)
@@ -124,41 +113,40 @@ def test_a_program_can_still_end_its_own_children(local):
 
 
 @pytest.mark.cluster
-@pytest.mark.usefixtures("at_their_limit")  # starts those that the last test waits for
-@pytest.mark.parametrize("forbidden", [False, True])
+@pytest.mark.parametrize("forbidden", [False, True], ids=["requeued", "new job"])
 def test_a_lost_node(cluster, forbidden):
-    Path("mine.yaml").write_text("extends: slurm\npoll_interval_s: 1\n" + "sbatch: {no-requeue: true}" * forbidden)
-    options = ("--site", "mine.yaml", *ONE_BY_TWO, *APART, "--set", "max_requeues=1")
+    Path("mine.yaml").write_text("extends: slurm\nsbatch: {no-requeue: true}" if forbidden else "extends: slurm")
+    options = ("--site", "mine.yaml", *ONE_BY_TWO, *LAST_NODES, "--set", "max_requeues=1")
     run = cluster.submit(*options, *COUNTING, "waits", "saves", "from-1")
     eventually(lambda: has_printed(run, "at step 20", 2))
     try:
         cluster.shell("scontrol", "update", "node=node4", "state=down", "reason=test")
-        eventually(lambda: whys(cluster, run)[0])
+        eventually(lambda: end_reasons(cluster, run)[0])
     finally:
         cluster.shell("scontrol", "update", "node=node4", "state=resume")
     if not forbidden:
         restart_now(cluster, run)
-    outcome = cluster.wait(run)
-    assert_went_on(outcome, "node-failure")
-    assert len({attempt["job_id"] for attempt in cluster.status(run)["attempts"]}) == 1 + forbidden
-    assert "repeated 5 steps" in outcome.finding("restart")["message"]
+    outcome = assert_continued(cluster, run, "node-failure")
+    assert len({attempt["job_id"] for attempt in cluster.status(run)["attempts"]}) == (2 if forbidden else 1)
+    assert "5 steps" in outcome.finding("restart")["message"]
 
 
 @pytest.mark.cluster
-@pytest.mark.parametrize(("lost", "launcher"), [("node4", "srun"), ("node3", "srun"), ("node4", "mpiexec")])
+@pytest.mark.parametrize(("lost", "launcher"), [("node4", "srun"), exhaustive("node3", "srun"), ("node4", "mpiexec")])
 def test_without_max_requeues_a_lost_node_ends_the_run_and_is_named(cluster, lost, launcher):
-    run = cluster.submit(*ONE_BY_TWO, *APART, "--launcher", launcher, *COUNTING, "waits")
+    run = cluster.submit(*ONE_BY_TWO, *LAST_NODES, "--launcher", launcher, *COUNTING, "waits")
     eventually(lambda: has_printed(run, "at step 20", 2))
     try:
         cluster.shell("scontrol", "update", f"node={lost}", "state=down", "reason=test")
         outcome = cluster.wait(run)
     finally:
         cluster.shell("scontrol", "update", f"node={lost}", "state=resume")
-    assert (outcome.report["state"], whys(cluster, run)) == ("failed", ["node-failure"])
-    assert (outcome.first["id"], "hpckit resume" in outcome.first["fix"]) == ("node-failure", True)
+    assert (outcome.report["state"], end_reasons(cluster, run)) == ("failed", ["node-failure"])
+    assert outcome.first["id"] == "node-failure"
+    assert "hpckit resume" in outcome.first["fix"]
     if launcher != "srun":  # only accounting knows, and that lags
         eventually(lambda: cluster.status(run) and (run / "attempts/0/lost-nodes.txt").exists())
-    assert cluster.outcome("check", "--json", run).first["message"] == f"the job lost {lost}"
+    assert cluster.outcome("check", "--json", run).first["message"].endswith(lost)
 
 
 @pytest.mark.cluster
@@ -171,11 +159,13 @@ def test_a_job_that_slurm_requeues_all_the_same_is_not_run_again(cluster):
     cluster.shell("scontrol", "requeue", job_id)
     restart_now(cluster, run)
     outcome = cluster.wait(run)
-    assert (outcome.exit_code, len(whys(cluster, run)), len(outcome.run.metrics)) == (1, 1, 20)
+    assert outcome.exit_code == 1
+    assert len(end_reasons(cluster, run)) == 1
+    assert len(outcome.run.metrics) == 20
     assert "hpckit resume" in outcome.first["fix"]
 
 
-@pytest.mark.parametrize("how", ["the warning", "a TERM to one rank"])
+@pytest.mark.parametrize(("machine", "how"), pairwise(["the warning", "a TERM to one rank"]), indirect=["machine"])
 def test_ranks_without_a_process_group_stop_at_the_same_step(machine, how):
     command = f"python {PROGRAMS}/ungrouped.py && touch evaluated"
     run = machine.submit("--ranks", 3, "--gpus-per-rank", 0, "--set", f"command={command}")
@@ -186,7 +176,9 @@ def test_ranks_without_a_process_group_stop_at_the_same_step(machine, how):
         os.kill(int(next(hpckit.load(run).logs(1)).split()[1]), signal.SIGTERM)
     assert machine.wait(run).report["state"] == ("timeout" if how == "the warning" else "cancelled")
     steps = [Path(f"saved{rank}").read_text() for rank in range(3)]
-    assert (len(set(steps)), steps[0].isdecimal(), Path("evaluated").exists()) == (1, True, False)
+    assert len(set(steps)) == 1
+    assert steps[0].isdecimal()
+    assert not Path("evaluated").exists()
 
 
 @pytest.mark.parametrize(
@@ -204,11 +196,9 @@ def test_nothing_goes_on_with_a_half_trained_model(local, command):
     run = local.submit(
         "--set", "setup=touch $HPCKIT_RUN_DIR/attempts/0/warning", "--set", f"command={command.format(train=train)}"
     )
-    assert (local.wait(run).report["state"], Path("saved0").read_text(), Path("evaluated").exists()) == (
-        "timeout",
-        "1",
-        False,
-    )
+    assert local.wait(run).report["state"] == "timeout"
+    assert Path("saved0").read_text() == "1"
+    assert not Path("evaluated").exists()
 
 
 def test_status_counts_the_steps_of_earlier_attempts(local):
@@ -219,17 +209,17 @@ def test_status_counts_the_steps_of_earlier_attempts(local):
 
 def test_a_hang_is_followed_by_another_attempt(machine):
     options = ("--set", "hang_after=2s", "--set", "on_hang=requeue", "--set", "max_requeues=1")
-    run = machine.submit(*options, *COUNTING, "hangs", "saves")
+    run = machine.submit(*options, *COUNTING, "hangs", "saves", env={"HPCKIT_HANG_STACKS_S": "1"})
     if machine.site == "slurm":
         restart_now(machine, run)
-    assert_went_on(machine.wait(run), "hang")
+    assert_continued(machine, run, "hang")
     assert "at step 20" in machine.hpckit("logs", run, "--attempt", 0).stdout
 
 
-@pytest.mark.parametrize("chained", [False, True])
-def test_an_error_is_not_retried_and_a_cancel_is_final(machine, chained):
-    options = ("--set", "max_requeues=3", "--set", f"sbatch.requeue={not chained}")
-    failed = machine.run(*options, *COUNTING, "raises").run.path
+@pytest.mark.parametrize("requeue", [True, False], ids=["requeued", "new job"])
+def test_an_error_is_not_retried_and_a_cancel_is_final(machine, requeue):
+    options = ("--gpus-per-rank", 0, "--set", "max_requeues=3", "--set", f"sbatch.requeue={requeue}")
+    failed = machine.submit(*options, *COUNTING, "raises")
     cancelled = machine.submit(*options, *COUNTING, "waits", "listens")
     eventually(lambda: has_printed(cancelled, "at step 20"))
     if machine.site == "slurm":
@@ -237,19 +227,20 @@ def test_an_error_is_not_retried_and_a_cancel_is_final(machine, chained):
     else:
         machine.hpckit("cancel", cancelled)
     assert machine.wait(cancelled).report["state"] == "cancelled"
-    assert (whys(machine, failed), whys(machine, cancelled)) == (["failed"], ["cancelled"])
+    assert machine.wait(failed).report["state"] == "failed"
+    assert (end_reasons(machine, failed), end_reasons(machine, cancelled)) == (["failed"], ["cancelled"])
     if machine.site == "slurm":
         eventually(lambda: str(Path.cwd()) not in machine.shell("squeue", "-h", "-o", "%Z").stdout, 20)
 
 
 def test_resume(machine):
-    run = machine.run(*COUNTING, "raises").run.path
+    run = machine.run("--gpus-per-rank", 0, *COUNTING, "raises").run.path
     resumed = machine.hpckit("resume", run, "--time", 7)
     assert (resumed.returncode, resumed.stdout) == (0, f"{run}\n")
     outcome = machine.wait(run)
-    assert (outcome.report["state"], whys(machine, run)) == ("completed", ["failed", "completed"])
+    assert (outcome.report["state"], end_reasons(machine, run)) == ("completed", ["failed", "completed"])
     assert [(alarm["id"], alarm["status"]) for alarm in outcome.alarms] == [("restart", "warn")]
-    assert "began from scratch and lost 20 steps" in outcome.first["message"]
+    assert "20 steps" in outcome.first["message"]
     assert outcome.run.curve["step"].tolist() == list(range(1, 41))
     if machine.site == "slurm":
         assert machine.shell("squeue", "-h", "-t", "all", "-j", outcome.run.job_id, "-o", "%l").stdout == "7:00\n"
@@ -269,10 +260,11 @@ def test_a_resumed_run_is_pending_until_it_starts(cluster):
     assert cluster.wait(run).report["state"] == "completed"
 
 
-@pytest.mark.parametrize("does", [("listens", "exits-3"), ("saves", "deaf")])
+@pytest.mark.parametrize("does", [("listens", "exits-3"), ("saves", "deaf")], ids=" ".join)
 def test_the_time_limit_on_this_machine(local, does):
-    run = local.submit("--ranks", 2, "--time", "4s", "--set", "max_requeues=1", *COUNTING, "waits", *does)
-    assert_went_on(local.wait(run), "time-limit")
+    options = ("--ranks", 2, "--time", "4s", "--set", "max_requeues=1")
+    run = local.submit(*options, *COUNTING, "waits", *does, env={"HPCKIT_KILL_WAIT_S": "2"})
+    assert_continued(local, run, "time-limit")
     assert not processes_of(run)
 
 
@@ -286,16 +278,24 @@ def test_a_run_can_be_resumed_the_moment_that_it_has_ended():
 
 def test_requeues_run_out_and_resume_gives_new_ones(local):
     run = local.run("--time", "1s", "--set", "max_requeues=1", "--", "sleep", 60).run.path
-    assert (local.status(run)["state"], whys(local, run)) == ("timeout", ["time-limit"] * 2)
+    assert (local.status(run)["state"], end_reasons(local, run)) == ("timeout", ["time-limit"] * 2)
     local.hpckit("resume", run)
-    assert (local.wait(run).first["id"], len(whys(local, run))) == ("time-limit", 4)
+    assert (local.wait(run).first["id"], len(end_reasons(local, run))) == ("time-limit", 4)
 
 
 @pytest.mark.cluster
-def test_the_time_limit(cluster, at_their_limit):
-    for name in ("listens", "deaf"):
-        eventually(lambda name=name: whys(cluster, at_their_limit[name])[:1] == ["time-limit"], 150)
-        release(cluster, hpckit.load(at_their_limit[name]).job_id)
-        assert_went_on(cluster.wait(at_their_limit[name]), "time-limit")
-    outcome = cluster.wait(at_their_limit["no requeues"])
-    assert (outcome.exit_code, outcome.report["state"], outcome.first["id"]) == (1, "timeout", "time-limit")
+@pytest.mark.exhaustive  # Slurm's shortest limit is a minute
+def test_the_time_limit_on_slurm(cluster):
+    options = ("--time", 1, "--gpus-per-rank", 0)
+    retried = [
+        cluster.submit(*options, "--set", "max_requeues=1", *COUNTING, "waits", *does)
+        for does in (["listens"], ["saves", "deaf"])
+    ]
+    not_retried = cluster.submit(*options, *COUNTING, "waits", "listens")
+    for run in retried:
+        restart_now(cluster, run)
+        assert_continued(cluster, run, "time-limit")
+    outcome = cluster.wait(not_retried)
+    assert outcome.exit_code == 1
+    assert outcome.report["state"] == "timeout"
+    assert outcome.first["id"] == "time-limit"

@@ -15,11 +15,14 @@ import socketserver
 import subprocess
 import sys
 import tempfile
+import threading
 import traceback
 from pathlib import Path
 
 import hpckit.api
 from hpckit.cli import main
+
+_READING_UMASK = threading.Lock()  # it can only be read by setting it
 
 
 class CommandServer:
@@ -33,8 +36,9 @@ class CommandServer:
 
     def run(self, words, environment, cwd, timeout_s):
         """Run `hpckit WORDS`, and return a CompletedProcess."""
-        umask = os.umask(0o022)
-        os.umask(umask)
+        with _READING_UMASK:
+            umask = os.umask(0o022)
+            os.umask(umask)
         with tempfile.TemporaryDirectory() as output, socket.socket(socket.AF_UNIX) as connection:
             request = {"words": words, "environment": environment, "cwd": cwd, "umask": umask, "output": output}
             connection.settimeout(timeout_s)

@@ -24,6 +24,8 @@ CLUSTER_STATE = Path(os.environ.get("SLURM_CLUSTER_DIR", "/var/tmp/slurm-cluster
 CENTRES = sorted({path.stem for path in (ROOT / "site_configs").glob("*.yaml")} - {"local", "slurm"})
 MAX_SECONDS_HELD = 30  # far above any launcher's own winding up: this is for a job that is stuck
 _COMMAND_TIMEOUT_S = 300
+# For a job in which no rank fails because another did, so that none needs time to record why.
+NO_FAILURE_GRACE = {"HPCKIT_FAILURE_GRACE_S": "0.2"}
 ONE_BY_TWO = ("--nodes", 2, "--ranks-per-node", 1)
 TWO_BY_TWO = ("--nodes", 2, "--ranks-per-node", 2)
 
@@ -71,8 +73,12 @@ class Machine:
         return [CLUSTER, "run"] if self.site == "slurm" else []
 
     def environment(self, more=None):
-        path = f"{self.job_bin}:{os.environ['PATH']}"
-        return {**os.environ, "PATH": path, "PYTHONDONTWRITEBYTECODE": "", **(more or {})}
+        variables = {**os.environ, "PATH": f"{self.job_bin}:{os.environ['PATH']}", "PYTHONDONTWRITEBYTECODE": ""}
+        if self.site == "slurm":
+            variables["SLURM_CONF"] = str(CLUSTER_STATE / "slurm.conf")
+            variables["HPCKIT_SUBMIT_RETRY_S"] = "0.5"
+            variables.setdefault("HPCKIT_PATH", str(ROOT / "tests" / "support" / "profiles"))
+        return variables | (more or {})
 
     @contextlib.contextmanager
     def with_server(self):
@@ -137,6 +143,18 @@ def case(*values, marks=()):
 def exhaustive(*values):
     """A case that `make test` leaves to `make test-all`."""
     return case(*values, marks=["exhaustive"])
+
+
+def pairwise(values, first="local"):
+    """Cases of (machine, value), of which `make test` runs each value once, on the two machines in turn.
+
+    Tests that begin with different machines cover all pairs between them. Pass `indirect=["machine"]`.
+    """
+    machines = ("local", "cluster") if first == "local" else ("cluster", "local")
+    cases = []
+    for index, value in enumerate(values):
+        cases += [case(machines[index % 2], value), exhaustive(machines[1 - index % 2], value)]
+    return cases
 
 
 def checked(run):

@@ -19,14 +19,14 @@ def missing(reason):
 
 
 def _installed(name, recipe, install):
-    folder = HOME / name
-    stamp = folder / ".recipe"
+    directory = HOME / name
+    stamp = directory / ".recipe"
     if not stamp.exists() or stamp.read_text() != repr(recipe):
-        shutil.rmtree(folder, ignore_errors=True)
+        shutil.rmtree(directory, ignore_errors=True)
         HOME.mkdir(parents=True, exist_ok=True)
-        install(folder)
+        install(directory)
         stamp.write_text(repr(recipe))
-    return folder
+    return directory
 
 
 def _run(*command, **options):
@@ -36,19 +36,19 @@ def _run(*command, **options):
 
 
 def from_pypi(name, *packages):
-    def install(folder):
-        venv.create(folder, symlinks=True)
-        _run(sys.executable, "-m", "pip", "--python", folder / "bin" / "python", "install", "--quiet", *packages)
+    def install(directory):
+        venv.create(directory, symlinks=True)
+        _run(sys.executable, "-m", "pip", "--python", directory / "bin" / "python", "install", "--quiet", *packages)
 
     return _installed(name, (sys.base_prefix, packages), install)
 
 
 def from_conda_forge(name, *packages):
-    def install(folder):
+    def install(directory):
         if not shutil.which("micromamba"):
             missing(f"{name} comes from conda-forge, and micromamba is not on PATH")
         with tempfile.TemporaryDirectory(dir=HOME) as cache:  # the user's own may be closed to other users
-            _run("micromamba", "create", "-y", "-q", "-r", cache, "-p", folder, "-c", "conda-forge", *packages)
+            _run("micromamba", "create", "-y", "-q", "-r", cache, "-p", directory, "-c", "conda-forge", *packages)
 
     return _installed(name, packages, install)
 
@@ -79,7 +79,7 @@ def horovod():
     return from_conda_forge("horovod", "horovod=0.28.1=cpu_mpi_mpich*", "pytorch=2.1.*=cpu*", "numpy<2", "scikit-learn")
 
 
-def folder_image(folder):
+def directory_image(directory):
     """A container image that has bash and a few tools, and nothing else of this machine."""
     tools = ["bash", "sh", "sed", "uname", "mkdir", "date", "sleep", "cat", "env", "ls", "readlink", "true"]
     programs = [shutil.which(name) for name in tools]
@@ -90,8 +90,8 @@ def folder_image(folder):
         str(path) for name in ("m", "dl", "rt", "pthread", "util") for path in libc.parent.glob(f"lib{name}.so.?")
     }
     for original, copy in [(path, f"bin/{Path(path).name}") for path in programs] + [(p, p[1:]) for p in libraries]:
-        (folder / copy).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(original, folder / copy)
+        (directory / copy).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(original, directory / copy)
     for name in ("etc", "proc", "sys", "dev", "tmp", "var/tmp"):
-        (folder / name).mkdir(parents=True)
-    return folder
+        (directory / name).mkdir(parents=True)
+    return directory
