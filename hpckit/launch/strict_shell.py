@@ -14,21 +14,11 @@ import functools
 import os
 import re
 import subprocess
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from hpckit.launch.shell_tree import (
-    BLOCKS,
-    GROUPS,
-    SIMPLE,
-    STATEMENTS,
-    Pipeline,
-    chain_of,
-    descendants,
-    parse,
-    parts_of,
-    text_of,
-)
+from hpckit.model.bash import COMPOUND, GROUPS, LOOPS, SIMPLE, STATEMENTS, Pipeline, SyntaxTree, pipelines
 from hpckit.model.errors import warn
 from hpckit.model.secrets import hide_secrets
 
@@ -53,8 +43,11 @@ _CHECK_SUBSTITUTION = "${hpckit_ok[$?]?$(hpckit_substitution_failed)}"
 def _rewritten(text: str) -> tuple[str, str | None]:
     """With the line from which on it had to be left as it is, if any."""
     source = os.fsencode(text)
-    rewriter = _Rewriter(parse(source + b"\n"))
-    left_from = rewriter.script()
+    tree = SyntaxTree(source)
+    rewriter, left_from = _Rewriter(tree.root), tree.error_offset
+    rewriter.block(tree.nodes, _Context())
+    if left_from is not None:
+        rewriter.insertions.append((left_from, _PIPEFAIL))
     result = _with_insertions(source, rewriter.insertions)
     if (
         result != source
@@ -85,6 +78,19 @@ def _with_insertions(source: bytes, insertions: list[tuple[int, str]]) -> bytes:
     return b"".join([*parts, source[position:]])
 
 
+def _text(node: "Node") -> str:
+    return (node.text or b"").decode()
+
+
+def _commands(root: "Node") -> Iterator[str]:
+    pending = [root]
+    while pending:
+        node = pending.pop()
+        pending += node.children
+        if node.type in SIMPLE:
+            yield _text(node)
+
+
 @dataclass(frozen=True)
 class _Context:
     handled: bool = False  # the user's own code looks at the exit code
@@ -100,24 +106,12 @@ class _Rewriter:
         self._turned_off = False  # by `set +e`
         self._test_functions: set[str] = set()
         self._retries = False  # in the loop at hand, something is tried until it works
-        commands = [text_of(node) for node in descendants(root) if node.type in SIMPLE]
+        commands = list(_commands(root))
         self._waits = any(re.match(r"wait\b", command) for command in commands)
         # Another shell would get these functions without the helpers.
         self._exports_functions = any(re.match(r"(export|declare|typeset) -\w*f", command) for command in commands)
 
-    def script(self) -> int | None:
-        """What follows a syntax error may have been read in any way, so it is left alone. Returns its start."""
-        nodes = self._root.children
-        sound = next((index for index, node in enumerate(nodes) if node.has_error), len(nodes))
-        if self._root.is_error:
-            sound = next((index for index, node in enumerate(nodes[:sound]) if node.type not in STATEMENTS), sound)
-        self._block(nodes[:sound], _Context())
-        if sound == len(nodes):
-            return None
-        self.insertions.append((nodes[sound].start_byte, _PIPEFAIL))
-        return nodes[sound].start_byte
-
-    def _block(self, nodes: list["Node"], context: _Context) -> None:
+    def block(self, nodes: list["Node"], context: _Context) -> None:
         in_condition = False
         for index, node in enumerate(nodes):
             if node.type in ("if", "elif", "while", "until", "then", "do_group"):
@@ -133,12 +127,13 @@ class _Rewriter:
                 self._statement(node, replace(context, handled=context.handled or in_condition), background)
 
     def _statement(self, node: "Node", context: _Context, background: bool) -> None:
-        chain = chain_of(node)
+        chain = pipelines(node)
         if not chain:
             return
         # After a here-document, only a new line can follow.
-        then = "\n" if any(part.type == "heredoc_body" for part in parts_of(node)) else "; "
-        unchecked, last = context.handled or self._turned_off, text_of(chain[-1].stages[-1])
+        redirects = [redirect for pipeline in chain for stage in pipeline.redirects for redirect in stage]
+        then = "\n" if any(redirect.type == "heredoc_start" for redirect in redirects) else "; "
+        unchecked, last = context.handled or self._turned_off, _text(chain[-1].stages[-1])
         jump = re.match(r"(break|continue|return|exit)\b", last) if len(chain) > 1 else None
         last_or = max((i for i, each in enumerate(chain) if each.operator and each.operator.type == "||"), default=-1)
         only_tests = all(map(self._is_test, chain)) and not _FLAG.fullmatch(last)
@@ -161,7 +156,7 @@ class _Rewriter:
         alone = len(chain) == len(chain[0].stages) == 1 and not (unchecked or background)
         if ends_well:
             self.insertions.append((node.end_byte, f"{then}:" + "; }" * background))
-        elif alone and self._retries and chain[0].stages[0].type.endswith(("for_statement", "while_statement")):
+        elif alone and self._retries and chain[0].stages[0].type in LOOPS:
             self.insertions.append((node.end_byte, f"{then}hpckit_gave_up"))
             self._retries = False
         elif alone and context.errexit and re.match(r"(source|\.)\s", last) and not context.in_function:
@@ -173,7 +168,7 @@ class _Rewriter:
     def _wrappers(self, pipeline: Pipeline, context: _Context, handled: bool, separator: str) -> tuple[str, str]:
         """The text before and after one operand. A guard's own status is handled, but not its earlier stages'."""
         opening = closing = ""
-        last = text_of(pipeline.stages[-1])
+        last = _text(pipeline.stages[-1])
         only_asks = context.handled and (_QUIET_GREP.match(last) or (handled and _TEST.match(last)))
         if len(pipeline.stages) > 1 and not (pipeline.negated or self._turned_off or only_asks):
             action = "return" if handled or context.in_function else "exit"
@@ -189,7 +184,7 @@ class _Rewriter:
 
     def _pipeline(self, pipeline: Pipeline, context: _Context) -> None:
         for index, stage in enumerate(pipeline.stages):
-            text = text_of(stage)
+            text = _text(stage)
             filters = index and re.match(r"[ef]?grep\s", text) and not _QUIET_GREP.match(text)
             filters = filters and (not context.handled or index < len(pipeline.stages) - 1)
             if (
@@ -206,16 +201,16 @@ class _Rewriter:
                 self._substitution(stage.children[-1], context)  # bash gives the assignment its exit code
             elif stage.type != "test_command":
                 self._inside(stage, context)
-        for redirect in pipeline.redirects:
-            self._inside(redirect, context)
+            for redirect in pipeline.redirects[index]:
+                self._inside(redirect, context)
 
     def _function(self, definition: "Node") -> None:
         body, name = (definition.child_by_field_name(part) for part in ("body", "name"))
         if body is None or name is None or self._exports_functions:
             return
         if is_test := self._only_tests(body):
-            self._test_functions.add(text_of(name))
-        call, script = rf"(?<![\w./-]){re.escape(text_of(name))}(?![\w.-]|\s*\(\))", text_of(self._root)
+            self._test_functions.add(_text(name))
+        call, script = rf"(?<![\w./-]){re.escape(_text(name))}(?![\w.-]|\s*\(\))", _text(self._root)
         # Before `&&` and in a substitution, bash turns `set -e` off for the whole call.
         errexit = not re.search(rf"{call}[^\n;]*&&|\$\({call}", script)
         asked = re.search(rf"(\b(if|elif|while|until)|!)\s+{call}|{call}[^\n;]*\|\|", script)
@@ -228,10 +223,10 @@ class _Rewriter:
             self._substitution(node, context)
             if not (context.handled or self._turned_off):
                 self.insertions.append((node.end_byte, _CHECK_SUBSTITUTION))
-        elif node.type in (*GROUPS, *BLOCKS, "do_group", "elif_clause", "else_clause", "case_item"):
+        elif node.type in (*COMPOUND, "do_group", "elif_clause", "else_clause", "case_item"):
             turned_off = self._turned_off
-            if node.type != "c_style_for_statement" and not text_of(node).startswith("(("):
-                self._block(node.children, context)
+            if node.type != "c_style_for_statement" and not _text(node).startswith("(("):
+                self.block(node.children, context)
             elif body := node.child_by_field_name("body"):
                 self._inside(body, context)
             self._turned_off = turned_off if node.type == "subshell" else self._turned_off
@@ -241,23 +236,25 @@ class _Rewriter:
 
     def _substitution(self, node: "Node", context: _Context) -> None:
         """Bash turns `set -e` off inside. A lone command needs none, as its exit code is the substitution's."""
-        if "`" in text_of(node)[1:-1] and node.children[0].type == "`":  # tree-sitter reads `a` `b` as one
+        if "`" in _text(node)[1:-1] and node.children[0].type == "`":  # tree-sitter reads `a` `b` as one
             return
         alone = sum(child.type in STATEMENTS for child in node.children) == 1
         turned_off = self._turned_off
-        self._block(node.children, _Context(handled=context.handled, errexit=alone))
+        self.block(node.children, _Context(handled=context.handled, errexit=alone))
         self._turned_off = turned_off
 
     def _is_test(self, pipeline: Pipeline) -> bool:
         last = pipeline.stages[-1]
-        text = text_of(last)
+        text = _text(last)
         name = text.split()[0]
         if pipeline.negated or _TEST.match(text) or _FLAG.fullmatch(text) or name in self._test_functions:
             return True
         if _PROBE.fullmatch(name):
-            return any(re.fullmatch(r"[&1]?>\s*/dev/null", text_of(each)) for each in pipeline.redirects)
+            return any(re.fullmatch(r"[&1]?>\s*/dev/null", _text(each)) for each in pipeline.redirects[-1])
         return last.type in GROUPS and self._only_tests(last)
 
     def _only_tests(self, group: "Node") -> bool:
         statements = [child for child in group.children if child.type in STATEMENTS]
-        return bool(statements) and all(self._is_test(each) for statement in statements for each in chain_of(statement))
+        return bool(statements) and all(
+            self._is_test(each) for statement in statements for each in pipelines(statement)
+        )

@@ -86,7 +86,7 @@ class Script:
         """The `#SBATCH` lines that come too late. Those in a here-document or a string are a child job's."""
         late = [n for n, line in enumerate(self.lines, 1) if n > self.header_length and line.startswith("#SBATCH")]
         if self.is_shell:
-            return [n for n in late if n <= (self.tree.error_line or n) and self.tree.comment_at(n, 0)]
+            return [n for n in late if n <= (self.tree.error_line or n) and self.tree.is_comment(n)]
         return [n for n in late if not re.search("\"\"\"|'''|<<", "\n".join(self.lines[:n]))]
 
     @cached_property

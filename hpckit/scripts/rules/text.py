@@ -6,9 +6,9 @@ import subprocess
 import unicodedata
 from collections.abc import Iterator
 
+from hpckit.model.bash import closing
 from hpckit.scripts.rules.problem import Problem
 from hpckit.scripts.script import NEARLY_A_DIRECTIVE, Script
-from hpckit.scripts.shell.brackets import closing
 from hpckit.scripts.shell.syntax import Statement
 
 _DASHES, _QUOTES = "\u2010-\u2015\u2212\uff0d", "\u2018\u2019\u201c-\u201e"

@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
+from hpckit.model.bash import closing
 from hpckit.scripts.shell.arithmetic import calculate
-from hpckit.scripts.shell.brackets import closing
 from hpckit.scripts.shell.scope import Scope, Value
 from hpckit.scripts.shell.values import HOLE, guess, has_hole, hole, holes, known, number, read_hole, spell, with_quotes
 
@@ -95,7 +95,7 @@ def _substitution(word: str, start: int, scope: Scope) -> tuple[Value, int]:
     if word[start] == "$" and word[start + 1 : start + 2] not in ("(", "{", "["):
         return "$", start + 1
     opening = start + (word[start] == "$")
-    end = closing(word, opening)
+    end = closing(word, start)
     inside, whole = word[opening + 1 : end - 1], word[start:end]
     if word[opening] == "{":
         return _parameter(inside, scope), end

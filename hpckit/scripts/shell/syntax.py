@@ -1,26 +1,19 @@
 """Turns tree-sitter's tree of a bash script into statements, whose words are still as typed."""
 
+import bisect
 import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from functools import cache
+from itertools import pairwise
 from typing import Literal
 
-import tree_sitter_bash
-from tree_sitter import Language, Node, Parser
+from tree_sitter import Node
 
-from hpckit.scripts.shell.brackets import without_substitutions
+from hpckit.model.bash import LOOPS, SIMPLE, STATEMENTS, Pipeline, SyntaxTree, pipelines
 
 Kind = Literal["command", "test", "and", "or", "pipeline", "group", "subshell", "if", "case", "loop", "function"]
-_BLOCKS: dict[str, Kind] = {
-    "pipeline": "pipeline",
-    "subshell": "subshell",
-    **dict.fromkeys(("compound_statement", "do_group", "negated_command"), "group"),
-    **dict.fromkeys(("for_statement", "c_style_for_statement", "while_statement"), "loop"),
-}
-_COMMANDS = ("command", "declaration_command", "unset_command", "variable_assignment", "variable_assignments")
-_OTHERS = ("redirected_statement", "list", "test_command", "if_statement", "case_statement", "function_definition")
-_STATEMENTS = {*_BLOCKS, *_COMMANDS, *_OTHERS}
+# An innermost `${...}` or `$(...)` on one line, or the inside of `[ ... ]`.
+_EXPRESSION = re.compile(rb"\$\{[^{}\n]*\}|\$\(\([^()\n]*\)\)|\$\([^()\n]*\)|(?<=\[ )[^\n;]{1,500}?(?= \])")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\[.*?\])?(\+?)=(.*)", re.DOTALL)
 
 
@@ -54,30 +47,32 @@ class Statement:
 
 
 class Tree:
-    """`statements` stop before `error_line`, since what follows an error may be read in any way."""
+    """The statements of a script, up to the first one with a syntax error, which starts on `error_line`."""
 
     def __init__(self, text: str) -> None:
-        # A here-document without a command serves as a long comment, and tree-sitter wants a command.
-        text = re.sub(r"(?<= )\\\s*\Z", "", text)  # nor does it like a continued line at the very end
-        self._source = re.sub(r"(?m)^(?=<<\s*\S?\w+\S?$)", ": ", text).encode() + b"\n"
-        self._root = _parser().parse(self._source).root_node
-        if self._root.has_error:
-            # tree-sitter trips over some sound substitutions. Words are cut from the source, so it need not see them.
-            second = _parser().parse(without_substitutions(self._source)).root_node
-            self._root = self._root if second.has_error else second
-        self.error_line = _first_error(self._root).start_point[0] + 1 if self._root.has_error else None
-        sound = []
-        for node in self._root.children:
-            if node.has_error or (self._root.is_error and node.type not in (*_STATEMENTS, "comment", "&", ";")):
-                self.error_line = node.start_point[0] + 1
-                break
-            sound.append(node)
-        self.statements = self._block(sound)
+        # tree-sitter rejects a continued last line, and a here-document without a command (a long comment).
+        text = re.sub(r"(?<= )\\\s*\Z", "", text)
+        self._source = re.sub(r"(?m)^(?=<<\s*\S?\w+\S?$)", ": ", text).encode()
+        self._line_starts = [0, *(match.end() for match in re.finditer(b"\n", self._source))]
+        self._tree = SyntaxTree(self._source)
+        if self._tree.error_offset is not None:
+            # It also rejects some valid expressions. Words are cut from the source, so it need not see them.
+            masked = self._source
+            for _ in range(3):
+                masked = _EXPRESSION.sub(lambda match: b"x" * len(match[0]), masked)
+            second = SyntaxTree(masked)
+            self._tree = second if second.error_offset is None else self._tree
+        self.error_line = None if self._tree.error_offset is None else self._line(self._tree.error_offset)
+        self.statements = self._block(self._tree.nodes)
 
-    def comment_at(self, line: int, column: int) -> bool:
-        """False inside a string or a here-document."""
-        node = self._root.descendant_for_point_range((line - 1, column), (line - 1, column + 1))
+    def is_comment(self, line: int) -> bool:
+        """Whether the line is a comment, and not part of a string or a here-document."""
+        start = self._line_starts[line - 1]
+        node = self._tree.root.descendant_for_byte_range(start, start + 1)
         return node is not None and node.type == "comment"
+
+    def _line(self, offset: int) -> int:
+        return bisect.bisect_right(self._line_starts, offset)
 
     def _text(self, start: int, end: int) -> str:
         return self._source[start:end].decode(errors="replace")
@@ -85,36 +80,42 @@ class Tree:
     def _block(self, nodes: Iterable[Node]) -> list[Statement]:
         statements: list[Statement] = []
         for node in nodes:
-            if node.type in _STATEMENTS:
+            if node.type in STATEMENTS:
                 statements.append(self._statement(node))
             elif node.type == "&" and statements:
                 statements[-1].background = True
         return statements
 
+    def _new(self, kind: Kind, start: int, end: int, *body: Statement) -> Statement:
+        text, line = self._text(start, end).rstrip("\n"), self._line(start)
+        return Statement(kind, line, line + text.count("\n"), text, blocks=[list(body)] if body else [])
+
+    def _grouped(self, inner: Statement, start: int, end: int) -> Statement:
+        """Wrap a statement in a group whose text also has its `!`, redirections or here-document, if it has any."""
+        group = self._new("group", start, end, inner)
+        return inner if group.text == inner.text else group
+
     def _statement(self, node: Node) -> Statement:
+        chain = pipelines(node)
+        statement = self._pipeline(chain[0]) if chain else self._new("command", node.start_byte, node.start_byte)
+        for left, right in pairwise(chain):
+            kind: Kind = "or" if left.operator and left.operator.type == "||" else "and"
+            statement = self._new(kind, node.start_byte, right.end, statement, self._pipeline(right))
+        return self._grouped(statement, node.start_byte, node.end_byte)
+
+    def _pipeline(self, pipeline: Pipeline) -> Statement:
+        stages = list(map(self._stage, pipeline.stages, pipeline.redirects))
+        if len(stages) == 1:
+            return self._grouped(stages[0], pipeline.start, pipeline.end)
+        return self._new("pipeline", pipeline.start, pipeline.end, *stages)
+
+    def _stage(self, node: Node, redirects: list[Node]) -> Statement:
         kind, children = node.type, node.children
-        text = self._text(node.start_byte, node.end_byte).rstrip("\n")
-        line = node.start_point[0] + 1
-        statement = Statement("command", line, line + text.count("\n"), text)
-        if kind in _COMMANDS:
+        statement = self._new("command", node.start_byte, node.end_byte)
+        if kind in SIMPLE:
             self._fill_command(statement, [node] if kind == "variable_assignment" else children)
-        elif kind == "redirected_statement":
-            # A group keeps the whole text, while the command in it keeps its own.
-            statement.kind, statement.blocks = (
-                "group",
-                [self._block(children) or [Statement("command", line, line, "")]],
-            )
-            last = statement.blocks[0][-1]
-            while last.kind in ("and", "or", "pipeline"):
-                last = last.blocks[0][-1]
-            for child in children:
-                if child.type.endswith("_redirect"):
-                    self._redirect(last, child, statement.blocks[0])
-        elif kind == "test_command" or text.startswith("(("):
+        elif kind == "test_command" or statement.text.startswith("(("):
             statement.kind = "test"
-        elif kind == "list":
-            statement.kind = "or" if any(child.type == "||" for child in children) else "and"
-            statement.blocks = [self._block(children)]
         elif kind == "if_statement":
             statement.kind, statement.blocks = "if", self._branches(children)
         elif kind == "case_statement":
@@ -125,9 +126,14 @@ class Tree:
         elif kind == "function_definition":
             statement.kind, statement.blocks = "function", [self._block(children)]
             statement.words = self._words([child for child in children if child.type == "word"])
-        else:
-            statement.kind, statement.blocks = _BLOCKS[kind], [self._block(children)]
+        elif kind in LOOPS:
+            body = children[-1].children if children[-1].type == "do_group" else []
+            statement.kind, statement.blocks = "loop", [self._block([*children, *body])]
             statement.words = self._words([child for child in children if child.type == "variable_name"])
+        else:
+            statement.kind, statement.blocks = "subshell" if kind == "subshell" else "group", [self._block(children)]
+        for redirect in [*(child for child in children if child.type.endswith("_redirect")), *redirects]:
+            self._redirect(statement, redirect)
         return statement
 
     def _branches(self, children: list[Node]) -> list[list[Statement]]:
@@ -151,15 +157,11 @@ class Tree:
                 statement.assignments.append(Assignment(match[1], value, bool(match[3])))
             else:
                 statement.words.append(word)
-        for child in children:
-            if child.type.endswith("_redirect"):
-                self._redirect(statement, child, [])
 
-    def _redirect(self, statement: Statement, node: Node, siblings: list[Statement]) -> None:
-        if node.type == "heredoc_redirect":
-            parts = {child.type: self._text(child.start_byte, child.end_byte) for child in node.children}
-            statement.heredoc = parts.get("heredoc_body", ""), not re.search(r"['\"\\]", parts.get("heredoc_start", ""))
-            siblings += self._block(node.children)  # the rest of the line, such as `| sbatch`
+    def _redirect(self, statement: Statement, node: Node) -> None:
+        if node.type == "heredoc_start" and node.parent:
+            parts = {child.type: self._text(child.start_byte, child.end_byte) for child in node.parent.children}
+            statement.heredoc = parts.get("heredoc_body", ""), not re.search(r"['\"\\]", parts["heredoc_start"])
             return
         targets = node.children_by_field_name("destination")
         start = targets[0].start_byte if targets else node.end_byte
@@ -179,14 +181,3 @@ class Tree:
             else:
                 spans.append([node.start_byte, node.end_byte])
         return [self._text(start, end).lstrip("\n") for start, end in spans]
-
-
-def _first_error(node: Node) -> Node:
-    while not node.is_error and (child := next((each for each in node.children if each.has_error), None)):
-        node = child
-    return node
-
-
-@cache
-def _parser() -> Parser:
-    return Parser(Language(tree_sitter_bash.language()))
