@@ -1,8 +1,8 @@
-"""Scores the log readers on a folder of logs with expected values.
+"""Scores the log readers on a directory of logs with expected values.
 
-    python benchmarks/reading_score.py FOLDER
+    python benchmarks/reading_score.py DIRECTORY
 
-FOLDER/expected.json maps each file's path to what it holds. Every key is optional, and null means "there is none":
+DIRECTORY/expected.json maps each file's path to what it holds. Every key is optional, and null means "there is none":
 
     "train.log": {"loss": {"count": 528, "first": 6.9, "last": 2.7},   the training losses, in the order of the file
                   "val_loss": {"count": 20},                           the same for validation and test
@@ -24,8 +24,9 @@ from typing import Any
 import pandas as pd
 
 import hpckit
+from hpckit.model.units import format_time
 
-RATES = {"tokens": "tokens_per_s", "words": "words_per_s"}
+THROUGHPUT_COLUMNS = {"tokens": "tokens_per_s", "words": "words_per_s"}
 
 
 class Tables:
@@ -39,11 +40,6 @@ class Tables:
 
     def size_row(self, index: int) -> list[float]:
         return list(self.having("size_bytes").iloc[index][["size_bytes", "latency_us"]])
-
-
-def _as_slurm_time(seconds: int) -> str:
-    days, rest = divmod(seconds, 86400)
-    return f"{days}-" * bool(days) + f"{rest // 3600:02}:{rest // 60 % 60:02}:{rest % 60:02}"
 
 
 FACTS: dict[str, Callable[[Tables], Any]] = {
@@ -62,7 +58,7 @@ FACTS: dict[str, Callable[[Tables], Any]] = {
     "states": lambda tables: dict(zip(tables.runs["job_id"], tables.runs["slurm_state"], strict=True)),
     "nodes": lambda tables: tables.job["node_list"],
     "elapsed_s": lambda tables: tables.job["elapsed_s"],
-    "run_time": lambda tables: _as_slurm_time(int(tables.job["elapsed_s"])),
+    "run_time": lambda tables: format_time(int(tables.job["elapsed_s"])),
     "num_nodes": lambda tables: tables.job["nodes"],
     "num_tasks": lambda tables: tables.job["world_size"],
     "stages": lambda tables: tables.ranks["stage"].nunique(),
@@ -71,7 +67,7 @@ FACTS: dict[str, Callable[[Tables], Any]] = {
 
 
 def comparisons(tables: Tables, expected: dict[str, Any]) -> Iterator[tuple[str, Any, Any]]:
-    """The name of each value, what was found, and what was expected."""
+    """Yield the name of each value, what was found, and what was expected."""
     training = tables.metrics["split"] == "train"
     for key, rows in (("loss", tables.metrics[training]), ("val_loss", tables.metrics[~training])):
         losses = list(rows["loss"].dropna())
@@ -83,7 +79,7 @@ def comparisons(tables: Tables, expected: dict[str, Any]) -> Iterator[tuple[str,
         yield "world size", None if pd.isna(size) else size, expected["world_size"]
     if rate := expected.get("throughput"):
         item, _, *of_one = rate["unit"].split("/")
-        name = RATES.get(item, "samples_per_s")
+        name = THROUGHPUT_COLUMNS.get(item, "samples_per_s")
         rows = tables.metrics[training].reindex(columns=["loss", name, f"global_{name}"])
         rows = rows.dropna(subset=[name if of_one else f"global_{name}"])
         rows = rows[rows["loss"].notna()] if rows["loss"].notna().any() else rows
@@ -101,22 +97,22 @@ def _fact(tables: Tables, name: str) -> Any:
 
 
 def agree(found: Any, expected: Any) -> bool:
-    """A number may have been rounded to five digits."""
+    """Compare two values. An expected float may have been rounded to five digits."""
     if isinstance(expected, float) and isinstance(found, int | float):
         return math.isclose(found, expected, rel_tol=1e-5)
     return bool(found == expected)
 
 
-def main(folder: Path) -> int:
+def main(directory: Path) -> int:
     warnings.simplefilter("ignore")
     right = wrong = whole = absent = 0
     unscored = []
-    files = json.loads((folder / "expected.json").read_text())
+    files = json.loads((directory / "expected.json").read_text())
     for name, expected in files.items():
-        if not (folder / name).exists():
+        if not (directory / name).exists():
             absent += 1
             continue
-        results = list(comparisons(Tables(folder / name), expected))
+        results = list(comparisons(Tables(directory / name), expected))
         unscored += [f"{what} of {name}" for what, found, _ in results if found is NotImplemented]
         results = [result for result in results if result[1] is not NotImplemented]
         misses = [f"{what} is {found}, not {value}" for what, found, value in results if not agree(found, value)]

@@ -1,13 +1,15 @@
-"""Times the readers beside their peers, on files that it makes in a temporary folder.
+"""Times the readers against hand-written baselines, on files that it makes in a temporary directory.
 
     python benchmarks/reading_speed.py [text] [ranks] [large-text] [large-ranks] [memory]
 
 Each measurement runs in a new process, after its imports, with the files in the page cache. The figure is the median
-of five for `text` and `ranks`, whose contenders take turns. `large-*` are ten times the size, and need 6 GB of disk.
+of five for `text` and `ranks`, with the readers run in turn. `large-*` are ten times the size, and need 6 GB of disk.
 """
 
+import importlib
 import json
 import os
+import pkgutil
 import platform
 import re
 import resource
@@ -19,16 +21,12 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-import hpckit.logs.cache
-import hpckit.logs.observations
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet
 
 import hpckit
-import hpckit.api.loading
-import hpckit.checks.foreign
 from hpckit.cli import main as command
 
 LOG_BYTES = 94_000_000
@@ -62,7 +60,7 @@ def write_timm_log(path: Path, size: int) -> None:
 
 
 def write_run(path: Path, steps: int) -> None:
-    """A run directory as `hpckit record` leaves it, with a line in each rank's log."""
+    """Write a run directory as `hpckit record` does, with a line in each rank's log."""
     random = np.random.default_rng(0)
     path.mkdir()
     (path / "run.json").write_text(json.dumps({"format": 1, "recorded": True}))
@@ -105,7 +103,7 @@ def read_json(path: str) -> int:
     return len(pd.concat([pd.read_json(file, lines=True) for file in Path(path).rglob("*.metrics.jsonl")]))
 
 
-CONTENDERS: dict[str, Callable[[str], int]] = {
+READERS: dict[str, Callable[[str], int]] = {
     "re_loop": re_loop,
     "collect": collect,
     "read_json": read_json,
@@ -115,8 +113,16 @@ CONTENDERS: dict[str, Callable[[str], int]] = {
 }
 
 
+def import_lazy_modules() -> None:
+    """Import what hpckit would import on first use, so that only reading is timed."""
+    for name in ("api", "checks", "tables"):
+        package = importlib.import_module(f"hpckit.{name}")
+        for module in pkgutil.iter_modules(package.__path__, f"{package.__name__}."):
+            importlib.import_module(module.name)
+
+
 def measure(name: str, path: Path, cache: Path | str = "off") -> tuple[float, int, float]:
-    """Seconds, rows and peak megabytes."""
+    """Run one reader in a new process. Returns seconds, rows and peak megabytes."""
     words = [sys.executable, __file__, "--one", name, str(path)]
     printed = subprocess.check_output(words, env={**os.environ, "HPCKIT_CACHE": str(cache)})
     seconds, rows, megabytes = json.loads(printed)
@@ -125,19 +131,19 @@ def measure(name: str, path: Path, cache: Path | str = "off") -> tuple[float, in
 
 def report(title: str, results: dict[str, list[tuple[float, int, float]]]) -> None:
     print(title)
-    peer_s = statistics.median(each[0] for each in next(iter(results.values())))
+    baseline_s = statistics.median(each[0] for each in next(iter(results.values())))
     for name, measured in results.items():
         times = [each[0] for each in measured]
         seconds, (_, rows, megabytes) = statistics.median(times), measured[0]
         print(
-            f"  {name:22}{seconds:7.2f} s ({min(times):.2f} to {max(times):.2f}){peer_s / seconds:7.1f}x"
+            f"  {name:22}{seconds:7.2f} s ({min(times):.2f} to {max(times):.2f}){baseline_s / seconds:7.1f}x"
             f"{rows:12,} rows{megabytes:7,.0f} MB",
             flush=True,
         )
 
 
-def text(folder: Path, times: int, repeats: int) -> None:
-    write_timm_log(log := folder / "train.log", LOG_BYTES * times)
+def text(directory: Path, times: int, repeats: int) -> None:
+    write_timm_log(log := directory / "train.log", LOG_BYTES * times)
     rounds = [[measure(name, log) for name in ("re_loop", "collect")] for _ in range(repeats)]
     names = ("re loop", "hpckit collect")
     report(
@@ -146,20 +152,20 @@ def text(folder: Path, times: int, repeats: int) -> None:
     )
 
 
-def ranks(folder: Path, times: int, repeats: int) -> None:
-    write_run(run := folder / "run", STEPS * times)
+def ranks(directory: Path, times: int, repeats: int) -> None:
+    write_run(run := directory / "run", STEPS * times)
     results: dict[str, list[tuple[float, int, float]]] = {}
     for _ in range(repeats):
         results.setdefault("read_json and concat", []).append(measure("read_json", run))
         for title, name in (("a run", "load"), ("loose files", "load_files")):
-            with tempfile.TemporaryDirectory(dir=folder) as cache:
+            with tempfile.TemporaryDirectory(dir=directory) as cache:
                 for read in ("first", "second"):
                     results.setdefault(f"{title}, {read}", []).append(measure(name, run, cache))
     report(f"{RANKS:,} rank files", results)
 
 
-def memory(folder: Path) -> None:
-    log = folder / "train.log"
+def memory(directory: Path) -> None:
+    log = directory / "train.log"
     short_lines = "".join(f"step {step} loss {1 / step:.4f}\n" for step in range(1, 50_001))
     for title, piece in (("timm", ""), ("short lines", short_lines), ("one line", "loss 1 [0/" * 100_000)):
         if piece:
@@ -172,17 +178,18 @@ def memory(folder: Path) -> None:
 
 
 PARTS: dict[str, Callable[[Path], None]] = {
-    "text": lambda folder: text(folder, 1, 5),
-    "ranks": lambda folder: ranks(folder, 1, 5),
-    "large-text": lambda folder: text(folder, 10, 1),
-    "large-ranks": lambda folder: ranks(folder, 10, 1),
+    "text": lambda directory: text(directory, 1, 5),
+    "ranks": lambda directory: ranks(directory, 1, 5),
+    "large-text": lambda directory: text(directory, 10, 1),
+    "large-ranks": lambda directory: ranks(directory, 10, 1),
     "memory": memory,
 }
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["--one"]:
+        import_lazy_modules()
         started = time.perf_counter()
-        count = CONTENDERS[sys.argv[2]](sys.argv[3])
+        count = READERS[sys.argv[2]](sys.argv[3])
         print(
             json.dumps([time.perf_counter() - started, count, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 977])
         )
