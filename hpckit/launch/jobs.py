@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from hpckit.launch.quoting import join_words, quote
-from hpckit.launch.shell_context import context_after
+from hpckit.model.bash import context_after
 from hpckit.model.documents import Blank, Document, read_document
 from hpckit.model.errors import HpckitError, suggest, warn
 from hpckit.model.job import Job, validate_job

@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 
 from hpckit.launch.quoting import is_plain, quote, quote_with_variables
-from hpckit.launch.shell_context import context_after
+from hpckit.model.bash import context_after
 from hpckit.model.errors import suggest
 from hpckit.model.limits import FILLED_CHARACTERS, MAX_PLACEHOLDERS, SCANNED_CHARACTERS
 from hpckit.model.plan import PLACEHOLDER
