@@ -25,7 +25,7 @@ class Frame:
 
 @dataclass(frozen=True)
 class StackGroup:
-    """Ranks whose main threads stand at the same place. `frames` has the innermost last."""
+    """Ranks whose main threads have the same stack. The innermost frame is last."""
 
     ranks: list[int]
     hosts: list[str]
@@ -37,6 +37,7 @@ class StackGroup:
     frames: list[Frame]
 
     def heading(self) -> str:
+        """Describe in one line which ranks these are, and what they are doing."""
         hosts = ", ".join(self.hosts[:3]) + (", ..." if len(self.hosts) > 3 else "")
         parts = [f"{name_ranks(self.ranks) if self.ranks else 'the program'} on {hosts}"]
         if self.step:
@@ -54,5 +55,5 @@ class StackGroup:
         return ", ".join(parts)
 
     def own_frames(self) -> list[Frame]:
-        """The program's own; all, if it has none."""
+        """Return the frames in the user's code, or all frames if there are none."""
         return [frame for frame in self.frames if not is_library(frame.file)] or self.frames

@@ -34,7 +34,7 @@ def plan_secrets(plan: Plan) -> set[str]:
     lines = [plan.fill(line, convert=shlex.quote) for line in (*plan.site_setup, *plan.setup, plan.command)]
     found = set(_secrets_in(_expand_variables("\n".join(lines))))
     variables = [*plan.site_env.items(), *plan.env.items()]
-    values = [(name, _expand_variables(plan.fill(value)).strip("\"'")) for name, value in variables]
+    values = [(name, _expand_variables(plan.fill(value))) for name, value in variables]
     for name, value in [*values, *plan.params.items()]:
         found |= {value} if is_secret(name, value) else _secrets_in(value)
     return found

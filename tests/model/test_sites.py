@@ -96,7 +96,8 @@ def test_a_machine_is_recognised_and_a_users_profile_wins(monkeypatch):
             f"node: {{gpus: {gpus}, memory: 6G}}\ngpu_request: gres"
         )
         found = directives(hpckit.render(args=["x"], site="perlmutter", ranks=1))
-        assert (found["gres"], found["mem"]) == ("gpu:1", f"{6 // gpus}G")
+        assert found["gres"] == "gpu:1"
+        assert found["mem"] == f"{6 // gpus}G"
 
 
 def test_a_mistake_in_a_profile_names_its_line():
@@ -147,7 +148,8 @@ def test_a_users_profile_holds_only_what_it_adds():
         "extends: jean-zay-h100\nsbatch: {account: abc, hint: null}\nmodules: [ffmpeg, pytorch-gpu/py3/2.8.0]"
     )
     script = hpckit.render(args=["x"], site="mine.yaml")
-    assert (directives(script)["account"], "hint" in directives(script)) == ("abc@h100", False)
+    assert directives(script)["account"] == "abc@h100"
+    assert "hint" not in directives(script)
     assert re.findall("module load (.*)", script) == ["arch/h100", "pytorch-gpu/py3/2.8.0", "ffmpeg"]
 
 
@@ -186,12 +188,14 @@ def test_the_list_survives_a_broken_profile(cli):
 @pytest.mark.parametrize("site", CENTRES)
 def test_what_show_prints_is_the_same_profile(cli, site):
     shown = cli("site", "show", site).stdout
-    assert ("has never been run there" in shown, "sources:" in shown) == (True, True)
+    assert "has never been run there" in shown
+    assert "sources:" in shown
     Path("copy.yaml").write_text(shown)
     original, copy = (
         cli("render", "--site", each, "--nodes", 2, "--run-dir", "r", "--", "x") for each in (site, "copy.yaml")
     )
-    assert (original.exit_code, original.stdout) == (0, copy.stdout)
+    assert original.exit_code == 0
+    assert original.stdout == copy.stdout
 
 
 def test_no_centre_is_named_in_the_code():
@@ -233,10 +237,20 @@ def test_sinfo_with_mixed_nodes_and_reserved_resources():
         "old|inact|1:00|1|1|4|1|1|(null)|o1\n"
     )
     cpu, common, rare = parse_queues(listing, "NodeName=r1g05 CoreSpecCount=4 MemSpecLimit=4000")
-    assert (cpu.partition, cpu.automatic, cpu.max_nodes, cpu.max_time, cpu.node.gpus) == ("cpu", True, 1536, None, 0)
-    assert (common.automatic, common.max_nodes, common.max_time) == (False, 8, 48 * 3600)
-    assert (common.node.gpus, common.node.gpu_type, common.node.cpus, common.node.memory) == (4, "a100", 44, 380000)
-    assert (rare.node.gpus, rare.node.gpu_type) == (4, None)
+    assert cpu.partition == "cpu"
+    assert cpu.automatic
+    assert cpu.max_nodes == 1536
+    assert cpu.max_time is None
+    assert cpu.node.gpus == 0
+    assert not common.automatic
+    assert common.max_nodes == 8
+    assert common.max_time == 48 * 3600
+    assert common.node.gpus == 4
+    assert common.node.gpu_type == "a100"
+    assert common.node.cpus == 44
+    assert common.node.memory == 380000
+    assert rare.node.gpus == 4
+    assert rare.node.gpu_type is None
 
 
 def test_slurm_states():

@@ -71,7 +71,9 @@ def test_a_run_loads_with_any_file_cut_and_says_what_is_missing(kept, name):
         file.write_bytes(whole[:length])
         run = hpckit.load(top)
         result = run.check()
-        assert (run.state, result.verdict in ("pass", "warn"), len(run.curve) > 0) == ("completed", True, True)
+        assert run.state == "completed"
+        assert result.verdict in ("pass", "warn")
+        assert len(run.curve) > 0
         named = [item.file for finding in result.findings if finding.id == "records" for item in finding.evidence]
         assert named == [str(file.absolute())] * noticed
 
@@ -81,20 +83,23 @@ def test_steps_that_are_cut_off_at_a_line_end_are_missed_too(kept):
     assert records_finding(run) is None
     file = next(run.path.rglob("rank1*.metrics.jsonl"))
     file.write_bytes(b"".join(file.read_bytes().splitlines(keepends=True)[:10]))
-    assert (records_finding(run).status, "some steps of rank 1" in records_finding(run).message) == ("warn", True)
+    assert records_finding(run).status == "warn"
+    assert "some steps of rank 1" in records_finding(run).message
 
 
 def test_a_lost_plan_is_no_pass_since_its_expectations_go_unchecked(kept):
     (kept / "ddp/plan.json").write_text("{")
     result = hpckit.load(kept / "ddp").check()
-    assert (result.verdict, "`expect`" in result.findings[0].message) == ("warn", True)
+    assert result.verdict == "warn"
+    assert "`expect`" in result.findings[0].message
 
 
 def test_ranks_that_exited_0_have_completed_though_the_scripts_record_is_cut(kept):
     (kept / "ddp/attempts/0/outcome.json").unlink()
     os.truncate(kept / "ddp/attempts/0/batch.jsonl", 150)
     run = hpckit.load(kept / "ddp")
-    assert (run.state, "batch.jsonl is cut short" in records_finding(run).message) == ("completed", True)
+    assert run.state == "completed"
+    assert "batch.jsonl is cut short" in records_finding(run).message
 
 
 def test_a_sweep_without_its_index_knows_the_values_of_the_points_that_ran(kept):
@@ -117,7 +122,8 @@ def test_a_job_file_cut_at_any_byte_is_not_repeated_as_another_job(cli):
         with pytest.raises(hpckit.HpckitError, match=r"job\.yaml is truncated"):
             hpckit.render(run.path, site="local")
     file.write_bytes(whole.replace(b"train.py", b"a.py"))
-    assert ("python a.py" in hpckit.render(run.path, site="local"), records_finding(run)) == (True, None)
+    assert "python a.py" in hpckit.render(run.path, site="local")
+    assert records_finding(run) is None
 
 
 @pytest.mark.parametrize("name", ["job.yaml", "site.yaml", "job.sbatch", "rank.sh"])
@@ -126,10 +132,8 @@ def test_a_file_that_lost_its_last_line_is_named_and_not_resumed(cli, name):
     (run.path / name).write_bytes(b"".join((run.path / name).read_bytes().splitlines(keepends=True)[:-1]))
     assert records_finding(run).message.startswith(f"{name} is cut short")
     if not name.endswith(".yaml"):
-        assert (f"{name} is truncated" in cli("resume", run.path, "--force").stderr, run.state) == (
-            True,
-            "completed",
-        )
+        assert f"{name} is truncated" in cli("resume", run.path, "--force").stderr
+        assert run.state == "completed"
 
 
 def test_a_sweep_is_not_resumed_from_half_its_table_or_script(cli):
@@ -157,7 +161,8 @@ def test_a_damaged_note_of_submission_is_named_and_not_waited_for(kept, change):
     (kept / "ddp/run.json").write_text('{"format": 1, "created": 1}')
     shutil.rmtree(kept / "ddp/attempts")
     run = hpckit.load(kept / "ddp")
-    assert (run.state, "submitting.json is cut short or damaged" in records_finding(run).message) == ("failed", True)
+    assert run.state == "failed"
+    assert "submitting.json is cut short or damaged" in records_finding(run).message
 
 
 @pytest.mark.parametrize("gone", ["time", "terminated", "pid"])
@@ -175,14 +180,16 @@ def test_a_file_past_the_limit_is_not_read(kept):
     for file in (kept / "ddp/plan.json", *kept.glob("ddp/attempts/0/vm/rank1*.jsonl")):
         os.truncate(file, 5 << 30)  # sparse
     texts = [item.text for item in records_finding(hpckit.load(kept / "ddp")).evidence]
-    assert (len(texts), all("larger than the limit" in text for text in texts)) == (4, True)
+    assert len(texts) == 4
+    assert all("larger than the limit" in text for text in texts)
 
 
 @pytest.mark.parametrize("target", ["ddp", "sweep", "sweep/1"])
 def test_a_newer_format_is_refused_by_name(cli, kept, target):
     (kept / target.partition("/")[0] / "run.json").write_text('{"format": 2, "hpckit": "3.1", "created": "today"}')
     for result in read_every_way(cli, kept / target, draw=True):
-        assert (result.exit_code, "run format 2 (made by hpckit 3.1)" in result.stderr) == (2, True)
+        assert result.exit_code == 2
+        assert "run format 2 (made by hpckit 3.1)" in result.stderr
 
 
 def with_secret(path):
@@ -226,7 +233,8 @@ def test_nothing_outside_the_run_is_read_or_written(cli, kept, monkeypatch, patt
         seen = opened.pop()
     assert [path for path in seen if path.startswith(str(outside))] == []
     assert any(path.startswith(str(kept.absolute())) for path in seen)
-    assert (snapshot(outside), any(SECRET in result.output for result in results)) == (before, False)
+    assert snapshot(outside) == before
+    assert not any(SECRET in result.output for result in results)
     assert kind == "fifo" or "is a link" in results[0].output
 
 
@@ -236,7 +244,8 @@ def test_a_live_run_is_not_made_to_write_through_a_link(cli, kept):
         file.unlink()
     Path("outside").mkdir()
     (attempt / "requests").symlink_to(Path("outside").absolute())
-    assert ("cannot be asked" in cli("stacks", kept / "ddp").stderr, os.listdir("outside")) == (True, [])
+    assert "cannot be asked" in cli("stacks", kept / "ddp").stderr
+    assert os.listdir("outside") == []
 
 
 def test_a_repeat_opens_no_file_that_the_run_names(cli, kept):
@@ -259,7 +268,9 @@ def test_the_preview_of_a_repeat_runs_nothing_that_a_repository_in_the_run_names
     (kept / "ddp/job.yaml").write_text(f"command: x\nsnapshot: true\nworkdir: {code}\n")
     (kept / "ddp/run.json").write_text('{"format": 1, "git": {"commit": "abc"}}')
     result = cli("render", kept / "ddp", "--site", "local", "--current-code")
-    assert (result.exit_code, "from commit abc" in result.stderr, ran.exists()) == (0, True, False)
+    assert result.exit_code == 0
+    assert "from commit abc" in result.stderr
+    assert not ran.exists()
 
 
 def test_templates_in_a_run_are_not_used_by_a_reader_who_stands_in_it(cli, kept, monkeypatch):
@@ -267,7 +278,8 @@ def test_templates_in_a_run_are_not_used_by_a_reader_who_stands_in_it(cli, kept,
     Path("templates").mkdir()
     Path("templates/job.sbatch.j2").write_text("{{ 6 * 7 }}")
     result = cli("render", ".", "--site", "local", "--set", "workdir=.")
-    assert (result.stdout.startswith("#!/bin/bash"), result.stderr.count("inside the run")) == (True, 1)
+    assert result.stdout.startswith("#!/bin/bash")
+    assert result.stderr.count("inside the run") == 1
     monkeypatch.setenv("HPCKIT_PATH", ".")
     assert cli("render", "--site", "local", "--", "x").stdout == "42"
 
@@ -278,7 +290,8 @@ def test_a_folder_of_logs_is_not_left_by_a_link(cli):
     Path("private").write_text("step 1 loss 777\n")
     Path("logs/other.log").symlink_to("../private")
     result = cli("collect", "logs")
-    assert ("777" in result.stdout, "link out of the directory" in result.stderr) == (False, True)
+    assert "777" not in result.stdout
+    assert "link out of the directory" in result.stderr
     assert "777" in cli("collect", "logs/other.log").stdout
 
 

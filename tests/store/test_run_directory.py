@@ -54,7 +54,8 @@ def test_a_later_attempt_replaces_the_steps_that_it_repeats():
     run = MadeUpRun(ranks=1)
     run.rank(0, [logged(step, loss=1) for step in (1, 2, 3, 4)], exit_code=1).end(1)
     curve = run.rank(0, [logged(step, loss=2) for step in (3, 4, 5)]).end().curve
-    assert (curve["step"].tolist(), curve["loss"].tolist()) == ([1, 2, 3, 4, 5], [1, 1, 2, 2, 2])
+    assert curve["step"].tolist() == [1, 2, 3, 4, 5]
+    assert curve["loss"].tolist() == [1, 1, 2, 2, 2]
 
 
 @pytest.mark.parametrize(
@@ -66,7 +67,8 @@ def test_steps_that_start_again_in_each_epoch_are_counted_through(first, with_pr
         for index in range(6)
     ]
     curve = MadeUpRun().all_ranks(rows).end().curve
-    assert (curve["step"].tolist(), curve["loss"].tolist()) == (list(steps), list(range(6)))
+    assert curve["step"].tolist() == list(steps)
+    assert curve["loss"].tolist() == list(range(6))
 
 
 def test_an_update_before_the_first_batch_does_not_blank_the_samples():
@@ -100,7 +102,8 @@ def test_runs_are_found_by_path_name_job_id_or_age(cli):
         "new",
         "old",
     ]
-    assert (hpckit.load(42).name, hpckit.compare(42, 42, repeats=42).names) == ("old", ("old", "old"))
+    assert hpckit.load(42).name == "old"
+    assert hpckit.compare(42, 42, repeats=42).names == ("old", "old")
     assert hpckit.runs(42)["run"].tolist() == ["old"]
     assert "Did you mean 'old'?" in cli("logs", "olds").stderr
     assert "no rank 2" in cli("logs", "--rank", 2).stderr
@@ -110,13 +113,11 @@ def test_exports_keep_text_as_text_and_numbers_as_numbers(cli):
     params = {"formula": "=1+1", "shift": "-0.5", "python": "3.10", "seed": "007", "lr": "1e-4"}
     MadeUpRun("runs/@run", params=params).all_ranks([logged(1, loss=-2.5, **{"+x": math.inf})]).end()
     (row,) = csv.DictReader(io.StringIO(cli("collect", "runs", "--table", "runs").stdout))
-    assert (row["run"], row["params.formula"], row["params.shift"], row["loss"], row["'+x"]) == (
-        "'@run",
-        "'=1+1",
-        "-0.5",
-        "-2.5",
-        "inf",
-    )
+    assert row["run"] == "'@run"
+    assert row["params.formula"] == "'=1+1"
+    assert row["params.shift"] == "-0.5"
+    assert row["loss"] == "-2.5"
+    assert row["'+x"] == "inf"
     (row,) = json.loads(cli("collect", "--table", "runs", "--format", "json").stdout)
     assert [row[f"params.{name}"] for name in params] == ["=1+1", -0.5, "3.10", "007", 0.0001]
     assert row["+x"] is None
@@ -149,7 +150,9 @@ def test_runs_of_format_1_open_whole():
     """These were written by real jobs, less their scripts. They must never be edited."""
     shutil.copytree(ROOT / "tests" / "format-1", "kept")
     run, sweep = hpckit.load("kept/ddp"), hpckit.load("kept/sweep")
-    assert (run.state, run.check().verdict, len(run.curve)) == ("completed", "pass", 40)
+    assert run.state == "completed"
+    assert run.check().verdict == "pass"
+    assert len(run.curve) == 40
     assert run.ranks[["rank", "library_world_size", "exit_code"]].to_numpy().tolist() == [[0, 2, 0], [1, 2, 0]]
     assert run.metrics.query("rank == 1 and source == 'probe'")["loss"].tolist() == pytest.approx(
         json.loads(next(line for line in run.logs(1) if line.startswith("{")))["losses"]
