@@ -1,4 +1,4 @@
-# fairseq, with --log-format json or simple. `update` is a fractional epoch; wps is that of all ranks.
+# fairseq, with --log-format json or simple. `update` is a fractional epoch; wps is for the whole job.
 lines:
   - match: '(?:\[|\| )train_inner(?:\]| \|)'
     split: train

@@ -1,4 +1,4 @@
-# timm's train.py. `current (mean of the epoch)`; the rate is that of all ranks.
+# timm's train.py. `current (mean of the epoch)`; the throughput is for the whole job.
 lines:
   - match: 'Train: {epoch} \[ *{step}/{total} \( *{}%\)\](?:.{0,150}?Time: {step_time_s}s, *{global_samples_per_s}/s)?'
     split: train
