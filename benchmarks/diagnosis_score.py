@@ -12,7 +12,7 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from hpckit.diagnosis import diagnose
+from hpckit.diagnosis.from_logs import diagnose_files as diagnose
 
 
 def score(folder: Path, verbose: bool) -> Counter[str]:

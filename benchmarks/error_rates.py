@@ -8,6 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from hpckit.checks import loss_curve, throughput
+from hpckit.tables.throughput import measure_throughput
 
 TRIALS = 200
 LENGTHS = (50, 200, 2000)
@@ -45,7 +46,7 @@ LOSSES: dict[str, Case] = {
 
 def _judge_throughput(seconds: Numbers) -> str:
     steps = pd.DataFrame({"step": np.arange(len(seconds)) + 1, "steps": 1, "seconds": seconds, "samples": 64})
-    windows = throughput.make_windows(steps)
+    windows = measure_throughput(steps)
     return throughput.judge(windows).status if windows else "unknown"
 
 

@@ -32,12 +32,13 @@ if TYPE_CHECKING:
     from hpckit.api.run import Run
     from hpckit.api.submission import render, submit
     from hpckit.model.errors import HpckitError, HpckitWarning
-    from hpckit.model.finding import CheckResult, Finding
+    from hpckit.model.finding import Finding
+    from hpckit.report.check_result import CheckResult
     from hpckit.runtime import init, log, should_stop
 
 # Imported on first use, so that neither `hpckit --help` nor a rank pays for pandas.
 _HOMES = {
-    "CheckResult": "hpckit.model.finding",
+    "CheckResult": "hpckit.report.check_result",
     "Comparison": "hpckit.api.comparison",
     "Finding": "hpckit.model.finding",
     "HpckitError": "hpckit.model.errors",

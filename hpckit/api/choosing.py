@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from hpckit.report.subject import Subject
-    from hpckit.tables.foreign import ForeignLogs
     from hpckit.tables.run_data import RunData
 
 Choice: TypeAlias = "pd.DataFrame | Reference | Iterable[Reference]"
@@ -85,8 +84,8 @@ def subjects_of(runs: list[Run]) -> list["Subject"]:
 def _observe(run: Run, status: Status, sampled: bool) -> "RunData":
     from hpckit.tables.run_data import RunData
 
-    return RunData(run._directory, status, sampled)
+    return RunData.of_run(run._directory, status, sampled)
 
 
-def _read_logs(run: LoggedRun, sampled: bool) -> "ForeignLogs":
+def _read_logs(run: LoggedRun, sampled: bool) -> "RunData":
     return run._sampled() if sampled else run._read(run._files())

@@ -8,9 +8,10 @@ from hpckit.api.logged_run import LoggedRun
 from hpckit.api.run import Run
 from hpckit.api.sweep import Sweep
 from hpckit.model.errors import HpckitError
-from hpckit.model.finding import CheckResult, Finding, FindingStatus
+from hpckit.model.finding import Finding, FindingStatus
 from hpckit.model.showing import render_html
 from hpckit.model.text import printable
+from hpckit.report.check_result import CheckResult
 from hpckit.store.lookup import listed
 
 if TYPE_CHECKING:
@@ -144,5 +145,5 @@ def _side(run: Run) -> "Side":
     from hpckit.comparison.traces import FOR_TRACES
 
     if isinstance(run, LoggedRun):
-        return Side.of_logs(run._read(run._files(), FOR_TRACES))
-    return Side.of_run(run._observe(sampled=True))
+        return Side.of(run._read(run._files(), FOR_TRACES))
+    return Side.of(run._observe(sampled=True))

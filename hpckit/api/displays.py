@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING
 
 from hpckit.api.logged_run import LoggedRun
 from hpckit.api.run import Run
-from hpckit.model.finding import CheckResult
 from hpckit.model.showing import render_html
 from hpckit.model.text import printable
+from hpckit.report.check_result import CheckResult
 
 if TYPE_CHECKING:
     from hpckit.report.html.tables import Table

@@ -8,8 +8,8 @@ from hpckit.api.run import Run
 from hpckit.api.sites import resolve_site
 from hpckit.api.submission import submit_draft
 from hpckit.model.errors import HpckitError
-from hpckit.model.finding import CheckResult
 from hpckit.model.site import Queue, Site
+from hpckit.report.check_result import CheckResult
 from hpckit.schedulers import SubmissionRefusedError
 
 _JOB = {
@@ -42,7 +42,7 @@ def start(site_reference: PathLike | None, run_dir: PathLike | None, keys: Mappi
 def judge(run: Run) -> CheckResult:
     from hpckit import doctor
 
-    return doctor.judge(run._observe())
+    return CheckResult(doctor.judge(run._observe()))
 
 
 def _queues(site: Site, keys: Mapping[str, Any]) -> list[Queue]:

@@ -11,6 +11,7 @@ from hpckit.api.logged_run import LoggedRun
 from hpckit.api.run import Run
 from hpckit.api.sweep import run_for
 from hpckit.model.errors import HpckitError
+from hpckit.model.finding import verdict
 from hpckit.schedulers.monitor import Monitor, statuses
 from hpckit.store.known_runs import RUNS_FOLDER
 from hpckit.store.log_paths import names_files
@@ -111,7 +112,7 @@ def _runs_table(directories: list[RunDirectory], logs: LoggedRun | None) -> "pd.
     from hpckit.tables.run_data import RunData
 
     known = statuses([Monitor(directory) for directory in directories])
-    rows = [_row(RunData(directory, status, True)) for directory, status in zip(directories, known, strict=True)]
+    rows = [_row(RunData.of_run(directory, status, True)) for directory, status in zip(directories, known, strict=True)]
     rows = [dict.fromkeys(_RUN_COLUMNS) | row for row in (*rows, *(logs._run_rows() if logs else ()))]
     rows = [{valid_cell(name): valid_cell(value) for name, value in row.items()} for row in rows]
     frame = without_secrets(pd.DataFrame(rows), set().union(*map(run_secrets, directories))).astype(_RUN_COLUMNS)
@@ -126,16 +127,16 @@ def _runs_table(directories: list[RunDirectory], logs: LoggedRun | None) -> "pd.
 
 
 def _row(observed: "RunData") -> dict[str, Any]:
-    from hpckit.checks import run_checks
-    from hpckit.checks.expectation import final_values
+    from hpckit.checks.runner import run_checks
 
-    plan, directory = observed.plan, observed.directory
+    assert observed.records
+    plan, directory = observed.plan, observed.records.directory
     swept = {key: str(value) for key, value in directory.values.items()} if isinstance(directory, Point) else {}
     of_one_step = ("samples", "samples_per_s", "step_time_s", "own_time_s", "data_time_s")
     return {
         **{
             name: value
-            for name, value in final_values(observed, observed.loss_is_printed).items()
+            for name, value in observed.final_values(observed.loss_is_printed).items()
             if name not in of_one_step
         },
         **{f"params.{name}": text for name, text in (plan.params if plan else {}).items()},
@@ -144,8 +145,8 @@ def _row(observed: "RunData") -> dict[str, Any]:
         **{f"git_{name}": value for name, value in (directory.git or {}).items()},
         "attempts": len(directory.attempts()),
         "run": directory.name,
-        "state": observed.status.state,
-        "verdict": run_checks(observed).verdict,
+        "state": observed.state,
+        "verdict": verdict(run_checks(observed)),
         "job_id": directory.scheduler_job().get("job_id"),
         "run_dir": str(directory.path),
         "steps": observed.curve["step"].max(),

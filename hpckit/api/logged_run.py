@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 
 from hpckit.api.run import Run
 from hpckit.model.errors import HpckitError, warn
-from hpckit.model.finding import CheckResult
 from hpckit.model.status import State
 from hpckit.model.text import counted, valid_text
+from hpckit.report.check_result import CheckResult
 from hpckit.schedulers.monitor import Monitor
 from hpckit.store.files import Record
 from hpckit.store.log_paths import find_logs
@@ -19,7 +19,8 @@ from hpckit.store.run_directory import RunDirectory
 if TYPE_CHECKING:
     import pandas as pd
 
-    from hpckit.tables.foreign import ForeignLogs
+    from hpckit.tables.run_data import RunData
+
 
 _ADD_A_FORMAT = "A file in log_formats/ teaches hpckit a format"
 
@@ -57,12 +58,12 @@ class LoggedRun(Run):
     @property
     def metrics(self) -> "pd.DataFrame":
         from hpckit.tables.cache import cached
-        from hpckit.tables.printed import printed_table
 
         def read() -> tuple["pd.DataFrame", list[str]]:
-            logs = self._read(files)
-            table, lacks = printed_table(self.name, logs.readings, hidden=False), logs.lacks()
-            advice = f". {_ADD_A_FORMAT}" if table.empty and "none that" in "".join(lacks) else ""
+            data = self._read(files)
+            assert data.logs
+            table, lacks = data.metrics, data.logs.skip_reasons()
+            advice = f". {_ADD_A_FORMAT}" if table.empty and data.logs.has_unknown_format else ""
             return table, ["; ".join(lacks) + advice + "."] if lacks else []
 
         files = self._files()
@@ -73,18 +74,21 @@ class LoggedRun(Run):
         from hpckit.tables.metrics import public
 
         logs = self._read(self._files())
+        assert logs.logs
         if logs.curve.empty:
-            warn("; ".join([f"{self.short_path} has no training loss, and so no curve", *logs.lacks()]) + ".")
+            warn(
+                "; ".join([f"{self.short_path} has no training loss, and so no curve", *logs.logs.skip_reasons()]) + "."
+            )
         return public(logs.curve)
 
     @property
     def ranks(self) -> "pd.DataFrame":
-        return self._sampled().ranks
+        return self._sampled().rank_table
 
     def check(self) -> CheckResult:
-        from hpckit.checks.foreign import check_logs
+        from hpckit.checks.runner import run_checks
 
-        return check_logs(self._sampled())
+        return CheckResult(run_checks(self._sampled()))
 
     def _absolute_words(self) -> list[str]:
         return [os.path.join(self._started_in, os.path.expanduser(word)) for word in self._words]
@@ -97,19 +101,20 @@ class LoggedRun(Run):
 
     def _run_rows(self) -> list[Record]:
         """For the `runs` table: this job; or, of Slurm's records alone, each job and step."""
-        from hpckit.checks.foreign import check_logs, final_values
+        from hpckit.checks.runner import run_checks
 
         logs = self._sampled()
-        if all(reading.records for reading in logs.readings):
-            return [{"run": record["job_id"], **_from_slurm(record)} for record in logs.records]
+        assert logs.logs
+        if all(reading.records for reading in logs.logs.readings):
+            return [{"run": record["job_id"], **_from_slurm(record)} for record in logs.logs.accounting]
         record = self._record()
         return [
             {
-                **final_values(logs),
+                **logs.final_values(),
                 **(_from_slurm(record) if record else {}),
                 "run": self.name,
-                "world_size": logs.world.size,
-                "verdict": check_logs(logs).verdict,
+                "world_size": logs.world_size,
+                "verdict": CheckResult(run_checks(logs)).verdict,
                 "steps": logs.curve["step"].max() if logs.step_unit == "step" else None,
             }
         ]
@@ -130,15 +135,16 @@ class LoggedRun(Run):
     def _files(self) -> list[Path]:
         return find_logs(self._words if os.getcwd() == self._started_in else self._absolute_words())
 
-    def _read(self, files: list[Path], only: frozenset[str] | None = None) -> "ForeignLogs":
-        from hpckit.tables.foreign import ForeignLogs
+    def _read(self, files: list[Path], only: frozenset[str] | None = None) -> "RunData":
+
+        from hpckit.tables.run_data import RunData
 
         tables = [file for file in files if output_kind(file) == "table"]
         if 0 < len(tables) < len(files):
             warn(f"{tables[0]} is a table of `collect`. If it is of these logs, leave it out, or they count twice.")
-        return ForeignLogs(self.name, files, only)
+        return RunData.of_logs(self.name, files, only)
 
-    def _sampled(self) -> "ForeignLogs":
+    def _sampled(self) -> "RunData":
         from hpckit.tables.printed import FOR_CHECKS
 
         return self._read(self._files(), FOR_CHECKS)

@@ -11,7 +11,7 @@ from hpckit.store.permissions import who_else_can_write
 from hpckit.store.run_directory import RunDirectory
 
 if TYPE_CHECKING:
-    from hpckit.tables.run_data import RunData
+    from hpckit.records.run_records import RunRecords
 
 
 class RankError(Exception):
@@ -23,7 +23,7 @@ def require_function(directory: RunDirectory) -> None:
         raise HpckitError(f"{directory.name} ran a command, which returns nothing. Read its `metrics` or its `logs`.")
 
 
-def read_results(observed: "RunData", trust: bool) -> list[Any]:
+def read_results(observed: "RunRecords", trust: bool) -> list[Any]:
     from hpckit.diagnosis import failure
 
     if not trust:
@@ -40,7 +40,7 @@ def read_results(observed: "RunData", trust: bool) -> list[Any]:
     at_fault = [
         process for process in observed.processes if cause and process.exception and process.rank in cause.ranks
     ]
-    for process in sorted(at_fault, key=lambda process: process.exception["time"])[:1]:
+    for process in sorted(at_fault, key=lambda process: process.exception.time if process.exception else 0)[:1]:
         try:
             result = _load(process)
         except HpckitError:
@@ -50,7 +50,7 @@ def read_results(observed: "RunData", trust: bool) -> list[Any]:
     raise HpckitError(summary)
 
 
-def _require_own_results(observed: "RunData") -> None:
+def _require_own_results(observed: "RunRecords") -> None:
     for file in filter(stat_regular_file, map(_result_file, observed.processes)):
         if problem := who_else_can_write(file, observed.directory.whole.path):
             fix = "If you trust all who could have written it, call results(trust=True)."

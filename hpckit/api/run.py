@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from hpckit.api.stacks import ask_for_stacks
 from hpckit.model.errors import HpckitError
-from hpckit.model.finding import CheckResult
 from hpckit.model.stack import StackGroup
 from hpckit.model.status import Progress, State, Status
 from hpckit.model.text import printable
 from hpckit.records.history import read_history
 from hpckit.records.log_stream import LogReader, labelled_logs
+from hpckit.records.run_records import RunRecords
+from hpckit.report.check_result import CheckResult
 from hpckit.report.html.cell import cell_progress
 from hpckit.report.terminal.status import Overview
 from hpckit.schedulers import CANCEL_WAIT_S, NotItsJobError, get_scheduler
@@ -89,7 +90,9 @@ class Run:
         paths = [file for attempt in self._directory.attempts() for file in attempt.rank_files()]
         files = list(map(os.fspath, [*paths, *filter(stat_regular_file, [self._directory.plan_source])]))
         return cached(
-            os.fspath(self.path), files, lambda: (RunData(self._directory, self._monitor.status).all_metrics, [])
+            os.fspath(self.path),
+            files,
+            lambda: (RunData.of_run(self._directory, self._monitor.last_known()).metrics, []),
         )
 
     @property
@@ -102,9 +105,7 @@ class Run:
     @property
     def ranks(self) -> "pd.DataFrame":
         """One row for each process."""
-        from hpckit.tables.ranks import ranks_table
-
-        return ranks_table(self.name, self._observe().all_processes)
+        return self._observe().rank_table
 
     @property
     def points(self) -> list["Run"]:
@@ -121,13 +122,13 @@ class Run:
 
         require_function(self._directory)
         self.wait()
-        return read_results(self._observe(), trust)
+        return read_results(RunRecords(self._directory, self._monitor.status()), trust)
 
     def check(self) -> CheckResult:
         """The findings and their verdict; for a live run, those so far."""
-        from hpckit.checks import run_checks
+        from hpckit.checks.runner import run_checks
 
-        return run_checks(self._observe(sampled=True))
+        return CheckResult(run_checks(self._observe(sampled=True)))
 
     def plot(
         self, kind: str | None = None, *, by: str | None = None, metric: str = "loss", ax: "Axes | None" = None
@@ -207,7 +208,7 @@ class Run:
     def _observe(self, sampled: bool = False) -> "RunData":
         from hpckit.tables.run_data import RunData
 
-        return RunData(self._directory, self._monitor.status(), sampled)
+        return RunData.of_run(self._directory, self._monitor.status(), sampled)
 
     def _last_known(self) -> str:
         return self._overview(self._monitor.last_known()).line()
@@ -240,7 +241,7 @@ class Run:
         if key not in self._earlier_steps:
             from hpckit.tables.run_data import RunData
 
-            curve = RunData(self._directory, status, sampled=True, few=True).curve
+            curve = RunData.of_run(self._directory, status, sampled=True, two_hosts=True).curve
             shifts = curve.loc[curve["_attempt"] == attempt, "_shift"]
             self._earlier_steps[key] = int(shifts.iloc[-1]) if len(shifts) else 0
         return replace(progress, step=progress.step + self._earlier_steps[key])

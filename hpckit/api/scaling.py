@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from hpckit.api.drafts import Draft, PathLike, draft
 from hpckit.api.sites import resolve_site
 from hpckit.model.errors import HpckitError
-from hpckit.model.finding import CheckResult
+from hpckit.report.check_result import CheckResult
 from hpckit.schedulers.monitor import Monitor, statuses
 from hpckit.store.lookup import find_runs
 
@@ -47,9 +47,10 @@ def draft_study(
 
 
 def read_study(references: Sequence[Any]) -> tuple["pd.DataFrame", CheckResult]:
-    from hpckit.checks.scaling import study
+    from hpckit.comparison.scaling import study
     from hpckit.tables.run_data import RunData
 
     runs = list({run.path: run for reference in references for run in find_runs(reference)}.values())
     found = statuses([Monitor(run) for run in runs])
-    return study([RunData(run, status, True) for run, status in zip(runs, found, strict=True)])
+    table, findings = study([RunData.of_run(run, status, True) for run, status in zip(runs, found, strict=True)])
+    return table, CheckResult(findings)

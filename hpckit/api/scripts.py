@@ -6,10 +6,11 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from hpckit.model.errors import HpckitError
-from hpckit.model.finding import CheckResult, Finding
+from hpckit.model.finding import Finding
 from hpckit.model.limits import SCRIPT_BYTES
 from hpckit.model.secrets import secrets_in
 from hpckit.model.text import counted
+from hpckit.report.check_result import CheckResult
 from hpckit.scripts.lint import lint_script
 from hpckit.scripts.script import Script
 from hpckit.scripts.sites import Sites

@@ -9,10 +9,10 @@ from hpckit.api.displays import RunList
 from hpckit.api.run import Run
 from hpckit.launch.sweeps import describe
 from hpckit.model.errors import HpckitError
-from hpckit.model.finding import CheckResult
 from hpckit.model.stack import StackGroup
 from hpckit.model.status import Progress, State, Status
 from hpckit.model.text import counted
+from hpckit.report.check_result import CheckResult
 from hpckit.report.terminal.sweep_status import PointOverview, SweepOverview
 from hpckit.schedulers import CANCEL_WAIT_S, get_scheduler
 from hpckit.schedulers.monitor import Monitor, statuses
@@ -59,12 +59,13 @@ class Sweep(Run):
         return self._joined("ranks")
 
     def check(self) -> CheckResult:
-        from hpckit.checks import run_checks
-        from hpckit.checks.sweep import combine
+        from hpckit.checks.runner import combine, run_checks
         from hpckit.tables.run_data import RunData
 
         pairs = zip(self._sweep.points, self._statuses(), strict=True)
-        return combine({_label(point): run_checks(RunData(point, status, True)) for point, status in pairs})
+        return CheckResult(
+            combine({_label(point): run_checks(RunData.of_run(point, status, True)) for point, status in pairs})
+        )
 
     def results(self, trust: bool = False) -> list[Any]:
         """For each point, its values by rank."""

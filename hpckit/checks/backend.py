@@ -1,14 +1,14 @@
-"""Do gradients that are on a GPU travel by NCCL?"""
+"""Checks that gradients on a GPU travel by NCCL."""
 
 import re
 
 from hpckit.checks.peers import find_peers
-from hpckit.checks.replicas import fingerprints
 from hpckit.model.finding import Finding
 from hpckit.records.processes import Process, rank_numbers
 from hpckit.tables.run_data import RunData
 
 ID = "backend"
+_SLOW_BACKENDS = ("gloo", "mpi")
 _FIXES = {
     "horovod": "build Horovod with HOROVOD_GPU_OPERATIONS=NCCL, or use DistributedDataParallel on the nccl backend",
     "mpi4py": "use DistributedDataParallel on the nccl backend; if your MPI is GPU-aware and as fast, skip this check",
@@ -16,38 +16,37 @@ _FIXES = {
 _USE_NCCL = 'call init_process_group("nccl"), which is RCCL on AMD GPUs, and give DDP a group of that backend'
 
 
-def check(observed: RunData) -> list[Finding]:
-    ranks = [
-        rank for rank in observed.ranks if rank.last("placement").get("gpu") and (rank.library_world_size or 0) > 1
-    ]
-    if not ranks or (ranks[0].world.get("library") == "mpi4py" and not _keep_in_step(observed)):
+def check(data: RunData) -> list[Finding]:
+    ranks = [rank for rank in data.ranks if rank.placement.gpu and (rank.library_world_size or 0) > 1]
+    # Ranks that share an MPI world may each train a model of their own.
+    if not ranks or (ranks[0].library == "mpi4py" and not _weights_stay_equal(data)):
         return []
-    slow = [rank for rank in ranks if _carrier(rank) in ("gloo", "mpi")]
+    slow = [rank for rank in ranks if _gradient_backend(rank) in _SLOW_BACKENDS]
+    backend = _gradient_backend((slow or ranks)[0])
+    message = f"the weights are on GPUs, and {backend.replace('mpi', 'MPI')} carries the gradients"
     if not slow:
-        return [Finding(ID, "pass", f"the weights are on GPUs, and {_carrier(ranks[0])} carries the gradients")]
-    carrier = _carrier(slow[0])
-    message = (
-        f"the weights are on GPUs, and {carrier.replace('mpi', 'MPI')} carries the gradients, which NCCL does faster"
-    )
-    evidence = [rank.evidence(f"backend {carrier}, GPU {rank.last('placement')['gpu']['index']}") for rank in slow[:2]]
-    fix = _FIXES.get(slow[0].world.get("library", ""), _USE_NCCL)
-    return [Finding(ID, "warn", message, rank_numbers(slow), evidence, fix)]
+        return [Finding(ID, "pass", message)]
+    evidence = [
+        rank.evidence(f"backend {backend}, GPU {gpu.index}") for rank in slow[:2] if (gpu := rank.placement.gpu)
+    ]
+    fix = _FIXES.get(slow[0].world.library if slow[0].world else "", _USE_NCCL)
+    return [Finding(ID, "warn", f"{message}, which NCCL does faster", rank_numbers(slow), evidence, fix)]
 
 
-def _carrier(rank: Process) -> str:
-    """DDP's group if there is one, else the best that the rank has: programs keep a gloo group for small talk."""
-    of_models = [model["backend"] for model in rank.last("weights").get("models", []) if "backend" in model]
-    backends = [_for_gpus(each) for each in of_models or rank.last("training").get("backends") or [rank.backend or ""]]
-    return (max if of_models else min)(backends, key=lambda backend: backend in ("gloo", "mpi"))
+def _gradient_backend(rank: Process) -> str:
+    """Return DDP's slowest backend. Without DDP, the fastest: a gloo group may carry only control messages."""
+    of_models = [_for_gpus(model.backend) for model in rank.ddp_models if model.backend]
+    if of_models:
+        return max(of_models, key=_SLOW_BACKENDS.__contains__)
+    return min(map(_for_gpus, rank.training.backends or [rank.backend or ""]), key=_SLOW_BACKENDS.__contains__)
 
 
 def _for_gpus(backend: str) -> str:
-    """torch writes a backend for each device as `cpu:gloo,cuda:nccl`, and its own choice as `undefined`."""
+    """Pick the GPU's backend from `cpu:gloo,cuda:nccl`. torch writes its own default as `undefined`."""
     match = re.search(r"cuda:(\w+)", backend)
     return match[1] if match else backend.lower().replace("undefined", "nccl")
 
 
-def _keep_in_step(observed: RunData) -> bool:
-    """Ranks that share an MPI world may each train a model of their own."""
-    of_groups = (list(fingerprints(peers).values())[1:] for peers in find_peers(observed))
-    return any(steps and len({sample["digest"] for sample in steps[-1]}) == 1 for steps in of_groups)
+def _weights_stay_equal(data: RunData) -> bool:
+    of_groups = (list(peers.fingerprints().values())[1:] for peers in find_peers(data))
+    return any(steps and len({sample.digest for sample in steps[-1]}) == 1 for steps in of_groups)

@@ -1,4 +1,4 @@
-"""Did the program run the code that was submitted?"""
+"""Checks that the program ran the code that was submitted."""
 
 import os
 from collections.abc import Iterable
@@ -12,8 +12,9 @@ ID = "code-changed"
 _FIX = "if that was not meant, submit again; with `snapshot: true`, later edits do not reach a job"
 
 
-def check(observed: RunData) -> list[Finding]:
-    code, workdir = read_used_code(observed.directory), observed.plan.workdir if observed.plan else ""
+def check(data: RunData) -> list[Finding]:
+    assert data.records
+    code, workdir = read_used_code(data.records.directory), data.plan.workdir if data.plan else ""
     if code.changed:
         attempt = min(code.changed.values(), key=lambda attempt: attempt.number)
         message = f"{_name(code.changed, workdir)} changed after submission, and attempt {attempt.number} used that"

@@ -1,16 +1,17 @@
-"""Do all ranks run the same software?"""
+"""Checks that all ranks run the same software versions."""
 
 from hpckit.checks.peers import group_by, odd_ones_out
 from hpckit.model.finding import Finding
 from hpckit.model.text import name_ranks
+from hpckit.records import events as ev
 from hpckit.records.processes import VERSION_NAMES, Process, rank_numbers
 from hpckit.tables.run_data import RunData
 
 ID = "environment"
 
 
-def check(observed: RunData) -> list[Finding]:
-    ranks = [rank for rank in observed.ranks if rank.versions]
+def check(data: RunData) -> list[Finding]:
+    ranks = [rank for rank in data.ranks if rank.versions]
     if len(ranks) < 2:
         return []
     differences: list[str] = []
@@ -29,10 +30,13 @@ def check(observed: RunData) -> list[Finding]:
             names.append(name)
     if not differences:
         # Equal Pythons alone say too little to carry a verdict.
-        complete = len(ranks) == len(observed.ranks) and all("torch" in rank.versions for rank in ranks)
+        complete = len(ranks) == len(data.ranks) and all("torch" in rank.versions for rank in ranks)
         return [Finding(ID, "pass", f"{_describe(ranks[0])} on every rank")] if complete else []
     shown = [group[0] for group in sorted(group_by(ranks, _describe), key=len)[:2]]
-    evidence = [rank.evidence(f"{_describe(rank)} ({rank.last('environment').get('executable')})") for rank in shown]
+    evidence = [
+        rank.evidence(f"{_describe(rank)} ({(rank.last(ev.Environment) or ev.Environment()).executable})")
+        for rank in shown
+    ]
     fix = "activate one environment, on a shared file system, in `setup`"
     if names == ["driver"]:
         fix = "exclude the nodes that differ (`sbatch.exclude`), and tell the cluster's staff"

@@ -1,69 +1,25 @@
-"""Did the final values meet the job's `expect`?"""
+"""Checks the final values against the job's `expect`."""
 
 import math
 
-import pandas as pd
-
-from hpckit.checks.loss_curve import final_loss
-from hpckit.checks.throughput import steady_samples_per_s
 from hpckit.model.errors import suggest
 from hpckit.model.finding import Finding
 from hpckit.model.job import Expectation
-from hpckit.readers.frames import KEYS
-from hpckit.tables.metrics import column, public, reported, reported_nan
 from hpckit.tables.run_data import RunData
 
 ID = "expectation"
 
 
-def check(observed: RunData) -> list[Finding]:
-    if not observed.plan or not observed.plan.expect:
+def check(data: RunData) -> list[Finding]:
+    if not data.plan or not data.plan.expect:
         return []
-    values = final_values(observed)
-    return [_judge(name, expectation, values, observed) for name, expectation in observed.plan.expect.items()]
+    values = data.final_values()
+    return [_judge(name, expectation, values, data) for name, expectation in data.plan.expect.items()]
 
 
-def final_values(observed: RunData, printed: bool = False) -> dict[str, float]:
-    """By the names that `expect` uses: `loss`, `lr`, `val.accuracy` and so on.
-
-    The ranks' logs are read too if `printed`, or if the job expects a value that nothing else reported.
-    """
-    values: dict[str, float | None] = {**(last_reported(observed.printed) if printed else {})}
-    values |= last_reported(observed.metrics)
-    values["loss"] = final_loss(observed.curve)
-    values["global_samples_per_s"] = steady_samples_per_s(observed)
-    known = {name: value for name, value in values.items() if value is not None}
-    expected = observed.plan.expect if observed.plan else {}
-    if not printed and any(name.removeprefix("train.") not in known for name in expected):
-        return final_values(observed, printed=True)
-    return known
-
-
-def last_reported(metrics: pd.DataFrame) -> dict[str, float]:
-    values = {}
-    names = [name for name in public(metrics.head(0)).columns if name not in (*KEYS, "file", "local_rank")]
-    for split, in_split in metrics.groupby("split"):
-        for name in names:
-            rows = in_split[reported(in_split, name)]
-            if not rows.empty:
-                rows = rows[rows["attempt"] == rows["attempt"].max()]
-                # Each rank's last report, of those that got furthest. The program's own beats the probe's.
-                source = rows["source"].iloc[-1] if "_file" in rows else rows["source"].min()
-                rows = rows[rows["source"] == source].groupby("_process").tail(1)
-                if rows["step"].notna().all():
-                    rows = rows[rows["step"] == rows["step"].max()]
-                # Of `Acc@1: 71.2 (76.5)` in a validation, the first is only the last batch's.
-                running = split != "train" and "_file" in rows and column(rows, f"{name}_mean").notna().all()
-                mean = float(column(rows, f"{name}_mean" if running else name).mean())
-                values[name if split == "train" else f"{split}.{name}"] = (
-                    math.nan if reported_nan(rows, name).any() else mean
-                )
-    return values
-
-
-def _judge(name: str, expectation: Expectation, values: dict[str, float], observed: RunData) -> Finding:
+def _judge(name: str, expectation: Expectation, values: dict[str, float], data: RunData) -> Finding:
     wanted = _describe(expectation)
-    if observed.status.state != "completed":
+    if data.state != "completed":
         message = f"{name} should be {wanted}, but has no final value until the job completes"
         return Finding(ID, "unknown", message, fix="run it to the end")
     value = values.get(name.removeprefix("train."))

@@ -1,16 +1,27 @@
 """Did the job stand still, and for which rank did the others wait?"""
 
 from collections import Counter
+from dataclasses import replace
 
 from hpckit.diagnosis.endings import read_ending
 from hpckit.diagnosis.signatures import signatures
 from hpckit.model.finding import Evidence, Finding, FindingStatus
 from hpckit.model.text import name_ranks
+from hpckit.records import events as ev
 from hpckit.records.processes import Process, rank_numbers
-from hpckit.records.stacks import Position, answer, group_stacks, position, position_when_it_raised, ranks_behind
+from hpckit.records.stacks import (
+    Position,
+    group_stacks,
+    position,
+    position_when_it_raised,
+    ranks_behind,
+    recorded_stack,
+)
 from hpckit.tables.run_data import RunData
 
 ID = "hang"
+TIMEOUT_ID = "collective-timeout"
+RECOVERED = "recovered"
 _LONG_SILENCE_S = 60
 _SAME_COLLECTIVES = (
     "give every rank equally many batches (or use DDP's join) and the same collectives; "
@@ -18,14 +29,14 @@ _SAME_COLLECTIVES = (
 )
 
 
-def check(observed: RunData) -> list[Finding]:
-    finding = _timed_out(observed) or _seen_by_watchdog(observed) or _silent(observed)
+def check(data: RunData) -> list[Finding]:
+    finding = _timed_out(data) or _seen_by_watchdog(data) or _silent(data)
     return [finding] if finding else []
 
 
-def _timed_out(observed: RunData) -> Finding | None:
+def _timed_out(data: RunData) -> Finding | None:
     """The ranks that time out are the innocent ones."""
-    endings = {id(rank): ending for rank in observed.ranks if (ending := read_ending(rank))}
+    endings = {id(rank): ending for rank in data.ranks if (ending := read_ending(rank))}
     timeouts = [
         ending for ending in endings.values() if ending.blame == "suffered" and signatures().timeout(ending.lines)
     ]
@@ -36,44 +47,48 @@ def _timed_out(observed: RunData) -> Finding | None:
         return None  # they waited for a rank that had crashed
 
     def place(rank: Process) -> Position:
-        stack, ending = answer(rank, "failure"), endings.get(id(rank))
+        stack, ending = recorded_stack(rank, "failure"), endings.get(id(rank))
         # The guilty rank may lose its peers later, too. Its stack from before that is the better witness.
         suffered = ending is not None and ending.blame == "suffered"
-        if ending and suffered and (signatures().timeout(ending.lines) or ending.time <= stack.get("time", first + 1)):
+        if (
+            ending
+            and suffered
+            and (signatures().timeout(ending.lines) or ending.time <= (stack.time if stack else first + 1))
+        ):
             return position_when_it_raised(rank, "".join(ending.lines))
         return position(rank, stack)
 
-    return _finding("fail", "a collective timed out", [place(rank) for rank in observed.ranks])
+    return replace(_finding("fail", "a collective timed out", [place(rank) for rank in data.ranks]), id=TIMEOUT_ID)
 
 
-def _seen_by_watchdog(observed: RunData) -> Finding | None:
-    events = observed.attempt.watchdog_events() if observed.attempt else []
+def _seen_by_watchdog(data: RunData) -> Finding | None:
+    events = data.records.attempt.watchdog_events() if data.records and data.records.attempt else []
     hang = next((event for event in reversed(events) if event.get("event") == "hang"), None)
     if hang is None:
         return None
-    positions = [position(rank, answer(rank, hang["request"])) for rank in observed.ranks]
+    positions = [position(rank, recorded_stack(rank, hang["request"])) for rank in data.ranks]
     what = f"no rank made progress for {hang['idle_s']} s"
-    if hang["ends_job"] and observed.status.state != "completed":
+    if hang["ends_job"] and data.state != "completed":
         return _finding("fail", f"{what}, so hang_after ended the job", positions)
-    went_on = events[-1] is not hang or observed.status.state == "completed"
-    return _finding("warn", f"{what}, though the job went on later" if went_on else what, positions)
+    if events[-1] is not hang or data.state == "completed":
+        return replace(_finding("warn", f"{what}, though the job went on later", positions), reason=RECOVERED)
+    return _finding("warn", what, positions)
 
 
-def _silent(observed: RunData) -> Finding | None:
+def _silent(data: RunData) -> Finding | None:
     """Without hang_after, ranks still record their stacks once they have been idle for long."""
-    if observed.status.state in ("completed", "failed"):
+    if data.state in ("completed", "failed"):
         return None
-    stacks = [answer(rank, None) for rank in observed.ranks]
+    stacks = [recorded_stack(rank, None) for rank in data.ranks]
     since = [
-        stack["time"] - stack["idle_s"] for stack in stacks if stack.get("step") and stack["idle_s"] >= _LONG_SILENCE_S
+        each.time - each.idle_s
+        for each in stacks
+        if each and each.step and each.idle_s and each.idle_s >= _LONG_SILENCE_S
     ]
-    signs_of_life = [
-        observed.metrics["timestamp"].max(),
-        *(rank.last("progress").get("time", 0) for rank in observed.ranks),
-    ]
+    signs_of_life = [data.last_report_time, *(beat.time for rank in data.ranks for beat in rank.events(ev.Heartbeat))]
     if not since or any(time > max(since) + _LONG_SILENCE_S / 4 for time in signs_of_life):
         return None
-    positions = [position(rank, stack) for rank, stack in zip(observed.ranks, stacks, strict=True)]
+    positions = [position(rank, stack) for rank, stack in zip(data.ranks, stacks, strict=True)]
     if not any(each.waiting_in for each in positions) or len(since) < len(positions) / 2:
         return None
     return _finding("warn", f"no rank made progress for over {_LONG_SILENCE_S} s", positions)

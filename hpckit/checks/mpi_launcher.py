@@ -1,9 +1,10 @@
-"""Do the launcher and the MPI library belong together? If not, each process runs as rank 0 of 1, and often exits 0."""
+"""Checks that the launcher suits the MPI library. If not, each process runs as rank 0 of 1, and often exits 0."""
 
 from pathlib import PurePosixPath
 
 from hpckit.model.finding import Evidence, Finding, FindingStatus
 from hpckit.model.text import name_ranks
+from hpckit.records import events as ev
 from hpckit.records.mpi import Mpi, identify, linkage_file, linked_programs
 from hpckit.records.processes import LIBRARY_NAMES, Process, rank_numbers
 from hpckit.tables.run_data import RunData
@@ -18,50 +19,58 @@ _LAUNCHERS = {
 }
 
 
-def check(observed: RunData) -> list[Finding]:
-    ranks = observed.ranks
-    size = observed.plan.world_size if observed.plan else max((rank.world_size or 0 for rank in ranks), default=0)
+def check(data: RunData) -> list[Finding]:
+    ranks = data.ranks
+    size = data.world_size or 0
     if size < 2 or not ranks:
         return []
-    torch_is_right = all(rank.last("group").get("world_size") == size for rank in ranks)
-    if reporting := [rank for rank in ranks if _mpi_world(rank)]:
-        return _from_library(observed, reporting, size, torch_is_right)
+    torch_is_right = all((group := rank.last(ev.ProcessGroup)) and group.world_size == size for rank in ranks)
+    if reporting := [(rank, world) for rank in ranks if (world := _mpi_world(rank))]:
+        return _from_library(data, reporting, size, torch_is_right)
     # Beside a world that did form, a compiled program is a tool that each rank runs for itself.
-    return [] if torch_is_right else _from_linkage(observed, ranks)
+    return [] if torch_is_right else _from_linkage(data, ranks)
 
 
-def way_out(observed: RunData, rank: Process, mpi: Mpi | None = None) -> str:
-    """The fix: launchers that do work with this MPI."""
-    mpi = mpi or identify(rank.last("mpi").get("loaded", []))
+def suggest_launcher(data: RunData, rank: Process, mpi: Mpi | None = None) -> str:
+    """Name the launchers that work with this MPI."""
+    mpi = mpi or _loaded_mpi(rank)
     if mpi is None:
         return "use `--launcher mpiexec` with the MPI that the library was built against loaded in `setup`"
     if mpi.family == "Cray MPICH":
         return "use `--launcher srun --set srun.mpi=cray_shasta`"
     own = f"`--launcher mpiexec` with that {mpi.family.rstrip(' 45')}'s own mpiexec on PATH or in `--set mpiexec=...`"
-    if observed.plan and observed.plan.scheduler == "local":
+    if data.plan and data.plan.one_machine:
         return f"use {own}"
     plugin = "pmix" if mpi.is_open_mpi else "pmi2"
-    if rank.mpi_launcher == f"srun {plugin}" and not (observed.plan and observed.plan.launcher != "srun"):
+    if rank.mpi_launcher == f"srun {plugin}" and not (data.plan and data.plan.launcher != "srun"):
         return f"use {own}"
     return f"use `--launcher srun --set srun.mpi={plugin}`, or {own}"
 
 
-def _mpi_world(rank: Process) -> dict[str, object]:
-    return rank.last("mpi") or (rank.last("group") if rank.last("group").get("backend") == "mpi" else {})
+def _loaded_mpi(rank: Process) -> Mpi | None:
+    world = rank.last(ev.MpiWorld)
+    return identify(world.loaded) if world else None
 
 
-def _from_library(observed: RunData, ranks: list[Process], size: int, torch_is_right: bool) -> list[Finding]:
-    alone = [rank for rank in ranks if _mpi_world(rank).get("world_size") == 1]
-    first = (alone or ranks)[0]
-    said, mpi = _mpi_world(first), identify(first.last("mpi").get("loaded", []))
-    library = LIBRARY_NAMES.get(str(said.get("library")), "torch.distributed") + (f" on {mpi.family}" if mpi else "")
-    importer = said.get("imported_by")
+def _mpi_world(rank: Process) -> ev.World | None:
+    group = rank.last(ev.ProcessGroup)
+    return rank.last(ev.MpiWorld) or (group if group and group.backend == "mpi" else None)
+
+
+def _from_library(
+    data: RunData, worlds: list[tuple[Process, ev.World]], size: int, torch_is_right: bool
+) -> list[Finding]:
+    alone = [rank for rank, world in worlds if world.world_size == 1]
+    first, world = min(worlds, key=lambda pair: pair[1].world_size != 1)
+    mpi = _loaded_mpi(first)
+    library = LIBRARY_NAMES.get(world.library, "torch.distributed") + (f" on {mpi.family}" if mpi else "")
+    importer = world.imported_by if isinstance(world, ev.MpiWorld) else None
     if not alone:
-        whole = all(_mpi_world(rank).get("world_size") == size for rank in ranks)
-        return [Finding(ID, "pass", f"{library} forms one world under {_launcher(first)}")] if whole else []
+        complete = all(world.world_size == size for _, world in worlds)
+        return [Finding(ID, "pass", f"{library} forms one world under {_launcher(first)}")] if complete else []
     if importer and torch_is_right:
         return []
-    who = "each process is" if len(alone) == len(observed.ranks) else f"on {name_ranks(rank_numbers(alone))} it is"
+    who = "each process is" if len(alone) == len(data.ranks) else f"on {name_ranks(rank_numbers(alone))} it is"
     message = f"{library} was started by {_launcher(first)}, and {who} rank 0 of 1 instead of one of {size}"
     if torch_is_right:
         message += "; torch.distributed has the right world, but MPI calls reach no other rank"
@@ -69,10 +78,10 @@ def _from_library(observed: RunData, ranks: list[Process], size: int, torch_is_r
         message += f"; that does no harm if only {importer}, which imported it, has a use for MPI"
     status: FindingStatus = "warn" if importer or torch_is_right else "fail"
     evidence = [rank.evidence("rank 0 of 1" + (f", from {mpi.path}" if mpi else "")) for rank in alone[:2]]
-    return [Finding(ID, status, message, rank_numbers(alone), evidence, way_out(observed, first))]
+    return [Finding(ID, status, message, rank_numbers(alone), evidence, suggest_launcher(data, first))]
 
 
-def _from_linkage(observed: RunData, ranks: list[Process]) -> list[Finding]:
+def _from_linkage(data: RunData, ranks: list[Process]) -> list[Finding]:
     first, findings = ranks[0], []
     programs = linked_programs(first.record) if first.mpi_launcher and len(ranks) > 1 else []
     verdicts = [_works(mpi, first.mpi_launcher or "") for _, mpi, _ in programs]
@@ -84,7 +93,7 @@ def _from_linkage(observed: RunData, ranks: list[Process]) -> list[Finding]:
             sure = ran and True not in verdicts
             message = f"{facts}, so its {len(ranks)} processes cannot find one another: each is rank 0 of 1"
             message += "" if sure else "; that does no harm if it did not run, or is meant to run alone"
-            fix = way_out(observed, first, mpi)
+            fix = suggest_launcher(data, first, mpi)
             findings.append(Finding(ID, "fail" if sure else "warn", message, rank_numbers(ranks), evidence, fix))
         elif works:
             findings.append(Finding(ID, "pass", f"{facts}, which belong together", evidence=evidence))
@@ -95,7 +104,7 @@ def _from_linkage(observed: RunData, ranks: list[Process]) -> list[Finding]:
 
 
 def _works(mpi: Mpi, launcher: str) -> bool | None:
-    """None where that depends on how the library was built."""
+    """Whether this MPI forms one world under `launcher`; None where that depends on how it was built."""
     if launcher == "none":
         return False
     if mpi.is_open_mpi:

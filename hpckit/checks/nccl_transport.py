@@ -1,4 +1,4 @@
-"""Did NCCL use the fast fabric between the nodes?"""
+"""Checks that NCCL uses the fast fabric between nodes."""
 
 from hpckit.model.finding import Finding
 from hpckit.model.text import name_ranks
@@ -14,8 +14,8 @@ _PLUGIN = (
 )
 
 
-def check(observed: RunData) -> list[Finding]:
-    plan, ranks = observed.plan, observed.ranks
+def check(data: RunData) -> list[Finding]:
+    plan, ranks = data.plan, data.ranks
     fabric = plan.fabric if plan else None
     if len({rank.host for rank in ranks}) < 2 and not (plan and fabric and plan.nodes > 1):
         return []

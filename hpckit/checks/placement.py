@@ -1,40 +1,40 @@
-"""Did the ranks get the nodes, GPUs and cores that were planned for them?"""
-
-import re
+"""Checks that the ranks got the nodes, GPUs and cores that were planned for them."""
 
 from hpckit.checks.peers import group_by
 from hpckit.model.finding import Evidence, Finding
-from hpckit.model.text import counted, name_ranks
+from hpckit.model.text import counted, name_ranks, parse_ranges
+from hpckit.records import events as ev
 from hpckit.records.processes import Process, rank_numbers
 from hpckit.tables.run_data import RunData
 
 ID = "placement"
+_MAX_CPUS = 100_000
 _OWN_GPU = "use the device LOCAL_RANK in each rank, and leave CUDA_VISIBLE_DEVICES as the job got it"
 
 
-def check(observed: RunData) -> list[Finding]:
-    ranks = observed.ranks
+def check(data: RunData) -> list[Finding]:
+    ranks = data.ranks
     if not ranks:
         return []
     # On `local`, one host plays several nodes.
     nodes = group_by(ranks, lambda rank: (rank.host, rank.node_rank))
     found = (
-        _too_few_nodes(observed),
-        _same_gpu(ranks) or _too_few_gpus(observed, nodes),
-        _same_cores(observed, nodes),
-        _too_many_threads(observed),
+        _too_few_nodes(data),
+        _same_gpu(ranks) or _too_few_gpus(data, nodes),
+        _same_cores(data, nodes),
+        _too_many_threads(data),
     )
-    if alarms := [finding for finding in found if finding]:
-        return alarms
-    if not all(rank.last("placement") for rank in ranks):
+    if problems := [finding for finding in found if finding]:
+        return problems
+    if not all(rank.last(ev.Placement) for rank in ranks):
         return []  # the wrapper alone cannot say what the program did with its devices
-    return [Finding(ID, "pass", "no ranks crowd onto one node, GPU or core")]
+    return [Finding(ID, "pass", "no node, GPU or core is oversubscribed")]
 
 
-def _too_few_nodes(observed: RunData) -> Finding | None:
-    plan, ranks = observed.plan, observed.ranks
+def _too_few_nodes(data: RunData) -> Finding | None:
+    plan, ranks = data.plan, data.ranks
     hosts = group_by(ranks, lambda rank: rank.host)
-    if not plan or plan.scheduler == "local" or len(ranks) < plan.world_size or len(hosts) >= plan.nodes:
+    if not plan or plan.one_machine or len(ranks) < plan.world_size or len(hosts) >= plan.nodes:
         return None
     crowded = [on_host for on_host in hosts if len(on_host) > plan.ranks_per_node]
     message = f"the plan has {plan.nodes} nodes, but the ranks ran on {counted(len(hosts), 'node')}"
@@ -47,28 +47,28 @@ def _too_few_nodes(observed: RunData) -> Finding | None:
 
 
 def _same_gpu(ranks: list[Process]) -> Finding | None:
-    """From the device that holds each rank's weights."""
+    """Find ranks whose weights are on one GPU."""
     # MIG slices share their card's UUID, and have names of their own in the variable.
-    known = [
-        rank for rank in ranks if (rank.last("placement").get("gpu") or {}).get("uuid") and "MIG" not in _devices(rank)
-    ]
-    groups = group_by(known, lambda rank: (rank.host, rank.last("placement")["gpu"]["uuid"]))
-    shared = [group for group in groups if len(group) > 1]
+    known = [rank for rank in ranks if _gpu_uuid(rank) and "MIG" not in _devices(rank)]
+    shared = [group for group in group_by(known, lambda rank: (rank.host, _gpu_uuid(rank))) if len(group) > 1]
     if not shared:
         return None
     message = f"{name_ranks(rank_numbers(shared[0]))} on {shared[0][0].host} keep their weights on the same GPU"
-    evidence = [rank.evidence(f"GPU {rank.last('placement')['gpu']['uuid']}") for rank in shared[0][:2]]
+    evidence = [rank.evidence(f"GPU {_gpu_uuid(rank)}") for rank in shared[0][:2]]
     return Finding(ID, "fail", message, rank_numbers([rank for group in shared for rank in group]), evidence, _OWN_GPU)
 
 
+def _gpu_uuid(rank: Process) -> str | None:
+    return rank.placement.gpu.uuid if rank.placement.gpu else None
+
+
 def _devices(rank: Process) -> str:
-    placement = rank.last("placement")
-    return (placement.get("devices") if placement else rank.devices) or ""
+    return (rank.placement.devices if rank.last(ev.Placement) else rank.devices) or ""
 
 
-def _too_few_gpus(observed: RunData, nodes: list[list[Process]]) -> Finding | None:
-    """From the devices that the ranks can see. Where Slurm binds GPUs, it may call each rank's own one 0."""
-    plan = observed.plan
+def _too_few_gpus(data: RunData, nodes: list[list[Process]]) -> Finding | None:
+    """Find ranks that see fewer GPUs than they need. Where Slurm binds GPUs, each rank's own may be number 0."""
+    plan = data.plan
     if not plan or not plan.gpus_per_rank or plan.gpu_bind:
         return None
     groups = [group for node in nodes for group in group_by(node, _devices) if _devices(group[0])]
@@ -86,18 +86,18 @@ def _too_few_gpus(observed: RunData, nodes: list[list[Process]]) -> Finding | No
 
 
 def _cpu_set(text: str | None) -> frozenset[int]:
-    spans = re.findall(r"(\d{1,5})(?:-(\d{1,5}))?", text or "")
-    return frozenset(cpu for first, last in spans for cpu in range(int(first), int(last or first) + 1))
+    return frozenset(cpu for cpus in parse_ranges(text or "") for cpu in cpus[:_MAX_CPUS])
 
 
 def _cpus(rank: Process) -> frozenset[int]:
-    return frozenset(rank.last("placement").get("cpus") or _cpu_set(rank.cpus))
+    return frozenset(rank.placement.cpus or _cpu_set(rank.cpus))
 
 
-def _same_cores(observed: RunData, nodes: list[list[Process]]) -> Finding | None:
-    """Ranks that were narrowed down to one set of cores, too small for them. Unbound ranks are no fault."""
-    of_job = len(_cpu_set(observed.attempt.batch_events().get("start", {}).get("cpus"))) if observed.attempt else 0
-    cpus_per_rank = observed.plan.cpus_per_rank if observed.plan else 1
+def _same_cores(data: RunData, nodes: list[list[Process]]) -> Finding | None:
+    """Find ranks that are pinned to one set of cores that is too small for them. Unbound ranks are no fault."""
+    attempt = data.records.attempt if data.records else None
+    of_job = len(_cpu_set(attempt.batch_events().get("start", {}).get("cpus"))) if attempt else 0
+    cpus_per_rank = data.plan.cpus_per_rank if data.plan else 1
     shared = []
     for node in nodes:
         available = max(of_job, len(frozenset().union(*(_cpu_set(rank.cpus) for rank in node))))
@@ -119,14 +119,15 @@ def _same_cores(observed: RunData, nodes: list[list[Process]]) -> Finding | None
     return Finding(ID, "warn", message, rank_numbers([rank for group in shared for rank in group]), evidence, fix)
 
 
-def _too_many_threads(observed: RunData) -> Finding | None:
-    plan = observed.plan
-    greedy = [rank for rank in observed.ranks if plan and rank.last("placement").get("threads", 0) > plan.cpus_per_rank]
-    if not plan or not greedy:
+def _too_many_threads(data: RunData) -> Finding | None:
+    plan = data.plan
+    oversubscribed = [rank for rank in data.ranks if plan and rank.placement.threads > plan.cpus_per_rank]
+    if not plan or not oversubscribed:
         return None
-    threads = greedy[0].last("placement")["threads"]
-    message = (
-        f"torch uses {threads} threads on {name_ranks(rank_numbers(greedy))}, and cpus_per_rank is {plan.cpus_per_rank}"
-    )
+    threads = oversubscribed[0].placement.threads
+    who = name_ranks(rank_numbers(oversubscribed))
+    message = f"torch uses {threads} threads on {who}, and cpus_per_rank is {plan.cpus_per_rank}"
     fix = "raise cpus_per_rank, or lower OMP_NUM_THREADS or the number in torch.set_num_threads()"
-    return Finding(ID, "warn", message, rank_numbers(greedy), [greedy[0].evidence(f"{threads} threads")], fix)
+    return Finding(
+        ID, "warn", message, rank_numbers(oversubscribed), [oversubscribed[0].evidence(f"{threads} threads")], fix
+    )

@@ -1,4 +1,4 @@
-"""Do the copies of the model stay equal?"""
+"""Checks that the replicas of a model keep equal weights."""
 
 from collections.abc import Sequence
 
@@ -7,13 +7,13 @@ import numpy as np
 from hpckit.checks.peers import Peers, find_peers, odd_ones_out, stage_of
 from hpckit.model.finding import Evidence, Finding
 from hpckit.model.text import counted, name_ranks
+from hpckit.records import events as ev
 from hpckit.records.processes import Process, rank_numbers
-from hpckit.store.files import Record
 from hpckit.tables.run_data import RunData
 
 ID = "replicas"
 _MAX_ELEMENTS_OF_METRICS = 16
-_ROUNDING = 0.01  # of the distance that the weights have moved: unlike processors round unlike
+_ROUNDING = 0.01  # of the distance that the weights have moved: different processors round differently
 _WRAP = (
     "wrap the model in DistributedDataParallel, and call the wrapper; if the ranks are meant to differ, skip this check"
 )
@@ -27,22 +27,15 @@ _USE_DDP = (
 )
 
 
-def check(observed: RunData) -> list[Finding]:
-    groups = find_peers(observed)
-    judged = [finding for peers in groups if (finding := _judge(observed, peers))]
-    alarms = [finding for finding in judged if finding.status != "pass"]
-    return sorted(alarms, key=lambda finding: ("fail", "warn", "unknown").index(finding.status))[:3] or judged[:1]
+def check(data: RunData) -> list[Finding]:
+    groups = find_peers(data)
+    judged = [finding for peers in groups if (finding := _judge(data, peers))]
+    problems = [finding for finding in judged if finding.status != "pass"]
+    return sorted(problems, key=lambda finding: ("fail", "warn", "unknown").index(finding.status))[:3] or judged[:1]
 
 
-def fingerprints(peers: Peers) -> dict[int, list[Record]]:
-    """One from each rank, for the steps at which all have one."""
-    of_ranks = [peers.weights(rank) for rank in peers.ranks]
-    steps = sorted(set.intersection(*map(set, of_ranks)))
-    return {step: [of_rank[step] for of_rank in of_ranks] for step in steps}
-
-
-def _judge(observed: RunData, peers: Peers) -> Finding | None:
-    by_step = fingerprints(peers)
+def _judge(data: RunData, peers: Peers) -> Finding | None:
+    by_step = peers.fingerprints()
     samples = [sample for of_step in by_step.values() for sample in of_step]
     if len(by_step) < 2 or (peers.model is None and _may_be_shards(peers, samples)):
         return None
@@ -52,29 +45,27 @@ def _judge(observed: RunData, peers: Peers) -> Finding | None:
             f"weights are equal on {name_ranks(rank_numbers(peers.ranks))} up to step {max(by_step)}, the last compared"
         )
         return Finding(ID, "pass", message)
-    if any(sample.get("joins") for sample in samples):
+    if any(isinstance(sample, ev.DdpFingerprint) and sample.joins for sample in samples):
         message = "the ranks take uneven numbers of steps under DDP's join, so their weights cannot be compared"
         return Finding(ID, "unknown", message, fix="give every rank the same number of batches")
-    first = next(step for step, of_step in by_step.items() if len({sample["digest"] for sample in of_step}) > 1)
-    if not peers.known_from and first == min(by_step) and not _never_talk(observed, peers):
+    first = next(step for step, of_step in by_step.items() if len({sample.digest for sample in of_step}) > 1)
+    if not peers.certain and first == min(by_step) and not _no_gradient_traffic(data, peers):
         return None  # different from the start and in constant exchange: parts of one model
-    return _drift(observed, peers, by_step, first, apart[0])
+    return _drift(data, peers, by_step, first, apart[0])
 
 
-def _may_be_shards(peers: Peers, samples: list[Record]) -> bool:
-    return any(sample["sharded"] for sample in samples) or any(
-        rank.last("training").get("may_shard") for rank in peers.ranks
-    )
+def _may_be_shards(peers: Peers, samples: list[ev.Fingerprint]) -> bool:
+    return any(sample.sharded for sample in samples) or any(rank.training.may_shard for rank in peers.ranks)
 
 
-def _steps_apart(by_step: dict[int, list[Record]]) -> list[int]:
-    """Those at which the ranks differ by more than rounding explains."""
+def _steps_apart(by_step: dict[int, list[ev.Fingerprint]]) -> list[int]:
+    """Find the steps at which the ranks differ by more than rounding explains."""
     apart, start, moved = [], None, 0.0
     for step, samples in by_step.items():
-        if len({len(sample["sketch"]) for sample in samples}) > 1:
+        if len({len(sample.sketch) for sample in samples}) > 1:
             apart.append(step)
             continue
-        sketches = np.array([sample["sketch"] for sample in samples], dtype=float)
+        sketches = np.array([sample.sketch for sample in samples], dtype=float)
         if start is None or start.shape != sketches.shape:
             start, moved = sketches, 0.0
         moved = np.fmax(moved, np.abs(sketches - start).max(axis=0))
@@ -84,32 +75,36 @@ def _steps_apart(by_step: dict[int, list[Record]]) -> list[int]:
     return apart
 
 
-def _never_talk(observed: RunData, peers: Peers) -> bool:
-    """Replicas of a pipeline stage, or ranks that each have a loss and exchange too little to share one model."""
-    if stage_of(observed, peers.ranks[0]) is not None:
+def _no_gradient_traffic(data: RunData, peers: Peers) -> bool:
+    """Whether these are replicas of a stage, or each have a loss and exchange too little to share one model."""
+    if stage_of(data, peers.ranks[0]) is not None:
         return True
-    if peers.ranks[0].last("mpi").get("world_size", 1) > 1:  # its messages are not counted
+    mpi, traffic = peers.ranks[0].last(ev.MpiWorld), peers.ranks[0].last(ev.Traffic)
+    if mpi and mpi.world_size > 1:  # its messages are not counted
         return peers.ranks[0].library == "Horovod"
-    largest = peers.ranks[0].last("traffic").get("largest_elements")
+    largest = traffic.largest_elements if traffic else None
     only_metrics = peers.collectives_per_step() < 1.5 if largest is None else largest <= _MAX_ELEMENTS_OF_METRICS
-    return only_metrics and bool(observed.probed(peers.ranks, "loss").count().all())
+    return only_metrics and bool(data.first_steps(peers.ranks, "loss").count().all())
 
 
-def _drift(observed: RunData, peers: Peers, by_step: dict[int, list[Record]], first: int, clear: int) -> Finding:
+def _drift(data: RunData, peers: Peers, by_step: dict[int, list[ev.Fingerprint]], first: int, clear: int) -> Finding:
     pairs = list(zip(peers.ranks, by_step[clear], strict=True))
-    at_fault = [rank for rank, _ in odd_ones_out(pairs, lambda pair: pair[1]["digest"])]
+    at_fault = [rank for rank, _ in odd_ones_out(pairs, lambda pair: pair[1].digest)]
     before = max((step for step in by_step if step < first), default=None)
     course = "differ from the start" if before is None else f"were equal {_when(before)} and differ after step {first}"
-    stage = stage_of(observed, peers.ranks[0])
+    stage = stage_of(data, peers.ranks[0])
     among = name_ranks(rank_numbers(peers.ranks)) + ("" if stage is None else f" (stage {stage})")
     message = f"the weights of {among} {course}"
     if len(at_fault) < len(pairs):
         message += f", on {name_ranks(rank_numbers(at_fault))} alone"
-    if peers.model is None:
-        message += ": no DistributedDataParallel averages their gradients" if peers.ranks[0].last("group") else ""
-    certain = peers.known_from and not by_step[clear][0].get("comm_hook")
+    fix = _USE_DDP
+    if peers.model is None and peers.ranks[0].last(ev.ProcessGroup):
+        message, fix = f"{message}: no DistributedDataParallel averages their gradients", _WRAP
+    elif peers.model is None:
+        fix = _BY_HAND
+    sample = by_step[clear][0]
+    certain = peers.certain and not (isinstance(sample, ev.DdpFingerprint) and sample.comm_hook)
     evidence = _evidence([*at_fault[:1], *(rank for rank in peers.ranks if rank is not at_fault[0])][:2], peers, clear)
-    fix = _USE_DDP if peers.model is not None else _WRAP if peers.ranks[0].last("group") else _BY_HAND
     return Finding(ID, "fail" if certain else "warn", message, rank_numbers(at_fault), evidence, fix)
 
 
@@ -118,4 +113,4 @@ def _when(step: int) -> str:
 
 
 def _evidence(ranks: Sequence[Process], peers: Peers, step: int) -> list[Evidence]:
-    return [rank.evidence(f"weights {peers.weights(rank)[step]['digest']:08x} {_when(step)}") for rank in ranks]
+    return [rank.evidence(f"weights {peers.weights(rank)[step].digest:08x} {_when(step)}") for rank in ranks]

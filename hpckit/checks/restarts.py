@@ -1,8 +1,8 @@
-"""Did each later attempt go on from where the one before had got to?"""
+"""Checks that each later attempt resumed where the one before had stopped."""
 
 from hpckit.model.finding import Finding
 from hpckit.model.text import counted
-from hpckit.tables.restarts import Start
+from hpckit.tables.restarts import Restart
 from hpckit.tables.run_data import RunData
 
 ID = "restart"
@@ -18,23 +18,26 @@ _FIX = (
 )
 
 
-def check(observed: RunData) -> list[Finding]:
-    starts = [start for start in observed.starts if start.reached >= _MIN_STEPS]
-    if not starts:
+def check(data: RunData) -> list[Finding]:
+    restarts = [restart for restart in data.restarts if restart.reached >= _MIN_STEPS]
+    if not restarts:
         return []
-    if fresh := [start for start in starts if start.after_step == 0]:
-        last, more = fresh[-1], f"; so did {counted(len(fresh) - 1, 'earlier attempt')}" * (len(fresh) > 1)
+    if fresh := [restart for restart in restarts if restart.after_step == 0]:
+        last = fresh[-1]
+        more = f"; so did {counted(len(fresh) - 1, 'earlier attempt')}" if len(fresh) > 1 else ""
         message = f"attempt {last.attempt} began from scratch and lost {counted(last.reached, 'step')}"
         return [Finding(ID, "warn", f"{message}: {_SIGNS[last.known_from]}{more}", fix=_FIX)]
-    if unsure := [start for start in starts if start.known_from == "nothing"]:
-        message = f"attempt {unsure[-1].attempt} counts its steps anew, and nothing shows where it went on from"
+    if unsure := [restart for restart in restarts if restart.known_from == "nothing"]:
+        message = (
+            f"attempt {unsure[-1].attempt} counts its steps from the start again, and nothing shows where it resumed"
+        )
         return [Finding(ID, "unknown", message, fix="log the program's own step with hpckit.log(step=..., loss=...)")]
-    return [Finding(ID, "pass", "; ".join(map(_describe, starts[-3:])))]
+    return [Finding(ID, "pass", "; ".join(map(_describe, restarts[-3:])))]
 
 
-def _describe(start: Start) -> str:
-    if start.known_from == "loss level":
-        return f"attempt {start.attempt} went on at the loss that had been reached"
-    repeated = start.reached - start.after_step
+def _describe(restart: Restart) -> str:
+    if restart.known_from == "loss level":
+        return f"attempt {restart.attempt} resumed at the loss that had been reached"
+    repeated = restart.reached - restart.after_step
     again = f", and repeated {counted(repeated, 'step')}" if repeated else ""
-    return f"attempt {start.attempt} went on after step {start.after_step:,}{again}"
+    return f"attempt {restart.attempt} resumed after step {restart.after_step:,}{again}"

@@ -1,8 +1,9 @@
-"""Does every stage of a pipeline train something? The stage map itself is checked before submission."""
+"""Checks that every pipeline stage trains something. The stage map itself is checked before submission."""
 
 from hpckit.checks.peers import stage_of
 from hpckit.model.finding import Finding
 from hpckit.model.text import counted, name_ranks
+from hpckit.records import events as ev
 from hpckit.records.processes import Process, rank_numbers
 from hpckit.tables.run_data import RunData
 
@@ -11,32 +12,34 @@ _NO_PARAMETERS = ("optimizer got an empty parameter list", "when a module doesn'
 _FIX = "move a layer with parameters into that stage; if it is meant to have none, give it no optimizer and no DDP"
 
 
-def check(observed: RunData) -> list[Finding]:
-    staged = [(stage, rank) for rank in observed.ranks if (stage := stage_of(observed, rank)) is not None]
-    refused = [
-        (stage, rank)
-        for stage, rank in staged
-        if any(sign in rank.exception.get("traceback", "") for sign in _NO_PARAMETERS)
-    ]
+def check(data: RunData) -> list[Finding]:
+    staged = [(stage, rank) for rank in data.ranks if (stage := stage_of(data, rank)) is not None]
+    refused = [(stage, rank) for stage, rank in staged if any(sign in _traceback(rank) for sign in _NO_PARAMETERS)]
     if refused:
         first = refused[0][1]
-        said = first.exception["traceback"].strip().rpartition("\n")[2]
+        error = _traceback(first).strip().rpartition("\n")[2]
         message = f"{_name(refused)} has nothing to train, and torch refuses that"
-        return [Finding(ID, "fail", message, _ranks(refused), [first.evidence(said)], _FIX)]
+        return [Finding(ID, "fail", message, _ranks(refused), [first.evidence(error)], _FIX)]
     training = {stage for stage, rank in staged if rank.trained}
-    if not training or observed.status.state != "completed":
+    if not training or data.state != "completed":
         return []
-    stepless = [(stage, rank) for stage, rank in staged if stage not in training and rank.last("group")]
-    if idle := [(stage, rank) for stage, rank in stepless if not rank.last("backward").get("without_parameters")]:
+    stepless = [(stage, rank) for stage, rank in staged if stage not in training and rank.last(ev.ProcessGroup)]
+    if idle := [
+        (stage, rank) for stage, rank in stepless if not (rank.last(ev.Backward) or ev.Backward()).without_parameters
+    ]:
         message = f"{_name(idle)} has nothing to train: it took no optimizer step, and the other stages did"
         fix = "move a layer with parameters into that stage, or add `stages` to skip_checks if it is meant to have none"
         return [Finding(ID, "warn", message, _ranks(idle), [idle[0][1].evidence("no optimizer step")], fix)]
-    if observed.plan and len(training | {stage for stage, _ in stepless}) < len(observed.plan.stages):
+    if data.plan and len(training | {stage for stage, _ in stepless}) < len(data.plan.stages):
         return []
     message = f"{counted(len(training), 'stage')}, each with something to train"
     if stepless:
         message += f", and {_name(stepless)}, which has nothing to train and passes the gradients on"
     return [Finding(ID, "pass", message)]
+
+
+def _traceback(rank: Process) -> str:
+    return rank.exception.traceback if rank.exception else ""
 
 
 def _ranks(staged: list[tuple[int, Process]]) -> list[int]:

@@ -1,12 +1,14 @@
-"""Do the plan, the launcher and the library agree on the world, with each rank in it once?"""
+"""Checks that the plan, the launcher and the library agree on the world size, and that each rank appears once."""
 
 from collections import Counter
 
-from hpckit.checks.missing import no_evidence
-from hpckit.checks.mpi_launcher import way_out
+from hpckit.checks.mpi_launcher import suggest_launcher
+from hpckit.checks.no_evidence import RECORD_IT, no_evidence
 from hpckit.model.finding import Evidence, Finding
 from hpckit.model.text import counted, name_ranks
+from hpckit.records import events as ev
 from hpckit.records.processes import Process, rank_numbers
+from hpckit.tables.existing_logs import Statement, World
 from hpckit.tables.run_data import RunData
 
 ID = "world-size"
@@ -17,37 +19,39 @@ _JOIN = (
 _START_OWN = "have the program start NPROC_PER_NODE ranks on each of NNODES nodes, or use launcher srun"
 
 
-def check(observed: RunData) -> list[Finding]:
-    ranks = observed.ranks
-    planned = observed.plan.world_size if observed.plan else max((rank.world_size or 0 for rank in ranks), default=0)
+def check(data: RunData) -> list[Finding]:
+    if data.logs:
+        return [_from_logs(data.logs.world)]
+    ranks, planned = data.ranks, data.world_size
     if not ranks or not planned:
-        return [no_evidence(ID, "no rank has reported", observed)]
-    per_node = any(not rank.owns_log for rank in ranks) or (observed.plan and observed.plan.launcher == "per-node")
+        return [no_evidence(ID, "no rank has reported", data)]
+    per_node = any(not rank.owns_log for rank in ranks) or (data.plan and data.plan.launcher == "per-node")
     finding = (
-        _separate_worlds(observed, planned, bool(per_node))
+        _separate_worlds(data, planned, bool(per_node))
         or _wrong_launcher_size(ranks, planned)
         or _repeated(ranks)
-        or _incomplete(observed, planned)
+        or _incomplete(data, planned)
     )
-    return [finding or _agreement(ranks, planned, "plan, launcher" if observed.plan else "launcher")]
+    return [finding or _agreement(ranks, planned, "plan, launcher" if data.plan else "launcher")]
 
 
-def _separate_worlds(observed: RunData, planned: int, per_node: bool) -> Finding | None:
-    ranks = observed.ranks
+def _separate_worlds(data: RunData, planned: int, per_node: bool) -> Finding | None:
+    ranks = data.ranks
     wrong = [rank for rank in ranks if rank.library_world_size not in (None, planned)]
     alone = [rank for rank in ranks if planned > 1 and rank.trained and not rank.world and not _unread_libraries(rank)]
     if not wrong and not alone:
         return None
     sizes = sorted({rank.library_world_size or 1 for rank in wrong + alone})
-    who = name_ranks(rank_numbers(wrong + alone)) if len(wrong + alone) < len(ranks) else "each process"
+    affects_all = len(wrong + alone) >= len(ranks)
+    who = "each process" if affects_all else name_ranks(rank_numbers(wrong + alone))
     if sizes == [1]:
         how = f"is in a world of size 1, says {wrong[0].library}" if wrong else "trains alone, with no process group"
-        problem = f"{who} {how}" if who == "each process" else f"on {who} the process {how}"
+        problem = f"{who} {how}" if affects_all else f"on {who} the process {how}"
     else:
         problem = f"{wrong[0].library} has world size {' or '.join(map(str, sizes))} on {who}"
     fix = _JOIN
-    if wrong and not wrong[0].last("group") and not per_node:
-        fix = way_out(observed, wrong[0])
+    if wrong and not wrong[0].last(ev.ProcessGroup) and not per_node:
+        fix = suggest_launcher(data, wrong[0])
     elif per_node:
         nested_in_rank = any(rank.record.name.startswith("rank") for rank in ranks)
         fix = (
@@ -55,14 +59,14 @@ def _separate_worlds(observed: RunData, planned: int, per_node: bool) -> Finding
             if nested_in_rank
             else _START_OWN
         )
-    message = f"the {'plan' if observed.plan else 'launcher'} has {counted(planned, 'rank')}, but {problem}"
+    message = f"the {'plan' if data.plan else 'launcher'} has {counted(planned, 'rank')}, but {problem}"
     return Finding(ID, "fail", message, rank_numbers(wrong + alone), _library_evidence(wrong + alone), fix)
 
 
 def _unread_libraries(rank: Process) -> list[str]:
-    """Those that may carry the gradients, and have not told the probe of their world."""
-    libraries = rank.last("training").get("other_libraries", [])
-    return [name for name in libraries if not (name == "mpi4py.MPI" and rank.last("mpi"))]
+    """List the libraries that may carry the gradients, and whose world the probe has not read."""
+    libraries = rank.training.other_libraries
+    return [name for name in libraries if not (name == "mpi4py.MPI" and rank.last(ev.MpiWorld))]
 
 
 def _wrong_launcher_size(ranks: list[Process], planned: int) -> Finding | None:
@@ -76,23 +80,20 @@ def _wrong_launcher_size(ranks: list[Process], planned: int) -> Finding | None:
 
 
 def _repeated(ranks: list[Process]) -> Finding | None:
-    for witness, numbers in (
-        ("the launcher", Counter(rank.rank for rank in ranks)),
-        (ranks[0].library, Counter(rank.library_rank for rank in ranks)),
-    ):
-        if repeated := sorted(number for number, count in numbers.items() if number is not None and count > 1):
-            claimants = [
-                rank for rank in ranks if (rank.rank if witness == "the launcher" else rank.library_rank) in repeated
-            ]
-            message = f"according to {witness}, more than one process is {name_ranks(repeated)}"
+    by_launcher, by_library = [rank.rank for rank in ranks], [rank.library_rank for rank in ranks]
+    for source, numbers in (("the launcher", by_launcher), (ranks[0].library, by_library)):
+        repeated = {number for number, count in Counter(numbers).items() if number is not None and count > 1}
+        if repeated:
+            claimants = [rank for rank, number in zip(ranks, numbers, strict=True) if number in repeated]
+            message = f"according to {source}, more than one process is {name_ranks(repeated)}"
             fix = "start one process for each rank; for a program that starts its own, use launcher per-node"
             return Finding(ID, "fail", message, rank_numbers(claimants), _library_evidence(claimants), fix)
     return None
 
 
-def _incomplete(observed: RunData, planned: int) -> Finding | None:
-    """Records can be late or lost, and a rank can die before it joins. Neither shows that the world was wrong."""
-    ranks = observed.ranks
+def _incomplete(data: RunData, planned: int) -> Finding | None:
+    """Give `unknown` for missing ranks: records can be late or lost, and a rank can die before it joins."""
+    ranks = data.ranks
     joined = [rank for rank in ranks if rank.world]
     if planned == 1 and (joined or ranks[0].trained):
         return None
@@ -104,7 +105,7 @@ def _incomplete(observed: RunData, planned: int) -> Finding | None:
         started = (
             f"{len(rank_numbers(ranks))} of {counted(planned, 'rank')} started, and " if rank_numbers(ranks) else ""
         )
-        return no_evidence(ID, f"{started}no process group was seen", observed)
+        return no_evidence(ID, f"{started}no process group was seen", data)
     if missing := set(range(planned)) - {rank.library_rank for rank in joined}:
         message = f"world size {planned} where it was reported, but nothing from {name_ranks(missing)}"
         return Finding(
@@ -113,19 +114,66 @@ def _incomplete(observed: RunData, planned: int) -> Finding | None:
     return None
 
 
-def _agreement(ranks: list[Process], planned: int, witnesses: str) -> Finding:
+def _agreement(ranks: list[Process], planned: int, sources: str) -> Finding:
     if not ranks[0].world:
         return Finding(ID, "pass", "1 rank, which needs no process group")
     nodes = counted(len({(rank.host, rank.node_rank) for rank in ranks}), "node")
-    message = f"{counted(planned, 'rank')} on {nodes}: {witnesses} and {ranks[0].library} ({ranks[0].backend}) agree"
+    message = f"{counted(planned, 'rank')} on {nodes}: {sources} and {ranks[0].library} ({ranks[0].backend}) agree"
     return Finding(ID, "pass", message)
 
 
 def _library_evidence(processes: list[Process]) -> list[Evidence]:
     evidence = []
     for process in processes[:2]:
-        said = "no process group"
+        world = "no process group"
         if process.world:
-            said = f"rank {process.library_rank} of {process.library_world_size} ({process.backend})"
-        evidence.append(process.evidence(said))
+            world = f"rank {process.library_rank} of {process.library_world_size} ({process.backend})"
+        evidence.append(process.evidence(world))
     return evidence
+
+
+def _from_logs(world: World) -> Finding:
+    """Judge existing logs, by the sizes and ranks that their lines state."""
+    if world.stated is None:
+        seen = f"; lines come from {name_ranks(world.seen)}" if world.seen else ""
+        started = f"; {counted(world.launched, 'rank')} were to start" if world.launched else ""
+        fix = f"print the rank and the world size in every process, or {RECORD_IT}"
+        return Finding(ID, "unknown", f"no line gives the size of a process group{seen}{started}", fix=fix)
+    size, witness = world.stated[1].size or 0, world.stated[1].witness
+    evidence = [_cite(world.stated)]
+    if size == 1 and (alone := _each_alone(world)):
+        return alone
+    if world.launched and size < world.launched and witness == "library":
+        message = f"the launcher started {counted(world.launched, 'rank')}, but the log gives a world size of {size}"
+        fix = "call init_process_group() without a rank or world size of your own, so that it takes the launcher's"
+        return Finding(ID, "warn", message, evidence=evidence, fix=fix)
+    if size > 1 and world.seen == set(range(size)):
+        return Finding(ID, "pass", f"the log gives a world size of {size}, and shows every rank", [], evidence)
+    if size == world.launched and (size > 1 or witness != "setting"):
+        return Finding(ID, "pass", f"{counted(size, 'rank')}: launcher and program agree", [], evidence)
+    message = f"the log gives a world size of {size}, with nothing to confirm it"
+    return Finding(ID, "unknown", message, evidence=evidence, fix=RECORD_IT)
+
+
+def _each_alone(world: World) -> Finding | None:
+    """Find several processes that each call themselves rank 0 of 1."""
+    statements = [each for each in world.statements if each[1].size == 1 and each[1].witness in ("library", "group")]
+    by_writer = {
+        (claim.label.task, claim.label.local_rank, claim.label.rank): (path, claim) for path, claim in statements
+    }
+    by_writer.pop((None, None, None), None)
+    fix = "start the ranks with torchrun, or set RANK and WORLD_SIZE from SLURM_PROCID and SLURM_NTASKS"
+    if len(by_writer) > 1:
+        ranks = sorted({rank for _, _, rank in by_writer if rank is not None})
+        message = f"{len(by_writer)} processes each have a world size of 1, so each works alone"
+        return Finding(ID, "fail", message, ranks, [_cite(each) for each in by_writer.values()][:4], fix)
+    started = world.launched or world.tasks or 0
+    if started > 1 and len(statements) >= started:
+        message = f"{started} processes were started, and as many lines give a world size of 1: each may work alone"
+        return Finding(ID, "warn", message, evidence=[_cite(each) for each in statements[:4]], fix=fix)
+    return None
+
+
+def _cite(statement: Statement) -> Evidence:
+    path, claim = statement
+    return Evidence(str(path), claim.line, claim.text)

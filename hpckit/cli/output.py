@@ -15,7 +15,7 @@ from hpckit.model.text import harmless, printable_lines
 
 if TYPE_CHECKING:
     from hpckit.api.run import Run
-    from hpckit.model.finding import CheckResult
+    from hpckit.report.check_result import CheckResult
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print JSON.")
 output_option = click.option(

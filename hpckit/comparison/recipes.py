@@ -7,13 +7,14 @@ from typing import Any
 import numpy as np
 
 from hpckit.model.plan import Plan
+from hpckit.records import events as ev
 from hpckit.records.processes import Process
 from hpckit.store.files import Record
+from hpckit.tables.metrics import column
 from hpckit.tables.run_data import RunData
 
 # They tell where a run was, not how it computed.
 _OF_THE_PLACE = ("MASTER_", "VIRTUAL_ENV", "CONDA_PREFIX", "NCCL_DEBUG")
-_FIRST_STEPS = 8
 
 Sketches = dict[int, list[float | None]]  # after a step, a weighted sum for each of a few tensors
 
@@ -41,40 +42,48 @@ class Recipe:
 
 
 def recipe_of(observed: RunData) -> Recipe:
+    if not observed.records:
+        batches = column(observed.printed_training, "global_batch_size").dropna()
+        return Recipe(
+            observed.world_size, int(batches.iloc[-1]) if len(batches) and 0 < batches.iloc[-1] < 2**53 else None
+        )
     trained = [process for process in observed.all_processes if process.trained]
     ranks = [rank for rank in trained if rank.attempt == trained[0].attempt] or observed.ranks
-    first = min(ranks, key=lambda rank: (not rank.last("recipe").get("code"), rank.rank or 0), default=None)
-    plan, said = observed.plan, first.last("recipe") if first else {}
-    environment = first.last("environment") if first else {}
-    samples = [(event["step"], event["optimizer"]) for event in _events(ranks, "weights") if event.get("optimizer")]
-    samples = [] if any(sample["sharded"] for _, sample in samples) else samples
-    global_batch = _global_batch(observed)
+    first = min(ranks, key=lambda rank: (not _recipe(rank).code, rank.rank or 0), default=None)
+    plan, recipe = observed.plan, first.last(ev.Recipe) if first else None
+    environment = (first.last(ev.Environment) if first else None) or ev.Environment()
+    samples = [(event.step, event.optimizer) for event in _events(ranks, ev.Weights) if event.optimizer]
+    samples = [] if any(sample.sharded for _, sample in samples) else samples
     return Recipe(
         world_size=plan.world_size if plan else len(observed.ranks) or None,
-        global_batch=global_batch,
+        global_batch=_global_batch(observed),
         plan=plan,
-        optimizer={"type": said["optimizer"], **said["settings"]} if said else {},
-        shapes=frozenset(sample["shapes"] for _, sample in samples),
-        weights=_sets((step, sample["digest"]) for step, sample in samples),
+        optimizer={"type": recipe.optimizer, **recipe.settings} if recipe else {},
+        shapes=frozenset(sample.shapes for _, sample in samples),
+        weights=_sets((step, sample.digest) for step, sample in samples),
         sketches=_sketches(ranks),
-        pipelined=bool(plan and plan.stages) or any(rank.last("pipeline") for rank in ranks),
+        pipelined=bool(plan and plan.stages) or any(rank.last(ev.Pipeline) for rank in ranks),
         batches_of_ranks={
-            (rank.rank, event["step"]): digest
+            (rank.rank, event.step): digest
             for rank in ranks
-            for event in rank.events("batch", last_program=True)
-            if (digest := event.get("loader") or event.get("model"))
+            for event in rank.events(ev.Batch, last_program=True)
+            if (digest := event.loader or event.model)
         },
         global_batches=_global_batches(ranks, plan),
         norm_batch=_norm_batch(observed, ranks),
         versions=first.versions if first else {},
-        modules=environment.get("modules"),
+        modules=environment.modules,
         variables=_variables(environment),
-        git=observed.directory.git,
-        code=said.get("code") or {},
+        git=observed.records.directory.git,
+        code=(recipe.code if recipe else None) or {},
     )
 
 
-def _events(ranks: list[Process], kind: str) -> list[Record]:
+def _recipe(rank: Process) -> ev.Recipe:
+    return rank.last(ev.Recipe) or ev.Recipe(optimizer="", settings={})
+
+
+def _events(ranks: list[Process], kind: type[ev.AnyEvent]) -> list[ev.AnyEvent]:
     return [event for rank in ranks for event in rank.events(kind, last_program=True)]
 
 
@@ -88,10 +97,10 @@ def _sets(pairs: Iterable[tuple[Any, int]]) -> dict[Any, frozenset[int]]:
 def _sketches(ranks: list[Process]) -> dict[int, Sketches]:
     """DDP's models before the optimizer's weights, as those may be a copy."""
     found: dict[int, Sketches] = {}
-    for event in _events(ranks, "weights"):
-        for sample in (*event.get("models", ()), event.get("optimizer")):
-            if sample and not sample["sharded"]:
-                found.setdefault(sample["shapes"], {}).setdefault(event["step"], sample["sketch"])
+    for event in _events(ranks, ev.Weights):
+        for sample in (*event.models, event.optimizer):
+            if sample and not sample.sharded:
+                found.setdefault(sample.shapes, {}).setdefault(event.step, sample.sketch)
     return found
 
 
@@ -109,30 +118,32 @@ def _global_batches(ranks: list[Process], plan: Plan | None) -> dict[tuple[str, 
     """Ranks that load the very same samples, as the stages of a pipeline may, count once."""
     if plan and plan.stages:  # a later stage with another number of replicas loads them in other shares
         ranks = [rank for rank in ranks if rank.rank in plan.stages[0]]
-    events = _events(ranks, "batch")
-    kinds = [kind for kind in ("loader_rows", "model_rows") if any(event.get(kind) for event in events)]
-    parts = _sets(((kind, event["step"]), event[kind]) for kind in kinds for event in events if event.get(kind))
+    events = _events(ranks, ev.Batch)
+    kinds = [kind for kind in ("loader_rows", "model_rows") if any(getattr(event, kind) for event in events)]
+    parts = _sets(
+        ((kind, event.step), getattr(event, kind)) for kind in kinds for event in events if getattr(event, kind)
+    )
     return {key: sum(sums) for key, sums in parts.items()}
 
 
 def _norm_batch(observed: RunData, ranks: list[Process]) -> int | None:
     """The samples of one pass. In a pipeline only the last stage counts passes, and the others' are as large."""
-    with_norm = next((rank for rank in ranks if rank.last("recipe").get("batch_norm")), None)
+    with_norm = next((rank for rank in ranks if _recipe(rank).batch_norm), None)
     counting = max(ranks, key=_passes, default=None)
     if with_norm is None or counting is None or not _passes(counting):
         return None
-    column = "_job_samples" if with_norm.last("recipe")["batch_norm"] == "job" else "samples"
+    name = "_job_samples" if _recipe(with_norm).batch_norm == "job" else "samples"
     uneven = observed.plan and len({len(stage) for stage in observed.plan.stages or ()}) > 1
-    samples = observed.probed([counting if uneven else with_norm], column).head(_FIRST_STEPS).to_numpy()
+    samples = observed.first_steps([counting if uneven else with_norm], name).to_numpy()
     return round(float(np.nanmax(samples)) / _passes(counting)) if np.isfinite(samples).any() else None
 
 
 def _passes(rank: Process) -> int:
-    return max((event.get("passes") or 0 for event in _events([rank], "batch")), default=0)
+    return max((event.passes or 0 for event in _events([rank], ev.Batch)), default=0)
 
 
-def _variables(environment: Record) -> dict[str, str] | None:
-    if "variables" not in environment:
+def _variables(environment: ev.Environment) -> dict[str, str] | None:
+    if environment.variables is None:
         return None
-    kept = (name for name in environment["variables"] if not name.startswith(_OF_THE_PLACE))
-    return {name: environment["variables"][name] for name in kept if not name.endswith("_VISIBLE_DEVICES")}
+    kept = (name for name in environment.variables if not name.startswith(_OF_THE_PLACE))
+    return {name: environment.variables[name] for name in kept if not name.endswith("_VISIBLE_DEVICES")}

@@ -25,7 +25,7 @@ def compare_rates(a: Side, b: Side) -> Finding:
         lacking = "either run" if a.pace is b.pace else "A" if a.pace is None else "B"
         return Finding(ID, "unknown", f"no rate is known for {lacking}")
     rates = a.pace.steady_rate(), b.pace.steady_rate()
-    message = f"{a.pace.name(rates[0])} in A, {b.pace.name(rates[1])} in B"
+    message = f"{a.pace.format(rates[0])} in A, {b.pace.format(rates[1])} in B"
     if (a.pace.unit, a.pace.of_job) != (b.pace.unit, b.pace.of_job):
         return Finding(ID, "unknown", f"{message}, which do not measure the same")
     message += f" ({rates[1] / rates[0]:.2f}x)"

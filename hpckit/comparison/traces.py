@@ -8,9 +8,8 @@ import pandas as pd
 from hpckit.readers.frames import Numbers
 from hpckit.tables.metrics import column, reported
 from hpckit.tables.printed import FOR_CHECKS, table_of_rank_logs
-from hpckit.tables.printed_curve import printed_steps, training_rows
 from hpckit.tables.run_data import RunData
-from hpckit.tables.step_numbers import counted_through
+from hpckit.tables.steps import printed_steps, step_numbers, training_rows
 
 _SAMPLES_SEEN = ("consumed_samples", "samples_seen", "seen_samples", "total_samples", "samples")
 FOR_TRACES = FOR_CHECKS | {"lr", *_SAMPLES_SEEN}
@@ -38,7 +37,7 @@ class Trace:
 
 def recorded_traces(observed: RunData) -> list[Trace]:
     """The probe's first: it means the same in every program, and has every step."""
-    steps, metrics = observed.steps("probe"), observed.metrics
+    steps, metrics = observed.steps("probe"), observed.recorded
     logged = metrics[(metrics["source"] == "api") & metrics["epoch"].notna()]
     traces = []
     if (kept := reported(steps, "loss")).any():
@@ -56,14 +55,14 @@ def recorded_traces(observed: RunData) -> list[Trace]:
     own = metrics[(metrics["source"] == "api") & (metrics["split"] == "train") & reported(metrics, "loss")]
     if len(own):
         curve = observed.curve
-        step, unit = curve["step"].to_numpy(float), "step" if own["step"].notna().any() else counted_through(own)[1]
+        step, unit = curve["step"].to_numpy(float), "step" if own["step"].notna().any() else step_numbers(own)[1]
         per_epoch = _per_epoch(logged["step"], logged["epoch"])
         traces.append(Trace("api", unit, step, curve["loss"].to_numpy(float), _all_known(curve["samples"]), per_epoch))
     return traces
 
 
 def rank_log_traces(observed: RunData) -> list[Trace]:
-    return printed_traces(table_of_rank_logs(observed.directory.name, observed.all_processes, FOR_TRACES))
+    return printed_traces(table_of_rank_logs(observed.name, observed.all_processes, FOR_TRACES))
 
 
 def printed_traces(metrics: pd.DataFrame) -> list[Trace]:
@@ -72,7 +71,7 @@ def printed_traces(metrics: pd.DataFrame) -> list[Trace]:
     steps = steps[reported(steps, "loss")]
     if steps.empty:
         return []
-    numbers = counted_through(rows)[0]
+    numbers = step_numbers(rows)[0]
 
     def at_steps(values: "pd.Series[float]") -> Numbers | None:
         return _all_known(values.groupby(numbers).last().reindex(steps["step"]))

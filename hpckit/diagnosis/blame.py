@@ -9,18 +9,19 @@ from hpckit.model.finding import Evidence, Finding
 from hpckit.model.plan import Plan
 from hpckit.model.text import name_ranks
 from hpckit.readers.log_lines import LogTail, clean_line
+from hpckit.records import events as ev
 from hpckit.records.mpi import left_without_finalizing, linked_programs
 from hpckit.records.processes import Process, rank_numbers
+from hpckit.records.run_records import RunRecords
 from hpckit.store.files import read_bytes
 from hpckit.store.records import read_events
-from hpckit.tables.run_data import RunData
 
 _MAX_CAUSES = 3
 _LONG_S = 5
 MAY_FAIL = "if that line is allowed to fail, add `|| true` to the command in it"
 
 
-def own_faults(observed: RunData, endings: list[Ending]) -> list[Finding]:
+def own_faults(observed: RunRecords, endings: list[Ending]) -> list[Finding]:
     """A finding for the first fault, and for others that began before they could have followed from it."""
     candidates = [ending for ending in endings if ending.blame != "suffered"]
     if any(ending.process.is_rank for ending in endings):
@@ -31,7 +32,7 @@ def own_faults(observed: RunData, endings: list[Ending]) -> list[Finding]:
     if not groups:
         return []
     first, *later = groups.values()
-    gone = first[0].process.last("exit").get("time") or first[0].time
+    gone = first[0].process.exit_time or first[0].time
     findings = [_finding(observed, first, [ending.process for ending in endings if ending.blame == "suffered"])]
     for group in later:
         if group[0].blame == "own" and group[0].id != "rank-failed" and group[0].time <= gone:
@@ -41,7 +42,7 @@ def own_faults(observed: RunData, endings: list[Ending]) -> list[Finding]:
     return findings
 
 
-def left_early(observed: RunData, endings: list[Ending]) -> list[Finding]:
+def left_early(observed: RunRecords, endings: list[Ending]) -> list[Finding]:
     """Ranks that exited 0 and so cost the others their peer."""
     sufferers = [ending for ending in endings if ending.process.is_rank and ending.blame == "suffered"]
     if not sufferers:
@@ -50,7 +51,7 @@ def left_early(observed: RunData, endings: list[Ending]) -> list[Finding]:
 
     def left_before(rank: Process) -> bool:
         # Sockets close while Python shuts down, or is killed, before the wrapper can note the end.
-        return bool((rank.last("exit").get("time") or rank.ended or 0) <= first.time + 1)
+        return bool((rank.exit_time or rank.ended or 0) <= first.time + 1)
 
     quiet = (rank for rank in observed.ranks if rank.exit_code == 0 and not rank.terminated)
     gone = [rank for rank in quiet if id(rank) not in suffered and left_before(rank)]
@@ -65,14 +66,18 @@ def left_early(observed: RunData, endings: list[Ending]) -> list[Finding]:
     return [Finding("early-exit", "fail", message, rank_numbers(gone), evidence, fix)]
 
 
-def left_mpi_early(observed: RunData) -> list[Finding]:
+def left_mpi_early(observed: RunRecords) -> list[Finding]:
     """MPI's other ranks wait for ever, and without a word, for one that has exited 0."""
     ranks, attempt = observed.ranks, observed.attempt
     if attempt is None or not ranks:
         return []
     # A job that was over in an instant may not have shown what it is linked against.
     ended_by_mpiexec = observed.status.state == "failed" and ranks[0].mpi_launcher in ("hydra", "openmpi")
-    if not (ended_by_mpiexec or ranks[0].last("mpi").get("world_size", 1) > 1 or linked_programs(ranks[0].record)):
+    if not (
+        ended_by_mpiexec
+        or ((mpi := ranks[0].last(ev.MpiWorld)) and mpi.world_size > 1)
+        or linked_programs(ranks[0].record)
+    ):
         return []
     fix = "have every rank make the same MPI calls and reach MPI_Finalize, or call MPI_Abort to end them all"
     quiet = [rank for rank in ranks if rank.exit_code == 0 and not rank.terminated]
@@ -83,10 +88,7 @@ def left_mpi_early(observed: RunData) -> list[Finding]:
         message = f"{name_ranks(gone_first)} exited without waiting for the others in MPI_Finalize"
         return [Finding("early-exit", "fail", message, gone_first, fix=fix)]
     stopped = attempt.batch_events().get("stopped", {}).get("time", 0)
-    left = (
-        (rank, rank.ended if rank.exit_code == 0 and not rank.terminated else rank.last("exit").get("time"))
-        for rank in ranks
-    )
+    left = ((rank, rank.ended if rank.exit_code == 0 and not rank.terminated else rank.exit_time) for rank in ranks)
     gone = {
         rank.rank: stopped - time for rank, time in left if time and rank.rank is not None and stopped - time > _LONG_S
     }
@@ -96,7 +98,7 @@ def left_mpi_early(observed: RunData) -> list[Finding]:
     return [Finding("early-exit", "warn", message, sorted(gone), fix=fix)]
 
 
-def logs_command(observed: RunData, rank: int | None = None) -> str:
+def logs_command(observed: RunRecords, rank: int | None = None) -> str:
     return f"hpckit logs {shlex.quote(observed.directory.short_path)}" + ("" if rank is None else f" --rank {rank}")
 
 
@@ -120,7 +122,7 @@ def _is_part_of(line: str, rewritten: str) -> bool:
     return all(character in characters for character in line)
 
 
-def _finding(observed: RunData, group: list[Ending], sufferers: list[Process]) -> Finding:
+def _finding(observed: RunRecords, group: list[Ending], sufferers: list[Process]) -> Finding:
     first = group[0]
     ranks = rank_numbers([ending.process for ending in group])
     message = f"{first.process.name} {first.what}"

@@ -9,6 +9,7 @@ from typing import Literal
 from hpckit.diagnosis.signatures import signatures
 from hpckit.diagnosis.tracebacks import Raised, last_exception_chain
 from hpckit.readers.log_lines import LogTail, clean_line
+from hpckit.records import events as ev
 from hpckit.records.processes import Process
 
 _RECENT_LINES = 15
@@ -30,7 +31,7 @@ class Ending:
 
     @property
     def time(self) -> float:
-        return float(self.process.exception.get("time") or self.process.ended or math.inf)
+        return float((self.process.exception and self.process.exception.time) or self.process.ended or math.inf)
 
     @property
     def kind(self) -> tuple[str, str]:
@@ -43,10 +44,12 @@ def read_ending(process: Process) -> Ending | None:
     failed = bool(process.exit_code) and not process.terminated
     if not failed and not process.exception:
         return _killed_unnoticed(process)
-    chain = last_exception_chain([clean_line(line) for line in process.exception.get("traceback", "").split("\n")])
+    chain = last_exception_chain(
+        [clean_line(line) for line in (process.exception.traceback if process.exception else "").split("\n")]
+    )
     if chain:
         return _from_exceptions(process, chain)
-    lost = signatures().consequence([process.last("collective_error").get("error", "")])
+    lost = signatures().consequence([(process.last(ev.CollectiveError) or ev.CollectiveError()).error])
     if lost and _signal_name(process.exit_code) != "SIGKILL":  # whatever the program made of that error
         return Ending(process, "suffered", lines=[clean_line(lost)])
     lines = LogTail(process.log).lines if process.owns_log else []
@@ -60,7 +63,7 @@ def read_ending(process: Process) -> Ending | None:
 
 def _killed_unnoticed(process: Process) -> Ending | None:
     """In `python train.py; echo done`, the only traces of a kill are a missing exit record and a line from bash."""
-    vanished = any(each.works and not each.last("exit") for each in process.interpreters)
+    vanished = any(each.is_worker and not each.last(ev.Exit) for each in process.interpreters)
     if not vanished or process.exit_code != 0 or process.terminated or not process.owns_log:
         return None
     line = next(filter(_BASH_ON_A_SIGNAL.search, LogTail(process.log).last(200)), None)

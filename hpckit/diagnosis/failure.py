@@ -5,17 +5,17 @@ import shutil
 import time
 from dataclasses import replace
 
-from hpckit.diagnosis import diagnose
 from hpckit.diagnosis.blame import MAY_FAIL, failed_line, left_early, left_mpi_early, logs_command, own_faults
 from hpckit.diagnosis.endings import SHELL_NOISE, Ending, read_ending, without_script_path
+from hpckit.diagnosis.from_logs import diagnose_files
 from hpckit.diagnosis.signatures import last_match, signatures
 from hpckit.model.finding import Evidence, Finding
 from hpckit.model.status import STOPPED
 from hpckit.readers.log_lines import LogTail
 from hpckit.readers.sacct import describe, read_jobs
 from hpckit.records.processes import rank_numbers
+from hpckit.records.run_records import RunRecords
 from hpckit.store.files import is_plain_folder, read_bytes, stat_regular_file
-from hpckit.tables.run_data import RunData
 
 # The probe, the scheduler and the other checks know these better than the text does.
 _JUDGED_FROM_RECORDS = {
@@ -30,7 +30,7 @@ _ROUTINE = re.compile(
 )
 
 
-def check(observed: RunData) -> list[Finding]:
+def check(observed: RunRecords) -> list[Finding]:
     findings = _failures(observed)
     if not findings:
         return []
@@ -43,7 +43,7 @@ def is_routine(line: str) -> bool:
     return bool(_ROUTINE.search(line) or SHELL_NOISE.search(line))
 
 
-def _failures(observed: RunData) -> list[Finding]:
+def _failures(observed: RunRecords) -> list[Finding]:
     endings = [ending for process in observed.processes if (ending := read_ending(process))]
     state = observed.status.state
     if state == "completed":
@@ -70,7 +70,7 @@ def _failures(observed: RunData) -> list[Finding]:
     )
 
 
-def _deepened(observed: RunData, finding: Finding) -> Finding:
+def _deepened(observed: RunRecords, finding: Finding) -> Finding:
     """The records say who failed. Why may stand earlier in the logs, as NCCL's warnings do before its vague error."""
     if not observed.processes or finding.id in ("time-limit", "preempted", "cancelled"):
         return finding
@@ -84,7 +84,7 @@ def _deepened(observed: RunData, finding: Finding) -> Finding:
     deeper = {cause.id for cause in known.causes if vague or finding.id in cause.explains}
     # A rank's own exit code says whether it crashed; a crash in the batch log is the launcher's.
     deeper -= _JUDGED_FROM_RECORDS | ({"segfault"} if at_fault and finding.id == "rank-failed" else set())
-    found = next(iter(diagnose([log for log in logs if stat_regular_file(log)])), None) if deeper else None
+    found = next(iter(diagnose_files([log for log in logs if stat_regular_file(log)])), None) if deeper else None
     if found is None or found.id not in deeper:
         return finding
     cause = known.cause(found.id)
@@ -94,7 +94,7 @@ def _deepened(observed: RunData, finding: Finding) -> Finding:
     return replace(finding, id=cause.id, message=message, evidence=found.evidence, fix=cause.run_fix)
 
 
-def _with_accounting(observed: RunData, finding: Finding) -> Finding:
+def _with_accounting(observed: RunRecords, finding: Finding) -> Finding:
     """Adds Slurm's word where no rank could say why it died."""
     file = observed.attempt.accounting if observed.attempt else None
     records = read_jobs(file) if file and stat_regular_file(file) else []
@@ -111,7 +111,7 @@ def _with_accounting(observed: RunData, finding: Finding) -> Finding:
     return replace(finding, evidence=evidence)
 
 
-def _with_full_disk(observed: RunData, finding: Finding) -> Finding:
+def _with_full_disk(observed: RunRecords, finding: Finding) -> Finding:
     """On a full disk, the words that would say so cannot be written."""
     silent = finding.id == "job-failed" or (finding.id == "rank-failed" and "exited with code" in finding.message)
     if not silent or finding.status != "fail":
@@ -126,7 +126,7 @@ def _with_full_disk(observed: RunData, finding: Finding) -> Finding:
     return replace(finding, id="disk-full", message=f"{finding.message}; {sign}", fix=fix)
 
 
-def _began_without_room(observed: RunData) -> bool:
+def _began_without_room(observed: RunRecords) -> bool:
     """Then the script has made its folders, and the first file that it wrote to is empty."""
     attempt = observed.attempt
     if attempt is None or observed.processes or not is_plain_folder(attempt.requests):
@@ -136,7 +136,7 @@ def _began_without_room(observed: RunData) -> bool:
     return first is not None and first.st_size == 0
 
 
-def _disk_is_still_full(observed: RunData) -> bool:
+def _disk_is_still_full(observed: RunRecords) -> bool:
     """A disk that is full today says nothing about a run of last month, or one that was copied here."""
     if observed.plan is None or observed.plan.run_dir != str(observed.directory.path):
         return False
@@ -147,18 +147,18 @@ def _disk_is_still_full(observed: RunData) -> bool:
     return any(log and time.time() - log.st_mtime < _RECENT_S for log in logs)
 
 
-def _hidden_failures(observed: RunData, endings: list[Ending]) -> list[Finding]:
+def _hidden_failures(observed: RunRecords, endings: list[Ending]) -> list[Finding]:
     """A script that the command starts may exit 0 whatever Python does. With a mere helper, that may be meant."""
     if observed.plan and not observed.processes:
         fix = "make sure that every node can write the run directory"
         return [Finding("job-failed", "warn", "the script exited 0, but no rank left a record", fix=fix)]
     findings = own_faults(observed, endings) or left_early(observed, endings) or _all_suffered(observed, endings)
-    at_work = any(ending.process.interpreters[-1].works for ending in endings if ending.process.interpreters)
+    at_work = any(ending.process.interpreters[-1].is_worker for ending in endings if ending.process.interpreters)
     note = "; yet the command exited 0 (a shell script of your own needs `set -eo pipefail` to keep the exit code)"
     return [replace(each, status="fail" if at_work else "warn", message=each.message + note) for each in findings]
 
 
-def _stopped_by_scheduler(observed: RunData) -> list[Finding]:
+def _stopped_by_scheduler(observed: RunRecords) -> list[Finding]:
     status, tails = observed.status, [LogTail(log) for log in observed.job_logs()]
     # The scheduler's own log spans all attempts, so only its last line is about this one.
     lines = [line for tail in tails for line in tail.last(50 if tail.path.name == "batch.log" else 1)]
@@ -186,7 +186,7 @@ def _stopped_by_scheduler(observed: RunData) -> list[Finding]:
     return [Finding(cause.id, "fail", f"the job {cause.summary}", evidence=evidence[:1], fix=cause.run_fix)]
 
 
-def _lost_nodes(observed: RunData, lines: list[str]) -> list[str]:
+def _lost_nodes(observed: RunRecords, lines: list[str]) -> list[str]:
     """Those that srun or accounting names. Else the hosts on which all ranks fell silent, unlike the others."""
     patterns = [pattern for pattern in signatures().cause("node-failure").scheduler if "?P<host>" in pattern]
     named = [match["host"] for pattern in patterns for line in lines if (match := re.search(pattern, line))]
@@ -197,7 +197,7 @@ def _lost_nodes(observed: RunData, lines: list[str]) -> list[str]:
     return sorted({*named} or {*down.split()} or (hosts if only_one else silent if silent != hosts else ()))
 
 
-def _all_suffered(observed: RunData, endings: list[Ending]) -> list[Finding]:
+def _all_suffered(observed: RunRecords, endings: list[Ending]) -> list[Finding]:
     if not endings:
         return []
     first = min(endings, key=lambda ending: ending.time)
@@ -206,7 +206,7 @@ def _all_suffered(observed: RunData, endings: list[Ending]) -> list[Finding]:
     return [Finding("job-failed", "fail", message, [], evidence, f"read the logs with `{logs_command(observed)}`")]
 
 
-def _no_rank_says(observed: RunData) -> Finding:
+def _no_rank_says(observed: RunRecords) -> Finding:
     reason = f" ({observed.status.reason})" if observed.status.reason else ""
     tail = next((LogTail(log) for log in observed.job_logs()), None)
     events = observed.attempt.batch_events() if observed.attempt else {}

@@ -3,14 +3,14 @@
 from hpckit.model.errors import HpckitError
 from hpckit.model.finding import Evidence, Finding
 from hpckit.records.processes import Process, rank_numbers
+from hpckit.records.run_records import RunRecords
 from hpckit.store.files import Record, parse_records, read_bytes
-from hpckit.tables.run_data import RunData
 
 Results = list[tuple[Process, Record]]
 
 
 class Examined:
-    def __init__(self, observed: RunData) -> None:
+    def __init__(self, observed: RunRecords) -> None:
         if observed.plan is None:
             raise HpckitError(f"{observed.directory.plan_file} is damaged. Run `hpckit doctor` again.")
         self.observed, self.plan, self.ranks = observed, observed.plan, observed.ranks

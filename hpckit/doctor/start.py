@@ -10,7 +10,7 @@ from hpckit.doctor.results import Examined
 from hpckit.model.finding import Finding
 from hpckit.model.text import counted
 from hpckit.readers.log_lines import LogTail
-from hpckit.tables.run_data import RunData
+from hpckit.records.run_records import RunRecords
 
 _SHARED = "shared-directory"
 _CANNOT_SEE = re.compile(
@@ -58,7 +58,7 @@ def check(examined: Examined) -> list[Finding]:
     return [Finding("launch", "fail", message, [], tail.evidence(tail.last(200)[:3]), f"correct {keys}")]
 
 
-def how_it_ended(observed: RunData) -> list[Finding]:
+def how_it_ended(observed: RunRecords) -> list[Finding]:
     return [
         replace(each, fix=f"{each.fix}; a profile's `setup` and `env` apply too") for each in failure.check(observed)
     ]

@@ -1,8 +1,9 @@
-"""Puts the times that the hosts of an attempt recorded on one clock, since blame goes by who failed first."""
+"""Corrects for clock skew between the nodes of an attempt, since the root cause is whatever failed first."""
 
 import statistics
 from dataclasses import replace
 
+from hpckit.records import events as ev
 from hpckit.records.processes import Process
 from hpckit.store.records import read_events
 
@@ -12,7 +13,7 @@ Readings = dict[object, float]  # of one host's clock, by the moment at which al
 
 
 def on_one_clock(processes: list[Process]) -> list[Process]:
-    """The processes of one attempt, with their own and their events' times as the first one's host tells time."""
+    """Shift the times of one attempt's processes and events to the clock of the first process's host."""
     by_host: dict[str, list[Process]] = {}
     for process in processes:
         by_host.setdefault(process.host, []).append(process)
@@ -24,7 +25,7 @@ def on_one_clock(processes: list[Process]) -> list[Process]:
 
 
 def _offset(own: list[Readings], reference: list[Readings]) -> float:
-    """By the first source that both hosts have."""
+    """Measure the skew from the first source that both hosts have."""
     for ours, theirs in zip(own, reference, strict=True):
         if differences := [time - theirs[moment] for moment, time in ours.items() if moment in theirs]:
             offset = statistics.median(differences)
@@ -34,15 +35,16 @@ def _offset(own: list[Readings], reference: list[Readings]) -> float:
 
 def _at_updates(process: Process) -> Readings:
     """DistributedDataParallel's all-reduce lets its ranks begin each update together."""
-    events = (event for event in process.events("weights") if event.get("models") and "time" in event)
-    return {(event["step"], *event["models"][0]["group"]): event["time"] for event in events if event["step"] > 0}
+    events = (event for event in process.events(ev.Weights) if event.models and event.time and event.step > 0)
+    return {(event.step, *event.models[0].group): event.time for event in events}
 
 
 def _at_group_start(process: Process) -> Readings:
     """Ranks leave init_process_group together under gloo, which connects them all. NCCL does that later."""
-    group = next(iter(process.events("group")), {})
-    joined = group.get("backend") == "gloo" and group["world_size"] > 1 and "time" in group
-    return {group["world_size"]: group["time"]} if joined else {}
+    first = process.events(ev.ProcessGroup)[:1]
+    return {
+        each.world_size: each.time for each in first if each.backend == "gloo" and each.world_size > 1 and each.time
+    }
 
 
 def _against_the_file_server(process: Process) -> Readings:
@@ -54,9 +56,7 @@ def _against_the_file_server(process: Process) -> Readings:
 
 def _shifted(process: Process, by_s: float) -> Process:
     interpreters = [
-        replace(
-            each, events=[event | {"time": event["time"] + by_s} if "time" in event else event for event in each.events]
-        )
+        replace(each, all_events=[replace(event, time=event.time and event.time + by_s) for event in each.all_events])
         for each in process.interpreters
     ]
     started, ended = (time and time + by_s for time in (process.started, process.ended))

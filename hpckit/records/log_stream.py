@@ -11,7 +11,7 @@ _BLOCK_BYTES = 1 << 20
 
 
 def labelled_logs(directory: RunDirectory, rank: int | None, attempt: Attempt | None) -> dict[Path, str]:
-    """An attempt's logs, each with a label: all of them, or those that hold `rank`'s output."""
+    """List an attempt's logs, each with a label: all of them, or those that hold `rank`'s output."""
     logs: dict[Path, str] = {}
     for process in read_processes(attempt, directory.plan) if attempt else []:
         shared = process.log.name.startswith("node")
@@ -36,7 +36,7 @@ class LogReader:
         self._offsets: dict[Path, int] = {}
 
     def new_lines(self, path: Path, finished: bool) -> Iterator[str]:
-        """A line without its end is held back until the file is `finished`. A carriage return counts as an end."""
+        """Yield the new lines. A partial line waits until the file is `finished`; a carriage return ends a line."""
         if not stat_regular_file(path):
             return
         with path.open("rb") as file:

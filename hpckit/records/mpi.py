@@ -24,7 +24,7 @@ Family = Literal["Open MPI 4", "Open MPI 5", "MPICH", "Intel MPI", "Cray MPICH"]
 
 @dataclass(frozen=True)
 class Mpi:
-    family: Family  # Open MPI 4 stands for the older ones too, and MPICH for MVAPICH and its other kin
+    family: Family  # Open MPI 4 stands for the older ones too, and MPICH for MVAPICH and its other derivatives
     path: str
     has_pmix: bool
     has_slurm_pmi: bool
@@ -35,7 +35,7 @@ class Mpi:
 
 
 def identify(libraries: Iterable[str]) -> Mpi | None:
-    """From the paths of a program's shared libraries."""
+    """Identify the MPI from the paths of a program's shared libraries."""
     paths = {path.rpartition("/")[2]: path for path in libraries}
 
     def find(pattern: str) -> str:
@@ -47,7 +47,7 @@ def identify(libraries: Iterable[str]) -> Mpi | None:
     elif find("libopen-pal") and (path := find(r"libmpi(_ibm)?[.-]")):
         family = "Open MPI 4" if find("libopen-rte") else "Open MPI 5"
     elif path := find(r"libmpich\.so|libmpi\.so($|\.(0|12)\b)"):
-        # Intel's file has no version beyond 12.0.0, and its wheel has no telling folder.
+        # Intel's file has no version beyond 12.0.0, and its wheel has no directory that names it.
         family = "Intel MPI" if re.search(r"intel|oneapi|/impi|libmpi\.so(\.12(\.0\.0)?)?$", path) else "MPICH"
     else:
         return None
@@ -55,7 +55,7 @@ def identify(libraries: Iterable[str]) -> Mpi | None:
 
 
 def linked_programs(record: Path) -> list[tuple[str, Mpi, bool]]:
-    """The compiled MPI programs under the wrapper with this record, each with whether it surely ran."""
+    """List the compiled MPI programs under the wrapper with this record, each with whether it surely ran."""
     rows = [line.split("\t") for line in read_bytes(linkage_file(record)).decode(errors="replace").splitlines()]
     if any(row[-1] == "launcher" for row in rows):  # then that one started them, and not the job's
         return []
@@ -71,7 +71,7 @@ def linkage_file(record: Path) -> Path:
 
 
 def aborts(batch_log: Path, rank_logs: dict[int, Path]) -> dict[int, tuple[int, str]]:
-    """By rank, the exit code and the message that holds it. A rank that aborts is killed with its wrapper."""
+    """Find the exit code and the message of each rank that called MPI_Abort, which kills its wrapper too."""
     found: dict[int, tuple[int, str]] = {}
     for rank, log in [(None, batch_log), *rank_logs.items()]:
         text = _tail(log)

@@ -23,12 +23,12 @@ class Transport:
     network: str
     over_tcp: bool
     verdict: Evidence
-    reasons: list[Evidence]  # lines that say why a faster one was passed over
+    reasons: list[Evidence]  # lines that say why a faster one was not used
     fast_interface: str | None  # an interface of a fast fabric that NCCL saw
 
 
 def read_transport(record: Path, log: Path) -> Transport | None:
-    """From the files that the wrapper names for NCCL, or from the log, where a user's own NCCL_DEBUG sends them."""
+    """Read NCCL's debug files beside `record`; else `log`, where a user's own NCCL_DEBUG sends those lines."""
     files = sorted(record.parent.glob(f"{record.stem}.*.nccl.txt"))
     found = [transport for file in files if (transport := _transport(file))]
     return min(found, key=lambda transport: transport.over_tcp) if found else _transport(log)

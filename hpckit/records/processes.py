@@ -3,59 +3,79 @@
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import cast
 
 from hpckit.model.finding import Evidence
-from hpckit.store.files import Record
+from hpckit.records import events as ev
+from hpckit.records.events import AnyEvent
 from hpckit.store.run_directory import WrapperFiles
 
 VERSION_NAMES = {"python": "Python", "torch": "torch", "cuda": "CUDA", "nccl": "NCCL", "driver": "driver"}
-LIBRARY_NAMES = {"mpi4py": "mpi4py", "horovod": "Horovod"}
+LIBRARY_NAMES = {"torch": "torch.distributed", "mpi4py": "mpi4py", "horovod": "Horovod"}
 
 
 @dataclass(frozen=True)
 class Interpreter:
-    """One Python process under a wrapper."""
+    """One Python process under a rank wrapper."""
 
     events_file: Path
-    events: list[Record]
-    is_torn: bool = False
+    all_events: list[ev.Event]
+    is_damaged: bool = False
 
     @cached_property
-    def _last_of_kind(self) -> dict[object, Record]:
-        last = {event.get("event"): event for event in self.events}
-        execs = [event for event in self.events if event.get("event") in ("exec", "exec_failed")]
-        if execs and execs[-1]["event"] == "exec":  # it ended by becoming another program
-            last.setdefault("exit", execs[-1])
-        return last
+    def _by_type(self) -> dict[type[ev.Event], list[ev.Event]]:
+        by_type: dict[type[ev.Event], list[ev.Event]] = {}
+        for event in self.all_events:
+            by_type.setdefault(type(event), []).append(event)
+        execs = by_type.get(ev.Exec, [])
+        if ev.Exit not in by_type and len(execs) > len(by_type.get(ev.ExecFailed, [])):
+            last = cast(ev.Exec, execs[-1])  # it ended by becoming another program
+            by_type[ev.Exit] = [ev.Exit(time=last.time, step=last.step)]
+        return by_type
 
-    def last(self, kind: str) -> Record:
-        return self._last_of_kind.get(kind, {})
+    def events(self, kind: type[AnyEvent]) -> list[AnyEvent]:
+        return cast(list[AnyEvent], self._by_type.get(kind, []))
+
+    def last(self, kind: type[AnyEvent]) -> AnyEvent | None:
+        events = self.events(kind)
+        return events[-1] if events else None
+
+    @cached_property
+    def start(self) -> ev.ProcessStart:
+        return self.last(ev.ProcessStart) or ev.ProcessStart()
+
+    @property
+    def exit_time(self) -> float | None:
+        event = self.last(ev.Exit)
+        return event.time if event else None
 
     @property
     def metrics_file(self) -> Path:
         return WrapperFiles.metrics_beside(self.events_file)
 
     @property
-    def steps_flushed(self) -> int:
-        """How many steps its metrics file has at least."""
-        sure = self.last("exit") and not self.last("probe_error")
-        return max(self.last(kind).get("step", 0) for kind in ("exit", "weights", "batch")) if sure else 0
+    def min_steps(self) -> int:
+        """The number of steps that its metrics file must have, if that is intact."""
+        if not self.last(ev.Exit) or self.last(ev.ProbeError):
+            return 0
+        return max(event.step for event in (self.last(ev.Exit), self.last(ev.Weights), self.last(ev.Batch)) if event)
 
     @property
-    def world(self) -> Record:
-        """What the library that the program communicates through says. torch.distributed goes before MPI."""
-        mpi = self.last("mpi")
-        unused = mpi.get("imported_by") and mpi.get("world_size") == 1
-        return self.last("group") or ({} if unused else mpi)
+    def world(self) -> ev.World | None:
+        """The world of the library that the program communicates through: torch.distributed, else MPI."""
+        mpi = self.last(ev.MpiWorld)
+        only_imported = mpi and mpi.imported_by and mpi.world_size == 1
+        return self.last(ev.ProcessGroup) or (None if only_imported else mpi)
 
     @property
-    def works(self) -> bool:
-        return bool(self.world or self.last("training"))
+    def is_worker(self) -> bool:
+        """Whether it joined a world, or trained."""
+        return bool(self.world or self.last(ev.Training))
 
     @property
-    def leads(self) -> bool:
-        """False for a helper that another Python started."""
-        return self.works or not self.last("process").get("nested")
+    def is_main(self) -> bool:
+        """False for a helper process that another Python started."""
+        return self.is_worker or not self.start.nested
 
 
 @dataclass(frozen=True)
@@ -73,74 +93,111 @@ class Process:
     pid: int | None = None
     devices: str | None = None
     cpus: str | None = None
-    mpi_launcher: str | None = None  # who stood ready to tell an MPI library about its world
+    mpi_launcher: str | None = None  # the launcher that an MPI library would have got its world from
     started: float | None = None
     ended: float | None = None
     exit_code: int | None = None
     terminated: bool = False  # told to stop from outside
-    aborted: str | None = None  # the message with which it had MPI end the job
+    aborted: str | None = None  # MPI's message, if it called MPI_Abort
     is_rank: bool = True
     owns_log: bool = True
-    record_is_torn: bool = False
+    record_is_damaged: bool = False
     interpreters: list[Interpreter] = field(default_factory=list)  # one after another, as in `a.py && b.py`
 
-    def last(self, kind: str) -> Record:
-        """The last probe event of a kind, or an empty one."""
-        return next(filter(None, (interpreter.last(kind) for interpreter in reversed(self.interpreters))), {})
+    def last(self, kind: type[AnyEvent]) -> AnyEvent | None:
+        """Return the last probe event of a kind."""
+        events = self.events(kind, last_program=True)
+        return events[-1] if events else None
 
-    def events(self, kind: str, last_program: bool = False) -> list[Record]:
-        """`last_program` keeps to the last interpreter that has any, since each counts its steps from 1."""
-        found = [[event for event in each.events if event.get("event") == kind] for each in self.interpreters]
-        return next(filter(None, reversed(found)), []) if last_program else [event for each in found for event in each]
+    def events(self, kind: type[AnyEvent], last_program: bool = False) -> list[AnyEvent]:
+        """Return the probe events of a kind; with `last_program`, only those of the last interpreter that has any."""
+        if not last_program:
+            return [event for each in self.interpreters for event in each.events(kind)]
+        for each in reversed(self.interpreters):
+            if events := each.events(kind):
+                return events
+        return []
 
     def evidence(self, text: str) -> Evidence:
-        """Something that this process's records say."""
+        """Cite this process's records."""
         file = self.interpreters[-1].events_file if self.interpreters else self.record
         return Evidence(str(file), None, f"{self.name}: {text}")
-
-    @property
-    def versions(self) -> dict[str, str | None]:
-        said = {**self.last("environment"), **self.last("versions")}
-        return {name: said[name] for name in VERSION_NAMES if name in said}
-
-    @property
-    def peak_gpu_memory_bytes(self) -> int | None:
-        return max((event["peak_bytes"] for event in self.events("gpu_memory")), default=None)
 
     @property
     def name(self) -> str:
         return f"{'the program' if self.rank is None else f'rank {self.rank}'} on {self.host}"
 
     @property
-    def world(self) -> Record:
-        return self.last("group") or next(filter(None, (each.world for each in reversed(self.interpreters))), {})
+    def versions(self) -> dict[str, str | None]:
+        """The versions that were recorded, by the keys of VERSION_NAMES."""
+        environment, libraries = self.last(ev.Environment), self.last(ev.Versions)
+        versions: dict[str, str | None] = {"python": environment.python} if environment and environment.python else {}
+        if libraries:
+            versions |= {name: getattr(libraries, name) for name in VERSION_NAMES if name != "python"}
+        return versions
+
+    @property
+    def peak_gpu_memory_bytes(self) -> int | None:
+        return max((event.peak_bytes for event in self.events(ev.GpuMemory)), default=None)
+
+    @property
+    def world(self) -> ev.World | None:
+        worlds = [each.world for each in self.interpreters if each.world]
+        return self.last(ev.ProcessGroup) or (worlds[-1] if worlds else None)
 
     @property
     def library(self) -> str:
-        return LIBRARY_NAMES.get(self.world.get("library", ""), "torch.distributed")
+        return LIBRARY_NAMES.get(self.world.library if self.world else "", "torch.distributed")
 
     @property
     def library_rank(self) -> int | None:
-        return self.world.get("rank")
+        return self.world.rank if self.world else None
 
     @property
     def library_world_size(self) -> int | None:
-        return self.world.get("world_size")
+        return self.world.world_size if self.world else None
 
     @property
     def backend(self) -> str | None:
-        return self.world.get("backend")
+        return self.world.backend if self.world else None
 
     @property
     def trained(self) -> bool:
-        return bool(self.last("training"))
+        return bool(self.last(ev.Training))
 
     @property
-    def exception(self) -> Record:
-        """The exception that ended its last interpreter. What befalls a helper is for the program to deal with."""
-        last = self.interpreters[-1] if self.interpreters else None
-        raised = last.last("exception") if last and (last.leads or not self.owns_log) else {}
-        return {} if raised.get("own_hook") and self.exit_code == 0 else raised  # its excepthook called that a success
+    def training(self) -> ev.Training:
+        return self.last(ev.Training) or ev.Training()
+
+    @property
+    def placement(self) -> ev.Placement:
+        return self.last(ev.Placement) or ev.Placement()
+
+    @property
+    def ddp_models(self) -> list[ev.DdpFingerprint]:
+        weights = self.last(ev.Weights)
+        return weights.models if weights else []
+
+    @property
+    def pipeline_stages(self) -> list[int]:
+        pipeline = self.last(ev.Pipeline)
+        return pipeline.stages if pipeline else []
+
+    @property
+    def exit_time(self) -> float | None:
+        """When Python began to exit, which is before the wrapper sees the process end."""
+        event = self.last(ev.Exit)
+        return event.time if event else None
+
+    @property
+    def exception(self) -> ev.UncaughtException | None:
+        """The exception that ended its last interpreter. A helper's exception is for the program to handle."""
+        if not self.interpreters or (self.owns_log and not self.interpreters[-1].is_main):
+            return None
+        raised = self.interpreters[-1].last(ev.UncaughtException)
+        if raised and raised.own_hook and self.exit_code == 0:
+            return None  # its excepthook treated that as a success
+        return raised
 
 
 def rank_numbers(processes: list[Process]) -> list[int]:

@@ -6,18 +6,19 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from hpckit.model.stack import Frame, StackGroup
+from hpckit.records import events as ev
 from hpckit.records.processes import Process, rank_numbers
-from hpckit.store.files import Record
+from hpckit.runtime.stacks import ANY_COLLECTIVE, GRADIENT_ALL_REDUCE
 
 _TRACEBACK_FRAME = re.compile(r'^  File "(.*)", line (\d+), in (.*)\n(?:    (.*))?', re.MULTILINE)
 _C10D = ("torch/distributed/distributed_c10d.py", "torch/distributed/rendezvous.py")
-_GRADIENTS = "DDP's all_reduce of the gradients"
+_PROBE = re.compile(r"/runtime/(guard|stand_ins)\.py\b")  # its wrappers show in tracebacks before Python 3.11
 _DDP_SET_UP = re.compile(r"_rebuild_buckets|_verify_params_across_processes")
 
 
 @dataclass(frozen=True)
 class Position:
-    """Where one rank stood. Without frames, it did not say."""
+    """Where one rank was. It has no frames if the rank recorded no stack."""
 
     process: Process
     frames: tuple[Frame, ...] = ()
@@ -29,37 +30,35 @@ class Position:
     exited: bool = False
 
 
-def answer(process: Process, request: str | None) -> Record:
-    """A rank's stack for `request`; with None, its latest."""
-    stacks = (event for event in reversed(process.events("stack")) if request in (None, event.get("request")))
-    return next(stacks, {})
+def recorded_stack(process: Process, request: str | None) -> ev.Stack | None:
+    """Return a rank's stack for `request`; with None, its latest."""
+    stacks = [event for event in process.events(ev.Stack) if request in (None, event.request)]
+    return stacks[-1] if stacks else None
 
 
-def position(process: Process, stack: Record) -> Position:
-    if not stack:
+def position(process: Process, stack: ev.Stack | None) -> Position:
+    if stack is None:
         return Position(process, exited=process.exit_code is not None and not process.terminated)
-    frames = tuple(Frame(*frame) for frame in stack["frames"])
-    # The probe tells computing from waiting within backward only in the steps that it times.
-    untimed = _GRADIENTS if stack.get("timed") is False and frames and _in_backward(frames[-1:]) else None
-    waiting_in = _collective(frames, stack.get("waiting_in") or untimed)
-    return Position(
-        process,
-        frames,
-        waiting_in,
-        stack.get("step"),
-        stack.get("sequence"),
-        stack.get("idle_s"),
-        stack.get("handling"),
+    frames, waiting_in = (
+        tuple(Frame(file, line or 0, name, text) for file, line, name, text in stack.frames),
+        stack.waiting_in,
     )
+    # The probe tells computing from waiting within backward only in the steps that it times.
+    if not waiting_in and not stack.timed and _in_backward(frames[-1:]):
+        waiting_in = GRADIENT_ALL_REDUCE
+    waiting_in = _collective(frames, waiting_in)
+    return Position(process, frames, waiting_in, stack.step, stack.sequence, stack.idle_s, stack.handling)
 
 
-def position_when_it_raised(process: Process, complaint: str) -> Position:
-    """For a rank that failed while it waited."""
-    if operation := re.search(r"OpType=(\w+)", complaint):  # NCCL's watchdog aborts the process, with no traceback
+def position_when_it_raised(process: Process, error_text: str) -> Position:
+    """Return the position of a rank that failed while it waited."""
+    if operation := re.search(r"OpType=(\w+)", error_text):  # NCCL's watchdog aborts the process, with no traceback
         return Position(process, waiting_in=operation[1].lower())
-    found = _TRACEBACK_FRAME.findall(process.exception.get("traceback", "").rpartition("Traceback (most")[2])
-    frames = tuple(Frame(file, int(line), name, text) for file, line, name, text in found if name != "observed")
-    return Position(process, frames, _collective(frames, _GRADIENTS if _in_backward(frames) else "a collective"))
+    traceback = process.exception.traceback if process.exception else ""
+    found = _TRACEBACK_FRAME.findall(traceback.rpartition("Traceback (most")[2])
+    frames = tuple(Frame(file, int(line), name, text) for file, line, name, text in found if not _PROBE.search(file))
+    waiting_in = GRADIENT_ALL_REDUCE if _in_backward(frames) else ANY_COLLECTIVE
+    return Position(process, frames, _collective(frames, waiting_in))
 
 
 def _in_backward(frames: tuple[Frame, ...]) -> bool:
@@ -67,25 +66,28 @@ def _in_backward(frames: tuple[Frame, ...]) -> bool:
 
 
 def ranks_behind(positions: list[Position]) -> list[Position]:
-    """Those that the others wait for; none if that cannot be told."""
+    """Return the ranks that the others wait for, or none if the stacks do not tell."""
     waiting = [each for each in positions if each.waiting_in]
+    if not waiting:
+        return []
     failing = [each for each in waiting if each.handling]
     if 0 < len(failing) < len(waiting):
         return failing
-    if not waiting or len(waiting) < len(positions):
-        return [each for each in positions if not each.waiting_in] if waiting else []
+    if len(waiting) < len(positions):
+        return [each for each in positions if not each.waiting_in]
     sequences = {each.sequence for each in positions}
     if None not in sequences and len(sequences) > 1 and len({each.waiting_in for each in positions}) == 1:
         return [each for each in positions if each.sequence == min(filter(None, sequences), default=0)]
-    # All wait, but not for the same thing: a clear minority has gone astray.
+    # All wait, but not for the same thing: a clear minority is at fault.
     (usual, count), *_ = Counter(each.waiting_in for each in positions).most_common()
     if count <= len(positions) / 2:  # in a tie, those that have left the training loop
-        usual = next((each.waiting_in for each in positions if each.waiting_in in (_GRADIENTS, "broadcast")), None)
+        in_training = [each.waiting_in for each in positions if each.waiting_in in (GRADIENT_ALL_REDUCE, "broadcast")]
+        usual = in_training[0] if in_training else None
     return [each for each in positions if each.waiting_in != usual] if usual else []
 
 
 def group_stacks(positions: Iterable[Position]) -> list[StackGroup]:
-    """Equal stacks as one, those of ranks that wait last."""
+    """Group equal stacks, with the ranks that wait last."""
     groups: dict[tuple[object, ...], list[Position]] = {}
     for each in positions:
         groups.setdefault((each.frames, each.waiting_in, each.handling, each.exited), []).append(each)
@@ -106,11 +108,11 @@ def group_stacks(positions: Iterable[Position]) -> list[StackGroup]:
 
 
 def _collective(frames: tuple[Frame, ...], noted: str | None) -> str | None:
-    """The function of torch.distributed that the program called, else what the probe noted."""
+    """Name the function of torch.distributed that the program called, else what the probe noted."""
     if called := next((frame.function for frame in frames if frame.file.endswith(_C10D)), None):
         return called
     if frames and _DDP_SET_UP.search(frames[-1].text):
         return "DDP's set-up"
-    if noted == "a collective" and any("distributed/pipelining" in frame.file for frame in frames):
+    if noted == ANY_COLLECTIVE and any("distributed/pipelining" in frame.file for frame in frames):
         return "the pipeline's send or recv"
     return noted

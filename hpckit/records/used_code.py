@@ -36,7 +36,8 @@ def read_used_code(directory: RunDirectory) -> UsedCode:
         used = {path: at_start[path] for path in named & at_start.keys()}
         used |= {path: note["sha256"] for path, note in read.items()}
         for path, checksum in used.items():
-            if checksum != submitted[path] if path in submitted else read[path].get("edited_in_queue"):
+            differs = checksum != submitted[path] if path in submitted else read[path].get("edited_in_queue")
+            if differs:
                 code.changed.setdefault(path, attempt)
         if not notes and attempt.hosts():
             code.maybe_changed |= at_start.keys() - named
@@ -53,14 +54,14 @@ def read_used_code(directory: RunDirectory) -> UsedCode:
 
 
 def name_files(paths: Iterable[str]) -> str:
-    """`a.py, b.py, c.py and 2 other files`."""
+    """List files briefly: `a.py, b.py, c.py and 2 other files`."""
     names = sorted(paths)
     rest = len(names) - _MAX_FILES_NAMED
-    return ", ".join(names[:_MAX_FILES_NAMED]) + f" and {counted(rest, 'other file')}" * (rest > 0)
+    return ", ".join(names[:_MAX_FILES_NAMED]) + (f" and {counted(rest, 'other file')}" if rest > 0 else "")
 
 
 def _read_checksums(file: Path) -> dict[str, str]:
-    """From the output of sha256sum."""
+    """Read the output of sha256sum."""
     lines = (os.fsdecode(line) for line in read_bytes(file).split(b"\n")[:-1])
     return {line[66:]: line[:64] for line in lines if line[64:67] == "  /"}
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from hpckit.model.finding import CheckResult
 from hpckit.model.status import State
 from hpckit.readers.frames import Numbers
+from hpckit.report.check_result import CheckResult
 from hpckit.report.subject import Subject
 from hpckit.report.thinning import extremes, running_mean
 

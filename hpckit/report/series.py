@@ -5,9 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from hpckit.checks import throughput
 from hpckit.readers.frames import Numbers
-from hpckit.tables.foreign import ForeignLogs
 from hpckit.tables.metrics import reported
 from hpckit.tables.run_data import RunData
 
@@ -21,8 +19,8 @@ class Series:
     seconds: Numbers | None = None  # only of a rate: how long each value held
 
 
-def series_of(job: RunData | ForeignLogs) -> list[Series]:
-    unit, windows = job.step_unit, throughput.timed_windows(job)
+def series_of(job: RunData) -> list[Series]:
+    unit, windows = job.step_unit, job.throughput
     curve = job.curve[reported(job.curve, "loss")]
     found = [Series("loss", _numbers(curve["step"]), _numbers(curve["loss"]), unit)]
     if windows:
@@ -30,7 +28,7 @@ def series_of(job: RunData | ForeignLogs) -> list[Series]:
             _numbers(windows.each_step[name]) for name in ("step", "steps", "seconds", "rate")
         )
         work = windows.unit
-        if isinstance(job, RunData) and job.few:  # the samples of the other ranks were not counted
+        if job.records and job.records.two_hosts:  # the samples of the other ranks were not counted
             work, rates = f"{windows.step_unit}s", count / seconds
         found.append(Series(f"{work}/s", steps, rates, windows.step_unit, seconds))
     return [series for series in found if len(series.steps)]

@@ -5,23 +5,21 @@ from functools import cached_property
 
 import pandas as pd
 
-from hpckit.checks import expectation, foreign, run_checks, throughput
-from hpckit.checks.job_secrets import secrets_behind
-from hpckit.model.finding import CheckResult
+from hpckit.checks.runner import run_checks
 from hpckit.model.secrets import hide_value
 from hpckit.model.status import State
+from hpckit.report.check_result import CheckResult
 from hpckit.report.plots.curve_details import CurveDetails, details_of
 from hpckit.report.plots.rank_times import RankTimes, rank_times
 from hpckit.store.sweep_directory import Point
-from hpckit.tables.foreign import ForeignLogs
 from hpckit.tables.ranks import ranks_table
 from hpckit.tables.run_data import RunData
-
-Source = RunData | ForeignLogs
+from hpckit.tables.secrets import secrets_behind
+from hpckit.tables.throughput import Throughput
 
 
 class Subject:
-    def __init__(self, name: str, state: State | None, read: Callable[[bool], Source]) -> None:
+    def __init__(self, name: str, state: State | None, read: Callable[[bool], RunData]) -> None:
         """`read(True)` takes only a sample of long logs, as checks do."""
         self.name, self.state, self._read = name, state, read
 
@@ -30,22 +28,22 @@ class Subject:
         return Subject(self.name, self.state, self._read)
 
     @cached_property
-    def source(self) -> Source:
+    def source(self) -> RunData:
         return self._read(True)
 
     @property
     def observed(self) -> RunData | None:
         """None for anyone's logs."""
-        return self.source if isinstance(self.source, RunData) else None
+        return self.source if self.source.records else None
 
     @cached_property
-    def _whole(self) -> Source:
+    def _whole(self) -> RunData:
         """A sample would lose the spikes."""
         return self.observed if self.observed and not self.observed.loss_is_printed else self._read(False)
 
     @cached_property
     def result(self) -> CheckResult:
-        return run_checks(self.source) if isinstance(self.source, RunData) else foreign.check_logs(self.source)
+        return CheckResult(run_checks(self.source))
 
     @cached_property
     def secrets(self) -> set[str]:
@@ -70,29 +68,28 @@ class Subject:
         return rank_times(self._whole)
 
     @cached_property
-    def windows(self) -> throughput.Windows | None:
-        return throughput.timed_windows(self._whole)
+    def windows(self) -> Throughput | None:
+        return self._whole.throughput
 
     @cached_property
     def final(self) -> dict[str, float]:
         """By the names that `expect` uses."""
-        if isinstance(self.source, RunData):
-            return expectation.final_values(self.source, self.source.loss_is_printed)
-        return {name: value for name, value in foreign.final_values(self.source).items() if value is not None}
+        return self.source.final_values(self.source.loss_is_printed)
 
     @cached_property
     def ranks(self) -> pd.DataFrame:
         """Of the latest attempt."""
-        if isinstance(self.source, RunData):
-            return ranks_table(self.name, self.source.processes)
-        return self.source.ranks
+        if self.source.records:
+            return ranks_table(self.name, self.source.records.processes)
+        return self.source.rank_table
 
     @cached_property
     def settings(self) -> dict[str, str]:
         """What a user chose, by its column in the `runs` table. Secrets are hidden."""
-        if self.observed is None or (plan := self.observed.plan) is None:
+        records, plan = self.source.records, self.source.plan
+        if records is None or plan is None:
             return {}
-        swept = self.observed.directory.values if isinstance(self.observed.directory, Point) else {}
+        swept = records.directory.values if isinstance(records.directory, Point) else {}
         chosen = {
             **{f"params.{name}": text for name, text in plan.params.items()},
             **{key: str(value) for key, value in swept.items() if key not in ("ranks", "nodes", "ranks_per_node")},

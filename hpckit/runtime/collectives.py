@@ -20,7 +20,6 @@ _MAX_WAITS_IN_A_STEP = 4096
 _STEPS_ALL_TIMED = 64
 _TIMED_EVERY = 7  # a prime, which keeps out of step with logging and validation
 _ABOUT_A_PEER = re.compile(r"gloo|nccl|timed out|peer|connection", re.IGNORECASE)
-_GRADIENTS = "DDP's all_reduce of the gradients"
 
 
 class WaitClock:
@@ -34,7 +33,7 @@ class WaitClock:
         self.timing = True
         self._loss_hook: Any = None
         self._on_first_gradient = untraced(self._queue_mark)
-        self._on_last_gradient = untraced(lambda: self._begin(_GRADIENTS))
+        self._on_last_gradient = untraced(lambda: self._begin(stacks.GRADIENT_ALL_REDUCE))
 
     def hook(self) -> None:
         dist = self._torch.distributed
@@ -42,7 +41,7 @@ class WaitClock:
             stacks.details.append(guarded(self._describe))
             # Not all_reduce and its kin themselves, which torch.compile knows by identity. They all end in wait().
             for owner, name, label in (
-                (dist.Work, "wait", "a collective"),
+                (dist.Work, "wait", stacks.ANY_COLLECTIVE),
                 (dist, "_broadcast_coalesced", "broadcast"),
             ):
                 observe(owner, name, untraced(self._beginning(label)), untraced(self._end))

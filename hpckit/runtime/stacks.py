@@ -15,6 +15,10 @@ from .originals import os, time
 from .record_files import open_record
 from .recorder import recorder
 
+# Values of a stack's `waiting_in`. Runs store them, so they never change.
+GRADIENT_ALL_REDUCE = "DDP's all_reduce of the gradients"
+ANY_COLLECTIVE = "a collective"
+
 _FIRST_STALL_S = 60.0
 _DEEPEST_STACK = 60
 _OWN_FOLDER = os.path.dirname(__file__)

@@ -1,196 +1,181 @@
-"""What the records of a run look like. One that does not fit is passed over, as a torn line is.
+"""Reads and validates the JSON files of a run, and the events of its batch script, rank wrappers and watchdog.
 
-So the code that uses them can rely on their types. An event or a field that is not named here may be anything.
+A record whose fields have the wrong type is skipped, as a truncated line is. Unknown fields are kept.
 """
 
-from collections.abc import Callable
+import sys
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from hpckit.model.limits import MAX_POINTS, MAX_RANKS
-from hpckit.model.status import ENDED_STATES
+from hpckit.model.schedulers import SchedulerName
 from hpckit.model.text import valid_text
 from hpckit.store.files import Record, parse_record, parse_records, read_bytes
 
 TEXT_COLUMNS = ("source", "split")  # of a metrics file; all others hold numbers
-Shape = Callable[[Any], bool]
+
+Integer = Annotated[int, Field(strict=True, ge=-(2**53), le=2**53)]
+Count = Annotated[int, Field(strict=True, ge=0, le=2**53)]
+Rank = Annotated[int, Field(strict=True, ge=0, le=MAX_RANKS)]
+Pid = Annotated[int, Field(strict=True, ge=0, lt=2**31)]
+Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
+Timestamp = Annotated[float, Field(strict=True, ge=0, le=1e11)]
+_PointNumber = Annotated[int, Field(ge=0, le=MAX_POINTS)]
+_SizesAndChecksums = dict[str, Annotated[list[Count], Field(min_length=2, max_length=2)]]
 
 
-def _of_type(kind: type) -> Shape:
-    return lambda value: type(value) is kind
+class _Schema(BaseModel):
+    model_config = ConfigDict(strict=True, defer_build=True)
 
 
-def _between(low: float, high: float, kinds: tuple[type, ...] = (int,)) -> Shape:
-    return lambda value: type(value) in kinds and low <= value <= high
+class _Job(_Schema):
+    scheduler: str = ""
+    job_id: str | None = None
+    host: str = ""
+    run_dir: str = ""
+    workdir: str = ""
 
 
-def _maybe(shape: Shape) -> Shape:
-    return lambda value: value is None or shape(value)
+class _Event(_Schema):
+    event: str
+    time: Timestamp = 0
 
 
-def _list(shape: Shape) -> Shape:
-    return lambda value: type(value) is list and all(map(shape, value))
+class _Successor(_Event, _Job):
+    pass
 
 
-def _mapping(shape: Shape) -> Shape:
-    return lambda value: type(value) is dict and all(map(shape, value.values()))
+class _Start(_Event, _Job):
+    name: str = ""
+    submitted: Count = 0
+    file_time: Timestamp | None = None
+    pid: Pid = 0
+    rank: Rank | None = None
+    world_size: Rank | None = None
+    local_rank: Rank | None = None
+    node_rank: Rank | None = None
+    devices: str = ""
+    cpus: str = ""
+    mpi_launcher: str = ""
 
 
-def _row(*shapes: Shape) -> Shape:
-    return lambda value: (
-        type(value) is list
-        and len(value) == len(shapes)
-        and all(fits(x) for fits, x in zip(shapes, value, strict=True))
-    )
+class _FailedLine(_Event):
+    line: Count
+    log_bytes: Count = 0
 
 
-def _record(needs: str = "", /, **fields: Shape) -> Shape:
-    needed = set(needs.split())
-
-    def fits(value: Any) -> bool:
-        if type(value) is not dict or not value.keys() >= needed:
-            return False
-        return all(shape(value[name]) for name, shape in fields.items() if name in value)
-
-    return fits
+class _End(_Event):
+    exit_code: Integer
+    terminated: bool = False
 
 
-_TEXT, _FLAG = _of_type(str), _of_type(bool)
-_TEXTS = _list(_TEXT)
-_WHOLE, _COUNT, _RANK = _between(-(2**53), 2**53), _between(0, 2**53), _between(0, MAX_RANKS)
-_TIME = _between(0, 1e11, (int, float))
-_NUMBER = _between(-1e308, 1e308, (int, float))
-_PLACE = dict.fromkeys(("rank", "world_size", "local_rank", "node_rank", "group_rank"), _maybe(_RANK))
-_PID = _between(0, 2**31 - 1)
-_WORLD = {"rank": _RANK, "world_size": _RANK, "backend": _TEXT, "library": _TEXT}
-_WEIGHTS = {"digest": _WHOLE, "shapes": _WHOLE, "sketch": _list(_maybe(_NUMBER))}
-_SAMPLE = "digest sketch shapes complete sharded"
-_JOB = {"scheduler": _TEXT, "job_id": _maybe(_TEXT), "host": _TEXT, "run_dir": _TEXT, "workdir": _TEXT}
-_GIT = {"commit": _maybe(_TEXT), "dirty": _maybe(_FLAG)}
+class _Stopped(_Event):
+    why: str = ""
 
-_EVENT = _record("event", event=_TEXT, time=_TIME)
-_EVENTS = {
-    # Of the batch script, the wrapper and the watchdog.
-    "start": _record(
-        **_PLACE,
-        **_JOB,
-        pid=_PID,
-        devices=_TEXT,
-        cpus=_TEXT,
-        mpi_launcher=_TEXT,
-        name=_TEXT,
-        submitted=_COUNT,
-        file_time=_maybe(_TIME),
-    ),
-    "failed_line": _record("line", line=_COUNT, log_bytes=_COUNT),
-    "setup_ended": _record("exit_code", exit_code=_WHOLE),
-    "end": _record("exit_code", exit_code=_WHOLE, terminated=_FLAG),
-    "stopped": _record(why=_TEXT),
-    "successor": _record(**_JOB),
-    "hang": _record("request idle_s", request=_TEXT, idle_s=_TIME),
-    # Of the probe.
-    "process": _record(**_PLACE, pid=_PID, spawn_index=_RANK),
-    "environment": _record(python=_TEXT, executable=_TEXT, modules=_TEXTS, variables=_mapping(_TEXT)),
-    "versions": _record(**dict.fromkeys(("torch", "cuda", "nccl", "driver"), _maybe(_TEXT))),
-    "group": _record("rank world_size", **_WORLD),
-    "mpi": _record("rank world_size", **_WORLD, loaded=_TEXTS, imported_by=_maybe(_TEXT)),
-    "training": _record(other_libraries=_TEXTS, backends=_maybe(_TEXTS)),
-    "placement": _record(
-        cpus=_maybe(_list(_RANK)),
-        threads=_COUNT,
-        devices=_maybe(_TEXT),
-        gpu=_maybe(_record("index", index=_maybe(_COUNT), uuid=_maybe(_TEXT))),
-    ),
-    "weights": _record(
-        "step",
-        **dict.fromkeys(("step", "applied", "collectives"), _COUNT),
-        optimizer=_maybe(_record(_SAMPLE, **_WEIGHTS)),
-        models=_list(_record(f"{_SAMPLE} group", **_WEIGHTS, group=_row(_RANK, _RANK), backend=_TEXT)),
-    ),
-    "saved": _record("step optimizer", step=_COUNT, optimizer=_record("digest", digest=_WHOLE)),
-    "batch": _record(
-        "step", step=_COUNT, **dict.fromkeys(("loader", "model", "loader_rows", "model_rows", "passes"), _maybe(_WHOLE))
-    ),
-    "recipe": _record(
-        "optimizer settings",
-        optimizer=_TEXT,
-        settings=_of_type(dict),
-        batch_norm=_maybe(_TEXT),
-        code=_maybe(_mapping(_WHOLE)),
-    ),
-    "traffic": _record(largest_elements=_maybe(_WHOLE)),
-    "pipeline": _record(stages=_list(_RANK)),
-    "gpu_memory": _record("peak_bytes", peak_bytes=_COUNT),
-    "stack": _record(
-        "frames",
-        frames=_list(_row(_TEXT, _maybe(_WHOLE), _TEXT, _TEXT)),
-        **dict.fromkeys(("step", "sequence"), _maybe(_COUNT)),
-        **dict.fromkeys(("request", "waiting_in", "handling"), _maybe(_TEXT)),
-        idle_s=_maybe(_NUMBER),
-    ),
-    "exception": _record(traceback=_TEXT, own_hook=_FLAG),
-    "collective_error": _record(error=_TEXT),
-    "probe_error": _record(where=_TEXT, error=_TEXT),
-    "abort": _record("exit_code", exit_code=_WHOLE),
-    "child_exit": _record(pid=_PID, exit_code=_maybe(_WHOLE)),
-    "exit": _record(step=_COUNT),
-    "exec": _record(step=_COUNT),
+
+class _Hang(_Event):
+    request: str
+    idle_s: Timestamp
+
+
+class _Git(_Schema):
+    commit: str | None
+    dirty: bool | None
+
+
+class _Manifest(_Schema):
+    id: str = ""
+    created: Timestamp = 0
+    git: _Git | None = None
+    named_files: list[str] = []
+    written: _SizesAndChecksums = {}
+
+
+class _Submitting(_Schema):
+    host: str
+    pid: Pid | None
+    time: Timestamp
+    scheduler: SchedulerName = "slurm"  # it chooses a module
+    known: list[str] = []
+    points: list[_PointNumber] = []
+    array: bool = False
+
+
+class _Batch(_Job):
+    scheduler: str
+    job_id: str | None
+    points: list[_PointNumber]
+    array: Any
+
+
+class _Submission(_Job):
+    batches: list[_Batch] = []
+
+
+class _Outcome(_Schema):
+    state: Literal["completed", "failed", "timeout", "cancelled"]
+    reason: str = ""
+    code: str | None = None
+
+
+class _After(_Schema):
+    runs: list[str] = []
+
+
+class _Point(_Schema):
+    variant: _PointNumber
+    values: dict[str, Any]
+
+
+class _Sweep(_Schema):
+    points: list[_Point]
+    max_parallel: Count | None = None
+    written: _SizesAndChecksums = {}
+
+
+_EVENTS: dict[str, type[_Schema]] = {
+    "start": _Start,
+    "failed_line": _FailedLine,
+    "setup_ended": _End,
+    "end": _End,
+    "stopped": _Stopped,
+    "successor": _Successor,
+    "hang": _Hang,
 }
-_POINT = _between(0, MAX_POINTS)
-_WRITTEN = _mapping(_row(_COUNT, _COUNT))
-_FILES = {
-    "run.json": _record(
-        created=_TIME,
-        id=_TEXT,
-        git=_maybe(_record(**_GIT)),
-        named_files=_TEXTS,
-        written=_WRITTEN,
-    ),
-    "git.json": _record("commit dirty", **_GIT),
-    "submitting.json": _record(
-        "host pid time",
-        host=_TEXT,
-        pid=_maybe(_PID),
-        time=_TIME,
-        scheduler=lambda name: name in ("slurm", "local"),  # it chooses a module
-        known=_TEXTS,
-        points=_list(_POINT),
-        array=_FLAG,
-    ),
-    "submission.json": _record(
-        **_JOB, batches=_list(_record("scheduler job_id points array", **_JOB, points=_list(_POINT)))
-    ),
-    "outcome.json": _record("state", state=lambda state: state in ENDED_STATES, reason=_TEXT),
-    "after.json": _record(runs=_TEXTS),
-    "sweep.json": _record(
-        "points",
-        max_parallel=_maybe(_COUNT),
-        written=_WRITTEN,
-        points=_list(_record("variant values", variant=_POINT, values=_of_type(dict))),
-    ),
+_FILES: dict[str, type[_Schema]] = {
+    "run.json": _Manifest,
+    "git.json": _Git,
+    "submitting.json": _Submitting,
+    "submission.json": _Submission,
+    "outcome.json": _Outcome,
+    "after.json": _After,
+    "sweep.json": _Sweep,
 }
 
 
 def read_record(path: Path) -> Record:
-    """A JSON file; empty if it is missing or damaged."""
+    """Read a JSON file. Returns an empty record if it is missing or invalid."""
     record = parse_record(read_bytes(path)) or {}
-    return record if path.name not in _FILES or _FILES[path.name](record) else {}
+    return record if _is_valid(record, _FILES.get(path.name, _Schema)) else {}
 
 
 def read_event_list(path: Path) -> tuple[list[Record], bool]:
-    """The sound events of a JSON Lines file, and whether those are all that it has."""
+    """Read a JSON Lines file. Returns its valid events, and whether it is intact."""
     lines = [line for line in read_bytes(path).splitlines() if line]
-    events = [event for event in map(parse_record, lines) if event is not None and _fits(event)]
+    records = (parse_record(line) or {} for line in lines)
+    events = [record for record in records if _is_valid(record, _EVENTS.get(str(record.get("event")), _Event))]
     return events, 0 < len(events) == len(lines)
 
 
 def read_events(path: Path) -> dict[str, Record]:
-    """The last event of each kind in a file."""
+    """Read the last event of each kind in a file."""
     return {event["event"]: event for event in read_event_list(path)[0]}
 
 
 def parse_metrics(data: bytes) -> list[Record]:
-    """The whole rows of a metrics file, with only the values that are of their column's type."""
+    """Parse the complete rows of a metrics file, and drop values that have the wrong type for their column."""
     return [
         {valid_text(name): typed for name, value in row.items() if (typed := _metric(name, value)) is not None}
         for row in parse_records(data)
@@ -200,8 +185,14 @@ def parse_metrics(data: bytes) -> list[Record]:
 def _metric(name: str, value: object) -> str | float | None:
     if name in TEXT_COLUMNS:
         return valid_text(value) if isinstance(value, str) else None
-    return float(value) if isinstance(value, float) or (isinstance(value, int) and _NUMBER(int(value))) else None
+    if isinstance(value, float) or (isinstance(value, int) and abs(value) < sys.float_info.max):
+        return float(value)
+    return None
 
 
-def _fits(event: Record) -> bool:
-    return _EVENT(event) and (event["event"] not in _EVENTS or _EVENTS[event["event"]](event))
+def _is_valid(record: Record, schema: type[_Schema]) -> bool:
+    try:
+        schema.model_validate(record)
+    except ValidationError:
+        return False
+    return True

@@ -1,6 +1,6 @@
-"""Keeps a large `metrics` table in the user's cache folder, for as long as no file behind it changes.
+"""Keeps a large `metrics` table in the user's cache directory, for as long as no file behind it changes.
 
-The folder is the user's own, so that a read-only run is cached too, and a run from elsewhere brings no cache along.
+The directory is the user's own, so that a read-only run is cached too, and a run from elsewhere brings no cache along.
 """
 
 import contextlib
@@ -20,6 +20,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hpckit.model.errors import warn
+from hpckit.model.plugins import load_plugins
+from hpckit.model.search_path import PACKAGE
 from hpckit.readers.frames import texts
 from hpckit.readers.text.formats import format_files
 from hpckit.readers.threads import in_threads
@@ -32,13 +34,14 @@ _COARSEST_CLOCK_NS = 2 * 10**9  # Lustre's times are whole seconds
 
 
 def cached(key: str, files: Sequence[str], read: Callable[[], tuple[pd.DataFrame, list[str]]]) -> pd.DataFrame:
-    """`read` gives the table, from `files` alone, and what to warn of."""
+    """Return the cached table, or call `read`, which builds it from `files` alone and lists what to warn of."""
     started_ns = time.time_ns()
     states = [_state(file) for file in files] if len(files) >= MIN_FILES else []
     entry = _entry(key) if sum(state[0] for state in states) >= MIN_BYTES else None
-    if entry is None:
+    if entry is None or load_plugins("hpckit.readers"):  # a plug-in's code may have changed
         return _with_warnings(*read())
-    readers = sorted(map(str, [*Path(__file__).parent.rglob("*.py"), *format_files().values()]))
+    code = [file for package in ("tables", "readers", "records") for file in (PACKAGE / package).rglob("*.py")]
+    readers = sorted(map(str, [*code, *format_files().values()]))
     stamp = _digest([files, states, readers, [_checksum(file) for file in readers], pd.__version__])
     if (found := _load(entry, stamp)) is not None:
         return _with_warnings(*found)
@@ -72,7 +75,7 @@ def _digest(value: object) -> str:
 
 
 def _state(file: str) -> tuple[int, int, int, int]:
-    """Through an open file, since NFS may answer a bare stat from its own cache. No program can set ctime."""
+    """Stat through an open file, since NFS may answer a bare stat from its own cache. No program can set ctime."""
     try:
         descriptor = os.open(file, os.O_RDONLY | os.O_NONBLOCK)
     except OSError:
@@ -104,7 +107,7 @@ def _load(entry: Path, stamp: str) -> tuple[pd.DataFrame, list[str]] | None:
 
 
 def _store(entry: Path, frame: pd.DataFrame, about: dict[str, object]) -> None:
-    """A cache that cannot be written is only slower."""
+    """Write an entry and evict old ones. Errors are ignored: a cache that cannot be written is only slower."""
     temporary = entry.with_name(f"{entry.name}.{os.urandom(6).hex()}")
     with contextlib.suppress(OSError, pa.ArrowException):
         table = _to_table(frame).replace_schema_metadata({"hpckit": json.dumps(about)})
@@ -118,7 +121,7 @@ def _store(entry: Path, frame: pd.DataFrame, about: dict[str, object]) -> None:
             if index >= _MAX_ENTRIES or held > _MAX_BYTES or other == entry:
                 other.unlink()
         try:
-            temporary.touch(mode=0o600)  # the folder may be one that the user chose, and open to others
+            temporary.touch(mode=0o600)  # the directory may be one that the user chose, and open to others
             with pa.OSFile(str(temporary), "wb") as file, pa.ipc.new_file(file, table.schema) as writer:
                 writer.write_table(table)
             temporary.replace(entry)
@@ -127,7 +130,7 @@ def _store(entry: Path, frame: pd.DataFrame, about: dict[str, object]) -> None:
 
 
 def _to_table(frame: pd.DataFrame) -> pa.Table:
-    """Small, and quick to convert either way: NaN stays a value, and a column with a single value has it once."""
+    """Pack a table for quick conversion: NaN stays a value, and a constant column is stored once."""
     columns = zip(frame.columns, in_threads(_packed, (frame[name] for name in frame.columns)), strict=True)
     return pa.table({name: pa.LargeListArray.from_arrays([0, len(values)], values) for name, values in columns})
 

@@ -1,7 +1,7 @@
 """The `metrics` table, from the files that the probe and `hpckit.log` write.
 
 Columns that start with `_` are for hpckit's own use. `_process` tells apart two processes that claim one rank.
-`_nan_loss` and its kin mark a NaN that was reported, which pandas could not tell from a missing value.
+`_nan_loss` and the like mark a NaN that was reported, which pandas could not tell from a missing value.
 """
 
 import os
@@ -20,6 +20,7 @@ from hpckit.model.plan import Plan
 from hpckit.readers.frames import Numbers, constant, metrics_frame, repeated, texts, whole_numbers
 from hpckit.readers.rare_names import may_have_too_many, names_to_keep
 from hpckit.readers.threads import in_threads
+from hpckit.records import events as ev
 from hpckit.records.processes import Process
 from hpckit.store.files import read_bytes
 from hpckit.store.records import TEXT_COLUMNS, parse_metrics
@@ -30,12 +31,12 @@ _PROCESSES_IN_A_BATCH = 16
 Columns = dict[str, Any]
 
 
-def metrics_table(run: str, processes: list[Process], plan: Plan | None, torn: dict[Path, Process]) -> pd.DataFrame:
-    """The files that could not be read whole are added to `torn`."""
+def metrics_table(run: str, processes: list[Process], plan: Plan | None, damaged: dict[Path, Process]) -> pd.DataFrame:
+    """Read the metrics files of `processes`. Those that cannot be read in full are added to `damaged`."""
     batches = [processes[at : at + _PROCESSES_IN_A_BATCH] for at in range(0, len(processes), _PROCESSES_IN_A_BATCH)]
     of_each = [
         tables
-        for batch in in_threads(lambda batch: [_read_process(each, torn) for each in batch], batches)
+        for batch in in_threads(lambda batch: [_read_process(each, damaged) for each in batch], batches)
         for tables in batch
     ]
     sizes = [sum(map(len, tables)) for tables in of_each]
@@ -68,7 +69,7 @@ def metrics_table(run: str, processes: list[Process], plan: Plan | None, torn: d
 
 
 def column(frame: pd.DataFrame, name: str) -> "pd.Series[float]":
-    """A metric, all missing if nobody reported it."""
+    """Return a metric's column, which is all NaN if it was never reported."""
     return frame[name] if name in frame else pd.Series(np.nan, index=frame.index)
 
 
@@ -84,12 +85,12 @@ def public(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.drop(columns=[name for name in frame.columns if name.startswith("_")])
 
 
-def _read_process(process: Process, torn: dict[Path, Process]) -> list[pa.Table]:
+def _read_process(process: Process, damaged: dict[Path, Process]) -> list[pa.Table]:
     tables, earlier_steps = [], 0.0
     for interpreter in process.interpreters:
-        table, whole = _read_file(interpreter.metrics_file)
-        if not whole or table.num_rows < interpreter.steps_flushed:
-            torn[interpreter.metrics_file] = process
+        table, is_intact = _read_file(interpreter.metrics_file)
+        if not is_intact or table.num_rows < interpreter.min_steps:
+            damaged[interpreter.metrics_file] = process
         if table.num_rows and "source" in table.column_names:
             if len(process.interpreters) > 1:
                 table, earlier_steps = _continue_steps(table, earlier_steps)
@@ -98,7 +99,7 @@ def _read_process(process: Process, torn: dict[Path, Process]) -> list[pa.Table]
 
 
 def _continue_steps(table: pa.Table, earlier_steps: float) -> tuple[pa.Table, float]:
-    """In `a.py && b.py` the probe counts from 1 twice."""
+    """Continue the step count of earlier programs: in `a.py && b.py` the probe counts from 1 twice."""
     if "step" not in table.column_names:
         return table, earlier_steps
     probed = pc.equal(table["source"], "probe")
@@ -113,20 +114,20 @@ def _continue_steps(table: pa.Table, earlier_steps: float) -> tuple[pa.Table, fl
 
 
 def _read_file(path: Path) -> tuple[pa.Table, bool]:
-    """With whether that is all of it. A process that has logged nothing has no file."""
+    """Read one metrics file. Returns (table, is_intact). A process that has logged nothing has no file."""
     data = read_bytes(path, METRICS_BYTES)
-    whole = data.endswith(b"\n") or not (data or os.path.lexists(path))
+    is_intact = data.endswith(b"\n") or not (data or os.path.lexists(path))
     data = data[: data.rfind(b"\n") + 1]  # the last line may still be on its way
     columns = None if may_have_too_many(data) else _read_by_arrow(data)
     if columns is None:
         rows = parse_metrics(data)
-        whole = whole and len(rows) == sum(map(bool, data.splitlines()))
+        is_intact = is_intact and len(rows) == sum(map(bool, data.splitlines()))
         columns = {name: pa.array([row.get(name) for row in rows], _type(name)) for name in names_to_keep(rows)}
-    return pa.table({name: values for name, values in columns.items() if name not in _NOT_FROM_FILES}), whole
+    return pa.table({name: values for name, values in columns.items() if name not in _NOT_FROM_FILES}), is_intact
 
 
 def _read_by_arrow(data: bytes) -> Columns | None:
-    """None if it is empty or damaged."""
+    """Parse with Arrow, which is fast. Returns None if the file is empty or damaged."""
     try:
         options = pyarrow.json.ReadOptions(use_threads=len(data) > 8 << 20)
         table = pyarrow.json.read_json(pa.BufferReader(data), options)
@@ -144,7 +145,7 @@ def _type(name: str) -> pa.DataType:
 
 
 def _converted(name: str, values: pa.ChunkedArray) -> Columns:
-    """Text as its distinct values and an index into them."""
+    """Convert a column to numpy; text becomes its distinct values and an index into them."""
     if name in TEXT_COLUMNS:
         distinct = values.unique()
         codes = constant(0, len(values)) if len(distinct) == 1 else pc.index_in(values, distinct).to_numpy()
@@ -156,7 +157,7 @@ def _converted(name: str, values: pa.ChunkedArray) -> Columns:
 
 
 def _add_rates(columns: Columns, probed: NDArray[np.bool_], processes: list[Process], plan: Plan | None) -> None:
-    """Also `_job_samples`: the samples of all ranks in a probed step, known only once all have reported it."""
+    """Add each rank's and the job's throughput, and `_job_samples` for the steps that all ranks have reported."""
     missing = constant(np.nan, len(probed))
     samples, seconds, owner = columns.get("samples", missing), columns.get("step_time_s", missing), columns["_process"]
     attempts = np.array([process.attempt for process in processes], np.int64)
@@ -170,7 +171,7 @@ def _add_rates(columns: Columns, probed: NDArray[np.bool_], processes: list[Proc
     group[~probed | columns["step"].isna()] = len(distinct)  # a last group, of the rows that do not count
 
     def total(values: Numbers) -> tuple[Numbers, Numbers]:
-        """For each group, the sum and the mean of its known values."""
+        """Return the sum and the mean of each group's known values."""
         known = ~np.isnan(values)
         groups, values = (group, values) if known.all() else (group[known], values[known])
         sums, counts = (np.bincount(groups, weights, len(distinct) + 1) for weights in (values, None))
@@ -180,7 +181,7 @@ def _add_rates(columns: Columns, probed: NDArray[np.bool_], processes: list[Proc
     expected = np.append(trainers[distinct % len(trainers)], 0)
     complete = (np.bincount(group, minlength=len(expected)) >= expected) & (expected > 0)
     # The stages of a pipeline, and the parts of a split layer, all work on the same samples.
-    first_stage, streams = _first_stage(processes, plan), _one_for_each_stream(processes, plan)
+    first_stage, streams = _first_stage(processes, plan), _one_rank_per_input_stream(processes, plan)
     with np.errstate(all="ignore"):
         if entry := sorted(set(first_stage) & set(streams)) or first_stage or streams:
             job_samples = total(np.where(np.isin(owner, entry), samples, np.nan))[0]
@@ -197,24 +198,25 @@ def _add_rates(columns: Columns, probed: NDArray[np.bool_], processes: list[Proc
 
 
 def _first_stage(processes: list[Process], plan: Plan | None) -> list[int]:
-    """The indices of the processes through which a pipeline's samples enter."""
+    """Return the indices of the processes through which a pipeline's samples enter."""
     declared = set(plan.stages[0]) if plan and plan.stages else set()
     return [
         index
         for index, process in enumerate(processes)
-        if process.rank in declared or (not declared and 0 in process.last("pipeline").get("stages", []))
+        if process.rank in declared or (not declared and 0 in process.pipeline_stages)
     ]
 
 
-def _one_for_each_stream(processes: list[Process], plan: Plan | None) -> list[int]:
-    """Where ranks without DDP load the very same batches, to slice them or to split a layer, one of each kind."""
+def _one_rank_per_input_stream(processes: list[Process], plan: Plan | None) -> list[int]:
+    """Pick one rank for each distinct input stream, so that tensor-parallel ranks are not counted twice.
+
+    Returns none if each rank has its own stream, or if the job declares its number of replicas.
+    """
+    if plan and plan.data_parallel and not plan.stages:
+        return []
     streams: dict[object, int] = {}
     for index, process in enumerate(processes):
-        batches = tuple(event.get("loader") for event in process.events("batch")[:3])
-        shareable = len(set(batches) - {None}) > 1 and not process.last("weights").get("models")
-        streams.setdefault((process.attempt, batches) if shareable else index, index)
-    return (
-        list(streams.values())
-        if len(streams) < len(processes) and not (plan and plan.data_parallel and not plan.stages)
-        else []
-    )
+        batches = tuple(event.loader for event in process.events(ev.Batch)[:3])
+        may_share = len(set(batches) - {None}) > 1 and not process.ddp_models
+        streams.setdefault((process.attempt, batches) if may_share else index, index)
+    return list(streams.values()) if len(streams) < len(processes) else []

@@ -20,27 +20,13 @@ RATES = (
     *("global_samples_per_s", "samples_per_s", "global_tokens_per_s", "tokens_per_s"),
     *("global_words_per_s", "words_per_s", "steps_per_s"),
 )
-FOR_CHECKS = frozenset(
-    (
-        "epoch",
-        "step",
-        "timestamp",
-        "loss",
-        "loss_mean",
-        "accuracy",
-        "accuracy_mean",
-        "step_time_s",
-        "global_batch_size",
-        "epoch_samples",
-        "reward",
-        *RATES,
-    )
-)
+FOR_CHECKS = frozenset(RATES) | {"epoch", "step", "timestamp", "loss", "loss_mean", "accuracy", "accuracy_mean"}
+FOR_CHECKS |= {"step_time_s", "global_batch_size", "epoch_samples", "reward"}
 _HIDDEN = ("_nan_loss", "_total", "_lap", "_line")
 
 
 def table_of_rank_logs(run: str, processes: list[Process], only: frozenset[str] | None) -> pd.DataFrame:
-    """Of a run of ours, which knows whose log each is. Only ranks that share a node's log need their labels."""
+    """Read a run's rank logs. Each has a known rank; only ranks that share a node's log need their labels."""
     owners = [each for each in processes if each.owns_log and _has_text(each)]
     readings = read_files([process.log for process in owners], only, of_ranks=True)
     ranks_of = {(each.log, each.local_rank): each.rank for each in processes if not each.owns_log}
@@ -56,7 +42,10 @@ def table_of_rank_logs(run: str, processes: list[Process], only: frozenset[str] 
 
 
 def printed_table(run: str, readings: Sequence[Reading], with_files: bool = True, hidden: bool = True) -> pd.DataFrame:
-    """`_process` is equal for the rows of one writer in one file. `_part` marks a loss that is only one of several."""
+    """Build the table from the files that were read.
+
+    With `hidden`, `_process` is equal for the rows of one writer in one file, and `_part` marks one loss of several.
+    """
     readings = [reading for reading in readings if count(reading.rows)]
     sizes = [count(reading.rows) for reading in readings]
     present = {name for reading in readings for name in reading.rows}

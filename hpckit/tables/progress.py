@@ -1,4 +1,4 @@
-"""A quick look at a live run. It reads the end of a few files, and does not import pandas."""
+"""The latest step, loss and throughput of a live run, from the end of a few files and without pandas."""
 
 import contextlib
 from pathlib import Path
@@ -40,7 +40,7 @@ def _ends(wrappers: list[WrapperFiles]) -> list[WrapperFiles]:
 
 
 def _from_log(path: Path) -> Progress | None:
-    """The last training loss that a program without the probe has printed."""
+    """Find the last training loss that a program without the probe has printed."""
     tail = read_tail(path, _TAIL_BYTES)
     if not tail.endswith((b"\n", b"]")):  # half a number may be there; a progress bar has no line feed
         tail = tail[: max(tail.rfind(b"\n"), tail.rfind(b"\r")) + 1]

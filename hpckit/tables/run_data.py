@@ -1,6 +1,6 @@
-"""All that a run's files say at one moment. Each part is read when first used."""
+"""`RunData`: the one view of a job that checks, comparisons and reports read, for a run and for existing logs."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -8,137 +8,285 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from hpckit.model.status import Status
-from hpckit.records.attempts import read_processes
-from hpckit.records.clocks import on_one_clock
-from hpckit.records.processes import Process
+from hpckit.model.errors import warn
+from hpckit.model.finding import Evidence
+from hpckit.model.plan import Plan
+from hpckit.model.status import State, Status
+from hpckit.records.processes import Process, rank_numbers
+from hpckit.records.run_records import RunRecords
 from hpckit.store.run_directory import RunDirectory
-from hpckit.tables.curve import curve_table, job_steps, probe_starts
+from hpckit.tables.curve import printed_curve, recorded_curve
+from hpckit.tables.existing_logs import ExistingLogs
+from hpckit.tables.final_values import final_loss, last_reported
 from hpckit.tables.metrics import column, metrics_table, public, reported
-from hpckit.tables.printed import FOR_CHECKS, table_of_rank_logs
-from hpckit.tables.printed_curve import printed_curve, printed_starts, printed_steps, training_rows
-from hpckit.tables.restarts import Start, shifts_by_weights
+from hpckit.tables.printed import FOR_CHECKS, printed_table, table_of_rank_logs
+from hpckit.tables.ranks import ranks_table
+from hpckit.tables.restarts import Restart, checkpoint_origins
+from hpckit.tables.steps import printed_restarts, printed_steps, probe_restarts, recorded_steps, training_rows
+from hpckit.tables.throughput import Throughput, measure_throughput, printed_throughput
+
+FIRST_STEPS = 8
+MAX_TIMED_STEPS = 2000
+_MIN_LOGGED_RATES = 10
+_COMMON = ("loss", "accuracy")
+
+
+@dataclass(frozen=True)
+class RankTimings:
+    """Seconds, with a row for each of at most MAX_TIMED_STEPS steps and a column for each rank."""
+
+    compute: pd.DataFrame  # the step less its waits in collectives
+    step: pd.DataFrame
+    data_loading: pd.DataFrame
 
 
 class RunData:
-    def __init__(
-        self, directory: RunDirectory, status: Status | Callable[[], Status], sampled: bool = False, few: bool = False
-    ) -> None:
-        """`sampled` reads only as much of long rank logs as checks need; `few`, only the ranks of two hosts."""
-        self.directory = directory
-        self.plan = directory.plan
-        self._status, self._sampled, self.few = status, sampled, few
-        self._torn_metrics: dict[Path, Process] = {}
-        self._attempts = directory.attempts()
-        self.attempt = self._attempts[-1] if self._attempts else None
+    """All that is known of one job. Each part is read when first used.
 
-    @cached_property
-    def status(self) -> Status:
-        return self._status if isinstance(self._status, Status) else self._status()
+    Checks read the job's series by step (`curve`, `steps`, `throughput`), bounded summaries of each rank
+    (`first_steps`, `timings`), and the events of `ranks`. Only `metrics`, `recorded`, `printed`, `printed_training`
+    and `probed` have every row of every rank, and no check may read those.
 
-    @cached_property
-    def all_processes(self) -> list[Process]:
-        of_attempts = (read_processes(attempt, self.plan, self.few) for attempt in self._attempts)
-        return [process for processes in of_attempts for process in on_one_clock(processes)]
+    Existing logs have no `records`, `plan`, `state` or `ranks`, and a run has no `logs`.
+    """
 
-    @cached_property
-    def processes(self) -> list[Process]:
-        """Those of the latest attempt."""
-        return [process for process in self.all_processes if self.attempt and process.attempt == self.attempt.number]
+    def __init__(self, name: str, records: RunRecords | None, logs: ExistingLogs | None, sampled: bool = False) -> None:
+        self.name, self.records, self.logs, self._sampled = name, records, logs, sampled
+        self.plan: Plan | None = records.plan if records else None
+        self.state: State | None = records.status.state if records else None
+        self._damaged_metrics: dict[Path, Process] = {}
+        self._steps: dict[str, pd.DataFrame] = {}
 
-    @cached_property
+    @classmethod
+    def of_run(
+        cls, directory: RunDirectory, status: Status, sampled: bool = False, two_hosts: bool = False
+    ) -> "RunData":
+        """Open a run. `sampled` reads only as much of long rank logs as checks need."""
+        return cls(directory.name, RunRecords(directory, status, two_hosts), None, sampled)
+
+    @classmethod
+    def of_logs(cls, name: str, files: list[Path], only: frozenset[str] | None = None) -> "RunData":
+        """Read the log files of one job. With `only`, just those metrics are read, and of long files a sample."""
+        return cls(name, None, ExistingLogs(files, only))
+
+    # Events.
+
+    @property
     def ranks(self) -> list[Process]:
-        return [process for process in self.processes if process.is_rank]
-
-    @cached_property
-    def metrics(self) -> pd.DataFrame:
-        """What the probe and `hpckit.log` recorded."""
-        return metrics_table(self.directory.name, self.all_processes, self.plan, self._torn_metrics)
+        """The ranks of the latest attempt."""
+        return self.records.ranks if self.records else []
 
     @property
-    def torn_metrics(self) -> dict[Path, Process]:
-        _ = self.metrics  # reading them is what tells
-        return dict(sorted(self._torn_metrics.items()))
-
-    @cached_property
-    def printed(self) -> pd.DataFrame:
-        """What the ranks' logs report."""
-        expected = [name.rpartition(".")[2] for name in (self.plan.expect if self.plan else ())]
-        only = FOR_CHECKS.union(expected, (f"{name}_mean" for name in expected)) if self._sampled else None
-        return table_of_rank_logs(self.directory.name, self.all_processes, only)
-
-    def printed_steps(self, for_rates: bool = False) -> tuple[pd.DataFrame, str]:
-        return printed_steps(training_rows(self.printed, for_rates))
+    def all_processes(self) -> list[Process]:
+        return self.records.all_processes if self.records else []
 
     @property
-    def all_metrics(self) -> pd.DataFrame:
-        tables = [public(table) for table in (self.metrics, self.printed) if len(table)] or [public(self.metrics)]
-        return pd.concat(tables, ignore_index=True) if len(tables) > 1 else tables[0]
+    def world_size(self) -> int | None:
+        """As planned; without a plan, as the launcher or the logs give it."""
+        if self.logs:
+            return self.logs.world.size
+        return self.plan.world_size if self.plan else max((rank.world_size or 0 for rank in self.ranks), default=None)
+
+    @property
+    def rank_table(self) -> pd.DataFrame:
+        """The `ranks` table."""
+        return self.logs.rank_table(self.name) if self.logs else ranks_table(self.name, self.all_processes)
+
+    # The job's series, by step.
 
     @cached_property
     def curve(self) -> pd.DataFrame:
+        """The `curve` table, with its private columns."""
+        if self.logs and self.logs.has_several_array_tasks:
+            warn("these are several tasks of an array, and one curve is their mean. Give each task's log on its own.")
         if self.loss_is_printed:
-            return printed_curve(self.directory.name, self.printed_steps()[0], self.printing_replicas)
-        return curve_table(self.directory.name, self.metrics, self._replicas, self._probe_starts)
+            return printed_curve(self.name, self._printed_steps[0], self.printing_replicas)
+        logged = recorded_steps(self.recorded, "api", self._replicas, self._probe_restarts, with_loss=True)[0]
+        return recorded_curve(self.name, logged, self.steps("probe"))
 
     @cached_property
     def loss_is_printed(self) -> bool:
-        """The logs are read for a loss only if none was recorded."""
-        return not _has_training_loss(self.metrics) and _has_training_loss(self.printed)
+        """Whether the curve comes from log text. A run's logs are read for a loss only if none was recorded."""
+        return not self.records or (not _has_training_loss(self.recorded) and _has_training_loss(self.printed))
+
+    @property
+    def step_unit(self) -> str:
+        """What the curve's `step` counts: step, epoch or report."""
+        return self._printed_steps[1] if self.loss_is_printed else "step"
+
+    def steps(self, source: str) -> pd.DataFrame:
+        """Return the job's training steps as `probe` or `api` (hpckit.log) recorded them."""
+        if source not in self._steps:
+            self._steps[source] = recorded_steps(self.recorded, source, self._replicas, self._probe_restarts)[0]
+        return self._steps[source]
 
     @cached_property
-    def step_unit(self) -> str:
-        """What the curve's `step` counts."""
-        return self.printed_steps()[1] if self.loss_is_printed else "step"
+    def throughput(self) -> Throughput | None:
+        """From the program's own rates if it logs enough, else the probe, else when it logged, else what it printed."""
+        if self.records:
+            logged, probed = self.steps("api"), self.steps("probe")
+            for steps in (logged, probed) if logged["samples"].count() >= _MIN_LOGGED_RATES else (probed, logged):
+                if measured := measure_throughput(steps):
+                    return measured
+        steps, unit = printed_steps(training_rows(self.printed, for_rates=True))
+        return printed_throughput(steps, unit, self.printing_replicas)
+
+    @cached_property
+    def restarts(self) -> list[Restart]:
+        """Where each later attempt of a run resumed, by the best evidence that there is."""
+        if not self.records or len(self.records.attempts) < 2:
+            return []
+        if self.loss_is_printed:
+            return printed_restarts(self.printed_training)
+        logged = recorded_steps(self.recorded, "api", self._replicas, self._probe_restarts, with_loss=True)[1]
+        by_weights = [restart for restart in self._probe_restarts if restart.known_from == "weights"]
+        best = {restart.attempt: restart for restart in (*self._probe_restarts, *logged, *by_weights)}
+        return [best[attempt] for attempt in sorted(best)]
+
+    # Summaries.
+
+    def final_values(self, printed: bool = False) -> dict[str, float]:
+        """Return each metric's last value, by the names that `expect` uses: `loss`, `lr`, `val.accuracy` and so on.
+
+        A run's logs are read too if `printed`, or if the job expects a value that was not recorded.
+        """
+        values: dict[str, float | None] = {}
+        if self.logs:  # only these mean the same in every format
+            values |= {name: last for name, last in last_reported(self.printed).items() if name.endswith(_COMMON)}
+        else:
+            values |= (last_reported(self.printed) if printed else {}) | last_reported(self.recorded)
+        values["loss"] = final_loss(self.curve)
+        values["global_samples_per_s"] = self.throughput.global_samples_per_s if self.throughput else None
+        known = {name: value for name, value in values.items() if value is not None}
+        if self.plan and not printed and any(name.removeprefix("train.") not in known for name in self.plan.expect):
+            return self.final_values(printed=True)
+        return known
+
+    def first_steps(self, processes: list[Process], name: str) -> pd.DataFrame:
+        """Return one of the probe's metrics for the first steps, with a column for each of `processes`."""
+        return self.probed(processes, name).head(FIRST_STEPS)
+
+    def timings(self, processes: list[Process]) -> RankTimings:
+        """Return evenly spread steps of those in which the compute time of all `processes` was measured."""
+        compute = self.probed(processes, "own_time_s").dropna()
+        compute = compute.iloc[:: len(compute) // MAX_TIMED_STEPS + 1]
+        step, loading = (self.probed(processes, name).reindex(compute.index) for name in ("step_time_s", "data_time_s"))
+        return RankTimings(compute, step, loading.fillna(0))
+
+    def non_finite_losses(self, step: int) -> tuple[list[int], list[Evidence]]:
+        """Return the ranks whose loss was NaN or Inf at `step`, and the evidence."""
+        table = self.printed_training if self.loss_is_printed else self.recorded
+        rows = table[(table["split"] == "train") & reported(table, "loss") & ~np.isfinite(table["loss"])]
+        if self.logs:  # whose own step numbers may not be the curve's
+            first = rows[rows["attempt"] == table["attempt"].max()].head(1)
+            places = zip(first["file"], first["_line"], first["loss"], strict=True)
+            return [], [Evidence(file, int(line) or None, f"loss {loss}") for file, line, loss in places]
+        rows = rows[rows["step"] == step]
+        rows = rows[rows["attempt"] == rows["attempt"].max()]
+        if self.loss_is_printed:
+            return sorted(set(map(int, rows["rank"].dropna()))), []
+        if (rows["source"] == "probe").any():  # a logged loss may be the mean over all ranks
+            rows = rows[rows["source"] == "probe"]
+        processes = [self.all_processes[index] for index in rows["_process"]]
+        shown = zip(processes[:2], rows["loss"], strict=False)
+        return rank_numbers(processes), [each.evidence(f"loss {loss} at step {step}") for each, loss in shown]
+
+    @property
+    def last_report_time(self) -> float:
+        """When any rank last recorded a metric; NaN if none did."""
+        return float(self.recorded["timestamp"].max())
+
+    @property
+    def damaged_metrics(self) -> dict[Path, Process]:
+        """The metrics files that could not be read in full."""
+        _ = self.recorded  # reading them finds the damage
+        return dict(sorted(self._damaged_metrics.items()))
+
+    @property
+    def printed_sources(self) -> list[str]:
+        """The formats in which the logs report metrics."""
+        return sorted(self.printed["source"].dropna().unique())
+
+    @property
+    def prints_partial_loss(self) -> bool:
+        """Whether the printed loss is only one of several, such as a GAN's generator loss."""
+        return bool((self.printed_training if self.logs else self.printed)["_part"].any())
+
+    @property
+    def prints_reward(self) -> bool:
+        return bool(column(self.printed, "reward").notna().any())
+
+    @property
+    def unranked_training_files(self) -> int:
+        """How many files have training lines of the latest attempt that name no rank."""
+        rows = self.printed_training
+        return int(rows.loc[rows["rank"].isna() & (rows["attempt"] == rows["attempt"].max()), "_file"].nunique())
 
     @property
     def printing_replicas(self) -> int | None:
-        """A rate that only some ranks print may be their own or the whole job's."""
-        printing = self.printed.loc[self.printed["samples_per_s"].notna(), "rank"].nunique()
-        return self._replicas if printing == len(self.ranks) else None
+        """The factor from a printed `samples_per_s` to the job's; None if that may be the job's already."""
+        rows = self.printed[self.printed["split"] == "train"] if self.logs else self.printed
+        rates = rows.groupby("rank")["samples_per_s"].mean().dropna()
+        if not self.logs:
+            return self._replicas if len(rates) == len(self.ranks) else None
+        is_per_rank = self.world_size == 1 or (len(rates) == self.world_size and rates.nunique() > 1)
+        return self.world_size if is_per_rank else None
+
+    # Every row of every rank.
+
+    @property
+    def metrics(self) -> pd.DataFrame:
+        """The `metrics` table."""
+        if self.logs:
+            return printed_table(self.name, self.logs.readings, hidden=False)
+        tables = [public(table) for table in (self.recorded, self.printed) if len(table)] or [public(self.recorded)]
+        return pd.concat(tables, ignore_index=True) if len(tables) > 1 else tables[0]
+
+    @cached_property
+    def recorded(self) -> pd.DataFrame:
+        """What the probe and `hpckit.log` recorded."""
+        return metrics_table(self.name, self.all_processes, self.plan, self._damaged_metrics)
+
+    @cached_property
+    def printed(self) -> pd.DataFrame:
+        """What the logs report."""
+        if self.logs:
+            return printed_table(self.name, self.logs.readings)
+        expected = [name.rpartition(".")[2] for name in (self.plan.expect if self.plan else ())]
+        only = FOR_CHECKS.union(expected, (f"{name}_mean" for name in expected)) if self._sampled else None
+        return table_of_rank_logs(self.name, self.all_processes, only)
+
+    @cached_property
+    def printed_training(self) -> pd.DataFrame:
+        """The rows of `printed` that make the curve."""
+        return training_rows(self.printed)
 
     def probed(self, processes: list[Process], name: str) -> pd.DataFrame:
-        """One of the probe's metrics, with a row for each step and a column for each of `processes`, from 0."""
-        of_each = [self._probed_rows.get(id(process), np.empty(0, np.intp)) for process in processes]
-        rows = np.concatenate(of_each)
-        steps, row_of = np.unique(self.metrics["step"].iloc[rows].to_numpy(int), return_inverse=True)
+        """Return one of the probe's metrics, with a row for each step and a column for each of `processes`, from 0."""
+        by_process = [self._probed_rows.get(id(process), np.empty(0, np.intp)) for process in processes]
+        rows = np.concatenate(by_process)
+        steps, row_of = np.unique(self.recorded["step"].iloc[rows].to_numpy(int), return_inverse=True)
+        column_of = np.repeat(np.arange(len(processes)), list(map(len, by_process)))
         table = np.full((len(steps), len(processes)), np.nan)
-        table[row_of, np.repeat(np.arange(len(processes)), list(map(len, of_each)))] = column(self.metrics, name).iloc[
-            rows
-        ]
+        table[row_of, column_of] = column(self.recorded, name).iloc[rows]
         return pd.DataFrame(table, index=steps)
 
     @cached_property
     def _probed_rows(self) -> dict[int, NDArray[np.intp]]:
-        positions = np.flatnonzero((self.metrics["source"] == "probe").fillna(False) & self.metrics["step"].notna())
-        owners = self.metrics["_process"].to_numpy(int)[positions]  # ascending, as the files were read
+        positions = np.flatnonzero((self.recorded["source"] == "probe").fillna(False) & self.recorded["step"].notna())
+        owners = self.recorded["_process"].to_numpy(int)[positions]  # ascending, as the files were read
         bounds = np.searchsorted(owners, np.arange(len(self.all_processes) + 1))
         return {id(each): positions[bounds[index] : bounds[index + 1]] for index, each in enumerate(self.all_processes)}
 
-    def steps(self, source: str) -> pd.DataFrame:
-        return job_steps(self.metrics, source, self._replicas, self._probe_starts)[0]
+    @cached_property
+    def _printed_steps(self) -> tuple[pd.DataFrame, str]:
+        return printed_steps(self.printed_training)
 
     @cached_property
-    def starts(self) -> list[Start]:
-        """Where each later attempt took up the work, by the best evidence that there is."""
-        if len(self._attempts) < 2:
+    def _probe_restarts(self) -> list[Restart]:
+        if not self.records or len(self.records.attempts) < 2:
             return []
-        if self.loss_is_printed:
-            return printed_starts(training_rows(self.printed))
-        logged = job_steps(self.metrics, "api", self._replicas, self._probe_starts, with_loss=True)[1]
-        by_weights = [start for start in self._probe_starts if start.known_from == "weights"]
-        best = {start.attempt: start for start in (*self._probe_starts, *logged, *by_weights)}
-        return [best[attempt] for attempt in sorted(best)]
-
-    @cached_property
-    def _probe_starts(self) -> list[Start]:
-        origins = shifts_by_weights(self.all_processes) if len(self._attempts) > 1 else {}
-        return probe_starts(self.metrics, self._replicas, origins)
-
-    def job_logs(self) -> list[Path]:
-        """The logs that belong to no rank: the batch script's, then the scheduler's."""
-        logs = (self.attempt.batch_log if self.attempt else None, self.directory.scheduler_log())
-        return [log for log in logs if log is not None]
+        return probe_restarts(self.recorded, self._replicas, checkpoint_origins(self.all_processes))
 
     @property
     def _replicas(self) -> int:

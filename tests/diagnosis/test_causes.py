@@ -12,7 +12,7 @@ import pytest
 from harness import ROOT, eventually
 from made_up import MadeUpRun
 
-from hpckit.diagnosis import diagnose
+from hpckit.diagnosis.from_logs import diagnose_files as diagnose
 from hpckit.diagnosis.signatures import STRONGEST_FIRST, last_match, signatures
 
 FAILURES = ROOT / "tests" / "failures"

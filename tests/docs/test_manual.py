@@ -10,7 +10,7 @@ import pytest
 from harness import CENTRES, ROOT
 from manual import PAGES, name_of, page, prose
 
-from hpckit.checks import CHECKS
+from hpckit.checks.runner import CHECKS
 from hpckit.cli import main
 from hpckit.diagnosis.signatures import Cause
 from hpckit.model.job import CheckId
@@ -55,4 +55,4 @@ def test_everything_has_an_entry(name, terms):
 
 
 def test_every_check_can_be_skipped():
-    assert set(typing.get_args(typing.get_args(CheckId)[0])) == {check.ID for check in CHECKS}
+    assert set(typing.get_args(typing.get_args(CheckId)[0])) == {check.id for check in CHECKS}

@@ -17,8 +17,9 @@ from manual import page
 import hpckit
 from hpckit.api.logged_run import LoggedRun
 from hpckit.api.sweep import Sweep
-from hpckit.checks import CHECKS, scaling
+from hpckit.checks.runner import CHECKS
 from hpckit.cli import main
+from hpckit.comparison import scaling
 from hpckit.diagnosis.signatures import signatures
 from hpckit.doctor.start import _SHARED
 from hpckit.model.container import Container
@@ -103,7 +104,7 @@ def finding_ids():
             "checks causes compare adding-a-site many-runs lint",
         ),
         **{cause.id: "causes" for cause in signatures().causes},
-        **{check.ID: "checks" for check in CHECKS},
+        **{check.id: "checks" for check in CHECKS},
         **dict.fromkeys(RULE_IDS, "lint"),
     }
     for name, where in ids.items():

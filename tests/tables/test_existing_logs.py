@@ -59,13 +59,13 @@ def test_files_folders_and_globs_are_one_job(cli, words):
         (["check", "empty"], "holds no log file"),
         (["check", "job.out", "run"], "several jobs"),
         (["wait", "job.out"], "use `check` and `collect`"),
-        (["collect", "job.out.xz"], "Unpack it first"),
+        (["collect", "job.out.zst"], "Unpack it first"),
     ],
 )
 def test_bad_input(cli, words, problem):
     Path("empty").mkdir()
     Path("job.out").write_text(steps(FALLING))
-    Path("job.out.xz").write_bytes(b"\xfd7zXZ\0")
+    Path("job.out.zst").write_bytes(b"\x28\xb5\x2f\xfd\0")
     MadeUpRun().all_ranks().end()
     result = cli(*words)
     assert (result.exit_code, problem in result.stderr) == (2, True)
@@ -143,7 +143,7 @@ def test_the_throughput(later_rate, status, gap):
 
 
 def test_a_check_samples_a_long_log_and_keeps_its_end(monkeypatch):
-    monkeypatch.setattr(files, "_ROWS_FOR_A_CHECK", 500)
+    monkeypatch.setattr(files, "_MAX_SAMPLED_ROWS", 500)
     monkeypatch.setattr(files, "_BLOCK_BYTES", 10_000)
     Path("job.out").write_text(steps(2 / np.arange(1, 20_001) ** 0.2))
     (reading,) = files.read_files([Path("job.out")], frozenset(["step", "loss"]))
@@ -196,7 +196,7 @@ def test_the_cache_is_used_and_never_stale(cache_folder, monkeypatch):
     run = MadeUpRun().all_ranks([*probed([0.75, 0.5]), logged(2, "val", accuracy=0.5)], log="loss 0.5\n").end()
     written, first = sorted(run.path.rglob("*")), run.metrics
     with monkeypatch.context() as patch:
-        patch.delattr(RunData, "all_metrics")
+        patch.delattr(RunData, "metrics")
         pd.testing.assert_frame_equal(second := run.metrics, first)
     second.loc[0, ["loss", "epoch", "step", "split"]] = [9.0, 1.0, 5, "val"]
     assert (sorted(run.path.rglob("*")), run.metrics["loss"][0]) == (written, 0.75)

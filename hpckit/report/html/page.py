@@ -9,14 +9,16 @@ from pathlib import Path
 from typing import Any
 
 import hpckit
-from hpckit.checks.sweep import combine
-from hpckit.model.finding import SEVERITY_ORDER, CheckResult, Finding, by_severity
+from hpckit.checks.runner import combine
+from hpckit.model.finding import SEVERITY_ORDER, Finding, by_severity
 from hpckit.model.secrets import hide_secrets
 from hpckit.model.showing import render_html
 from hpckit.model.text import counted, name_ranks
 from hpckit.model.units import format_time
 from hpckit.readers.log_lines import LogTail
+from hpckit.records import events as ev
 from hpckit.records.processes import VERSION_NAMES
+from hpckit.report.check_result import CheckResult
 from hpckit.report.digests import describe, varied
 from hpckit.report.html import tables
 from hpckit.report.html.excerpts import Excerpt, Line, excerpts_of
@@ -65,8 +67,8 @@ def _summary(subjects: Sequence[Subject]) -> tuple[Values, list[Subject]]:
         for each in digests
     ]
     labels = [f"{label} #{number}" if labels.count(label) > 1 else label for number, label in enumerate(labels, 1)]
-    results = dict(zip(labels, (digest.result for digest in digests), strict=True))
-    findings = combine(results, "point" if sweep else "run").findings
+    results = dict(zip(labels, (digest.result.findings for digest in digests), strict=True))
+    findings = combine(results, "point" if sweep else "run")
     study = plots.study if plots.is_study else None
     findings = by_severity([*findings, *(study[1].findings if study else ())])
     counts = Counter(digests[index].result.verdict for index in gravest)
@@ -113,19 +115,22 @@ def _run(subject: Subject, anchor: str) -> Values:
         "placement": tables.placement_table(subject.ranks, set(alarms[0].ranks) if alarms else set()),
         "attempts": tables.attempts_table(observed) if observed else None,
         "evidence": [(finding, found) for finding in alarms if (found := _evidence(subject, finding))],
-        "script": _script(observed.directory) if observed else "",
+        "script": _script(observed.records.directory) if observed and observed.records else "",
         "environment": _environment(subject, observed) if observed else _files(subject),
     }
 
 
 def _about(subject: Subject) -> list[str | None]:
-    if isinstance(subject.source, RunData):
-        plan, job = subject.source.plan, subject.source.directory.scheduler_job().get("job_id")
+    if subject.source.records:
+        plan, job = subject.source.plan, subject.source.records.directory.scheduler_job().get("job_id")
         size = (
             f"{counted(plan.nodes, 'node')} x {counted(plan.ranks_per_node, 'rank')} on {plan.site}" if plan else None
         )
         return [subject.state, size, job and f"job {job}"]
-    return [subject.state, f"read from {counted(len(subject.source.readings), 'log file')}"]
+    return [
+        subject.state,
+        f"read from {counted(len(subject.source.logs.readings if subject.source.logs else []), 'log file')}",
+    ]
 
 
 def _numbers(subject: Subject) -> dict[str, str]:
@@ -137,7 +142,7 @@ def _numbers(subject: Subject) -> dict[str, str]:
         "validation accuracy": f"{final['val.accuracy']:.1%}" if "val.accuracy" in final else "",
     }
     if windows:
-        rate, _, unit = windows.name(windows.steady_rate()).partition(" ")
+        rate, _, unit = windows.format(windows.steady_rate()).partition(" ")
         numbers[unit] = rate
     if (elapsed_s := curve["elapsed_s"].max()) >= 1:
         numbers["training time"] = format_time(round(elapsed_s))
@@ -145,9 +150,16 @@ def _numbers(subject: Subject) -> dict[str, str]:
 
 
 def _folder(subject: Subject) -> Path:
-    if isinstance(subject.source, RunData):
-        return subject.source.directory.path
-    return Path(os.path.commonpath([os.path.dirname(os.path.abspath(each.path)) for each in subject.source.readings]))
+    if subject.source.records:
+        return subject.source.records.directory.path
+    return Path(
+        os.path.commonpath(
+            [
+                os.path.dirname(os.path.abspath(each.path))
+                for each in (subject.source.logs.readings if subject.source.logs else [])
+            ]
+        )
+    )
 
 
 def _evidence(subject: Subject, finding: Finding) -> list[Excerpt]:
@@ -170,28 +182,29 @@ def _script(directory: RunDirectory) -> str:
 
 
 def _environment(subject: Subject, observed: RunData) -> dict[str, str]:
-    git = observed.directory.git or {}
+    assert observed.records
+    git = observed.records.directory.git or {}
     found = {key: text for key, text in subject.settings.items() if key not in ("world_size", "nodes")}
     for name, title in VERSION_NAMES.items():
         groups = subject.ranks.dropna(subset=[name, "rank"]).groupby(name)["rank"]
         named = [f"{value} ({name_ranks(ranks)})" if len(groups) > 1 else str(value) for value, ranks in groups]
         found[title] = "; ".join(named[:4])
-    said = next(filter(None, (rank.last("environment") for rank in observed.ranks)), {})
+    said = next(filter(None, (rank.last(ev.Environment) for rank in observed.ranks)), ev.Environment())
     found |= {
-        "interpreter": said.get("executable", ""),
-        "modules": " ".join(said.get("modules", ())),
+        "interpreter": said.executable,
+        "modules": " ".join(said.modules or ()),
         "launcher": observed.plan.launcher if observed.plan else "",
         "commit": f"{git.get('commit') or ''}{', with changes' if git.get('dirty') else ''}",
-        "run directory": str(observed.directory.path),
-        **dict(sorted(said.get("variables", {}).items())),
+        "run directory": str(observed.records.directory.path),
+        **dict(sorted((said.variables or {}).items())),
     }
     return {name: hide_secrets(str(text), subject.secrets)[:2000] for name, text in found.items() if text}
 
 
 def _files(subject: Subject) -> dict[str, str]:
-    readings = [] if isinstance(subject.source, RunData) else subject.source.readings
+    readings = subject.source.logs.readings if subject.source.logs else []
     names = [os.path.relpath(each.path, _folder(subject)) for each in readings]
-    formats = sorted(set(subject.source.metrics["source"].dropna().unique()))
+    formats = subject.source.printed_sources
     more = f", and {len(names) - 10:,} more" if len(names) > 10 else ""
     found = {"folder": str(_folder(subject)), "files": ", ".join(names[:10]) + more, "read as": ", ".join(formats)}
     return {name: text for name, text in found.items() if text}

@@ -100,7 +100,8 @@ def placement_table(ranks: pd.DataFrame, at_fault: set[int]) -> Table:
 
 
 def attempts_table(observed: RunData) -> Table:
-    history = read_history(observed.directory, observed.status)
+    assert observed.records
+    history = read_history(observed.records.directory, observed.records.status)
     spans = observed.curve.groupby("_attempt")["step"].agg(["min", "max"])
     kept = {attempt: f"{first:,}-{last:,}" for attempt, first, last in spans.itertuples()}
     columns = {

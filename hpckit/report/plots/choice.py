@@ -5,9 +5,9 @@ from functools import cached_property
 
 import pandas as pd
 
-from hpckit.checks.scaling import study
+from hpckit.comparison.scaling import study
 from hpckit.model.errors import HpckitError, suggest
-from hpckit.model.finding import CheckResult
+from hpckit.report.check_result import CheckResult
 from hpckit.report.digests import Digest, digests_of, varied
 from hpckit.report.plots import many_runs, one_run, rank_map
 from hpckit.report.plots.canvas import Panel
@@ -43,7 +43,10 @@ class Plots:
     @cached_property
     def study(self) -> tuple[pd.DataFrame, CheckResult] | None:
         observed = [each for subject in self._subjects if (each := subject.afresh().observed) and each.plan]
-        return study(observed) if len({each.plan.world_size for each in observed if each.plan}) > 1 else None
+        if len({each.plan.world_size for each in observed if each.plan}) < 2:
+            return None
+        table, findings = study(observed)
+        return table, CheckResult(findings)
 
     @property
     def is_study(self) -> bool:

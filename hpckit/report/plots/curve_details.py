@@ -5,12 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from hpckit.tables.curve import own_steps_of
-from hpckit.tables.foreign import ForeignLogs
 from hpckit.tables.metrics import column, reported
-from hpckit.tables.printed_curve import training_rows
 from hpckit.tables.run_data import RunData
-from hpckit.tables.step_numbers import counted_through
+from hpckit.tables.steps import recorded_step_numbers, step_numbers
 
 _HELD_OUT = ("val", "test")
 
@@ -39,16 +36,14 @@ class CurveDetails:
         return {int(each): int(step) for each, step in zip(firsts["_attempt"], firsts["step"], strict=True) if each}
 
 
-def details_of(source: RunData | ForeignLogs) -> CurveDetails:
-    if isinstance(source, ForeignLogs):
-        return _details(source.curve, source.training, *counted_through(source.training), [source.metrics])
+def details_of(source: RunData) -> CurveDetails:
     if source.loss_is_printed:
-        rows = training_rows(source.printed)
-        return _details(source.curve, rows, *counted_through(rows), [source.printed, source.metrics])
-    rows = source.metrics[source.metrics["split"] == "train"]
+        tables = [source.printed, source.recorded] if source.records else [source.printed]
+        return _details(source.curve, source.printed_training, *step_numbers(source.printed_training), tables)
+    rows = source.recorded[source.recorded["split"] == "train"]
     logged = (rows["source"] == "api") & reported(rows, "loss")
     rows = rows[logged if logged.any() else rows["source"] == "probe"]
-    return _details(source.curve, rows, own_steps_of(rows), "step", [source.metrics, source.printed])
+    return _details(source.curve, rows, recorded_step_numbers(rows), "step", [source.recorded, source.printed])
 
 
 def _details(

@@ -104,7 +104,7 @@ def throughput(subject: Subject) -> Panel | None:
         edges = np.append(windows.first_steps, max(steps.max(initial=0), windows.first_steps[-1] + 1))
         entries.append((ax.stairs(windows.rates, edges, baseline=None, color=BLUE, linewidth=1.6), "smoothed"))
         steady = ax.axhline(windows.steady_rate(), color=RED, linestyle="--", linewidth=1)
-        entries.append((steady, f"median {windows.name(windows.steady_rate()).partition(' ')[0]}"))
+        entries.append((steady, f"median {windows.format(windows.steady_rate()).partition(' ')[0]}"))
         ax.set_ylim(0, ax.get_ylim()[1] * 1.1)
         canvas.legend(ax, entries + _draw_restarts(ax, subject.details))
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from hpckit.tables.foreign import ForeignLogs
+from hpckit.records import events as ev
 from hpckit.tables.metrics import column
 from hpckit.tables.run_data import RunData
-from hpckit.tables.step_numbers import counted_through
+from hpckit.tables.steps import step_numbers
 
 
 @dataclass(frozen=True)
@@ -19,9 +19,9 @@ class RankTimes:
     own: bool  # without the waits for other ranks, which make all steps equally long
 
 
-def rank_times(source: RunData | ForeignLogs) -> RankTimes | None:
+def rank_times(source: RunData) -> RankTimes | None:
     """None unless several ranks were timed."""
-    if isinstance(source, ForeignLogs):
+    if source.logs:
         return _printed(source)
     ranks = sorted((rank for rank in source.ranks if rank.trained), key=lambda rank: rank.rank or 0)
     first_on = {rank.host: index for index, rank in reversed(list(enumerate(ranks)))}
@@ -29,7 +29,7 @@ def rank_times(source: RunData | ForeignLogs) -> RankTimes | None:
     if len(ranks) < 2:
         return None
     # Only waits in torch.distributed are timed.
-    in_group = all(rank.last("group") for rank in ranks)
+    in_group = all(rank.last(ev.ProcessGroup) for rank in ranks)
     for name in ("own_time_s", "step_time_s")[not in_group :]:
         seconds = source.probed(ranks, name).dropna(how="all")
         if len(seconds):
@@ -40,13 +40,13 @@ def rank_times(source: RunData | ForeignLogs) -> RankTimes | None:
     return None
 
 
-def _printed(logs: ForeignLogs) -> RankTimes | None:
-    rows = logs.training[logs.training["attempt"] == logs.training["attempt"].max()]
+def _printed(logs: RunData) -> RankTimes | None:
+    rows = logs.printed_training[logs.printed_training["attempt"] == logs.printed_training["attempt"].max()]
     rows = rows[rows["rank"].notna() & np.isfinite(column(rows, "step_time_s"))]
     if rows["rank"].nunique() < 2:
         return None
-    seconds = rows["step_time_s"].groupby([counted_through(rows)[0], rows["rank"].astype(int)]).mean().unstack()
-    known = logs.ranks.dropna(subset=["rank", "host"])
+    seconds = rows["step_time_s"].groupby([step_numbers(rows)[0], rows["rank"].astype(int)]).mean().unstack()
+    known = logs.rank_table.dropna(subset=["rank", "host"])
     host_of = dict(zip(known["rank"], known["host"], strict=True))
     ranks = list(map(int, seconds.columns))
     return RankTimes(seconds, ranks, [host_of.get(rank, "") for rank in ranks], own=False)

@@ -7,10 +7,11 @@ from typing import TYPE_CHECKING
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
-from hpckit.model.finding import CHECK_IS_OFF, CheckResult, Evidence, Finding
+from hpckit.model.finding import CHECK_ERROR, SKIPPED, Evidence, Finding
 from hpckit.model.stack import StackGroup, is_library
 from hpckit.model.status import State
 from hpckit.model.text import printable
+from hpckit.report.check_result import CheckResult
 from hpckit.report.terminal.console import Terminal
 
 if TYPE_CHECKING:
@@ -62,7 +63,7 @@ def _show_entry(terminal: Terminal, status: str, text: str) -> None:
 
 
 def _own_line(finding: Finding, alarmed: bool) -> bool:
-    if finding.message == CHECK_IS_OFF or finding.id == "expectation":
+    if finding.reason in (SKIPPED, CHECK_ERROR) or finding.id == "expectation":
         return True
     return not alarmed and (finding.id in _HEADLINES or finding.status == "unknown")
 

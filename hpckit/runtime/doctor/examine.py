@@ -19,7 +19,8 @@ from typing import Any, Callable
 _HERE = os.path.dirname(os.path.abspath(__file__))
 _open_record = runpy.run_path(os.path.join(os.path.dirname(_HERE), "record_files.py"))["open_record"]
 _RANK, _SIZE = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-_MEETING_S, _MPI_S, _TORCH_S = 30, 90, 300
+_MEETING_S = float(os.environ.get("HPCKIT_DOCTOR_TIMEOUT_S", 30))
+_MPI_S, _TORCH_S = 90, 300
 _MAX_HOSTS = 64
 _MPI4PY = (
     "import json; from mpi4py import MPI; world = MPI.COMM_WORLD; "

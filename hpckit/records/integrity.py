@@ -1,23 +1,24 @@
-"""Which of a run's files could not be read whole, and what is missing for that."""
+"""Finds the files of a run that are missing or damaged, and says what is lost with each."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from hpckit.model.limits import METRICS_BYTES, RECORDS_BYTES
+from hpckit.records.processes import Process
+from hpckit.records.run_records import RunRecords
 from hpckit.store.files import entries, is_plain_folder, stat_regular_file
 from hpckit.store.records import read_event_list, read_record
 from hpckit.store.run_directory import Attempt, RunDirectory
 from hpckit.store.sweep_directory import Point
-from hpckit.tables.run_data import RunData
 
 
 @dataclass(frozen=True)
 class Damage:
     file: Path
-    loss: str  # what is missing
-    bears_on_verdict: bool = True
+    missing: str
+    affects_verdict: bool = True
 
     @property
     def what(self) -> str:
@@ -29,17 +30,18 @@ class Damage:
         most = METRICS_BYTES if self.file.name.endswith(".metrics.jsonl") else RECORDS_BYTES
         if state.st_size > most:
             return f"is larger than the limit of {most >> 20:,} MB"
-        return "is cut short or damaged" if state.st_size else "is empty"
+        return "is truncated or damaged" if state.st_size else "is empty"
 
 
-def find_damage(observed: RunData) -> list[Damage]:
-    """In a live run, a line that is still on its way looks like damage, so only the files of submission count."""
-    directory = observed.directory
+def find_damage(records: RunRecords, damaged_metrics: Callable[[], dict[Path, Process]]) -> list[Damage]:
+    """List the damage. In a live run a partly written line looks like damage, so only its submission counts."""
+    directory = records.directory
     found = list(_of_submission(directory))
-    if observed.status.ended:
+    if records.status.ended:
         for attempt in directory.attempts():
-            found += _of_attempt(attempt, observed.status.state == "completed" and attempt == observed.attempt)
-        found += _of_processes(observed)
+            found += _of_attempt(attempt, records.status.state == "completed" and attempt == records.attempt)
+        found += _of_processes(records)
+        found += (Damage(file, f"some steps of {process.name}") for file, process in damaged_metrics().items())
     return list({damage.file: damage for damage in found}.values())
 
 
@@ -50,15 +52,15 @@ def _of_submission(directory: RunDirectory) -> Iterator[Damage]:
         yield Damage(plan_file, "the plan, with its layout and its `expect`")
     if isinstance(directory, Point) and not directory.sweep.index:
         yield Damage(directory.sweep.index_file, "the values of the points that never started")
-    for file, loss, bears in (
+    for file, missing, affects_verdict in (
         (shared.manifest_file, "when it was made, and from which commit", True),
         (shared.submission_file, "the job's id", False),
         (shared.submitting_file, "whether a job was submitted", False),
         (shared.after_file, "the runs that it waits for", False),
-        (directory.path / "outcome.json", "the scheduler's last word", False),
+        (directory.path / "outcome.json", "the job's final state", False),
     ):
         if os.path.lexists(file) and not read_record(file):
-            yield Damage(file, loss, bears)
+            yield Damage(file, missing, affects_verdict)
     for file in (directory.job_file, directory.script, shared.job_file, shared.site_file, *shared.helpers()):
         if os.path.lexists(file) and not shared.is_whole(file):
             yield Damage(file, "what is needed to repeat or resume the run", False)
@@ -73,7 +75,7 @@ def _of_attempt(attempt: Attempt, completed: bool) -> Iterator[Damage]:
     if os.path.lexists(batch) and (not whole or (completed and all(each["event"] != "end" for each in events))):
         yield Damage(batch, "how the batch script ended")
     if os.path.lexists(attempt.outcome_file) and attempt.outcome() is None:
-        yield Damage(attempt.outcome_file, "the scheduler's last word", False)
+        yield Damage(attempt.outcome_file, "the job's final state", False)
     # A program may keep files of its own here, and links to them.
     yield from (
         Damage(link, "all that it held", False) for link in _links(attempt.path) if link.suffix in ("", ".log", ".txt")
@@ -82,24 +84,22 @@ def _of_attempt(attempt: Attempt, completed: bool) -> Iterator[Damage]:
         yield from (Damage(link, "all that it held") for link in _links(host) if link.name.startswith(("rank", "node")))
 
 
-def _of_processes(observed: RunData) -> Iterator[Damage]:
-    completed = observed.status.state == "completed"
-    for process in observed.all_processes:
+def _of_processes(records: RunRecords) -> Iterator[Damage]:
+    completed = records.status.state == "completed"
+    for process in records.all_processes:
         # A wrapper that is killed can leave its file empty, or without an end.
-        if process.record_is_torn and (completed or process.started is not None):
+        if process.record_is_damaged and (completed or process.started is not None):
             yield Damage(process.record, f"the start or the exit code of {process.name}")
         for interpreter in process.interpreters:
-            if interpreter.is_torn:
+            if interpreter.is_damaged:
                 yield Damage(interpreter.events_file, f"some of what the probe saw in {process.name}")
-    for process in observed.processes if completed else ():
-        if process.owns_log and process.ended is None and not process.record_is_torn:
+    for process in records.processes if completed else ():
+        if process.owns_log and process.ended is None and not process.record_is_damaged:
             yield Damage(process.record, f"the exit code of {process.name}", False)
-    for file, process in observed.torn_metrics.items():
-        yield Damage(file, f"some steps of {process.name}")
 
 
 def _links(folder: Path) -> list[Path]:
-    """And all else that is neither a plain file nor a plain folder."""
+    """List the links and special files in a directory."""
     found = entries(folder)
     odd = (each for each in found if not (each.is_file(follow_symlinks=False) or each.is_dir(follow_symlinks=False)))
     return [folder / entry.name for entry in odd]

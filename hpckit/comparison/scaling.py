@@ -5,10 +5,9 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from hpckit.checks import run_checks
-from hpckit.checks.throughput import timed_windows
+from hpckit.checks.runner import run_checks
 from hpckit.model.errors import HpckitError
-from hpckit.model.finding import CheckResult, Finding, by_severity
+from hpckit.model.finding import Finding, by_severity
 from hpckit.model.text import counted
 from hpckit.tables.metrics import column
 from hpckit.tables.run_data import RunData
@@ -22,23 +21,23 @@ _REASONS = (*_REPEATED_WORK, "nccl-socket-fallback", "backend", "straggler", "pl
 
 @dataclass(frozen=True)
 class _Size:
-    observed: RunData
+    data: RunData
     ranks: int
     batch: float | None
     rate: float | None  # samples a second that are not another rank's over again
     cause: Finding | None
 
 
-def study(runs: Sequence[RunData]) -> tuple[pd.DataFrame, CheckResult]:
+def study(runs: Sequence[RunData]) -> tuple[pd.DataFrame, list[Finding]]:
     """Each run is held against the smallest that has a rate."""
     sizes = sorted(map(_measure, runs), key=lambda size: size.ranks)
     if len({size.ranks for size in sizes}) < 2:
         raise HpckitError("a scaling study needs runs of two sizes or more. Give sizes like `--nodes 1,2,4`, or runs.")
     table = pd.DataFrame(
         {
-            "run": pd.array([size.observed.directory.name for size in sizes], "string"),
-            "state": pd.array([size.observed.status.state for size in sizes], "string"),
-            "nodes": pd.array([getattr(size.observed.plan, "nodes", None) for size in sizes], "Int64"),
+            "run": pd.array([size.data.name for size in sizes], "string"),
+            "state": pd.array([size.data.state for size in sizes], "string"),
+            "nodes": pd.array([getattr(size.data.plan, "nodes", None) for size in sizes], "Int64"),
             "world_size": pd.array([size.ranks for size in sizes], "Int64"),
             "global_batch": pd.Series([size.batch for size in sizes], dtype=float).round().astype("Int64"),
             "global_samples_per_s": pd.Series([size.rate for size in sizes], dtype=float),
@@ -49,35 +48,34 @@ def study(runs: Sequence[RunData]) -> tuple[pd.DataFrame, CheckResult]:
     base = timed["global_samples_per_s"][timed["world_size"] == smallest].mean()
     table["speedup"] = table["global_samples_per_s"] / base
     table["efficiency"] = (table["speedup"] * smallest / table["world_size"]).astype(float)
-    return table, CheckResult(by_severity(_findings(sizes)))
+    return table, by_severity(_findings(sizes))
 
 
-def _measure(observed: RunData) -> _Size:
-    ranks = observed.plan.world_size if observed.plan else len(observed.ranks)
-    findings = run_checks(observed).findings
-    alarms = {each.id: each for each in reversed(findings) if each.status in ("fail", "warn")}
-    cause = next((alarms[name] for name in _REASONS if name in alarms), None)
-    windows = timed_windows(observed)
-    rate = windows.steady_rate() if windows and windows.counts_all_samples else None
-    batch = observed.curve["samples"].astype(float).diff().div(observed.curve["step"].astype(float).diff()).median()
-    if observed.status.state in ("failed", "pending"):
-        return _Size(observed, ranks, None, None, next(iter(alarms.values()), None) and findings[0])
+def _measure(data: RunData) -> _Size:
+    ranks = data.plan.world_size if data.plan else len(data.ranks)
+    findings = run_checks(data)
+    problems = {each.id: each for each in reversed(findings) if each.status in ("fail", "warn")}
+    cause = next((problems[name] for name in _REASONS if name in problems), None)
+    rate = data.throughput.global_samples_per_s if data.throughput else None
+    batch = data.curve["samples"].astype(float).diff().div(data.curve["step"].astype(float).diff()).median()
+    if data.state in ("failed", "pending"):
+        return _Size(data, ranks, None, None, next(iter(problems.values()), None) and findings[0])
     if rate and cause and cause.status == "fail" and cause.id in _REPEATED_WORK:
         # Ranks that repeat one another's work have done no more than one of them.
-        copies = len(cause.ranks) // max((rank.library_world_size or 1) for rank in observed.ranks) or 1
+        copies = len(cause.ranks) // max((rank.library_world_size or 1) for rank in data.ranks) or 1
         copies = len(cause.ranks) if cause.id == "sharding" else copies
         rate, batch = rate / copies, batch / copies
-    return _Size(observed, ranks, None if pd.isna(batch) else batch, rate, cause)
+    return _Size(data, ranks, None if pd.isna(batch) else batch, rate, cause)
 
 
 def _findings(sizes: list[_Size]) -> list[Finding]:
     findings, before = [], None
     for size in sizes:
-        name = f"{counted(size.ranks, 'rank')} ({size.observed.directory.name})"
-        if size.observed.status.state in ("timeout", "cancelled"):
-            message = f"{name} did not complete ({size.observed.status.state}), so its rate covers only a part"
+        name = f"{counted(size.ranks, 'rank')} ({size.data.name})"
+        if size.data.state in ("timeout", "cancelled"):
+            message = f"{name} did not complete ({size.data.state}), so its rate covers only a part"
             findings.append(Finding(ID, "warn", message, fix="see `hpckit check` on it, and resume the study"))
-        if size.rate is None and size.observed.status.state == "failed":
+        if size.rate is None and size.data.state == "failed":
             why = f": {size.cause.message}" if size.cause else ""
             findings.append(Finding(ID, "fail", f"{name} failed{why}", fix=size.cause.fix if size.cause else ""))
         elif size.rate is None:
@@ -101,21 +99,21 @@ def _step_up(before: _Size, size: _Size, gain: float) -> Finding:
     said += ", so the added ranks gave no more speed"
     if cause:
         return Finding(ID, "warn", f"{said}: {cause.message} ({cause.id})", cause.ranks, cause.evidence, cause.fix)
-    reason, fix = _where_the_time_goes(size.observed)
+    reason, fix = _where_the_time_goes(size.data)
     return Finding(ID, "warn", f"{said}: {reason}", fix=fix)
 
 
-def _where_the_time_goes(observed: RunData) -> tuple[str, str]:
-    steps = observed.metrics[observed.metrics["source"] == "probe"]
+def _where_the_time_goes(data: RunData) -> tuple[str, str]:
+    steps = data.recorded[data.recorded["source"] == "probe"]
     step_s = column(steps, "step_time_s")
     loading = (column(steps, "data_time_s").fillna(0) / step_s).dropna().median()
     waiting = 1 - (column(steps, "own_time_s") / step_s).dropna().median()
-    cores = {rank.host: len(rank.last("placement").get("cpus") or ()) for rank in observed.ranks}
-    unbound = len({rank.cpus for rank in observed.ranks}) == 1 and len(cores) == 1
+    cores = {rank.host: len(rank.placement.cpus or ()) for rank in data.ranks}
+    unbound = len({rank.cpus for rank in data.ranks}) == 1 and len(cores) == 1
     if loading > _LARGE_SHARE:
         fix = "use more DataLoader workers, or put the data on a disk that is nearer or that the ranks do not share"
         return f"{loading:.0%} of each step is spent waiting for data", fix
-    if unbound and 0 < max(cores.values()) < len(observed.ranks):
+    if unbound and 0 < max(cores.values()) < len(data.ranks):
         return f"the ranks share {counted(max(cores.values()), 'core')}", "measure where each rank has cores of its own"
     if waiting > _LARGE_SHARE:
         fix = "give each rank more work for each exchange, with a larger batch or grad_accum, and check the network"

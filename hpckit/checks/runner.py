@@ -1,0 +1,150 @@
+"""The registry of checks, and the one runner that calls them for a run and for existing logs."""
+
+import logging
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from typing import Literal, cast
+
+from hpckit.checks import (
+    backend,
+    code_changed,
+    environment,
+    expectation,
+    frozen_weights,
+    hang,
+    loss_curve,
+    mpi_launcher,
+    nccl_transport,
+    placement,
+    records,
+    replicas,
+    restarts,
+    sharding,
+    stages,
+    straggler,
+    throughput,
+    world_size,
+)
+from hpckit.diagnosis.engine import diagnose
+from hpckit.model.errors import warn
+from hpckit.model.finding import CHECK_ERROR, SEVERITY_ORDER, SKIPPED, Finding, by_severity, redact
+from hpckit.model.plugins import load_plugins
+from hpckit.model.text import counted
+from hpckit.tables.run_data import RunData
+from hpckit.tables.secrets import secrets_behind
+
+_MAX_POINTS_NAMED = 5
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Check:
+    id: str
+    run: Callable[[RunData], list[Finding]]
+    needs: Literal["records", "metrics"] = "records"  # existing logs have only metrics
+
+
+# Causes come before their effects: among findings of one status, this is the order.
+CHECKS = (
+    Check(records.ID, records.check),
+    Check(code_changed.ID, code_changed.check),
+    Check(mpi_launcher.ID, mpi_launcher.check),
+    Check(world_size.ID, world_size.check, needs="metrics"),
+    Check(hang.ID, hang.check),
+    Check(stages.ID, stages.check),
+    Check(environment.ID, environment.check),
+    Check(frozen_weights.ID, frozen_weights.check),
+    Check(replicas.ID, replicas.check),
+    Check(sharding.ID, sharding.check),
+    Check(placement.ID, placement.check),
+    Check(backend.ID, backend.check),
+    Check(nccl_transport.ID, nccl_transport.check),
+    Check(straggler.ID, straggler.check),
+    Check(restarts.ID, restarts.check),
+    Check(loss_curve.ID, loss_curve.check, needs="metrics"),
+    Check(throughput.ID, throughput.check, needs="metrics"),
+    Check(expectation.ID, expectation.check),
+)
+_DIAGNOSIS = Check("diagnosis", diagnose, needs="metrics")
+_CAN_END_A_JOB = (mpi_launcher.ID, hang.ID, hang.TIMEOUT_ID, stages.ID)
+
+
+def run_checks(data: RunData, only: Collection[str] | None = None) -> list[Finding]:
+    """Run all checks and the diagnosis, or `only` the checks with these ids.
+
+    Returns the findings with the root cause first, and with secrets hidden.
+    """
+    findings: list[Finding] = []
+    for check in (*CHECKS, *_plugin_checks()):
+        if (only is not None and check.id not in only) or (check.needs == "records" and not data.records):
+            continue
+        if data.plan and check.id in data.plan.skip_checks:
+            findings.append(Finding(check.id, "unknown", "this check is off (skip_checks)", reason=SKIPPED))
+        else:
+            findings += _isolated(check, data)
+    findings = _root_cause_first(by_severity(findings), _isolated(_DIAGNOSIS, data) if only is None else [])
+    return redact(findings, secrets_behind(data, findings))
+
+
+def combine(findings_by_label: Mapping[str, list[Finding]], noun: str = "point") -> list[Finding]:
+    """Merge the findings of several runs. Those of one id and status become one, which quotes the first run."""
+    groups: dict[tuple[str, str, bool], dict[str, Finding]] = {}
+    for label, findings in findings_by_label.items():
+        for finding in findings:
+            key = finding.id, finding.status, finding.reason == CHECK_ERROR
+            groups.setdefault(key, {}).setdefault(label, finding)
+    merged = []
+    for group in groups.values():
+        (label, first), *others = group.items()
+        if first.status == "pass":
+            merged.append(Finding(first.id, "pass", f"on {len(group)} of {counted(len(findings_by_label), noun)}"))
+            continue
+        names = [name.partition(" ")[0] for name, _ in others]
+        named = ", ".join(names if len(names) <= _MAX_POINTS_NAMED else [*names[:_MAX_POINTS_NAMED], "..."])
+        more = f"; likewise {counted(len(others), f'other {noun}')} ({named})" if others else ""
+        merged.append(replace(first, message=f"{noun} {label}: {first.message}{more}"))
+    return by_severity(merged)
+
+
+def _plugin_checks() -> list[Check]:
+    checks = {check.id: check for check in CHECKS}
+    for name, function in load_plugins("hpckit.checks"):
+        if name in checks:
+            warn(f"skipping a plug-in's check `{name}`, as another check has that id. Rename its entry point.")
+        else:
+            checks[name] = Check(name, cast(Callable[[RunData], list[Finding]], function), needs="metrics")
+    return list(checks.values())[len(CHECKS) :]
+
+
+def _isolated(check: Check, data: RunData) -> list[Finding]:
+    """Run one check. If it raises, that costs its own finding and no other."""
+    try:
+        findings = list(check.run(data))
+        for finding in findings:
+            if not isinstance(finding, Finding) or finding.status not in SEVERITY_ORDER:
+                raise TypeError(f"{finding!r} is not a Finding with one of the statuses {', '.join(SEVERITY_ORDER)}")
+        return findings
+    except Exception as error:
+        _log.debug("the check %s raised", check.id, exc_info=True)
+        message = f"this check crashed with {type(error).__name__}: {error}"
+        fix = "report this, with the traceback that `hpckit --verbose check` shows"
+        return [Finding(check.id, "unknown", message, fix=fix, reason=CHECK_ERROR)]
+
+
+def _root_cause_first(findings: list[Finding], causes: list[Finding]) -> list[Finding]:
+    """Put how the job ended first, unless a check explains that, and a missed expectation after what may explain it."""
+    # A fault that both a check and the diagnosis find is reported once, at the higher severity.
+    for index, cause in enumerate(causes):
+        if same := [each for each in findings if each.id == cause.id and each.status in ("fail", "warn")]:
+            causes[index] = by_severity([same[0], cause])[0]
+            findings = [each for each in findings if each is not same[0]]
+    problems = [each for each in findings if each.status in ("fail", "warn")]
+    ended_it = [each for each in problems if each.id in _CAN_END_A_JOB and each.status == "fail"]
+    if ended_it and ended_it[0].id in (hang.ID, hang.TIMEOUT_ID):
+        causes = [cause for cause in causes if cause.id not in ("job-failed", "cancelled", "early-exit")]
+    elif not ended_it and causes and not causes[0].ranks:
+        ended_it = [each for each in problems if each.id == hang.ID and each.reason != hang.RECOVERED]
+    failures = [each for each in causes if each.status == "fail"]
+    rest = [each for each in by_severity([*causes, *problems]) if each not in (*ended_it, *failures)]
+    rest.sort(key=lambda each: (each.status == "unknown", each.id == expectation.ID))
+    return [*ended_it, *failures, *rest, *findings[len(problems) :]]

@@ -1,0 +1,314 @@
+"""The events that the probe writes to a process's `.events.jsonl`, as typed models.
+
+A line whose fields have the wrong type is skipped, as a truncated line is. An unknown event or field is ignored.
+"""
+
+import functools
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import StrictBool, StrictStr, TypeAdapter, ValidationError
+from typing_extensions import dataclass_transform
+
+from hpckit.store.files import parse_record, read_bytes
+from hpckit.store.records import Count, Integer, Number, Pid, Rank, Timestamp
+
+EVENT_TYPES: dict[str, type["Event"]] = {}  # by the value of the line's `event` key
+AnyEvent = TypeVar("AnyEvent", bound="Event")
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Event:
+    time: Timestamp = 0  # on the host's clock
+
+
+@dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(field,))
+def _event(name: str) -> Callable[[type[AnyEvent]], type[AnyEvent]]:
+    def register(fields: type[AnyEvent]) -> type[AnyEvent]:
+        EVENT_TYPES[name] = model = dataclass(frozen=True, slots=True, kw_only=True)(fields)
+        return model
+
+    return register
+
+
+@_event("process")
+class ProcessStart(Event):
+    """A Python process's first event, with the launcher's variables."""
+
+    pid: Pid | None = None
+    rank: Rank | None = None
+    local_rank: Rank | None = None
+    world_size: Rank | None = None
+    group_rank: Rank | None = None
+    spawn_index: Rank | None = None  # under torch.multiprocessing.spawn
+    nested: StrictBool = False  # another Python started it
+    helper: StrictBool = False  # a fork, or a child of multiprocessing
+
+
+@_event("environment")
+class Environment(Event):
+    """The interpreter, the loaded modules, and the variables on the allow-list."""
+
+    python: StrictStr | None = None
+    executable: StrictStr = ""
+    modules: list[StrictStr] | None = None
+    variables: dict[str, StrictStr] | None = None
+
+
+@_event("versions")
+class Versions(Event):
+    """The versions of torch and of the GPU libraries."""
+
+    torch: StrictStr | None = None
+    cuda: StrictStr | None = None
+    nccl: StrictStr | None = None
+    driver: StrictStr | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class World(Event):
+    rank: Rank
+    world_size: Rank
+    backend: StrictStr | None = None
+    library: StrictStr = "torch"
+
+
+@_event("group")
+class ProcessGroup(World):
+    """The default process group of torch.distributed."""
+
+
+@_event("mpi")
+class MpiWorld(World):
+    """The world of mpi4py or Horovod, and the MPI libraries that are loaded."""
+
+    loaded: list[StrictStr] = field(default_factory=list)
+    imported_by: StrictStr | None = None  # an installed package, if not the program
+
+
+@_event("backward")
+class Backward(Event):
+    """The first backward pass."""
+
+    without_parameters: StrictBool = False
+
+
+@_event("training")
+class Training(Event):
+    """The first optimizer step, and the libraries that may carry its gradients."""
+
+    other_libraries: list[StrictStr] = field(default_factory=list)
+    backends: list[StrictStr] | None = None
+    may_shard: StrictBool = False
+    fsdp: StrictBool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Gpu:
+    index: Count | None
+    uuid: StrictStr | None = None
+
+
+@_event("placement")
+class Placement(Event):
+    """The rank's CPUs, threads and visible devices, and the GPU that holds its weights."""
+
+    cpus: list[Rank] | None = None
+    threads: Count = 0
+    devices: StrictStr | None = None
+    gpu: Gpu | None = None
+
+
+@_event("recipe")
+class Recipe(Event):
+    """The optimizer and its settings, BatchNorm's scope, and checksums of the program's modules."""
+
+    optimizer: StrictStr
+    settings: dict[str, Any]
+    batch_norm: StrictStr | None = None  # `rank` or `job`
+    code: dict[str, Integer] | None = None
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Digest:
+    digest: Integer
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Fingerprint(Digest):
+    """A sample of some weights. `digest` tells whether two differ, and `sketch` by roughly how much."""
+
+    sketch: list[Number | None]
+    shapes: Integer
+    complete: StrictBool  # every element was sampled
+    sharded: StrictBool
+    sparse: StrictBool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class DdpFingerprint(Fingerprint):
+    group: tuple[Rank, Rank]  # its lowest rank, and its size
+    backend: StrictStr | None = None
+    has_gradient: StrictBool = False
+    comm_hook: StrictBool = False
+    joins: StrictBool = False
+
+
+@_event("weights")
+class Weights(Event):
+    """Fingerprints of the optimizer's weights and of each DDP model, after `step` steps."""
+
+    step: Count
+    optimizer: Fingerprint | None = None
+    models: list[DdpFingerprint] = field(default_factory=list)
+    applied: Count = 0  # optimizer steps with lr > 0
+    collectives: Count = 0
+    saw_gradient: StrictBool = False
+    others: StrictBool = False  # there are other optimizers
+    idle_optimizer: StrictBool = False  # one of them never had a gradient
+
+
+@_event("saved")
+class Saved(Event):
+    """The weights at the time of a checkpoint."""
+
+    step: Count
+    optimizer: Digest
+
+
+@_event("batch")
+class Batch(Event):
+    """Digests of an early step's batches, as the DataLoader gave them and as the model got them."""
+
+    step: Count
+    passes: Integer | None = None
+    loader: Integer | None = None
+    model: Integer | None = None
+    loader_rows: Integer | None = None  # a sum over the samples, and so the same in any order
+    model_rows: Integer | None = None
+
+
+@_event("traffic")
+class Traffic(Event):
+    """The size of the largest collective in an early step without DDP."""
+
+    largest_elements: Integer | None = None
+
+
+@_event("pipeline")
+class Pipeline(Event):
+    """The stages of torch.distributed.pipelining that this rank runs."""
+
+    stages: list[Rank] = field(default_factory=list)
+
+
+@_event("competing_losses")
+class CompetingLosses(Event):
+    """Several optimizers have losses of their own, as in a GAN."""
+
+
+@_event("gpu_memory")
+class GpuMemory(Event):
+    """A new peak of torch's allocator."""
+
+    peak_bytes: Count
+
+
+@_event("progress")
+class Heartbeat(Event):
+    """The program is working, but takes no steps."""
+
+
+@_event("stack")
+class Stack(Event):
+    """The main thread's stack, on request or after a long stall."""
+
+    frames: list[tuple[StrictStr, Integer | None, StrictStr, StrictStr]]  # file, line, function, source
+    request: StrictStr | None = None
+    step: Count | None = None
+    idle_s: Number | None = None
+    waiting_in: StrictStr | None = None
+    sequence: Count | None = None  # collectives entered in the default group
+    timed: StrictBool = True  # whether waits are being timed in this step
+    handling: StrictStr | None = None  # an exception that is propagating
+
+
+@_event("exception")
+class UncaughtException(Event):
+    """The exception that ended the program."""
+
+    traceback: StrictStr = ""
+    own_hook: StrictBool = False  # the program has its own sys.excepthook
+
+
+@_event("collective_error")
+class CollectiveError(Event):
+    """A collective raised, whether or not the program caught that."""
+
+    error: StrictStr = ""
+
+
+@_event("probe_error")
+class ProbeError(Event):
+    """A hook of the probe raised."""
+
+    where: StrictStr = ""
+    error: StrictStr = ""
+
+
+@_event("abort")
+class MpiAbort(Event):
+    """A failed mpi4py rank is about to call MPI_Abort."""
+
+    exit_code: Integer
+
+
+@_event("child_exit")
+class ChildExit(Event):
+    """A child process ended."""
+
+    pid: Pid | None = None
+    exit_code: Integer | None = None
+
+
+@_event("exit")
+class Exit(Event):
+    """Python is exiting."""
+
+    step: Count = 0
+
+
+@_event("exec")
+class Exec(Event):
+    """The process is about to become another program."""
+
+    step: Count = 0
+
+
+@_event("exec_failed")
+class ExecFailed(Event):
+    """The exec failed, and the process goes on."""
+
+
+def read_probe_events(path: Path) -> tuple[list[Event], bool]:
+    """Read an events file. Returns its valid events, and whether it is intact."""
+    lines = [line for line in read_bytes(path).splitlines() if line]
+    events, is_intact = [], bool(lines)
+    for line in lines:
+        record = parse_record(line) or {}
+        name = record.get("event")
+        if not isinstance(name, str):
+            is_intact = False
+        elif name in EVENT_TYPES:
+            try:
+                events.append(_validator(name).validate_python(record))
+            except ValidationError:
+                is_intact = False
+    return events, is_intact
+
+
+@functools.cache
+def _validator(name: str) -> TypeAdapter[Event]:
+    return TypeAdapter(EVENT_TYPES[name])

@@ -1,0 +1,179 @@
+"""The log files of a job that hpckit did not launch, and what they say about its ranks."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from hpckit.readers.rank_labels import Label
+from hpckit.readers.registry import read_files
+from hpckit.readers.rows import Reading, count, get
+from hpckit.readers.world_size import Claim
+from hpckit.store.files import Record
+from hpckit.tables.ranks import ranks_frame
+
+_JOB_ID = re.compile(r"^slurm[-_](\d+)\.")
+_ARRAY_TASK = re.compile(r"slurm-\d+_\d+(?=\.)")
+
+Statement = tuple[Path, Claim]
+
+
+class ExistingLogs:
+    def __init__(self, files: list[Path], only: frozenset[str] | None = None) -> None:
+        """With `only`, just those metrics are read, and of long files a sample."""
+        self.readings = read_files(files, only)
+        self.world = _read_world(self.readings)
+        _number_attempts(self.readings)
+
+    @property
+    def text_files(self) -> list[Path]:
+        return [reading.path for reading in self.readings if reading.is_text]
+
+    @property
+    def accounting(self) -> list[Record]:
+        """The jobs and steps in saved output of sacct or scontrol."""
+        return [record for reading in self.readings for record in reading.records]
+
+    @property
+    def has_several_array_tasks(self) -> bool:
+        return len({match[0] for reading in self.readings if (match := _ARRAY_TASK.match(reading.path.name))}) > 1
+
+    @property
+    def has_unknown_format(self) -> bool:
+        """Whether a file has lines of text, and no format reads metrics from them."""
+        return any(reading.skipped and reading.skipped.reason == "no-metric-lines" for reading in self.readings)
+
+    def rank_table(self, run: str) -> pd.DataFrame:
+        """Build the `ranks` table. If nothing tells the processes apart, it has one row, without a rank."""
+        return _rank_table(run, self.world, next((each.stages for each in self.readings if each.stages), []))
+
+    def skip_reasons(self) -> list[str]:
+        """Say why each of the first files without metrics gave none."""
+        empty = [reading for reading in self.readings if not count(reading.rows)]
+        reasons = [f"{reading.path} {reading.skipped.message}" for reading in empty[:3] if reading.skipped]
+        return [*reasons, f"{len(empty) - 3:,} more files gave no metrics either"] if len(empty) > 3 else reasons
+
+
+@dataclass(frozen=True)
+class World:
+    """What the last job in each file says about its size. None is "not known"."""
+
+    statements: list[Statement]
+    writers: set[Label]
+    launched: int | None  # ranks, according to the launcher
+    tasks: int | None  # Slurm's, each of which may start several ranks
+    stated: Statement | None  # the best statement of the size of the process group
+
+    @property
+    def seen(self) -> set[int]:
+        """The ranks that labelled a line, or named themselves."""
+        named = {claim.rank for _, claim in self.statements if self.stated and claim.size == self.stated[1].size}
+        return {rank for rank in named | {writer.rank for writer in self.writers} if rank is not None}
+
+    @property
+    def size(self) -> int | None:
+        seen = self.seen
+        counted = len(seen) if len(seen) > 1 and len(seen) == max(seen) + 1 else None
+        stated = self.stated[1].size if self.stated else None
+        return self.launched or (max(stated, counted or 0) if stated else counted)
+
+
+def _read_world(readings: Sequence[Reading]) -> World:
+    """Work out the world. Local ranks become global ones where the job is known to have been on one node."""
+    statements = [(reading.path, claim) for reading in readings for claim in _of_last_job(reading)]
+    launcher = [claim for _, claim in statements if claim.witness == "launcher"]
+    records = [record for reading in readings for record in reading.records]
+    stages = [len({rank for ranks in each.stages for rank in ranks}) for each in readings if each.stages]
+    launched = next((claim.size for claim in reversed(launcher) if not claim.of_tasks), stages[0] if stages else None)
+    tasks = [claim.size for claim in launcher if claim.of_tasks] or [record["tasks"] for record in records]
+    stated = _best_statement(statements)
+    writers = {writer for reading in readings for writer in reading.writers}
+    size = stated[1].size if stated and stated[1].witness != "setting" else launched
+    locals_seen = {writer.local_rank for writer in writers} - {None}
+    per_node = next((claim.per_node for claim in reversed(launcher) if claim.per_node), len(locals_seen))
+    if locals_seen and size == per_node and len({writer.task for writer in writers} - {None}) <= 1:
+        writers = {replace(each, rank=each.local_rank) if each.local_rank is not None else each for each in writers}
+        for rows in (reading.rows for reading in readings if "_local_rank" in reading.rows):
+            rows["_rank"] = np.where(np.isnan(rows["_local_rank"]), get(rows, "_rank"), rows["_local_rank"])
+    if locals_seen or any(writer.task not in (None, writer.rank) for writer in writers):
+        # The tasks are torchrun's agents, and their numbers are no ranks.
+        writers = {
+            each for each in writers if each.task is None or each.rank != each.task or each.local_rank is not None
+        }
+    return World(statements, writers, launched, max(filter(None, tasks), default=None), stated)
+
+
+def _rank_table(run: str, world: World, stages: list[list[int]]) -> pd.DataFrame:
+    stage_of = {rank: stage for stage, ranks in enumerate(stages) for rank in ranks}
+    labels = {Label(rank): None for rank in sorted(world.seen | stage_of.keys())}
+    local_of = {writer.rank: writer.local_rank for writer in world.writers if writer.local_rank is not None}
+    if not labels:
+        labels = dict.fromkeys(
+            sorted(world.writers, key=lambda each: (each.task or 0, each.local_rank or 0)) or [Label()]
+        )
+    claims = [claim for _, claim in world.statements if claim.witness != "launcher"]
+    own = {
+        _rank_of(claim): claim for claim in sorted(claims, key=lambda claim: (claim.rank is not None, claim.size or 0))
+    }
+    stated = world.stated[1].size if world.stated else None
+    rows = []
+    for label in labels:
+        claim = own.get(label.rank) if label.rank is not None else None
+        rows.append(
+            {
+                "rank": label.rank,
+                "local_rank": label.local_rank if label.rank is None else local_of.get(label.rank),
+                "host": claim and claim.label.host,
+                "world_size": world.size,
+                "library_rank": claim and claim.rank,
+                "library_world_size": claim.size if claim and claim.rank is not None else stated,
+            }
+        )
+    frame = ranks_frame(run, rows)
+    return frame.assign(stage=frame["rank"].map(stage_of).astype("Int64")) if stages else frame
+
+
+def _rank_of(claim: Claim) -> int | None:
+    return claim.rank if claim.label.rank is None else claim.label.rank
+
+
+def _best_statement(statements: list[Statement]) -> Statement | None:
+    """Pick the largest process group; else the commonest setting, as a setting may be only a default."""
+    if groups := [each for each in statements if each[1].witness in ("library", "group") and each[1].size]:
+        return max(groups, key=lambda each: (each[1].size, each[1].witness == "library"))
+    settings = [each for each in statements if each[1].witness == "setting"]
+    sizes = Counter(claim.size for _, claim in settings)
+    return max(reversed(settings), key=lambda each: (each[1].size != 1, sizes[each[1].size]), default=None)
+
+
+def _of_last_job(reading: Reading) -> list[Claim]:
+    """Return the world-size statements that belong to the last job in this file."""
+    if not count(reading.rows):
+        return reading.claims
+    lines = np.array([claim.line for claim in reading.claims])
+    trained = np.searchsorted(reading.rows["_line"][reading.rows["_split"] == 0], lines)
+    # Claims with much training between them belong to different jobs, unless they are part of every report.
+    starts = np.flatnonzero(np.diff(trained) > max(len(reading.writers), 2)) + 1
+    return reading.claims[starts[-1] :] if len(starts) and "_attempt" in reading.rows else reading.claims
+
+
+def job_id_of(path: Path) -> int | None:
+    match = _JOB_ID.match(path.name)
+    return int(match[1]) if match else None
+
+
+def _number_attempts(readings: list[Reading]) -> None:
+    """Number `slurm-12.out` and `slurm-15.out` as attempts one after the other, and not as two ranks."""
+    jobs: dict[int, list[Reading]] = {}
+    for reading in readings:
+        if count(reading.rows) and (job_id := job_id_of(reading.path)):
+            jobs.setdefault(job_id, []).append(reading)
+    earlier = 0
+    for job in sorted(jobs) if len(jobs) > 1 else ():
+        for reading in jobs[job]:
+            reading.rows["_attempt"] = np.nan_to_num(get(reading.rows, "_attempt")) + earlier
+        earlier = int(max(reading.rows["_attempt"].max() for reading in jobs[job])) + 1
