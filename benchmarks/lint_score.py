@@ -1,7 +1,7 @@
-"""Scores `hpckit lint` on labelled scripts: python benchmarks/lint_score.py FOLDER
+"""Scores `hpckit lint` on labelled scripts: python benchmarks/lint_score.py DIRECTORY
 
-FOLDER has an expected.tsv with the columns `file` and `expected`. The latter is a rule's id, or `none` for a correct
-script. Files that end in .log are passed over.
+DIRECTORY has an expected.tsv with the columns `file` and `expected`. The latter is a rule's id, or `none` for a correct
+script. Files that end in .log are skipped.
 """
 
 import csv
@@ -12,16 +12,16 @@ from pathlib import Path
 from hpckit.api.scripts import lint
 
 
-def main(folder: Path) -> None:
-    with (folder / "expected.tsv").open(newline="") as table:
+def main(directory: Path) -> None:
+    with (directory / "expected.tsv").open(newline="") as table:
         rows = [row for row in csv.DictReader(table, delimiter="\t") if not row["file"].endswith(".log")]
-    result, errors = lint([str(folder / row["file"]) for row in rows], None)
+    result, errors = lint([str(directory / row["file"]) for row in rows], None)
     for error in errors:
         print(error)
     alarms = {(each.evidence[0].file, each.id) for each in result.findings if each.status in ("fail", "warn")}
     totals, right = Counter(row["expected"] for row in rows), Counter[str]()
     for row in rows:
-        found = sorted(rule for file, rule in alarms if file == str(folder / row["file"]))
+        found = sorted(rule for file, rule in alarms if file == str(directory / row["file"]))
         if row["expected"] in (found or ["none"]):
             right[row["expected"]] += 1
         else:

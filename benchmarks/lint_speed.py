@@ -1,6 +1,6 @@
-"""Times `hpckit lint` beside shellcheck, on 1,000 scripts: python benchmarks/lint_speed.py [FOLDER]
+"""Times `hpckit lint` beside shellcheck, on 1,000 scripts: python benchmarks/lint_speed.py [DIRECTORY]
 
-The scripts of FOLDER, by default the tests' recorded ones, are repeated to make up the number. Each tool runs as one
+The scripts of DIRECTORY, by default the tests' recorded ones, are repeated to make up the number. Each tool runs as one
 process, start-up included. shellcheck looks for other mistakes, so the ratio is no measure of either's worth.
 """
 
@@ -29,11 +29,11 @@ def measure(command: list[str]) -> tuple[float, float]:
     return wall_s, after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
-def main(folder: Path) -> None:
-    texts = [path.read_bytes() for path in sorted(folder.iterdir()) if path.is_file()]
+def main(directory: Path) -> None:
+    texts = [path.read_bytes() for path in sorted(directory.iterdir()) if path.is_file()]
     texts = list(itertools.islice(itertools.cycle(text for text in texts if b"#SBATCH" in text), COUNT))
     if not texts:
-        sys.exit(f"{folder} holds no sbatch script.")
+        sys.exit(f"{directory} holds no sbatch script.")
     with tempfile.TemporaryDirectory() as scratch:
         paths = [Path(scratch, f"{index}.sbatch") for index in range(COUNT)]
         for path, text in zip(paths, texts, strict=True):

@@ -1,6 +1,6 @@
 """Makes every failure in `setup` and `command` count, also where `set -e` would let it pass.
 
-Text is only ever inserted, and calls the helpers in templates/strict.sh:
+Text is only ever inserted, and calls the helpers in runtime/shell/strict.sh:
 
     a | b               { a | b; hpckit_pipeline exit "${PIPESTATUS[@]}"; }
     a && b              { a || hpckit_fail; } && b
@@ -30,9 +30,9 @@ _TEST = re.compile(
     r"(\[\[?|test|type|which|hash|[efp]?grep|cmp|diff|mountpoint|command -[vV]|declare -[Ffp]|module is-\w+)\s"
     r"|\(\("
 )
-_FLAG = re.compile(r'"?\$\{?\w+\}?"?')  # true or false; or a whole command, which only shows when it runs
+_FLAG = re.compile(r'"?\$\{?\w+\}?"?')  # `$X` may be true, false or a whole command
 _COUNTER = re.compile(r"\(\(\s*(\w+\s*(\+\+|--|[-+*/]?=(?!=))|\+\+|--)")
-_PROBE = re.compile(r"ls|stat|nvidia-smi|rocm-smi|ping")  # tests, if their output is thrown away
+_TEST_IF_SILENT = re.compile(r"ls|stat|nvidia-smi|rocm-smi|ping")  # when their output is discarded
 _QUIET_GREP = re.compile(r"[ef]?grep\s(.*\s)?(-[a-zA-Z]*[qml]|--quiet|--silent)", re.DOTALL)
 _ERREXIT = re.compile(r"set\b.*\s([-+])(?:[a-zA-Z]*e[a-zA-Z]*(?!\S)|o errexit)")
 _PIPEFAIL = "set -o pipefail; "
@@ -41,20 +41,21 @@ _CHECK_SUBSTITUTION = "${hpckit_ok[$?]?$(hpckit_substitution_failed)}"
 
 @functools.lru_cache(64)  # a sweep renders the same text many times
 def _rewritten(text: str) -> tuple[str, str | None]:
-    """With the line from which on it had to be left as it is, if any."""
+    """Rewrite the text. Also return the line from which on it had to stay unchanged, if any."""
     source = os.fsencode(text)
     tree = SyntaxTree(source)
-    rewriter, left_from = _Rewriter(tree.root), tree.error_offset
+    rewriter, unchanged_from = _Rewriter(tree.root), tree.error_offset
     rewriter.block(tree.nodes, _Context())
-    if left_from is not None:
-        rewriter.insertions.append((left_from, _PIPEFAIL))
+    if unchanged_from is not None:
+        rewriter.insertions.append((unchanged_from, _PIPEFAIL))
     result = _with_insertions(source, rewriter.insertions)
-    if (
-        result != source
-        and subprocess.run(["bash", "-O", "extglob", "-n"], input=result, capture_output=True).returncode
-    ):
-        result, left_from = _with_insertions(source, [(0, _PIPEFAIL)]), 0  # bash has the last word on the syntax
-    return os.fsdecode(result), None if left_from is None else os.fsdecode(source[left_from:]).partition("\n")[0]
+    if result != source:
+        checked = subprocess.run(["bash", "-O", "extglob", "-n"], input=result, capture_output=True)
+        if checked.returncode:  # tree-sitter misread the text, or it has an error of its own
+            result, unchanged_from = _with_insertions(source, [(0, _PIPEFAIL)]), 0
+    return os.fsdecode(result), None if unchanged_from is None else os.fsdecode(source[unchanged_from:]).partition(
+        "\n"
+    )[0]
 
 
 def strict(text: str) -> str:
@@ -93,19 +94,23 @@ def _commands(root: "Node") -> Iterator[str]:
 
 @dataclass(frozen=True)
 class _Context:
+    """What is known about the place of a statement."""
+
     handled: bool = False  # the user's own code looks at the exit code
     errexit: bool = True  # bash itself stops at a simple command that fails
     in_function: bool = False  # its caller may handle the failure
-    status_is_used: bool = False  # that function is asked a question, so a false test is its answer
+    status_is_used: bool = False  # that function is used as a condition, so a false test is its result
 
 
 class _Rewriter:
+    """Walks a syntax tree and collects `insertions`: byte offsets, and the text to insert at each."""
+
     def __init__(self, root: "Node") -> None:
         self.insertions: list[tuple[int, str]] = []
         self._root = root
-        self._turned_off = False  # by `set +e`
+        self._errexit_off = False  # by `set +e`
         self._test_functions: set[str] = set()
-        self._retries = False  # in the loop at hand, something is tried until it works
+        self._retries = False  # the current loop has `COMMAND && break`
         commands = list(_commands(root))
         self._waits = any(re.match(r"wait\b", command) for command in commands)
         # Another shell would get these functions without the helpers.
@@ -123,23 +128,26 @@ class _Rewriter:
             background = after is not None and after.type == "&"
             if after is not None and background and self._waits:
                 self.insertions.append((after.end_byte, " hpckit_jobs[$!]=$BASHPID;"))
-            if not background or self._waits:  # else nobody asks how it ended
+            if not background or self._waits:  # without `wait`, a background job's status is never seen
                 self._statement(node, replace(context, handled=context.handled or in_condition), background)
 
     def _statement(self, node: "Node", context: _Context, background: bool) -> None:
+        """Rewrite one chain of `&&` and `||`."""
         chain = pipelines(node)
         if not chain:
             return
         # After a here-document, only a new line can follow.
         redirects = [redirect for pipeline in chain for stage in pipeline.redirects for redirect in stage]
         then = "\n" if any(redirect.type == "heredoc_start" for redirect in redirects) else "; "
-        unchecked, last = context.handled or self._turned_off, _text(chain[-1].stages[-1])
+        unchecked, last = context.handled or self._errexit_off, _text(chain[-1].stages[-1])
         jump = re.match(r"(break|continue|return|exit)\b", last) if len(chain) > 1 else None
         last_or = max((i for i, each in enumerate(chain) if each.operator and each.operator.type == "||"), default=-1)
         only_tests = all(map(self._is_test, chain)) and not _FLAG.fullmatch(last)
         guards = [each for each in chain[last_or + 1 : -1] if not only_tests and self._is_test(each)]
-        ends_well = bool(guards) and not (unchecked or context.status_is_used)
-        self.insertions.append((node.start_byte, "{ " * (ends_well and background)))
+        # A false guard, as in `[ -f x ] && b`, must not become the exit status of the script.
+        resets_status = bool(guards) and not (unchecked or context.status_is_used)
+        if resets_status and background:
+            self.insertions.append((node.start_byte, "{ "))
         outer_retries, self._retries = self._retries, False
         for index, pipeline in enumerate(chain):
             decides_jump = jump is not None and index == len(chain) - 2 and index > last_or
@@ -152,10 +160,10 @@ class _Rewriter:
                 opening, closing, self._retries = "{ " + opening, closing + "; hpckit_tried; }", True
             self.insertions.append((pipeline.start, opening))
             self._pipeline(pipeline, own)
-            self.insertions.append((end, closing + " " * bool(closing and pipeline.operator)))
+            self.insertions.append((end, f"{closing} " if closing and pipeline.operator else closing))
         alone = len(chain) == len(chain[0].stages) == 1 and not (unchecked or background)
-        if ends_well:
-            self.insertions.append((node.end_byte, f"{then}:" + "; }" * background))
+        if resets_status:
+            self.insertions.append((node.end_byte, f"{then}:; }}" if background else f"{then}:"))
         elif alone and self._retries and chain[0].stages[0].type in LOOPS:
             self.insertions.append((node.end_byte, f"{then}hpckit_gave_up"))
             self._retries = False
@@ -166,11 +174,14 @@ class _Rewriter:
         self._retries |= outer_retries
 
     def _wrappers(self, pipeline: Pipeline, context: _Context, handled: bool, separator: str) -> tuple[str, str]:
-        """The text before and after one operand. A guard's own status is handled, but not its earlier stages'."""
+        """Return the text to put before and after one operand.
+
+        For a guard, `context.handled` is true and `handled` is not: its last stage may fail, but not the others.
+        """
         opening = closing = ""
         last = _text(pipeline.stages[-1])
-        only_asks = context.handled and (_QUIET_GREP.match(last) or (handled and _TEST.match(last)))
-        if len(pipeline.stages) > 1 and not (pipeline.negated or self._turned_off or only_asks):
+        is_condition = context.handled and (_QUIET_GREP.match(last) or (handled and _TEST.match(last)))
+        if len(pipeline.stages) > 1 and not (pipeline.negated or self._errexit_off or is_condition):
             action = "return" if handled or context.in_function else "exit"
             opening, closing = "{ ", f'{separator}hpckit_pipeline {action} "${{PIPESTATUS[@]}}"; }}'
         if context.handled and not handled and _FLAG.fullmatch(last):
@@ -179,24 +190,23 @@ class _Rewriter:
             if separator == "\n" and not closing:
                 opening, closing = "{ ", "\n}"
             stop = "return" if context.in_function else "hpckit_fail"
-            opening, closing = "{ " + opening, f"{closing}{' ' * bool(closing or not pipeline.operator)}|| {stop}; }}"
+            space = " " if closing or not pipeline.operator else ""
+            opening, closing = "{ " + opening, f"{closing}{space}|| {stop}; }}"
         return opening, closing
 
     def _pipeline(self, pipeline: Pipeline, context: _Context) -> None:
+        """Rewrite the inside of each stage."""
         for index, stage in enumerate(pipeline.stages):
             text = _text(stage)
-            filters = index and re.match(r"[ef]?grep\s", text) and not _QUIET_GREP.match(text)
-            filters = filters and (not context.handled or index < len(pipeline.stages) - 1)
-            if (
-                filters
-                or re.match(r"trap\s.*\s(EXIT|0)\b", text, re.DOTALL)
-                or (self._waits and re.match(r"(wait|kill)\b", text))
-            ):
+            is_filter = index and re.match(r"[ef]?grep\s", text) and not _QUIET_GREP.match(text)
+            is_filter = is_filter and (not context.handled or index < len(pipeline.stages) - 1)
+            traps_exit = re.match(r"trap\s.*\s(EXIT|0)\b", text, re.DOTALL)
+            if is_filter or traps_exit or (self._waits and re.match(r"(wait|kill)\b", text)):
                 self.insertions.append((stage.start_byte, "hpckit_checked "))
             if stage.type == "function_definition":
                 self._function(stage)
             elif stage.type == "command" and (option := _ERREXIT.match(text)):
-                self._turned_off = option[1] == "+"
+                self._errexit_off = option[1] == "+"
             elif stage.type == "variable_assignment" and stage.children[-1].type == "command_substitution":
                 self._substitution(stage.children[-1], context)  # bash gives the assignment its exit code
             elif stage.type != "test_command":
@@ -213,48 +223,49 @@ class _Rewriter:
         call, script = rf"(?<![\w./-]){re.escape(_text(name))}(?![\w.-]|\s*\(\))", _text(self._root)
         # Before `&&` and in a substitution, bash turns `set -e` off for the whole call.
         errexit = not re.search(rf"{call}[^\n;]*&&|\$\({call}", script)
-        asked = re.search(rf"(\b(if|elif|while|until)|!)\s+{call}|{call}[^\n;]*\|\|", script)
-        turned_off = self._turned_off
-        self._inside(body, _Context(is_test, errexit, in_function=True, status_is_used=bool(asked)))
-        self._turned_off = turned_off
+        is_condition = re.search(rf"(\b(if|elif|while|until)|!)\s+{call}|{call}[^\n;]*\|\|", script)
+        errexit_off = self._errexit_off
+        self._inside(body, _Context(is_test, errexit, in_function=True, status_is_used=bool(is_condition)))
+        self._errexit_off = errexit_off
 
     def _inside(self, node: "Node", context: _Context) -> None:
+        """Rewrite the statements and substitutions nested in a node."""
         if node.type == "command_substitution":
             self._substitution(node, context)
-            if not (context.handled or self._turned_off):
+            if not (context.handled or self._errexit_off):
                 self.insertions.append((node.end_byte, _CHECK_SUBSTITUTION))
         elif node.type in (*COMPOUND, "do_group", "elif_clause", "else_clause", "case_item"):
-            turned_off = self._turned_off
+            errexit_off = self._errexit_off
             if node.type != "c_style_for_statement" and not _text(node).startswith("(("):
                 self.block(node.children, context)
             elif body := node.child_by_field_name("body"):
                 self._inside(body, context)
-            self._turned_off = turned_off if node.type == "subshell" else self._turned_off
+            self._errexit_off = errexit_off if node.type == "subshell" else self._errexit_off
         elif node.type != "process_substitution":
             for child in node.children:
                 self._inside(child, context)
 
     def _substitution(self, node: "Node", context: _Context) -> None:
-        """Bash turns `set -e` off inside. A lone command needs none, as its exit code is the substitution's."""
+        """Rewrite the inside of `$(...)`, where bash turns `set -e` off. A single command needs no check."""
         if "`" in _text(node)[1:-1] and node.children[0].type == "`":  # tree-sitter reads `a` `b` as one
             return
         alone = sum(child.type in STATEMENTS for child in node.children) == 1
-        turned_off = self._turned_off
+        errexit_off = self._errexit_off
         self.block(node.children, _Context(handled=context.handled, errexit=alone))
-        self._turned_off = turned_off
+        self._errexit_off = errexit_off
 
     def _is_test(self, pipeline: Pipeline) -> bool:
+        """Whether the pipeline is a condition, whose false result is not a failure."""
         last = pipeline.stages[-1]
         text = _text(last)
         name = text.split()[0]
         if pipeline.negated or _TEST.match(text) or _FLAG.fullmatch(text) or name in self._test_functions:
             return True
-        if _PROBE.fullmatch(name):
+        if _TEST_IF_SILENT.fullmatch(name):
             return any(re.fullmatch(r"[&1]?>\s*/dev/null", _text(each)) for each in pipeline.redirects[-1])
         return last.type in GROUPS and self._only_tests(last)
 
     def _only_tests(self, group: "Node") -> bool:
         statements = [child for child in group.children if child.type in STATEMENTS]
-        return bool(statements) and all(
-            self._is_test(each) for statement in statements for each in pipelines(statement)
-        )
+        operands = (pipeline for statement in statements for pipeline in pipelines(statement))
+        return bool(statements) and all(map(self._is_test, operands))

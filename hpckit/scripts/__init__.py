@@ -1,1 +1,5 @@
-"""Other people's sbatch scripts: their mistakes, and job files made from them. Nothing in a script is ever run."""
+"""Reads existing sbatch scripts without running them, for `hpckit lint` and `hpckit import`.
+
+`script.py` ties it together: `directives.py` reads the `#SBATCH` lines, `statements.py` parses the rest, and
+`tracer.py` follows it symbolically to the commands that it would run.
+"""

@@ -1,18 +1,20 @@
-"""What a job and each of its steps are given. None means that the script does not settle it."""
+"""Works out the nodes, tasks, CPUs and GPUs of a job and of its steps from their options."""
 
+import math
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
-from hpckit.scripts.launchers import Layer
-from hpckit.scripts.shell.scope import RANK_VARIABLES, Scope, Value
-from hpckit.scripts.shell.values import hole, known, number
+from hpckit.scripts.commands import Layer
+from hpckit.scripts.values import RANK_VARIABLES, Scope, Value, known, known_int, symbol
 
 _GPU_OPTIONS = ("gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket", "ntasks-per-gpu")
 
 
 @dataclass(frozen=True)
 class Allocation:
+    """The size of a job or a step. A field is None if the script does not determine it."""
+
     nodes: int | None = None
     tasks: int | None = None
     tasks_per_node: int | None = None  # on the fullest node
@@ -32,11 +34,11 @@ def asks_for_gpus(options: Mapping[str, str]) -> bool:
 
 
 def allocate(options: Mapping[str, str], complete: bool) -> Allocation:
-    """With `complete`, an option that is left out has Slurm's default."""
+    """Work out a job's size. With `complete`, an option that is left out has Slurm's default."""
     nodes, tasks, per_node = (_count(options.get(name)) for name in ("nodes", "ntasks", "ntasks-per-node"))
     if "nodes" not in options and complete:
         if tasks and per_node:
-            nodes = -(-tasks // per_node)
+            nodes = math.ceil(tasks / per_node)
         elif options.get("ntasks", "1") == "1" and options.get("gpus", "1") == "1" and "nodelist" not in options:
             nodes = 1
     if "ntasks" not in options and "ntasks-per-node" not in options:
@@ -44,7 +46,7 @@ def allocate(options: Mapping[str, str], complete: bool) -> Allocation:
         per_node = 1 if complete and not implied else None
     if nodes and tasks:
         nodes = min(nodes, tasks)
-        per_node = -(-tasks // nodes)
+        per_node = math.ceil(tasks / nodes)
     elif nodes and per_node and "ntasks" not in options:
         tasks = nodes * per_node
     shape = Allocation(nodes, tasks, per_node, _count(options.get("cpus-per-task")))
@@ -52,20 +54,21 @@ def allocate(options: Mapping[str, str], complete: bool) -> Allocation:
 
 
 def step_of(srun: Layer | None, job: Allocation) -> Allocation:
-    """What a command gets under `srun`; without it, in the batch shell."""
+    """Work out the size of the step that `srun` starts, or without srun, of the batch shell."""
     if srun is None:
         return replace(job, nodes=1, tasks=1, tasks_per_node=1)
-    if srun.open_ended or srun.has("het-group", "multi-prog", "ntasks-per-gpu"):
+    if srun.has_unknown_options or srun.has("het-group", "multi-prog", "ntasks-per-gpu"):
         return Allocation()
-    options = dict(srun.given)
-    nodes = _count(options["nodes"]) if "nodes" in options else None if "nodelist" in options else job.nodes
+    options = dict(srun.options)
+    nodes = _count(options.get("nodes")) if "nodes" in options or "nodelist" in options else job.nodes
     per_node = _count(options.get("ntasks-per-node"))
     if "ntasks" in options:
         tasks = _count(options["ntasks"])
         if "nodes" not in options and per_node and tasks:
-            nodes = -(-tasks // per_node)
-        nodes = 1 if tasks == 1 else min(nodes, tasks) if nodes and tasks else None
-        per_node = -(-tasks // nodes) if tasks and nodes else per_node
+            nodes = math.ceil(tasks / per_node)
+        nodes = 1 if tasks == 1 else nodes
+        nodes = min(nodes, tasks) if nodes and tasks else None
+        per_node = math.ceil(tasks / nodes) if tasks and nodes else per_node
     elif "ntasks-per-node" in options:
         tasks = nodes * per_node if nodes and per_node else None
     elif nodes == job.nodes:
@@ -77,9 +80,9 @@ def step_of(srun: Layer | None, job: Allocation) -> Allocation:
 
 
 def batch_scope(options: Mapping[str, str], job: Allocation) -> Scope:
-    """The variables that Slurm gives the batch shell."""
-    variables: dict[str, Value] = {name: hole(f"${{{name}}}", "early", "0") for name in RANK_VARIABLES}
-    variables |= {name: hole(f"${{{name}}}", "nodelist") for name in ("SLURM_NODELIST", "SLURM_JOB_NODELIST")}
+    """Return the variables that Slurm sets in the batch shell."""
+    variables: dict[str, Value] = {name: symbol(f"${{{name}}}", "batch_rank", "0") for name in RANK_VARIABLES}
+    variables |= {name: symbol(f"${{{name}}}", "nodelist") for name in ("SLURM_NODELIST", "SLURM_JOB_NODELIST")}
     counted = "ntasks" in options or "ntasks-per-node" in options
     sizes = {
         **dict.fromkeys(("SLURM_NNODES", "SLURM_JOB_NUM_NODES"), job.nodes),
@@ -90,18 +93,17 @@ def batch_scope(options: Mapping[str, str], job: Allocation) -> Scope:
         "SLURM_GPUS_PER_NODE": _count(options.get("gpus-per-node")),
         "SLURM_GPUS": _count(options.get("gpus")),
     }
-    variables |= {name: hole(f"${{{name}}}", "size", str(size)) for name, size in sizes.items() if size}
+    variables |= {name: symbol(f"${{{name}}}", "size", str(size)) for name, size in sizes.items() if size}
     return Scope(variables, set(variables))
 
 
 def gpu_request(options: Mapping[str, str]) -> tuple[str, str | None, int | None] | None:
-    """The option that asks for GPUs, their type, and its count."""
+    """Return the option that asks for GPUs, their type and their count."""
     for name in ("gpus-per-node", "gres", "gpus-per-task", "gpus"):
         entries = (known(options.get(name)) or "").split(",")
         if name == "gres":
-            entries = [
-                match[1] or "1" for entry in entries if (match := re.fullmatch(r"(?:gres[:/])?gpu(?::(.*))?", entry))
-            ]
+            matches = (re.fullmatch(r"(?:gres[:/])?gpu(?::(.*))?", entry) for entry in entries)
+            entries = [match[1] or "1" for match in matches if match]
         if entries and entries[0]:
             *types, count = entries[0].split(":") if entries[0].rpartition(":")[2].isdigit() else (entries[0], "1")
             return name, types[0] if types else None, _count(count) if len(entries) == 1 else None
@@ -118,5 +120,6 @@ def _gpus_per_node(options: Mapping[str, str], shape: Allocation) -> int | None:
 
 
 def _count(text: str | None) -> int | None:
+    """Parse a count. A range, such as `2-4`, is not known."""
     least, _, most = (text or "").partition("-")
-    return (number(least) or None) if most in ("", least) else None
+    return (known_int(least) or None) if most in ("", least) else None

@@ -29,27 +29,40 @@ class Directive:
     line: int
 
 
+@dataclass(frozen=True)
+class DirectiveError:
+    """A line that sbatch rejects, or reads differently from how it was meant."""
+
+    line: int
+    reason: str
+    fix: str = "write it as #SBATCH --option=value from the first column, with any remark after a #"
+
+
 @dataclass
 class Header:
+    """The `#SBATCH` lines of a script. `words` are their words, each with its line."""
+
     directives: list[Directive] = field(default_factory=list)
-    refusals: list[tuple[int, str]] = field(default_factory=list)  # a line, and why sbatch refuses it
+    errors: list[DirectiveError] = field(default_factory=list)
     words: list[tuple[int, str]] = field(default_factory=list)
     heterogeneous: bool = False
 
     @property
     def options(self) -> dict[str, Directive]:
-        """The last of each counts."""
+        """The directives by option. The last of each wins."""
         return {directive.option: directive for directive in self.directives}
 
 
 def header_length(lines: list[str]) -> int:
-    """How many lines sbatch looks at: it stops at the first that is neither blank nor a comment."""
-    return next(
-        (index for index, line in enumerate(lines) if line.lstrip(" \t\r\f\v")[:1] not in ("", "#")), len(lines)
-    )
+    """Count the lines that sbatch reads: it stops at the first that is neither blank nor a comment."""
+    for index, line in enumerate(lines):
+        if line.lstrip(" \t\r\f\v")[:1] not in ("", "#"):
+            return index
+    return len(lines)
 
 
 def read_header(lines: list[tuple[int, str]]) -> Header:
+    """Read the directives in these numbered lines."""
     header = Header()
     for number, line in lines:
         if magic := re.match("#SBATCH|#SLURM(?=[ \t]+-)", line):
@@ -64,22 +77,23 @@ def read_header(lines: list[tuple[int, str]]) -> Header:
         elif word.startswith("-") and word.strip("-"):
             _short_options(header, number, word, words)
         else:
-            header.refusals.append((number, f"'{word}' is neither an option nor an option's value"))
+            header.errors.append(DirectiveError(number, f"'{word}' is neither an option nor an option's value"))
     memory = [each for name, each in header.options.items() if name in ("mem", "mem-per-cpu", "mem-per-gpu")]
     if len(memory) > 1 and not header.heterogeneous:
-        header.refusals.append((memory[1].line, f"--{memory[0].option} and --{memory[1].option} exclude each other"))
+        reason = f"--{memory[0].option} and --{memory[1].option} exclude each other"
+        header.errors.append(DirectiveError(memory[1].line, reason, "keep one of them"))
     return header
 
 
 def _add_words(header: Header, number: int, text: str) -> None:
     for token in _TOKEN.findall(text):
         if token in ("'", '"'):
-            header.refusals.append((number, f"a {token} is never closed"))
+            header.errors.append(DirectiveError(number, f"a {token} is never closed"))
         word = _QUOTING.sub(lambda match: match[1] or re.sub(r"\\(.)", r"\1", match[2] or match[3] or ""), token)
         if token in ("'", '"', "#") or not word:  # an empty word ends the line too
             return
         if word.startswith(":"):
-            header.refusals.append((number, "a word starts with a colon"))
+            header.errors.append(DirectiveError(number, "a word starts with a colon"))
             return
         header.words.append((number, word))
 
@@ -88,19 +102,21 @@ def _long_option(header: Header, number: int, text: str, words: list[tuple[int, 
     name, equals, value = text.partition("=")
     matches = completions(name, SBATCH)
     if len(matches) > 1:
-        header.refusals.append((number, f"--{name} could be --{' or --'.join(matches[:6])}"))
+        header.errors.append(DirectiveError(number, f"--{name} could be --{' or --'.join(matches[:6])}"))
     elif matches and equals and SBATCH[matches[0]] == "flag":
-        header.refusals.append((number, f"--{matches[0]} takes no value"))
+        header.errors.append(DirectiveError(number, f"--{matches[0]} takes no value"))
     elif matches:
         _add(header, number, matches[0], value if equals else None, words)
     elif meant := _RETIRED.get(name) or _misspelt(name):
-        header.refusals.append((number, f"sbatch has no option --{name}; it has --{meant}"))
+        header.errors.append(DirectiveError(number, f"sbatch has no option --{name}; it has --{meant}"))
     else:  # a site's plug-in may add it, and only that knows whether it takes a value
         takes_next = not equals and words and words[-1][0] == number and not words[-1][1].startswith("-")
-        header.directives.append(Directive(name, words.pop()[1] if takes_next else value if equals else None, number))
+        value = words.pop()[1] if takes_next else value
+        header.directives.append(Directive(name, value if takes_next or equals else None, number))
 
 
 def _misspelt(name: str) -> str | None:
+    """Return the option that an unknown name is probably meant to be."""
     if name.startswith(("container-", "no-container-")):
         return None
     nearest = difflib.get_close_matches(name.lower().replace("_", "-"), SBATCH, n=1, cutoff=0.8)
@@ -110,11 +126,11 @@ def _misspelt(name: str) -> str | None:
 def _short_options(header: Header, number: int, word: str, words: list[tuple[int, str]]) -> None:
     name = word[1:].partition("=")[0]
     if name in SBATCH:
-        header.refusals.append((number, f"-{name} has one dash, so it is read as -{name[0]} and more"))
+        header.errors.append(DirectiveError(number, f"-{name} has one dash, so it is read as -{name[0]} and more"))
         return
     for index, letter in enumerate(word[1:], 2):
         if letter not in SBATCH_LETTERS:
-            header.refusals.append((number, f"sbatch has no option -{letter}"))
+            header.errors.append(DirectiveError(number, f"sbatch has no option -{letter}"))
             return
         option = SBATCH_LETTERS[letter]
         if SBATCH[option] != "flag":
@@ -124,13 +140,14 @@ def _short_options(header: Header, number: int, word: str, words: list[tuple[int
 
 
 def _add(header: Header, number: int, option: str, value: str | None, words: list[tuple[int, str]]) -> None:
+    """Record an option. If it needs a value and has none, take the next of `words`, which are in reverse order."""
     if value is None and SBATCH[option] == "value":
         if not words or (words[-1][0] != number and words[-1][1].startswith("-")):
-            header.refusals.append((number, f"--{option} has no value"))
+            header.errors.append(DirectiveError(number, f"--{option} has no value"))
             return
         value = words.pop()[1]
     option = ALIASES.get(option, option)
     pattern, expected = _FORMATS.get(option, (".*", ""))
     if not re.fullmatch(pattern, value or ""):
-        header.refusals.append((number, f"--{option} takes {expected}, not '{value}'"))
+        header.errors.append(DirectiveError(number, f"--{option} takes {expected}, not '{value}'"))
     header.directives.append(Directive(option, value, number))

@@ -1,47 +1,69 @@
-"""A script's findings, without those that its comments silence."""
+"""Runs the rules of `hpckit lint` on a script."""
 
 import re
+from collections.abc import Iterator
 
 from hpckit.model.errors import suggest, warn
 from hpckit.model.finding import Evidence, Finding
-from hpckit.scripts.rules import RULE_IDS, find_problems
+from hpckit.scripts.rules import RULE_IDS, Problem, environment, site, steps, text, torchrun
 from hpckit.scripts.script import Script
 from hpckit.scripts.sites import Sites
 
-_SILENCER = re.compile(r"#\s*hpckit:\s*ignore(-file)?\s*=\s*([\w-]+(?:\s*,\s*[\w-]+)*)")
+_IGNORE_COMMENT = re.compile(r"#\s*hpckit:\s*ignore(-file)?\s*=\s*([\w-]+(?:\s*,\s*[\w-]+)*)")
+_COMMAND_OR_DIRECTIVE = re.compile(r"\s*([^#\s]|#\s*SBATCH)", re.IGNORECASE)
+# In the order in which a job would meet the mistakes.
+_RULES = (
+    *(text.first_line, text.line_endings, text.pasted_characters),
+    *(text.late_directives, text.invalid_directives, text.misspelt_directives, text.memory_units),
+    *(text.syntax, environment.conda_hook, steps.missing_srun, steps.mpi_counts),
+    *(torchrun.agent_counts, torchrun.python_as_script, torchrun.master_address, torchrun.early_rank),
+    steps.missing_wait,
+)
 
 
 def lint_script(script: Script, sites: Sites) -> list[Finding]:
-    silenced = _silenced(script)
+    """Return the script's findings, failures first, without those that an `hpckit: ignore` comment covers."""
+    ignored = _ignored(script)
     findings: dict[tuple[str, int, str], Finding] = {}
-    for problem in find_problems(script, sites):
+    for problem in _find_problems(script, sites):
         lines = [min(problem.line, len(script.lines))]
         if problem.command and not problem.command.origin.line <= problem.line <= problem.command.origin.end_line:
             lines.append(problem.command.origin.line)
-        if not any(rule == problem.rule and line in span for rule, span in silenced for line in lines):
+        if not any(rule == problem.rule and line in span for rule, span in ignored for line in lines):
             evidence = [Evidence(script.name, line, script.lines[line - 1].strip()) for line in lines]
             finding = Finding(problem.rule, problem.status, problem.message, evidence=evidence, fix=problem.fix)
-            about = problem.message if problem.rule.startswith("site-") else ""
+            about = problem.message if problem.rule.startswith("site-") else ""  # a line can break several limits
             findings.setdefault((problem.rule, problem.line, about), finding)
     return sorted(findings.values(), key=lambda finding: finding.status != "fail")
 
 
-def _silenced(script: Script) -> list[tuple[str, range]]:
-    """A comment covers the command or directive that it ends; on a line of its own, the next one."""
-    silenced: list[tuple[str, range]] = []
+def _find_problems(script: Script, sites: Sites) -> Iterator[Problem]:
+    for rule in _RULES:
+        yield from rule(script)
+    yield from environment.no_gpu(script, sites)
+    if sites.chosen:
+        yield from site.against_site(script, sites.chosen)
+
+
+def _ignored(script: Script) -> list[tuple[str, range]]:
+    """Return the rules that comments turn off, each with its lines.
+
+    A comment covers the command or directive that it ends. On a line of its own, it covers the next one.
+    """
+    ignored: list[tuple[str, range]] = []
     if "hpckit:" not in script.text:
-        return silenced
+        return ignored
     for number, line in enumerate(script.lines, 1):
-        if not (match := _SILENCER.search(line)):
+        if not (match := _IGNORE_COMMENT.search(line)):
             continue
         target = number
         if not line[: match.start()].strip():
             below = enumerate(script.lines[number:], number + 1)
-            target = next((n for n, text in below if re.match(r"\s*([^#\s]|#\s*SBATCH)", text, re.IGNORECASE)), number)
+            target = next((n for n, text in below if _COMMAND_OR_DIRECTIVE.match(text)), number)
         spans = (range(each.line, each.end_line + 1) for each in script.statements if each.kind == "command")
         span = next((span for span in spans if target in span), range(target, target + 1))
         for rule in re.split(r"\s*,\s*", match[2]):
             if rule not in RULE_IDS:
                 warn(f"{script.name}:{number}: there is no rule '{rule}'. {suggest(rule, RULE_IDS)}")
-            silenced.append((rule, range(len(script.lines) + 1) if match[1] else span))
-    return silenced
+            ignored.append((rule, range(len(script.lines) + 1) if match[1] else span))
+    return ignored

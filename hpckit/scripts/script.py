@@ -1,26 +1,26 @@
-"""One script, read: its directives, what they allocate, and the commands that it would run."""
+"""A parsed sbatch script: its directives, what they allocate, and the commands that it would run."""
 
-import codecs
 import itertools
 import re
 from dataclasses import dataclass
 from functools import cached_property
 
 from hpckit.model.errors import HpckitError
+from hpckit.model.launchers import PER_NODE_LAUNCHERS
 from hpckit.model.limits import MAX_DIRECTIVE_WORDS, SCRIPT_BYTES
+from hpckit.model.text import decode
 from hpckit.scripts.allocation import Allocation, allocate, batch_scope, step_of
+from hpckit.scripts.commands import Command
 from hpckit.scripts.directives import Header, header_length, read_header
-from hpckit.scripts.launchers import AGENTS
-from hpckit.scripts.shell.command import Command
-from hpckit.scripts.shell.syntax import Statement, Tree
-from hpckit.scripts.shell.tracing import TooLongError, Tracer
-from hpckit.scripts.shell.values import RESERVED
+from hpckit.scripts.statements import Statement, Tree
+from hpckit.scripts.tracer import TooLongError, Tracer
+from hpckit.scripts.values import RESERVED
 
 _SHELLS = ("bash", "sh", "dash", "ksh", "zsh")
 _SUFFIXES = (".sh", ".bash", ".sbatch", ".slurm", ".slrm", ".sl", ".job", ".sub", ".batch")
-NEARLY_A_DIRECTIVE = re.compile(r"(?i)[\s\ufeff]*(?:[#!$]+\s*)?(S[BATCH]{4,6}|BATCH):?\s*[-\u2010-\u2015\u2212]")
-# Commands that tidy up or look around, and are never the job's work.
-CHORES = frozenset(
+DIRECTIVE_LIKE = re.compile(r"(?i)[\s\ufeff]*(?:[#!$]+\s*)?(S[BATCH]{4,6}|BATCH):?\s*[-\u2010-\u2015\u2212]")
+# Commands that are never the job's program.
+UTILITIES = frozenset(
     """. : [ awk bc cat cd chmod chown clear cp cut date df dirname du echo env eval exit export false find free getent
     git grep gzip head hostname ifconfig ip kill ln ls lscpu mkdir ml module mv nproc nslookup nvidia-smi pip pip3 popd
     printenv printf pushd pwd read return rm rocm-smi rsync sacct scancel scontrol sed seq set shift shopt sleep sort
@@ -31,19 +31,18 @@ CHORES = frozenset(
 
 @dataclass
 class Script:
+    """A script, from its file name and contents. Raises HpckitError if the file is not a script."""
+
     name: str
     raw: bytes
 
     def __post_init__(self) -> None:
-        utf16 = self.raw.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        self.original = self.raw.decode("utf-16" if utf16 else "utf-8-sig", errors="replace")
+        self.original = decode(self.raw)
         self.text = RESERVED.sub("\ufffd", re.sub(r"\r+\n" if "\n" in self.original else "\r", "\n", self.original))
         self.lines = self.text.split("\n")
         self._refuse_other_files()
-        if (
-            sum(len(line.split()) for line in self.lines if line.startswith(("#SBATCH", "#SLURM")))
-            > MAX_DIRECTIVE_WORDS
-        ):
+        directives = (line for line in self.lines if line.startswith(("#SBATCH", "#SLURM")))
+        if sum(len(line.split()) for line in directives) > MAX_DIRECTIVE_WORDS:
             problem = f"its #SBATCH lines have more than the limit of {MAX_DIRECTIVE_WORDS:,} words"
             raise HpckitError(f"{self.name}: {problem}. Is it the right file?")
         self.header_length = header_length(self.lines)
@@ -83,7 +82,7 @@ class Script:
 
     @cached_property
     def late_lines(self) -> list[int]:
-        """The `#SBATCH` lines that come too late. Those in a here-document or a string are a child job's."""
+        """The `#SBATCH` lines after the first command, but for a child job's in a here-document or a string."""
         late = [n for n, line in enumerate(self.lines, 1) if n > self.header_length and line.startswith("#SBATCH")]
         if self.is_shell:
             return [n for n in late if n <= (self.tree.error_line or n) and self.tree.is_comment(n)]
@@ -91,11 +90,12 @@ class Script:
 
     @cached_property
     def header(self) -> Header:
+        """The directives that sbatch reads."""
         return read_header(list(enumerate(self.lines[: self.header_length], 1)))
 
     @cached_property
     def intended(self) -> Header:
-        """With the late lines, so that one mistake is not reported again as all that follows from it."""
+        """The directives with the late ones, so that rules do not also report what follows from their being late."""
         if not self.late_lines:
             return self.header
         numbers = [*self.late_lines, *range(1, self.header_length + 1)]
@@ -107,12 +107,12 @@ class Script:
 
     @cached_property
     def complete(self) -> bool:
-        """Whether an option that the directives lack is one that the job lacks."""
+        """Whether the directives are all understood, so that a missing option has Slurm's default."""
         misspelt = any(
-            NEARLY_A_DIRECTIVE.match(line) and not re.match(r"#SBATCH|\s*##|#\s+SBATCH", line)
+            DIRECTIVE_LIKE.match(line) and not re.match(r"#SBATCH|\s*##|#\s+SBATCH", line)
             for line in self.lines[: self.header_length + 1]
         )
-        return bool(self.options) and not (self.intended.refusals or self.intended.heterogeneous or misspelt)
+        return bool(self.options) and not (self.intended.errors or self.intended.heterogeneous or misspelt)
 
     @cached_property
     def job(self) -> Allocation:
@@ -123,19 +123,23 @@ class Script:
         return [each for statement in self.tree.statements for each in statement.walk()]
 
     @cached_property
-    def work(self) -> list[Command]:
-        """The commands that may be what the job is for."""
-        return [each for each in self.commands if each.layer(*AGENTS) or (each.name and each.name not in CHORES)]
+    def programs(self) -> list[Command]:
+        """The commands that may be the job's program."""
+        return [
+            each
+            for each in self.commands
+            if each.layer(*PER_NODE_LAUNCHERS) or (each.name and each.name not in UTILITIES)
+        ]
 
     def step(self, command: Command) -> Allocation:
-        """Where the command runs, if only srun has a say in that."""
-        spreaders = [layer for layer in command.layers if layer.spreads]
-        if [layer.kind for layer in spreaders] not in ([], ["srun"]):
+        """Return the size of the step that runs the command. It is unknown under any launcher but one srun."""
+        launchers = [layer for layer in command.layers if layer.spans_nodes]
+        if [layer.kind for layer in launchers] not in ([], ["srun"]):
             return Allocation()
         return step_of(command.layer("srun"), self.job)
 
     def line_of(self, command: Command, pattern: str) -> int:
-        """The line that matches: in the command, or else the nearest above, where a variable was given the text."""
+        """Find the line that matches: in the command, or else the nearest above, where a variable got the text."""
         first, last = command.origin.line, command.origin.end_line
         search = re.compile(pattern).search
         for number in itertools.chain(range(first, last + 1), range(first - 1, 0, -1)):

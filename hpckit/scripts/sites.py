@@ -1,4 +1,4 @@
-"""The profiles that a script is held against, and what they say about GPUs that nobody asked for."""
+"""The site profiles that lint consults, and which of them grant GPUs to a job that requests none."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -10,28 +10,30 @@ from hpckit.scripts.slurm_options import SBATCH
 if TYPE_CHECKING:
     from hpckit.model.site import Site
 
-# Names that clusters everywhere have, which so identify none.
+# Names that are too common to identify a site.
 _COMMON_PARTITIONS = {"batch", "debug", "normal", "low", "high", "gpu", "main", "default", "standard", "short", "long"}
 _COMMON_MODULES = {"gcc", "cuda", "python", "python3", "pytorch", "openmpi", "miniforge3", "anaconda3", "rocm"}
 
 
-def gives_gpus_unasked(site: "Site") -> bool:
-    return site.gpu_request in ("none", "srun") or site.scheduler == "local"
+def grants_gpus_by_default(site: "Site") -> bool:
+    return site.gpu_request in ("none", "srun") or site.one_machine
 
 
 @dataclass
 class Sites:
+    """The profile that the user chose, if any, and a function that reads all profiles."""
+
     chosen: "Site | None"
     read_all: Callable[[], list["Site"]]  # slow, and seldom needed
 
     @cached_property
-    def _generous(self) -> list["Site"]:
-        return [site for site in self.read_all() if gives_gpus_unasked(site)]
+    def _with_default_gpus(self) -> list["Site"]:
+        return [site for site in self.read_all() if grants_gpus_by_default(site)]
 
-    def points_to_free_gpus(self, options: Mapping[str, str], modules: list[str]) -> bool:
-        """Whether the partition, the modules or a plug-in's option are those of a site that gives GPUs unasked."""
+    def suggest_default_gpus(self, options: Mapping[str, str], modules: list[str]) -> bool:
+        """Whether the partition, modules or plug-in options are those of a site that grants GPUs by default."""
         names = {module.partition("/")[0] for module in modules}
-        for site in self._generous:
+        for site in self._with_default_gpus:
             partitions = set(options.get("partition", "").split(",")) & {queue.partition for queue in site.queues}
             shared = names & {module.partition("/")[0] for module in site.modules}
             same_version = any("/" in module and module in site.modules for module in modules)

@@ -54,5 +54,5 @@ ALIASES = {"tasks-per-node": "ntasks-per-node", "cluster": "clusters", "cpu_bind
 
 
 def completions(name: str, table: dict[str, str]) -> list[str]:
-    """As in getopt, any unambiguous start of an option's name stands for it."""
+    """Return the options that `name` may stand for. As in getopt, an option's name can be abbreviated."""
     return [name] if name in table else [option for option in table if option.startswith(name)]

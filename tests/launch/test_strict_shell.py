@@ -14,9 +14,8 @@ from hpckit.launch.strict_shell import strict
 
 def run(text):
     Path("script.sh").write_text(f"{strict(text)}\n")
-    prepare = (
-        f'. "{ROOT}/templates/strict.sh"; HPCKIT_RECORD=record; : >record.log; hpckit_prepare_command "$0"; . "$0"'
-    )
+    helpers = ROOT / "hpckit/runtime/shell/strict.sh"
+    prepare = f'. "{helpers}"; HPCKIT_RECORD=record; : >record.log; hpckit_prepare_command "$0"; . "$0"'
     result = subprocess.run(["bash", "-c", prepare, "./script.sh"], capture_output=True, text=True, timeout=30)
     return result.returncode, result.stdout
 
@@ -92,9 +91,10 @@ def test_a_failure_ends_the_script_with_its_exit_code(line):
         "[ -f missing ] && [ -d . ]",
     ],
 )
-def test_a_failure_that_bash_would_pass_over(line):
+def test_a_failure_that_bash_would_ignore(line):
     status, printed = run(f"{line}\necho went on")
-    assert (status in (1, 127), printed) == (True, "")
+    assert status in (1, 127)
+    assert printed == ""
 
 
 @pytest.mark.parametrize(
@@ -162,12 +162,12 @@ def test_an_exit_trap_runs_to_its_end_and_keeps_the_exit_code(code):
     assert run(f"trap 'echo $?; false; echo copied' EXIT; sh -c 'exit {code}'") == (code, f"{code}\ncopied\n")
 
 
-def test_the_line_that_failed_is_noted():
+def test_the_line_that_failed_is_recorded():
     run("true\nf() { false; }\nf && true\ntrue")
     assert '"line":3,' in Path("record.jsonl").read_text()
 
 
-def test_text_that_cannot_be_followed_is_left_alone_and_said_to_be():
+def test_text_that_does_not_parse_is_left_alone_with_a_warning():
     with pytest.warns(HpckitWarning, match="cannot follow the shell syntax"):
         assert strict("if then && 'a | b'") == "set -o pipefail; if then && 'a | b'"
 

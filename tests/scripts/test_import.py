@@ -65,15 +65,11 @@ def test_the_manuals_example(cli):
         (f"{MPI}srun bash -c 'export RANK=$SLURM_PROCID; . env.sh && python a.py'", "srun", ". env.sh && python a.py"),
     ],
 )
-def test_the_program_is_freed(imported, text, launcher, command):
+def test_the_launcher_is_removed_from_the_command(imported, text, launcher, command):
     job, _ = imported(text)
-    assert [job[key] for key in ("launcher", "command", "nodes", "ranks_per_node", "gpus_per_rank")] == [
-        launcher,
-        command,
-        "2",
-        "4",
-        "1",
-    ]
+    assert job["launcher"] == launcher
+    assert job["command"] == command
+    assert [job[key] for key in ("nodes", "ranks_per_node", "gpus_per_rank")] == ["2", "4", "1"]
 
 
 @pytest.mark.parametrize(
@@ -129,6 +125,17 @@ def test_nothing_is_dropped_silently(imported):
     assert set(re.findall(r"CHECK line (\d+)", text)) == {"2", "4", "5", "6", "7"}
 
 
+def test_a_step_before_a_redirected_launch_is_kept(imported):
+    job, _ = imported(f"{MPI}cd work && srun ./a > out")
+    assert "cd work" in job["setup"]
+    assert job["command"] == "./a"
+
+
+def test_a_launcher_that_stays_in_the_command_is_flagged(imported):
+    _, text = imported(f"{MPI}srun ./watch --then 'accelerate launch a.py'")
+    assert "`command` still contains accelerate" in text
+
+
 def test_looking_up_the_first_node_goes_with_the_rendezvous(imported):
     lookup = "all=($(scontrol show hostnames))\nip=$(srun -N1 -n1 -w ${all[0]} hostname -i)\necho at $ip\n"
     job, _ = imported(f"{MPI}{lookup}export MASTER_ADDR=$ip\nsrun ./a --url tcp://$MASTER_ADDR")
@@ -143,10 +150,12 @@ def test_looking_up_the_first_node_goes_with_the_rendezvous(imported):
         ("#!/bin/bash\n", "no program"),
     ],
 )
-def test_refusals(cli, text, cause):
+def test_a_script_that_cannot_be_imported_is_refused(cli, text, cause):
     Path("old.sh").write_text(text)
     result = cli("import", "old.sh")
-    assert (result.exit_code, result.stdout, cause in result.stderr) == (2, "", True)
+    assert result.exit_code == 2
+    assert result.stdout == ""
+    assert cause in result.stderr
 
 
 @pytest.mark.slow
@@ -179,8 +188,6 @@ def test_the_program_gets_what_bash_gave_it(imported, local, text):
             patch.setenv(name, value)
         run = hpckit.submit("job.yaml", site="local", probe=False).wait()
     (copy,) = (json.loads(line) for line in run.logs(0) if line.startswith('{"'))
-    assert (copy["args"], copy["cwd"], copy["env"].get("KEPT")) == (
-        original["args"],
-        original["cwd"],
-        original["env"].get("KEPT"),
-    )
+    assert copy["args"] == original["args"]
+    assert copy["cwd"] == original["cwd"]
+    assert copy["env"].get("KEPT") == original["env"].get("KEPT")

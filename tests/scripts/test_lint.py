@@ -82,7 +82,8 @@ def test_a_finding_has_place_text_and_fix(cli):
 @pytest.mark.parametrize(("name", "plain", "strict"), [("15-gpu-partition-only", 0, 1), ("21-correct-c10d", 0, 0)])
 def test_only_strict_stops_at_a_warning(cli, name, plain, strict):
     path = CASES / f"{name}.sbatch"
-    assert (cli("lint", path).exit_code, cli("lint", "--strict", path).exit_code) == (plain, strict)
+    assert cli("lint", path).exit_code == plain
+    assert cli("lint", "--strict", path).exit_code == strict
 
 
 @pytest.mark.parametrize(
@@ -122,7 +123,9 @@ def test_other_files_are_refused_and_the_rest_still_checked(cli, content, cause)
     if content is not None:
         Path("other").write_bytes(content)
     result = cli("lint", "other", CASES / "17-mem-64.sbatch")
-    assert (result.exit_code, cause in result.stderr, "mem-without-unit" in result.stdout) == (2, True, True)
+    assert result.exit_code == 2
+    assert cause in result.stderr
+    assert "mem-without-unit" in result.stdout
 
 
 def test_findings_above_a_syntax_error_still_hold(lint):
@@ -132,6 +135,12 @@ def test_findings_above_a_syntax_error_still_hold(lint):
         ("unterminated-quote", "fail", 4),
         ("conda-not-initialised", "fail", 3),
     ]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_byte_order_mark_is_reported_and_the_rest_still_checked(encoding):
+    script = Script("job.sh", "#!/bin/bash\n#SBATCH --mem=8\n".encode(encoding))
+    assert [each.id for each in lint_script(script, Sites(None, list))] == ["missing-shebang", "mem-without-unit"]
 
 
 def test_a_python_job_has_its_directives_checked(lint):
@@ -177,7 +186,7 @@ def test_runaway_scripts_end(lint, body):
         ("-A x", "frontier", None),
     ],
 )
-def test_some_sites_give_gpus_unasked(lint, header, site, expected):
+def test_some_sites_grant_gpus_by_default(lint, header, site, expected):
     found = lint(f"#SBATCH {header}\npython train.py --device cuda\n", *(("--site", site) if site else ()))
     assert [each[:2] for each in found] == ([("no-gpu-requested", expected)] if expected else [])
 

@@ -60,7 +60,7 @@ def test_directives_are_read_as_sbatch_reads_them(cluster):
     for index, (header, answer) in enumerate(zip(HEADERS, answers.split("====\n")[:-1], strict=True)):
         read = Script("job.sh", Path(f"{index:02}.sh").read_bytes()).header
         refused = "end of defined options" not in answer or "mutually exclusive" in answer
-        assert bool(read.refusals) == refused, (header, answer)
+        assert bool(read.errors) == refused, (header, answer)
         if not refused:
             theirs = dict(re.findall(r"(?m)^sbatch: ([\w-]+) +: (.*)", answer))
             ours = {name: each.value for name, each in read.options.items()}
@@ -130,16 +130,17 @@ def same_ranks(cluster, cli, nodes, tasks, launch):
         "export MASTER_ADDR=$(scontrol show hostnames | head -n1) MASTER_PORT=$((10000 + SLURM_JOB_ID % 9000))\n"
         f"{launch}\n"
     )
-    for folder in ("old", "new"):
-        Path(folder).mkdir()
+    for directory in ("old", "new"):
+        Path(directory).mkdir()
     assert cli("lint", "--strict", "old.sh").exit_code == 0
     Path("job.yaml").write_text(cli("import", "old.sh").stdout)
     # `sbatch --wait` looks too seldom.
     wait = "id=$(sbatch --parsable old.sh) && while squeue -h -j $id | grep -q .; do sleep 0.3; done"
     with cluster.start("bash", "-c", wait, env={"RESULTS": "old"}):
         outcome = cluster.run("job.yaml", "--set", "probe=false", env={"RESULTS": "new"})
-    old, new = (sorted(json.loads(path.read_text()) for path in Path(folder).iterdir()) for folder in ("old", "new"))
-    assert [each[:3] for each in old] == [[rank, 2 * nodes, rank % 2] for rank in range(2 * nodes)], next(
-        Path().glob("slurm-*.out")
-    ).read_text()
+    old, new = (
+        sorted(json.loads(path.read_text()) for path in Path(directory).iterdir()) for directory in ("old", "new")
+    )
+    log = next(Path().glob("slurm-*.out")).read_text()
+    assert [each[:3] for each in old] == [[rank, 2 * nodes, rank % 2] for rank in range(2 * nodes)], log
     assert new == old, "".join(outcome.run.logs())

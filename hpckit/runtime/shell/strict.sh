@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
 # Sourced by the shells that run the user's `setup` and `command`. It ends them at the first failure that they do not
-# handle. Where `set -e` would miss one, hpckit/launch/strict_shell.py has put a call of a helper into their text.
+# handle. Where `set -e` would miss one, strict_shell.py has inserted a call of one of these functions.
 
 # shellcheck disable=SC2034  # ${hpckit_ok[$?]?} is empty after a substitution that worked, and else a fatal error
 hpckit_ok=('') hpckit_jobs=() hpckit_killed=' ' hpckit_last_try=0
 
-hpckit_strict() { # SCRIPT RECORD LOG: the line of SCRIPT that fails is noted in RECORD, with how far LOG had got
+hpckit_strict() { # SCRIPT RECORD LOG: a failure appends its line of SCRIPT, and the size of LOG, to RECORD
   hpckit_script=$1 hpckit_failures=$2 hpckit_log=$3 hpckit_shell=$BASHPID
   trap '{ hpckit_on_error "$?" "$_"; } 2>/dev/null' ERR
   set -e
@@ -16,7 +16,7 @@ hpckit_prepare_command() { # SCRIPT; signals reach the program by themselves, so
   trap : USR1 USR2
   trap hpckit_end_jobs EXIT
   # shellcheck disable=SC2329
-  tee() { # a program that saves after a signal still prints, so its `| tee` has to last
+  tee() { # a program that saves after a signal still prints, so its `| tee` must survive the signal
     ((BASHPID == $$)) || trap '' TERM USR1 USR2
     command tee "$@"
   }
@@ -55,7 +55,7 @@ hpckit_fail() {
   exit "$status"
 }
 
-hpckit_fail_unless_flag() { # what `$X` stood for
+hpckit_fail_unless_flag() { # VALUE of a command `$X`: `false` is a flag, and not a failure
   local status=$?
   [[ $1 != false ]] || return 1
   hpckit_fail "$status"
@@ -103,11 +103,11 @@ hpckit_trap_starts() { # a trap that cleans up or copies results runs to its end
   return "$status"
 } 2>/dev/null
 
-hpckit_trap_ends() { # it may serve a signal as well, after which the script goes on
+hpckit_trap_ends() { # the same trap may also handle a signal, after which the script continues
   [[ $hpckit_options != *e* ]] || set -e
 } 2>/dev/null
 
-hpckit_wait_for_jobs() { # [PID]...: `wait` itself tells of the last job at most. One that was killed here has not failed.
+hpckit_wait_for_jobs() { # [PID]...: `wait` itself reports only the last job. A job that the script killed has not failed.
   local job status first=0 jobs=("$@")
   [[ ${1:-} != -* ]] || { wait "$@" && status=0 || status=$?; hpckit_forget_ended_jobs; return "$status"; }
   (($#)) || for job in "${!hpckit_jobs[@]}"; do [[ ${hpckit_jobs[job]} != "$BASHPID" ]] || jobs+=("$job"); done

@@ -6,30 +6,30 @@ from hpckit.model.documents import Document, parse_yaml
 from hpckit.model.errors import HpckitError, warn
 from hpckit.model.finding import Finding
 from hpckit.model.job import validate_job
-from hpckit.scripts.importing.draft import Draft
+from hpckit.scripts.importing.draft import JobDraft, ShellWriter
 from hpckit.scripts.importing.program import add_program, main_command
 from hpckit.scripts.importing.resources import add_resources
 from hpckit.scripts.importing.setup import add_setup
-from hpckit.scripts.importing.spelling import Speller
 from hpckit.scripts.script import Script
 
 
 def job_file(script: Script, findings: list[Finding]) -> str:
-    command, draft, speller = main_command(script, findings), Draft(), Speller()
+    """Return the text of a job file for the script, with lint's findings as comments."""
+    command, draft, writer = main_command(script, findings), JobDraft(), ShellWriter()
     for finding in findings:
-        draft.check(finding.evidence[0].line, f"`hpckit lint` finds {finding.id}: {finding.message}")
+        draft.flag(finding.evidence[0].line, f"`hpckit lint` finds {finding.id}: {finding.message}")
     add_resources(draft, script, command)
-    add_program(draft, script, command, speller)
-    add_setup(draft, script, command, speller)
+    add_program(draft, script, command, writer)
+    add_setup(draft, script, command, writer)
     for number, line in enumerate(script.lines, 1):
         if "\ufffd" in re.sub(r"(^|\s)#(?!SBATCH).*", "", line):
-            draft.check(number, "this line is not UTF-8, and \ufffd stands for what could not be read")
+            draft.flag(number, "this line is not UTF-8, and \ufffd stands for what could not be read")
     text = draft.to_text(script.name)
     try:
         validate_job(Document(parse_yaml(text, "the job file")[0]))
     except HpckitError as error:
-        draft.check(None, f"hpckit refuses this file until you correct it: {error}")
+        draft.flag(None, f"hpckit refuses this file until you correct it: {error}")
         text = draft.to_text(script.name)
-    if draft.checks:
-        warn(f"not all of {script.name} could be carried over as it is. Read the job file's CHECK comments.")
+    if draft.flagged:
+        warn(f"not all of {script.name} could be converted exactly. Read the job file's CHECK comments.")
     return text

@@ -1,6 +1,7 @@
-"""A job file in the making, with the comments that account for the rest of the script."""
+"""The job file that import builds, and how symbolic values are written into it as shell."""
 
 import re
+import shlex
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,27 +9,51 @@ from ruamel.yaml.scalarstring import LiteralScalarString
 
 from hpckit.model.documents import to_yaml
 from hpckit.model.job import Job
+from hpckit.scripts.values import SYMBOL, Symbol, read_symbol
 
 Note = tuple[int | None, str]  # a line of the script, and a text
+PLAN_VALUE = "\U0010fdff"  # marks a `{{` as our placeholder, and not the script's text
+_VARIABLE = re.compile(r"\$\{(?!RANDOM\}|SECONDS\})[A-Za-z_]\w*(?::?-[\w/.:,=@%+ -]*)?\}", re.ASCII)
+_NODES, _TASKS = r"\$\{SLURM_(?:NNODES|JOB_NUM_NODES)\}", r"\$\{SLURM_(?:NTASKS|NPROCS)\}"
+# hpckit's script and rank wrapper set these.
+HPCKIT_VARIABLE = re.compile(
+    r"MASTER_(ADDR|PORT)|(LOCAL_|NODE_|GROUP_)?RANK|(LOCAL_)?WORLD_SIZE|SRUN_CPUS_PER_TASK|SLURM_EXPORT_ENV"
+)
+# Network, device and account settings, which a site profile supplies.
+SITE_VARIABLE = re.compile(
+    r"""(NCCL|RCCL)_(?!DEBUG|ASYNC_ERROR|BLOCKING_WAIT)\w+ | (FI|UCX|OFI|CXI|PMIX|OMPI_MCA|I_MPI|MPICH|MV2|PSM2|PSP)_\w+
+    | \w+_SOCKET_IFNAME | (CUDA|ROCR|HIP)_VISIBLE_DEVICES | (?i:(https?|ftp|all|no)_proxy) | (SBATCH|SALLOC)_\w+
+    | SLURM_(ACCOUNT|CPU_BIND|MPI_TYPE) | MODULEPATH""",
+    re.VERBOSE,
+)
 
 
 @dataclass
-class Draft:
+class JobDraft:
+    """A job file's keys, and the comments that account for the rest of the script.
+
+    Attributes:
+        flagged: What the user must review.
+        site_specific: Lines that are left out, as they belong to the old site.
+        replaced: Lines that hpckit makes unnecessary.
+    """
+
     keys: dict[str, Any] = field(default_factory=dict)
     setup: list[tuple[str, str]] = field(default_factory=list)  # a line of bash, and the comment above it
-    checks: list[Note] = field(default_factory=list)
-    of_old_machine: list[Note] = field(default_factory=list)
+    flagged: list[Note] = field(default_factory=list)
+    site_specific: list[Note] = field(default_factory=list)
     replaced: list[Note] = field(default_factory=list)
 
     def put(self, section: str, name: str, value: Any) -> None:
         self.keys.setdefault(section, {})[name] = value
 
-    def check(self, line: int | None, doubt: str, text: str = "") -> None:
-        self.checks.append((line, f"{doubt}:\n{text}" if text else doubt))
+    def flag(self, line: int | None, warning: str, text: str = "") -> None:
+        """Add a CHECK comment, with the script's `text` below it."""
+        self.flagged.append((line, f"{warning}:\n{text}" if text else warning))
 
     def to_text(self, source: str) -> str:
         lines = _comment(f"Imported from {source}.")
-        for line, text in _in_order(self.checks):
+        for line, text in _in_order(self.flagged):
             lines += _comment(f"CHECK line {line}: {text}" if line else f"CHECK: {text}")
         for key in Job.model_fields:
             if key == "setup" and self.setup:
@@ -38,13 +63,11 @@ class Draft:
                     lines += [f"  {line}" for line in _yaml({key: [text]})[1:]]
             elif self.keys.get(key) is not None:
                 lines += _yaml({key: self.keys[key]})
-        for title, notes in (
-            (
-                "These belong to the old machine. A profile supplies its own; add what you still need.",
-                self.of_old_machine,
-            ),
-            ("hpckit does these itself, or their values are written out above.", self.replaced),
-        ):
+        sections = {
+            "These belong to the old site. A profile supplies its own; add what you still need.": self.site_specific,
+            "hpckit does these itself, or their values are written out above.": self.replaced,
+        }
+        for title, notes in sections.items():
             lines += ["", *_comment(title)] if notes else []
             for line, text in _in_order(notes):
                 lines += _comment(f"  line {line}: {text}")
@@ -56,9 +79,9 @@ def _in_order(notes: list[Note]) -> list[Note]:
 
 
 def _comment(text: str, indent: str = "") -> list[str]:
-    """YAML ends a line, and so a comment, at more characters than the newline."""
+    """Format a YAML comment. YAML also ends a line at some unprintable characters, so those are replaced."""
     lines = ("".join(each if each.isprintable() else " " for each in line) for line in text.split("\n"))
-    return [f"{indent}# {'    ' * bool(index)}{line}".rstrip() for index, line in enumerate(lines)]
+    return [f"{indent}# {'    ' if index else ''}{line}".rstrip() for index, line in enumerate(lines)]
 
 
 def _yaml(data: dict[str, Any]) -> list[str]:
@@ -66,15 +89,108 @@ def _yaml(data: dict[str, Any]) -> list[str]:
 
 
 def _readable(value: Any) -> Any:
+    """Use YAML's block style for strings of several lines."""
     if isinstance(value, dict):
         return {key: _readable(each) for key, each in value.items()}
     if isinstance(value, list):
         return [_readable(each) for each in value]
-    if (
-        isinstance(value, str)
-        and "\n" in value
-        and re.sub("[\n\t]", "", value).isprintable()
-        and value == value.strip()
-    ):
-        return LiteralScalarString(value)
-    return value
+    if not isinstance(value, str) or "\n" not in value or value != value.strip():
+        return value
+    return LiteralScalarString(value) if re.sub("[\n\t]", "", value).isprintable() else value
+
+
+@dataclass
+class ShellWriter:
+    """Writes symbolic values as shell for a job file.
+
+    Attributes:
+        plan_values: Whether `nodes` and `world_size` equal Slurm's variables in the script.
+        once: Expressions that `setup` must evaluate once for all ranks, and the variables that hold them.
+    """
+
+    plan_values: dict[str, bool] = field(default_factory=dict)
+    once: dict[str, str] = field(default_factory=dict)
+
+    def words(self, words: list[str]) -> str:
+        """Write words for `command`."""
+        return " ".join(map(self._word, words))
+
+    def shell(self, text: str) -> str:
+        """Write the script of a `bash -c`, into which the batch shell had expanded values."""
+        parts = SYMBOL.split(text)
+        for index in range(1, len(parts), 2):
+            shell = self._symbol(read_symbol(parts[index]))
+            in_single_quotes = re.sub(r"""\\.|"(?:\\.|[^"\\])*"|'[^']*'""", "", "".join(parts[:index])).lstrip()
+            parts[index] = f"'\"{shell}\"'" if re.match(r"""[^"']*'""", in_single_quotes) else shell
+        return "".join(parts)
+
+    def variable(self, value: str) -> str | None:
+        """Write a value for `env`, where only plain variables expand. Return None if it needs a shell."""
+        parts = SYMBOL.split(value)
+        if any("$" in part or "{{" in part for part in parts[::2]) or value.startswith("~"):
+            return None
+        for index in range(1, len(parts), 2):
+            found = read_symbol(parts[index])
+            parts[index] = self._size(found) if found.kind in ("size", "batch_rank") else found.shell
+            if "$" in parts[index] and not _VARIABLE.fullmatch(parts[index]):
+                return None
+        return "".join(parts)
+
+    def _word(self, word: str) -> str:
+        pieces = []
+        for index, part in enumerate(SYMBOL.split(word)):
+            if index % 2:
+                found = read_symbol(part)
+                shell = self._symbol(found)
+                plain = found.bare or found.kind in ("glob", "size", "batch_rank")
+                pieces.append(shell if plain else f'"{shell}"')
+            elif part:
+                pieces.append(shlex.quote(part))
+        return "".join(pieces) or "''"
+
+    def _symbol(self, found: Symbol) -> str:
+        if found.kind in ("size", "batch_rank"):
+            return self._size(found)
+        if found.kind in ("per_task", "glob") or _VARIABLE.fullmatch(found.shell):
+            return found.shell
+        # `$(date)` has one value in the batch shell, and would have another in each rank.
+        name = self.once.setdefault(found.shell, f"IMPORTED_{len(self.once) + 1}")
+        return f"${{{name}_WORDS[@]}}" if _is_array(found.shell) else f"${{{name}}}"
+
+    def exports(self) -> list[str]:
+        """Return the last lines of `setup`. An array cannot be exported, so its declaration is."""
+        return [
+            f'export {name}="$({name}_WORDS=("{text}"); declare -p {name}_WORDS)"'
+            if _is_array(text)
+            else f'export {name}="{text}"'
+            for text, name in self.once.items()
+        ]
+
+    def array_declarations(self) -> str:
+        """Return the start of `command`, which declares the exported arrays again."""
+        return "".join(f'eval "${name}"; ' for text, name in self.once.items() if _is_array(text))
+
+    def _size(self, found: Symbol) -> str:
+        """Write a size as a placeholder where possible, so that it stays right when the job is resized."""
+        text = found.shell
+        for pattern, name in ((_NODES, "nodes"), (_TASKS, "world_size")):
+            if self.plan_values.get(name):
+                text = re.sub(pattern, f"{PLAN_VALUE}{{{{ {name} }}}}", text)
+        return found.value if "SLURM_" in text else text
+
+
+def _is_array(shell: str) -> bool:
+    return bool(re.match(r"\$\{(\w+\[@\]|@)", shell))
+
+
+def for_job_file(text: str) -> tuple[str, bool]:
+    """Replace the script's own `{{` by a parameter. Return the text, and whether it had any."""
+    escaped, count = re.subn(rf"(?<!{PLAN_VALUE})\{{\{{(?!\{{)(?=.*\}}\}})", "{{ braces }}", text)
+    return escaped.replace(PLAN_VALUE, ""), bool(count)
+
+
+def mentions(text: str, name: str) -> bool:
+    """Whether shell text reads or exports the variable."""
+    return bool(
+        name in text and re.search(rf"\$\{{?[#!]?{name}\b|\(\([^\n]*\b{name}\b|\bexport .*\b{name}\b(?!=)", text)
+    )

@@ -1,45 +1,58 @@
-"""Finds the command that a script is for, and frees its program from the launchers around it."""
+"""Imports the script's main command: its program, and the options of the launchers and containers around it."""
 
 import re
 
+from hpckit.model.container import CLEAR_THE_ENVIRONMENT
 from hpckit.model.errors import HpckitError
 from hpckit.model.finding import Finding
-from hpckit.scripts.importing.draft import Draft
-from hpckit.scripts.importing.launch_options import add_launch_options
-from hpckit.scripts.importing.spelling import Speller
-from hpckit.scripts.importing.variables import OF_MACHINE, SUPPLIED, assignment
-from hpckit.scripts.launchers import AGENTS, PYTHON, Layer
+from hpckit.model.launchers import LAUNCHERS, PER_NODE_LAUNCHERS, PYTHON, launcher_named, launcher_of_module
+from hpckit.scripts.commands import Command, Layer
+from hpckit.scripts.importing.draft import HPCKIT_VARIABLE, SITE_VARIABLE, JobDraft, ShellWriter
 from hpckit.scripts.script import Script
-from hpckit.scripts.shell.command import Command
-from hpckit.scripts.shell.syntax import Statement, Tree
-from hpckit.scripts.shell.values import base_name, hole, holes, is_open, spell
+from hpckit.scripts.statements import Statement, Tree
+from hpckit.scripts.values import as_shell, assume_defaults, base_name, has_symbol, is_opaque, known, symbol, symbols
 
-_ENDINGS = ("exit", "wait", "date", "module", "ml", "source", ".", "cd", "set", "conda", "eval", "unset")
-_LAUNCHER_LEFT = re.compile(r"(?<![\w.-])(srun|mpirun|mpiexec|torchrun|accelerate launch|torch\.distributed\.\w+)\s")
+_NEVER_THE_PROGRAM = ("exit", "wait", "date", "module", "ml", "source", ".", "cd", "set", "conda", "eval", "unset")
 _ALL_ARGUMENTS = ("${@}", "${*}")
+# The options of each kind of layer that the job's keys replace, or that hpckit's own launch makes unnecessary.
+_COVERED = {kind: program.layout | program.supplied for kind, program in LAUNCHERS.items() if program.layout}
+_COVERED["container"] = frozenset(("nv", "rocm", "B", "bind", "env", "image"))
+# Options of srun and mpirun that change what runs, and so are not just settings of the old site.
+_CHANGE_THE_PROGRAM = ("chdir", "wdir", "wd", "multi-prog", "environment", "input")
+# `accelerate launch` hands these to the program as variables.
+_ACCELERATE_VARIABLES = {
+    "mixed-precision": "ACCELERATE_MIXED_PRECISION",
+    "dynamo-backend": "ACCELERATE_DYNAMO_BACKEND",
+    "gradient-accumulation-steps": "ACCELERATE_GRADIENT_ACCUMULATION_STEPS",
+    "cpu": "ACCELERATE_USE_CPU",
+}
 
 
 def main_command(script: Script, findings: list[Finding]) -> Command:
+    """Choose the command that becomes the job's `command`. Raise HpckitError if there is none."""
     if not script.is_shell or script.too_complex:
         what = f"is for {script.interpreter}" if not script.is_shell else "is nested too deeply to follow"
         raise HpckitError(f"{script.name} {what}, and import reads bash. Write a job file with it as `command`.")
     broken = next((each for each in findings if each.id in ("unterminated-quote", "syntax-error")), None)
-    launched = [each for each in script.commands if each.words and any(layer.spreads for layer in each.layers)]
-    candidates = [each for each in script.work if each.words] or launched
-    candidates = candidates or [each for each in script.commands if each.words and each.name not in _ENDINGS][-1:]
+    launched = [each for each in script.commands if each.words and any(layer.spans_nodes for layer in each.layers)]
+    candidates = [each for each in script.programs if each.words] or launched
+    candidates = (
+        candidates or [each for each in script.commands if each.words and each.name not in _NEVER_THE_PROGRAM][-1:]
+    )
     if broken or (script.tree.error_line and not candidates):
         line = broken.evidence[0].line if broken else script.tree.error_line
         problem = broken.message if broken else "hpckit cannot parse this"
         raise HpckitError(f"{script.name}:{line}: {problem}. Correct that, and import it again.")
     if not candidates:
         raise HpckitError(f"{script.name} starts no program that import can find. Write a job file with its `command`.")
-    return max(reversed(candidates), key=lambda command: _weight(script, command))
+    return max(reversed(candidates), key=lambda command: _main_command_rank(script, command))
 
 
-def _weight(script: Script, command: Command) -> tuple[bool, ...]:
-    launched = any(layer.kind in ("srun", "mpirun", "horovodrun", *AGENTS) for layer in command.layers)
+def _main_command_rank(script: Script, command: Command) -> tuple[bool, ...]:
+    """Sort key: the more distributed and the more like a real program, the higher."""
+    launched = any(layer.kind in ("srun", "mpirun", "horovodrun", *PER_NODE_LAUNCHERS) for layer in command.layers)
     return (
-        bool(command.layer(*AGENTS)),
+        bool(command.layer(*PER_NODE_LAUNCHERS)),
         launched and not command.context.background,
         launched and script.step(command).tasks != 1,
         launched,
@@ -49,58 +62,71 @@ def _weight(script: Script, command: Command) -> tuple[bool, ...]:
     )
 
 
-def add_program(draft: Draft, script: Script, command: Command, speller: Speller) -> None:
-    agent, line = command.layer(*AGENTS), command.origin.line
-    kinds = [layer.kind for layer in command.layers]
-    draft.keys["launcher"] = "torchrun" if agent else "mpiexec" if {"mpirun", "horovodrun"} & set(kinds) else "srun"
+def add_program(draft: JobDraft, script: Script, command: Command, writer: ShellWriter) -> None:
+    """Set `command`, `launcher` and what follows from the command's layers."""
+    agent, line = command.layer(*PER_NODE_LAUNCHERS), command.origin.line
+    launcher = agent or command.layer("mpirun", "horovodrun")
+    draft.keys["launcher"] = LAUNCHERS[launcher.kind].job_launcher if launcher else "srun"
     nodes, per_node = draft.keys.get("nodes"), draft.keys.get("ranks_per_node")
     ranks = draft.keys.get("ranks") or (nodes or 0) * (per_node or 0)
-    speller.plan_values = {"nodes": nodes == script.job.nodes, "world_size": ranks == script.job.tasks}
+    writer.plan_values = {"nodes": nodes == script.job.nodes, "world_size": ranks == script.job.tasks}
     words = _under_agent(draft, command, agent) if agent else command.words
-    if any(each.spelling in _ALL_ARGUMENTS for word in words for each in holes(word)):
-        words = [word for word in words if spell(word) not in _ALL_ARGUMENTS]
-        draft.check(line, "the program took the script's arguments. Give them after `--`")
-    if is_open(command.words[0]):
-        draft.check(line, f"the script does not say what {spell(command.words[0])} is. It must hold no launcher")
-    # `uv run` and its like choose the program's environment, so each rank needs them too.
+    if any(each.shell in _ALL_ARGUMENTS for word in words for each in symbols(word)):
+        words = [word for word in words if as_shell(word) not in _ALL_ARGUMENTS]
+        draft.flag(line, "the program took the script's arguments. Give them after `--`")
+    if is_opaque(command.words[0]):
+        draft.flag(line, f"the script does not say what {as_shell(command.words[0])} is. It must not be a launcher")
+    # Wrappers such as `uv run` choose the program's environment, so each rank needs them too.
     words = [*(word for layer in command.layers if layer.kind == "wrapper" for word in layer.words), *words]
-    text = speller.words(words)
+    text = writer.words(words)
     for redirection in command.statement.redirections if not command.context.strings else ():
         if redirection.startswith("<"):
             text += f" {redirection}"
     if command.statement.heredoc:
         body, expands = command.statement.heredoc
-        marker = "END" + "_" * len(max(re.findall("END(_*)", body) or [""], key=len)) + "_"
-        text += f" <<{marker if expands else repr(marker)}\n{speller.shell(body).removesuffix(chr(10))}\n{marker}"
+        marker = "END_"
+        while marker in body:
+            marker += "_"
+        text += f" <<{marker if expands else repr(marker)}\n{writer.shell(body).removesuffix(chr(10))}\n{marker}"
     inner = command.statement
     for source, outer in reversed(command.context.strings):
-        text, inner = _in_string(draft, line, source, inner, text, speller), outer
+        text, inner = _in_string(draft, line, source, inner, text, writer), outer
     draft.keys["command"] = text
-    if left := _LAUNCHER_LEFT.search(text):
-        draft.check(line, f"`command` still holds {left[1]}, and every rank would start it")
-    add_launch_options(draft, script, command, speller)
+    if left := _launchers_named_in(text):
+        draft.flag(line, f"`command` still contains {left[0]}, and every rank would start it")
+    _add_launch_options(draft, script, command, writer)
     for name in (each.name for each in command.origin.assignments):
         if name in command.environment:
-            add_variable(draft, line, name, command.environment[name], speller)
+            _add_variable(draft, line, name, command.environment[name], writer)
     for layer in command.layers:
         for name, value in layer.environment.items():
-            add_variable(draft, line, name, value, speller)
+            _add_variable(draft, line, name, value, writer)
 
 
-def add_variable(draft: Draft, line: int, name: str, value: str, speller: Speller) -> None:
-    """One that is given to the launch alone."""
-    if SUPPLIED.fullmatch(name):
-        draft.replaced.append((line, assignment(name, value)))
-    elif OF_MACHINE.fullmatch(name):
-        draft.of_old_machine.append((line, assignment(name, value)))
-    elif (text := speller.variable(value)) is not None:
+def _launchers_named_in(text: str) -> list[str]:
+    """Find launchers anywhere in shell text, also inside strings."""
+    found = []
+    for name, following in re.findall(r"(?<![\w.-])([\w.-]+)(?=\s+(\S*))", text):
+        launcher = launcher_named(name) or launcher_of_module(name)
+        if launcher and (not launcher.verb or following == launcher.verb or name in launcher.modules):
+            found.append(name)
+    return found
+
+
+def _add_variable(draft: JobDraft, line: int, name: str, value: str, writer: ShellWriter) -> None:
+    """Import a variable that is set for the launch only."""
+    if HPCKIT_VARIABLE.fullmatch(name):
+        draft.replaced.append((line, f"{name}={as_shell(value)}"))
+    elif SITE_VARIABLE.fullmatch(name):
+        draft.site_specific.append((line, f"{name}={as_shell(value)}"))
+    elif (text := writer.variable(value)) is not None:
         draft.put("env", name, text)
     else:
-        draft.keys["command"] = f"export {name}={speller.words([value])}\n{draft.keys['command']}"
+        draft.keys["command"] = f"export {name}={writer.words([value])}\n{draft.keys['command']}"
 
 
-def _under_agent(draft: Draft, command: Command, agent: Layer) -> list[str]:
-    """The command line that the agent gives each rank."""
+def _under_agent(draft: JobDraft, command: Command, agent: Layer) -> list[str]:
+    """Return the command line that torchrun, accelerate or deepspeed gives each rank."""
     words, first = command.words, agent.words[0]
     if agent.has("no-python"):
         python = []
@@ -113,34 +139,100 @@ def _under_agent(draft: Draft, command: Command, agent: Layer) -> list[str]:
     if python and PYTHON.fullmatch(command.name):  # a mistake, which lint has reported
         python, words = words[:1], words[1:]
     passes_rank = "torch.distributed.launch" in agent.words and not agent.has("use-env")
-    rank = hole("${LOCAL_RANK}", "late")
+    rank = symbol("${LOCAL_RANK}", "per_task")
     given = [f"--local-rank={rank}"] if passes_rank else []
     if passes_rank:
-        draft.check(command.origin.line, "before torch 2.0, torch.distributed.launch spelt its argument --local_rank")
+        draft.flag(command.origin.line, "before torch 2.0, torch.distributed.launch spelt its argument --local_rank")
     if agent.kind == "deepspeed" and not agent.has("no-local-rank"):
         given = [f"--local_rank={rank}"]
-    return [*python, *["-m"] * agent.has("m", "module"), *words[:1], *given, *words[1:]]
+    as_module = ["-m"] if agent.has("m", "module") else []
+    return [*python, *as_module, *words[:1], *given, *words[1:]]
 
 
-def _in_string(draft: Draft, line: int, source: str, launch: Statement, program: str, speller: Speller) -> str:
-    """The script of a `bash -c`, with the freed program in the place of its launch, and without boilerplate."""
+def _in_string(draft: JobDraft, line: int, source: str, launch: Statement, program: str, writer: ShellWriter) -> str:
+    """Return the script of a `bash -c` with `program` in place of its launch, and without the old site's set-up."""
     before, _, after = source.rpartition(launch.text)
     for statement in (each for top in Tree(source).statements for each in top.walk()):
         names = [each.name for each in statement.assignments] if statement.words in ([], ["export"]) else []
-        of_machine = statement.words[:1] in (["module"], ["ml"]) or (names and all(map(OF_MACHINE.fullmatch, names)))
-        if statement.kind == "command" and (of_machine or (names and all(map(SUPPLIED.fullmatch, names)))):
+        site_specific = statement.words[:1] in (["module"], ["ml"]) or (
+            names and all(map(SITE_VARIABLE.fullmatch, names))
+        )
+        if statement.kind == "command" and (site_specific or (names and all(map(HPCKIT_VARIABLE.fullmatch, names)))):
             # Only from the start of a line that is not indented under an `if`, or from a chain of commands.
             pattern = rf"(?:\A|(?<=[\n;&]))[ \t]*{re.escape(statement.text)}[ \t]*(?:;|&&|\n)\s*"
             shorter = re.sub(pattern, "", before, count=1)
-            if (
-                shorter != before
-                and not Tree(f"{shorter}:{after}").error_line
-                and not re.search(r"\b(then|do)\b", before)
-            ):
+            unconditional = not re.search(r"\b(then|do)\b", before)
+            if shorter != before and unconditional and not Tree(f"{shorter}:{after}").error_line:
                 before = shorter
-                (draft.of_old_machine if of_machine else draft.replaced).append((line, spell(statement.text)))
+                (draft.site_specific if site_specific else draft.replaced).append((line, as_shell(statement.text)))
     prefixes = [
-        each for each in launch.assignments if not SUPPLIED.fullmatch(each.name) and isinstance(each.value, str)
+        each for each in launch.assignments if not HPCKIT_VARIABLE.fullmatch(each.name) and isinstance(each.value, str)
     ]
-    before += "".join(f"{each.name}={each.value} " for each in prefixes if not OF_MACHINE.fullmatch(each.name))
-    return re.sub(r"\s*\\?\s*\Z", "", (speller.shell(before) + program + speller.shell(after)).strip())
+    before += "".join(f"{each.name}={each.value} " for each in prefixes if not SITE_VARIABLE.fullmatch(each.name))
+    return re.sub(r"\s*\\?\s*\Z", "", (writer.shell(before) + program + writer.shell(after)).strip())
+
+
+def _add_launch_options(draft: JobDraft, script: Script, command: Command, writer: ShellWriter) -> None:
+    line = command.origin.line
+    for layer in command.layers:
+        if layer.kind == "remote" or (layer.kind == "prefix" and base_name(layer.words[0]) == "timeout"):
+            draft.flag(line, "left out", as_shell(" ".join(layer.words)))
+        elif layer.kind in _COVERED:
+            _add_options(draft, line, layer)
+            _add_container(draft, script, line, layer, writer)
+        if layer.has_unknown_options or any(has_symbol(word, "extra_options") for word in layer.words):
+            unknown = " ".join(as_shell(word) for word in layer.words[1:] if is_opaque(word))
+            draft.flag(line, f"the options that {layer.kind} gets from these words are not known", unknown)
+        if layer.kind == "mpirun" and layer.words[0] not in ("mpirun", "mpiexec"):
+            draft.keys["mpiexec"] = [writer.variable(layer.words[0]) or base_name(layer.words[0])]
+    if command.layer("mpirun") and ":" in command.words:
+        draft.flag(line, "mpirun started several programs, separated by `:`. A job has one")
+
+
+def _add_options(draft: JobDraft, line: int, layer: Layer) -> None:
+    for name, value in layer.options:
+        written = f"{'-' if len(name) == 1 else '--'}{name} {as_shell(value)}".rstrip()
+        if name in _COVERED[layer.kind] or (name, value) == ("max-restarts", "0"):
+            continue
+        if (layer.kind, name) == ("srun", "mpi") and known(value):  # it goes with the program's MPI
+            draft.put("srun", "mpi", value)
+        elif layer.kind == "accelerate" and name in _ACCELERATE_VARIABLES and known(value) is not None:
+            draft.put(
+                "env", _ACCELERATE_VARIABLES[name], value.upper() if name == "dynamo-backend" else value or "true"
+            )
+        elif layer.kind == "container" and written in CLEAR_THE_ENVIRONMENT:
+            draft.flag(line, "left out, as the rank variables have to reach the container", written)
+        elif layer.kind == "container" and known(value) is not None and base_name(layer.words[0]) != "shifter":
+            draft.keys.setdefault("container", {}).setdefault("options", []).extend(written.split(" ", 1))
+        elif name.startswith(("container-", "no-container-")) and known(value) is not None:
+            draft.keys.setdefault("container", {}).setdefault("options", []).append(written.replace(" ", "=", 1))
+        elif layer.kind in (*PER_NODE_LAUNCHERS, "container") or name in _CHANGE_THE_PROGRAM:
+            draft.flag(line, f"this option of {layer.kind} has no equivalent, and is left out", written)
+        else:
+            draft.site_specific.append((line, f"{base_name(layer.words[0])} {written}"))
+
+
+def _add_container(draft: JobDraft, script: Script, line: int, layer: Layer, writer: ShellWriter) -> None:
+    if layer.kind == "srun":
+        runtime, image = "pyxis", layer.get("container-image") or script.options.get("container-image")
+    elif layer.kind == "container":
+        runtime = base_name(layer.words[0])
+        image = layer.image or layer.get("image") or script.options.get("image")
+    else:
+        return
+    if not image:
+        if layer.kind == "container" or draft.keys.get("container"):
+            draft.flag(line, "the container's image is not named. Give `container`", as_shell(" ".join(layer.words)))
+            draft.keys.pop("container", None)
+        return
+    lists = [value for name, value in layer.options if name in ("B", "bind", "container-mounts")]
+    texts = [
+        writer.variable(value) or as_shell(value)
+        for value in (image, *(each for text in lists for each in text.split(",") if each))
+    ]
+    if any(re.search(r"\$\(|`|\$\{\d", text) for text in texts):
+        draft.flag(line, "only plain variables expand in `container`. Write out its image and mounts")
+    container = {"image": texts[0], "runtime": runtime, **({"mounts": texts[1:]} if texts[1:] else {})}
+    if "run" in map(assume_defaults, layer.words[:4]):
+        container["entry"] = "/.singularity.d/runscript"  # what `run` starts, and `exec` does not
+    draft.keys["container"] = container | draft.keys.get("container", {})

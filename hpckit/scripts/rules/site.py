@@ -1,4 +1,4 @@
-"""Holds a script against one site's profile. What a node cannot hold fails; a profile's queues go stale, and warn."""
+"""Rules that compare a script with one site's profile."""
 
 import contextlib
 from collections.abc import Iterator
@@ -10,23 +10,24 @@ from hpckit.model.queue_limits import account_problem, violations
 from hpckit.model.text import counted
 from hpckit.model.units import format_memory, parse_memory_mb, parse_time_s
 from hpckit.scripts.allocation import gpu_request
-from hpckit.scripts.rules.agents import agent_launches
-from hpckit.scripts.rules.problem import Problem
+from hpckit.scripts.rules import Problem
+from hpckit.scripts.rules.torchrun import agent_launches
 from hpckit.scripts.script import Script
-from hpckit.scripts.shell.values import number
-from hpckit.scripts.sites import gives_gpus_unasked
+from hpckit.scripts.sites import grants_gpus_by_default
+from hpckit.scripts.values import known_int
 
 if TYPE_CHECKING:
     from hpckit.model.site import Node, Queue, Site
 
 
 def against_site(script: Script, site: "Site") -> Iterator[Problem]:
-    if site.scheduler != "slurm":
+    """Report options that the site rejects, and requests that its nodes or queues cannot meet."""
+    if site.one_machine:
         return
     yield from _options(script, site)
     if script.intended.heterogeneous:
         return
-    queues, status = site.queues, _certainty(site)
+    queues, status = site.queues, _limit_status(site)
     for key in ("partition", "qos"):
         offered, given = {getattr(queue, key) for queue in site.queues} - {None}, script.options.get(key, "$")
         if offered and "$" not in given:
@@ -39,17 +40,17 @@ def against_site(script: Script, site: "Site") -> Iterator[Problem]:
             queues = [queue for queue in queues if getattr(queue, key) in (None, *given.split(","))]
     if site.discover and "partition" not in script.options:
         queues = [queue for queue in queues if queue.automatic] or queues
-    # Where several queues are left, the script is judged by the one that suits it best.
+    if not queues:
+        yield from _shape(script, site, site.node)
+        return
+    # Of several queues, take the one that suits the script best: by its number of nodes, then by fewest problems.
     outcomes = [[*_shape(script, site, each.node or site.node), *_limits(script, site, each)] for each in queues]
-    nearest = min(
-        outcomes,
-        key=lambda found: [sum(each.line == _line(script, "nodes") for each in found), len(found)] if found else [],
-        default=None,
-    )
-    yield from _shape(script, site, site.node) if nearest is None else nearest
+    nodes_line = _line(script, "nodes")
+    yield from min(outcomes, key=lambda found: (sum(each.line == nodes_line for each in found), len(found)))
 
 
-def _certainty(site: "Site") -> FindingStatus:
+def _limit_status(site: "Site") -> FindingStatus:
+    """Limits read from the live cluster fail. A profile's go stale, and only warn."""
     return "fail" if site.discover else "warn"
 
 
@@ -72,7 +73,7 @@ def _options(script: Script, site: "Site") -> Iterator[Problem]:
 
 
 def _memory_mb(script: Script) -> tuple[str, int]:
-    """The option that asks for memory, and what it comes to on a node."""
+    """Return the option that asks for memory, and the megabytes that it comes to on a node."""
     job = script.job
     shares = {
         "mem": 1,
@@ -86,11 +87,12 @@ def _memory_mb(script: Script) -> tuple[str, int]:
 
 
 def _shape(script: Script, site: "Site", node: "Node") -> Iterator[Problem]:
+    """Report what does not fit on a node."""
     job, (memory_option, memory_mb) = script.job, _memory_mb(script)
     gpu_option, gpu_type, _ = gpu_request(script.options) or ("", None, None)
     cpus = (job.tasks_per_node or 1) * (job.cpus_per_task or 1)
     if not job.cpus_per_task:
-        cpus = max(cpus, (job.gpus_per_node or 0) * (number(script.options.get("cpus-per-gpu")) or 0))
+        cpus = max(cpus, (job.gpus_per_node or 0) * (known_int(script.options.get("cpus-per-gpu")) or 0))
 
     def too_much(line: int, asked: str, has: object) -> Problem:
         message = f"the job needs {asked} on a node, and these nodes of {site.name} have {has}"
@@ -105,10 +107,10 @@ def _shape(script: Script, site: "Site", node: "Node") -> Iterator[Problem]:
         yield too_much(_line(script, memory_option), format_memory(memory_mb), format_memory(node.memory))
     if gpu_type and node.gpu_type and node.gpu_type.lower() not in gpu_type.lower():
         message = f"the job asks for {gpu_type}, and these nodes of {site.name} have {node.gpu_type}"
-        yield Problem("site-node-shape", _line(script, gpu_option), message, "leave out the type", _certainty(site))
-    if node.gpus and not job.gpus_per_node and (gives_gpus_unasked(site) or "exclusive" in script.options):
+        yield Problem("site-node-shape", _line(script, gpu_option), message, "leave out the type", _limit_status(site))
+    if node.gpus and not job.gpus_per_node and (grants_gpus_by_default(site) or "exclusive" in script.options):
         for command, agent in agent_launches(script):
-            ranks = number(agent.get("nproc-per-node", "num-gpus")) or 0
+            ranks = known_int(agent.get("nproc-per-node", "num-gpus")) or 0
             if ranks > node.gpus and not command.context.conditional:
                 has = counted(node.gpus, "GPU")
                 message = f"{agent.kind} starts {ranks} ranks on a node, and {site.name} has {has} there"
@@ -127,4 +129,4 @@ def _limits(script: Script, site: "Site", queue: "Queue") -> Iterator[Problem]:
     gpus, cpus = nodes * (job.gpus_per_node or 0), (job.tasks or 0) * (job.cpus_per_task or 1)
     for violation in violations(queue, job.nodes, gpus or None, cpus, nodes * memory_mb, time_s):
         line, message = _line(script, options[violation.resource]), violation.describe(f"{queue.label} of {site.name}")
-        yield Problem("site-limit", line, message, "change it, or choose another queue", _certainty(site))
+        yield Problem("site-limit", line, message, "change it, or choose another queue", _limit_status(site))

@@ -1,19 +1,19 @@
-"""Mistakes with srun and mpirun."""
+"""Rules about srun and mpirun."""
 
 import re
 from collections.abc import Iterator
 from dataclasses import replace
 
+from hpckit.model.launchers import PER_NODE_LAUNCHERS, PYTHON
 from hpckit.model.text import counted
 from hpckit.scripts.allocation import step_of
-from hpckit.scripts.launchers import AGENTS, PYTHON, Layer
-from hpckit.scripts.rules.agents import node_range
-from hpckit.scripts.rules.problem import Problem
+from hpckit.scripts.commands import Command, Layer
+from hpckit.scripts.rules import Problem
+from hpckit.scripts.rules.torchrun import node_range
 from hpckit.scripts.script import Script
-from hpckit.scripts.shell.command import Command
-from hpckit.scripts.shell.values import guess, holes, is_open, number, spell
+from hpckit.scripts.values import as_shell, assume_defaults, is_opaque, known_int, symbols
 
-_REACHES_OUT = re.compile(
+_STARTS_REMOTELY = re.compile(
     r"(?i)srun|mpirun|mpiexec|host_?file|machine_?file|node_?list|node_?file|slurm(?!_)|pdsh|\bray\b|dask"
 )
 # A launch inside `$(...)`, or a list of the hosts that is saved for a program.
@@ -22,30 +22,36 @@ _SLOT_OPTIONS = ("oversubscribe", "H", "host", "hosts", "hostfile", "machinefile
 
 
 def missing_srun(script: Script) -> Iterator[Problem]:
+    """Report a job of several nodes that runs on its first node only."""
     if not script.job.multi_node or script.tree.error_line:
         return
-    spread = [each for each in script.work if any(layer.spreads for layer in each.layers)]
-    local = [each for each in script.work if each not in spread and not each.context.conditional]
+    launched = [each for each in script.programs if any(layer.spans_nodes for layer in each.layers)]
+    local = [each for each in script.programs if each not in launched and not each.context.conditional]
     message = f"this runs in the batch shell, on the first of the job's {script.job.nodes} nodes only"
     fix = "start it with srun, or ask for one node"
     for command in local:
-        agent = command.layer(*AGENTS)
-        if not agent or any(each.layer(*AGENTS, "remote") for each in spread):
+        agent = command.layer(*PER_NODE_LAUNCHERS)
+        if not agent or any(each.layer(*PER_NODE_LAUNCHERS, "remote") for each in launched):
             continue
-        if agent.kind != "torchrun" and (agent.open_ended or agent.has("H") or _REACHES_OUT.search(_written(command))):
+        if agent.kind != "torchrun" and (
+            agent.has_unknown_options or agent.has("H") or _STARTS_REMOTELY.search(_literal_text(command))
+        ):
             continue  # with a host file, these two reach the other nodes by themselves
         expected = node_range(command, agent)
-        if not spread or (expected and expected[0] > 1):
+        if not launched or (expected and expected[0] > 1):
             certain = agent.kind == "torchrun" or agent.has("num-machines")
             yield Problem("missing-srun", command.origin.line, message, fix, "fail" if certain else "warn", command)
             return
-    if not spread and (program := _lone_program(script, local)):
+    if not launched and (program := _lone_program(script, local)):
         yield Problem("missing-srun", program.origin.line, message, fix, "warn", program)
 
 
 def _lone_program(script: Script, commands: list[Command]) -> Command | None:
-    """The last program, unless anything suggests that the job reaches its other nodes in some way of its own."""
-    if any(_may_launch(each) or is_open(each.words[0]) or _REACHES_OUT.search(_written(each)) for each in script.work):
+    """Return the last program, unless the job may reach its other nodes in some way of its own."""
+    if any(
+        _may_launch(each) or is_opaque(each.words[0]) or _STARTS_REMOTELY.search(_literal_text(each))
+        for each in script.programs
+    ):
         return None
     if any(_USES_HOSTS.search(each.text) for each in script.statements if each.kind in ("command", "group")):
         return None
@@ -54,24 +60,28 @@ def _lone_program(script: Script, commands: list[Command]) -> Command | None:
 
 
 def _may_launch(command: Command) -> bool:
-    return bool(command.layer(*AGENTS) or re.fullmatch(r"(ba)?sh|.*\.(ba)?sh|ray|dask.*|parallel|sbatch", command.name))
+    return bool(
+        command.layer(*PER_NODE_LAUNCHERS)
+        or re.fullmatch(r"(ba)?sh|.*\.(ba)?sh|ray|dask.*|parallel|sbatch", command.name)
+    )
 
 
-def _written(command: Command) -> str:
-    """The command's words, with its holes left out, but for the job's hosts."""
+def _literal_text(command: Command) -> str:
+    """Return the command's words without symbols and directories, and `nodelist` if it gets the job's nodes."""
     words = " ".join(command.all_words)
-    lists_hosts = any(each.kind == "nodelist" for each in holes(words))
-    return re.sub(r"[^\x00-\x7f]|\S*/", "", words) + " nodelist" * lists_hosts
+    lists_hosts = any(each.kind == "nodelist" for each in symbols(words))
+    return re.sub(r"[^\x00-\x7f]|\S*/", "", words) + (" nodelist" if lists_hosts else "")
 
 
 def mpi_counts(script: Script) -> Iterator[Problem]:
+    """Report wrong numbers of ranks, and mpirun under srun."""
     for command in script.commands:
         srun, mpirun = command.layer("srun"), command.layer("mpirun", "horovodrun")
         if command.context.conditional:
             continue
         if srun and mpirun:
             problem = _nested(script, command, srun, mpirun)
-        elif command not in script.work:
+        elif command not in script.programs:
             continue
         elif mpirun:
             problem = _capital_n(script, command, mpirun) or _too_many_ranks(script, command, mpirun)
@@ -83,59 +93,60 @@ def mpi_counts(script: Script) -> Iterator[Problem]:
 
 def _nested(script: Script, command: Command, srun: Layer, mpirun: Layer) -> Problem | None:
     tasks = step_of(srun, script.job).tasks
-    if tasks == 1 or (tasks is None and (srun.open_ended or srun.has("ntasks"))):
+    if tasks == 1 or (tasks is None and (srun.has_unknown_options or srun.has("ntasks"))):
         return None
     message = f"each of srun's {f'{tasks} ' if tasks else ''}tasks starts a whole MPI job of its own"
-    fix = f"use srun or {guess(mpirun.words[0])}, not both"
+    fix = f"use srun or {assume_defaults(mpirun.words[0])}, not both"
     return Problem("srun-wraps-mpirun", command.origin.line, message, fix, "fail" if tasks else "warn", command)
 
 
 def _capital_n(script: Script, command: Command, mpirun: Layer) -> Problem | None:
     text, job = mpirun.get("N") or "", script.job
-    each, total = number(text), number(mpirun.get("n", "np"))
+    each, total = known_int(text), known_int(mpirun.get("n", "np"))
     if mpirun.kind != "mpirun" or job.nodes == 1 or not text:
         return None
-    named = re.fullmatch(r"\$\{SLURM_(NNODES|JOB_NUM_NODES|NTASKS|NPROCS)\}", spell(text))
+    named = re.fullmatch(r"\$\{SLURM_(NNODES|JOB_NUM_NODES|NTASKS|NPROCS)\}", as_shell(text))
     if mpirun.has("n", "np"):
         wrong = bool(total and each and job.nodes and each == job.nodes and each * job.nodes < total)
     else:
-        wrong = bool(named) or (
-            each not in (None, 1, job.tasks_per_node, job.gpus_per_node) and each in (job.nodes, job.tasks)
-        )
+        plausible = each in (None, 1, job.tasks_per_node, job.gpus_per_node)
+        wrong = bool(named) or (not plausible and each in (job.nodes, job.tasks))
     if not wrong:
         return None
-    message = f"in Open MPI, -N {guess(text)} is the number of ranks on each node, not of nodes or of all ranks"
+    message = (
+        f"in Open MPI, -N {assume_defaults(text)} is the number of ranks on each node, not of nodes or of all ranks"
+    )
     fix = 'write -n "$SLURM_NTASKS", or no count at all'
     return Problem("mpiexec-capital-n", script.line_of(command, r"\s-N"), message, fix, command=command)
 
 
 def _too_many_ranks(script: Script, command: Command, mpirun: Layer) -> Problem | None:
-    ranks, tasks = number(mpirun.get("n", "np", "c", "num-proc")), script.job.tasks
-    settings = spell(" ".join([*mpirun.words, *command.environment])).lower()
+    ranks, tasks = known_int(mpirun.get("n", "np", "c", "num-proc")), script.job.tasks
+    settings = as_shell(" ".join([*mpirun.words, *command.environment])).lower()
     if mpirun.kind == "horovodrun":
         gpus = (script.job.gpus_per_node or 0) * (script.job.nodes or 0)
         if not ranks or not gpus or ranks <= gpus or "exclusive" in script.options:
             return None
         message = f"horovodrun starts {ranks} ranks, for {counted(gpus, 'GPU')}"
         return Problem("nproc-gpu-mismatch", command.origin.line, message, f"start {gpus}", command=command)
-    if not ranks or not tasks or ranks <= tasks or mpirun.open_ended or mpirun.has(*_SLOT_OPTIONS):
+    if not ranks or not tasks or ranks <= tasks or mpirun.has_unknown_options or mpirun.has(*_SLOT_OPTIONS):
         return None
     if "oversubscribe" in settings or ("exclusive" in script.options and not _counts_tasks(script)):
         return None
-    return _exceeds(script, command, f"{guess(mpirun.words[0])} starts {ranks} ranks", ranks)
+    return _exceeds(script, command, f"{assume_defaults(mpirun.words[0])} starts {ranks} ranks", ranks)
 
 
 def _too_many_tasks(script: Script, command: Command, srun: Layer) -> Problem | None:
     job = script.job
-    ranks = number(srun.get("ntasks"))
-    if not ranks or not job.tasks or ranks <= job.tasks or srun.open_ended or srun.has("overcommit", "jobid"):
+    ranks = known_int(srun.get("ntasks"))
+    if not ranks or not job.tasks or ranks <= job.tasks or srun.has_unknown_options or srun.has("overcommit", "jobid"):
         return None
     # A step may divide the job's CPUs anew, and a whole node has more of them than were asked for.
-    cpus = number(srun.get("cpus-per-task"))
+    cpus = known_int(srun.get("cpus-per-task"))
     if srun.has("cpus-per-task") and (not cpus or ranks * cpus <= job.tasks * (job.cpus_per_task or 1)):
         return None
     lays_out, exclusive = srun.has("cpus-per-task", "ntasks-per-node", "gpus-per-task"), "exclusive" in script.options
-    if "overcommit" in script.options or lays_out + exclusive + (not _counts_tasks(script)) >= 2:
+    if "overcommit" in script.options or sum([lays_out, exclusive, not _counts_tasks(script)]) >= 2:
         return None
     problem = _exceeds(script, command, f"srun starts {ranks} tasks", ranks)
     # In Slurm 22.05 and 23.02, srun does not inherit --cpus-per-task, and finds a CPU for each task.
@@ -156,24 +167,22 @@ def _exceeds(script: Script, command: Command, what: str, ranks: int) -> Problem
 
 
 def missing_wait(script: Script) -> Iterator[Problem]:
+    """Report a launch that is still in the background when the script ends."""
     if script.tree.error_line:
         return
     for command in reversed(script.commands):
-        launches = command in script.work and (command.layer("srun", "mpirun", "horovodrun", *AGENTS))
+        launches = command in script.programs and (command.layer("srun", "mpirun", "horovodrun", *PER_NODE_LAUNCHERS))
         if launches and command.context.background:
             message = "the script ends while this runs in the background, and Slurm then kills it"
             yield Problem("missing-wait", command.origin.end_line, message, "add `wait $!` after it", command=command)
             return
         pauses = command.name in ("wait", "tail") or (command.name == "sleep" and _sleeps_long(command))
-        if not command.context.background and (pauses or command in script.work):
+        if not command.context.background and (pauses or command in script.programs):
             return
 
 
 def _sleeps_long(command: Command) -> bool:
-    seconds = number("".join(command.words[1:2]))
-    return (
-        seconds is None
-        or seconds > 120
-        or (command.context.repeated and "while" in command.context.top.text)
-        or "until" in command.context.top.text
-    )
+    """Whether a `sleep` may outlast the launch: it is long, of unknown length, or in a polling loop."""
+    seconds, enclosing = known_int("".join(command.words[1:2])), command.context.top.text
+    polls = (command.context.repeated and "while" in enclosing) or "until" in enclosing
+    return seconds is None or seconds > 120 or polls

@@ -1,4 +1,4 @@
-"""Turns tree-sitter's tree of a bash script into statements, whose words are still as typed."""
+"""Turns the syntax tree of a bash script into statements, whose words are not yet expanded."""
 
 import bisect
 import re
@@ -26,7 +26,10 @@ class Assignment:
 
 @dataclass
 class Statement:
-    """`blocks` are conditions and bodies in turn for `if`, a body for each pattern of `case`, and else one body."""
+    """A simple or compound command.
+
+    `blocks` holds conditions and bodies in turn for `if`, a body for each pattern of `case`, and else one body.
+    """
 
     kind: Kind
     line: int
@@ -40,6 +43,7 @@ class Statement:
     background: bool = False
 
     def walk(self) -> Iterator["Statement"]:
+        """Yield this statement and all that are nested in it."""
         yield self
         for block in self.blocks:
             for statement in block:
@@ -137,6 +141,7 @@ class Tree:
         return statement
 
     def _branches(self, children: list[Node]) -> list[list[Statement]]:
+        """Return the conditions and bodies of an `if`, in turn. An `else` has an empty condition."""
         then = next((index for index, child in enumerate(children) if child.type == "then"), 0)
         blocks = [self._block(children[:then]), self._block(children[then:])]
         for child in children:
@@ -171,7 +176,7 @@ class Tree:
         statement.words += arguments
 
     def _words(self, nodes: list[Node]) -> list[str]:
-        """tree-sitter cuts some words in two, such as `$A/$B/c`. Only blanks part them."""
+        """Return the words that the nodes make up. tree-sitter splits some in two, such as `$A/$B/c`."""
         spans: list[list[int]] = []
         for node in nodes:
             if node.type == "comment":

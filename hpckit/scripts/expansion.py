@@ -1,12 +1,26 @@
-"""Expands a word as bash would, and leaves a hole wherever that needs the machine."""
+"""Evaluates words, arithmetic and tests as bash would, with a symbol for whatever is not known until the job runs."""
 
+import ast
+import fnmatch
+import operator
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from hpckit.model.bash import closing
-from hpckit.scripts.shell.arithmetic import calculate
-from hpckit.scripts.shell.scope import Scope, Value
-from hpckit.scripts.shell.values import HOLE, guess, has_hole, hole, holes, known, number, read_hole, spell, with_quotes
+from hpckit.scripts.values import (
+    SYMBOL,
+    Scope,
+    Value,
+    as_shell,
+    assume_defaults,
+    has_symbol,
+    known,
+    known_int,
+    read_symbol,
+    symbol,
+    symbols,
+    with_quotes,
+)
 
 _SPECIAL = re.compile(r"[$`\\'\"]")
 _PLAIN = re.compile(r"[\w./:=,+@%-]+", re.ASCII)
@@ -15,10 +29,22 @@ _PARAMETER = re.compile(r"([A-Za-z_]\w*|[0-9]+|[@*])(?:\[([^]]*)\])?(?:(:?[-=+?]
 _GLOB, _BRACES = re.compile(r"[*?]"), re.compile(r"\{[^{}\s]*(?:,|\.\.)[^{}\s]*\}")
 _ALL_HOSTS = re.compile(r"\s*scontrol show hostnames?( +[^\s|]+)?\s*")
 
-Piece = tuple[Value, str]  # and how it came about: typed, quoted or expanded
+Piece = tuple[Value, str]  # a part of a word, and its origin: typed, quoted or expanded
+_OPERATORS: dict[type, Callable[[int, int], int]] = {
+    ast.Add: operator.add,
+    ast.Sub: operator.sub,
+    ast.Mult: operator.mul,
+    ast.Div: lambda left, right: int(left / right),
+    ast.Mod: lambda left, right: left - right * int(left / right),
+}
+_COMPARISONS: dict[str, Callable[[int, int], bool]] = {
+    f"-{name}": getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")
+}
+_ALWAYS_SET = re.compile(r"\$\{SLURM_(JOB_?ID|(JOB_)?NODELIST)(:?-)?\}")
 
 
 def expand_words(words: list[str], scope: Scope) -> list[str]:
+    """Expand words and split them into fields, as for a command's arguments."""
     fields: list[str] = []
     for word in words:
         fields += [word] if _PLAIN.fullmatch(word) else _split(_pieces(word, scope))
@@ -26,12 +52,13 @@ def expand_words(words: list[str], scope: Scope) -> list[str]:
 
 
 def expand_text(word: str, scope: Scope, heredoc: bool = False) -> str:
-    """Without splitting, as on the right of an assignment."""
+    """Expand a word without splitting it, as on the right of an assignment."""
     values = (value for value, _ in _pieces(word, scope, heredoc))
     return with_quotes("".join(value if isinstance(value, str) else " ".join(value) for value in values), True)
 
 
 def _split(pieces: Iterator[Piece]) -> list[str]:
+    """Join the pieces of one word, and split the unquoted ones at blanks."""
     fields: list[str | None] = [None]
     for value, origin in pieces:
         if origin == "quoted":
@@ -39,8 +66,8 @@ def _split(pieces: Iterator[Piece]) -> list[str]:
         else:
             text = value if isinstance(value, str) else " ".join(value)
             if origin == "typed":
-                text = _BRACES.sub(lambda match: hole(match[0], "pattern"), text)
-            parts = re.split(r"[ \t\n]+", _GLOB.sub(lambda match: hole(match[0], "pattern"), text))
+                text = _BRACES.sub(lambda match: symbol(match[0], "glob"), text)
+            parts = re.split(r"[ \t\n]+", _GLOB.sub(lambda match: symbol(match[0], "glob"), text))
         for index, part in enumerate(parts):
             if index:
                 fields.append(None)
@@ -50,6 +77,7 @@ def _split(pieces: Iterator[Piece]) -> list[str]:
 
 
 def _pieces(word: str, scope: Scope, heredoc: bool = False) -> Iterator[Piece]:
+    """Scan a word, removing its quotes and expanding its substitutions."""
     position, quoted = 0, heredoc
     if not heredoc and (word == "~" or word.startswith("~/")):
         position = 1
@@ -76,12 +104,8 @@ def _pieces(word: str, scope: Scope, heredoc: bool = False) -> Iterator[Piece]:
         elif character == "$" and following == "'" and not quoted:
             ansi = re.match(r"\$'((?:\\.|[^'\\])*)'?", word[start:], re.DOTALL)
             position = start + (ansi.end() if ansi else 2)
-            yield (
-                word[start + 2 : position - 1]
-                if "\\" not in word[start:position]
-                else hole(word[start:position], "pattern"),
-                "quoted",
-            )
+            has_escapes = "\\" in word[start:position]
+            yield symbol(word[start:position], "glob") if has_escapes else word[start + 2 : position - 1], "quoted"
         else:
             value, position = _substitution(word, start, scope)
             yield value, "quoted" if quoted else "expanded"
@@ -90,11 +114,12 @@ def _pieces(word: str, scope: Scope, heredoc: bool = False) -> Iterator[Piece]:
 
 
 def _substitution(word: str, start: int, scope: Scope) -> tuple[Value, int]:
+    """Expand the `$` or backquote at `start`. Return its value and the position after it."""
     if word[start] == "$" and (name := _NAME.match(word, start + 1)):
         return _parameter(name[0], scope), name.end()
     if word[start] == "$" and word[start + 1 : start + 2] not in ("(", "{", "["):
         return "$", start + 1
-    opening = start + (word[start] == "$")
+    opening = start + 1 if word[start] == "$" else start
     end = closing(word, start)
     inside, whole = word[opening + 1 : end - 1], word[start:end]
     if word[opening] == "{":
@@ -105,17 +130,18 @@ def _substitution(word: str, start: int, scope: Scope) -> tuple[Value, int]:
         return expand_text(echoed[1], scope), end
     if inside.startswith("expr ") and "|" not in inside:
         return _arithmetic(re.sub(r"\\(?=[*()])", "", inside[5:]), whole, scope), end
-    return hole(whole, "nodelist") if _ALL_HOSTS.fullmatch(inside) else scope.unknown(whole), end
+    return symbol(whole, "nodelist") if _ALL_HOSTS.fullmatch(inside) else scope.unknown(whole), end
 
 
 def _parameter(text: str, scope: Scope) -> Value:
+    """Expand `${text}`."""
     unknown = scope.unknown(f"${{{text}}}")
     if not (match := _PARAMETER.fullmatch(text)):
         return unknown
     name, index, operator, operand = match.groups()
     value = scope.get(name)
     if isinstance(value, tuple) and "@" not in (name, index):
-        position = number(index or "0")
+        position = known_int(index or "0")
         if "*" in (name, index):
             value = " ".join(value)
         elif position is None or position >= len(value) or any(known(each) is None for each in value[: position + 1]):
@@ -123,36 +149,73 @@ def _parameter(text: str, scope: Scope) -> Value:
         else:
             value = value[position]
     elif index and not isinstance(value, tuple):
-        switches = isinstance(value, str) and has_hole(value, "switches")
-        return hole(f"${{{text}}}", "switches") if switches else unknown
+        switches = isinstance(value, str) and has_symbol(value, "extra_options")
+        return symbol(f"${{{text}}}", "extra_options") if switches else unknown
     if not operator or operator.endswith("?"):
         return scope.reference(name) if value is None else value
     if value is None and operator[-1] in "-=" and not scope.in_task:
-        default = hole(f"${{{text}}}", "default", expand_text(operand, scope))
+        default = symbol(f"${{{text}}}", "default", expand_text(operand, scope))
         if operator.endswith("="):
             scope.set(name, default)
         return default
-    if not isinstance(value, str) or (value and not HOLE.sub(_stand_in, value)):
+    if not isinstance(value, str) or (value and not SYMBOL.sub(_if_not_empty, value)):
         return unknown
     if operator.endswith("+"):
         return expand_text(operand, scope) if value else ""
     return value or expand_text(operand, scope)
 
 
-def _stand_in(match: re.Match[str]) -> str:
-    """Something, for a hole that cannot be empty."""
-    return "" if read_hole(match[0]).kind in ("unknown", "late", "switches") else "x"
+def _if_not_empty(match: re.Match[str]) -> str:
+    """Return a dummy character for a symbol that cannot be empty."""
+    return "" if read_symbol(match[0]).kind in ("unknown", "per_task", "extra_options") else "x"
 
 
 def _arithmetic(expression: str, whole: str, scope: Scope) -> str:
+    """Evaluate an arithmetic expression. `whole` is the substitution that holds it."""
     text = expand_text(expression, scope)
     text = re.sub(r"[A-Za-z_]\w*", lambda name: expand_text(f"${name[0]}", scope), text, flags=re.ASCII)
-    kinds, result = {each.kind for each in holes(text)}, calculate(guess(text))
-    if result is None or not kinds <= {"size", "default", "early"}:
+    kinds, result = {each.kind for each in symbols(text)}, _calculate(assume_defaults(text))
+    if result is None or not kinds <= {"size", "default", "batch_rank"}:
         return scope.unknown(whole)
     if not kinds:
         return str(result)
     if "default" in kinds:
-        return hole(whole, "default", str(result))
-    inner = spell(text) if text.startswith("(") and closing(text, 0) == len(text) else f"({spell(text)})"
-    return hole(f"$({inner})", "early" if "early" in kinds else "size", str(result))
+        return symbol(whole, "default", str(result))
+    inner = as_shell(text) if text.startswith("(") and closing(text, 0) == len(text) else f"({as_shell(text)})"
+    return symbol(f"$({inner})", "batch_rank" if "batch_rank" in kinds else "size", str(result))
+
+
+def _calculate(expression: str) -> int | None:
+    """Evaluate integer arithmetic on constants, or return None for any other expression."""
+    if len(expression) > 200 or not re.fullmatch(r"[0-9\s()+*/%-]+", expression) or "--" in expression:
+        return None
+    try:
+        return _evaluate(ast.parse(re.sub(r"(?<=[\d)])\s*\(", "?", " ".join(expression.split())), mode="eval").body)
+    except (SyntaxError, ValueError, KeyError, ArithmeticError):
+        return None
+
+
+def _evaluate(node: ast.expr) -> int:
+    if isinstance(node, ast.Constant) and isinstance(node.value, int):
+        return node.value
+    if isinstance(node, ast.BinOp):
+        return _OPERATORS[type(node.op)](_evaluate(node.left), _evaluate(node.right))
+    raise ValueError("not plain arithmetic")
+
+
+def evaluate_test(words: list[str]) -> bool | None:
+    """Evaluate `[ words ]`. Return None if the result is not known until the job runs."""
+    match words:
+        case ["!", *rest]:
+            result = evaluate_test(rest)
+            return None if result is None else not result
+        case ["-z" | "-n" as test, value] if known(value) is not None:
+            return (test == "-z") == (value == "")
+        case ["-z" | "-n" as test, value] if _ALWAYS_SET.fullmatch(as_shell(value)):
+            return test == "-n"
+        case [left, "=" | "==" | "!=" as test, right] if known(left) is not None and known(right) is not None:
+            return (test != "!=") == fnmatch.fnmatchcase(assume_defaults(left), assume_defaults(right))
+        case [left, test, right] if test in _COMPARISONS:
+            first, second = known_int(left), known_int(right)
+            return None if first is None or second is None else _COMPARISONS[test](first, second)
+    return None

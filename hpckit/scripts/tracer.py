@@ -4,32 +4,33 @@ import fnmatch
 import re
 from dataclasses import dataclass, field, replace
 
-from hpckit.scripts.launchers import Layer, unwrap
-from hpckit.scripts.shell.arithmetic import holds
-from hpckit.scripts.shell.command import Command, Context
-from hpckit.scripts.shell.effects import apply_builtin, assign, changed_by
-from hpckit.scripts.shell.expansion import expand_text, expand_words
-from hpckit.scripts.shell.scope import RANK_VARIABLES, Scope, Value
-from hpckit.scripts.shell.syntax import Statement, Tree
-from hpckit.scripts.shell.values import base_name, known
+from hpckit.scripts.commands import Command, Context, Layer, unwrap
+from hpckit.scripts.expansion import evaluate_test, expand_text, expand_words
+from hpckit.scripts.statements import Assignment, Statement, Tree
+from hpckit.scripts.values import RANK_VARIABLES, Scope, Value, as_shell, assume_defaults, base_name, known
 
-_MAX_STATEMENTS, _DEEPEST_CALL = 50_000, 12
+_MAX_STATEMENTS, _MAX_CALL_DEPTH = 50_000, 12
 _DECLARATIONS = ("export", "declare", "local", "readonly", "typeset")
 _SHELLS = ("bash", "sh", "zsh", "dash")
+# A condition that may test the job's size.
 _ABOUT_SIZE = re.compile(
     r"(?i)node|gpu|task|slurm|rank|world|multi|single|host|local|proc|size|count|num|debug|interactive|srun|mpirun"
     r"|(?<!\?) -(gt|ge|lt|le|eq|ne) |\(\("
 )
+# Sourced files that set up an environment, and leave a script's own sizes and addresses alone.
+_ENVIRONMENT_FILE = re.compile(r"activate|conda|mamba|bashrc|profile|/etc/|lmod|modules?\b|spack|setvars")
 
 
 class TooLongError(Exception):
-    """Functions that call one another can make a short script endless."""
+    """The script runs too many statements to follow, as when functions call one another."""
 
 
 @dataclass
 class Tracer:
+    """Runs a script symbolically. The methods that run statements return whether the shell continues afterwards."""
+
     commands: list[Command] = field(default_factory=list)
-    values: dict[tuple[int, str], Value] = field(default_factory=dict)  # what a line gave a variable
+    values: dict[tuple[int, str], Value] = field(default_factory=dict)  # by line and variable
     _functions: dict[str, Statement] = field(default_factory=dict)
     _locals: list[dict[str, Value | None]] = field(default_factory=list)
     _steps: int = 0
@@ -40,7 +41,6 @@ class Tracer:
                 break
 
     def _block(self, statements: list[Statement], scope: Scope, context: Context) -> bool:
-        """These and the following return whether the shell goes on afterwards."""
         return all(self._run(statement, scope, context) for statement in statements)
 
     def _run(self, statement: Statement, scope: Scope, context: Context) -> bool:
@@ -59,7 +59,10 @@ class Tracer:
         if kind in ("and", "or"):
             left, right = blocks[0][:1], blocks[0][1:]
             if kind == "and" and not any(each.kind == "test" or "test" in each.words[:1] for each in left[0].walk()):
-                return self._block(left, scope, context) and (self._block(right, scope, context) or True)
+                continues = self._block(left, scope, context)
+                if continues:
+                    self._block(right, scope, context)  # an `exit` here is conditional, and does not end the trace
+                return continues
             return self._branch([left, right] if kind == "and" else [left, [], [], right], scope, context)
         if kind == "case":
             return self._case(statement, scope, context)
@@ -67,7 +70,7 @@ class Tracer:
             self._functions["".join(statement.words)] = statement
         elif kind == "loop":
             # What the body changes is not known in any one pass, nor after the last.
-            changed = {name for each in statement.walk() for name in changed_by(each)}
+            changed = {name for each in statement.walk() for name in _changed_by(each)}
             for name in changed:
                 scope.forget(name)
             self._block(blocks[0], scope.copy(), replace(context, repeated=True))
@@ -77,11 +80,12 @@ class Tracer:
             for part in blocks[0]:
                 self._run(part, scope.copy(), context)
         else:
-            for name in changed_by(statement):
+            for name in _changed_by(statement):
                 scope.forget(name)
         return True
 
     def _branch(self, blocks: list[list[Statement]], scope: Scope, context: Context) -> bool:
+        """Run the branches of an `if` that may be taken."""
         bodies = []
         for condition, body in zip(blocks[::2], blocks[1::2], strict=True):
             self._block(condition, scope, context)
@@ -105,9 +109,14 @@ class Tracer:
         return True
 
     def _either(self, bodies: list[list[Statement]], scope: Scope, context: Context) -> bool:
+        """Run alternative bodies, and merge the variables that they leave."""
         if len(bodies) == 1:
             return self._block(bodies[0], scope, context)
-        outcomes = [outcome for body in bodies if self._block(body, outcome := scope.copy(), context)]
+        outcomes = []
+        for body in bodies:
+            outcome = scope.copy()
+            if self._block(body, outcome, context):
+                outcomes.append(outcome)
         if outcomes:
             scope.join(outcomes)
         return bool(outcomes)
@@ -122,7 +131,7 @@ class Tracer:
         if statement.assignments:
             scope = scope.copy()
             for assignment in statement.assignments:
-                assign(assignment, scope)
+                _assign(assignment, scope)
                 scope.exported.add(assignment.name)
         if words[0] in self._functions:
             self._call(self._functions[words[0]], words, scope, context)
@@ -135,7 +144,7 @@ class Tracer:
         if name == "eval":
             self._string(" ".join(program[1:]), statement, scope, context)
         elif name in _SHELLS and (found := _shell_script(program, statement, scope)):
-            in_task = scope.in_task or any(layer.spreads for layer in own_layers)
+            in_task = scope.in_task or any(layer.spans_nodes for layer in own_layers)
             variables: dict[str, Value] = {
                 key: value for key, value in environment.items() if not (in_task and key in RANK_VARIABLES)
             }
@@ -145,18 +154,20 @@ class Tracer:
                 return True
         self.commands.append(Command(program, layers, environment, statement, context, name))
         if not own_layers:
-            apply_builtin(name, program, statement, scope)
+            _apply_builtin(name, program, statement, scope)
         return name not in ("exit", "return")
 
     def _string(self, text: str, statement: Statement, scope: Scope, context: Context) -> bool:
+        """Run text as shell. Return whether it could be parsed."""
         tree = Tree(text)
-        if tree.error_line or len(context.strings) > _DEEPEST_CALL:
+        if tree.error_line or len(context.strings) > _MAX_CALL_DEPTH:
             return False
         self._block(tree.statements, scope, replace(context, strings=(*context.strings, (text, statement))))
         return True
 
     def _call(self, function: Statement, words: list[str], scope: Scope, context: Context) -> None:
-        if len(self._locals) > _DEEPEST_CALL:
+        """Run a function."""
+        if len(self._locals) > _MAX_CALL_DEPTH:
             return
         arguments, scope.arguments = scope.arguments, tuple(words)
         self._locals.append({})
@@ -166,12 +177,13 @@ class Tracer:
         scope.arguments = arguments
 
     def _declare(self, words: list[str], statement: Statement, scope: Scope, context: Context) -> None:
+        """Run assignments, with or without `export`, `local` or the like."""
         names = [each.name for each in statement.assignments] + [word for word in words[1:] if word.isidentifier()]
         flags = "".join(word for word in words[1:] if word.startswith("-"))
         if words[:1] == ["local"] and self._locals:
             self._locals[-1] = {name: scope.variables.get(name) for name in names} | self._locals[-1]
         for assignment in statement.assignments:
-            assign(assignment, scope)
+            _assign(assignment, scope)
         if "A" in flags or "i" in flags:
             for name in names:
                 scope.forget(name)
@@ -182,19 +194,20 @@ class Tracer:
 
 
 def _outcome(condition: Statement, scope: Scope) -> bool | None:
+    """Return whether a condition holds, or None if that is not known."""
     if condition.text in ("true", "false"):
         return condition.text == "true"
     if condition.kind != "test" or not condition.text.startswith("["):
         return None
     words = re.findall(r"""(?:"[^"]*"|'[^']*'|\S)+""", condition.text)[1:-1]
-    return holds([expand_text(word, scope) for word in words])
+    return evaluate_test([expand_text(word, scope) for word in words])
 
 
 def _shell_script(words: list[str], statement: Statement, scope: Scope) -> tuple[str, tuple[str, ...]] | None:
-    """What a shell is given to run, with -c or as a here-document, and the arguments that go with it."""
+    """Return the script that a shell gets with -c or as a here-document, and that script's arguments."""
     for index, word in enumerate(words[1:-1], 1):
         if re.fullmatch(r"-[a-z]*c[a-z]*", word):
-            rest = words[index + 1 + (words[index + 1] == "--") :] or [""]
+            rest = words[index + 2 if words[index + 1] == "--" else index + 1 :] or [""]
             return rest[0], tuple(rest[1:]) or (words[0],)
         if not word.startswith("-") and not words[index - 1].endswith("o"):
             return None
@@ -202,3 +215,47 @@ def _shell_script(words: list[str], statement: Statement, scope: Scope) -> tuple
         text, expands = statement.heredoc
         return expand_text(text, scope, heredoc=True) if expands else text, (words[0],)
     return None
+
+
+def _assign(assignment: Assignment, scope: Scope) -> None:
+    name, old = assignment.name, scope.variables.get(assignment.name)
+    if isinstance(assignment.value, list):
+        kept = () if not assignment.appends else old if isinstance(old, tuple) else (scope.reference(name),)
+        scope.set(name, (*kept, *expand_words(assignment.value, scope)))
+    elif assignment.value is None or (assignment.appends and not isinstance(old, str)):
+        scope.forget(name)
+    else:
+        scope.set(name, (str(old) if assignment.appends else "") + expand_text(assignment.value, scope))
+
+
+def _changed_by(statement: Statement) -> list[str]:
+    """Return the variables that the statement itself may change."""
+    names = [assignment.name for assignment in statement.assignments]
+    if statement.kind == "loop":
+        names += statement.words
+    if statement.text.startswith(("((", "let ", "for ((", "for((")):
+        names += re.findall(r"([A-Za-z_]\w*) *(?:\+\+|--|[-+*/]?=(?!=))", statement.text.partition("\n")[0])
+    elif re.match(r"(read|mapfile|readarray|getopts|printf -v) ", " ".join(statement.words[:3])):
+        names += [word for word in statement.words[1:] if word.isidentifier()]
+    return names
+
+
+def _apply_builtin(name: str, words: list[str], statement: Statement, scope: Scope) -> None:
+    """Apply what a builtin such as `unset`, `shift` or `source` does to the variables."""
+    for changed in _changed_by(statement):
+        scope.forget(changed)
+    if name == "unset":
+        scope.variables.update({word: "" for word in words[1:] if word.isidentifier()})
+        scope.exported.difference_update(words[1:])
+    elif name == "shift" and scope.arguments:
+        scope.arguments = scope.arguments[:1] + scope.arguments[2:] if len(words) == 1 else None
+    elif name == "set" and any(re.fullmatch(r"-[a-z]*a[a-z]*|allexport", word) for word in words[1:]):
+        scope.exports_all = True
+    elif name in ("source", ".") and not _ENVIRONMENT_FILE.search(assume_defaults(" ".join(words))):
+        for other, value in list(scope.variables.items()):
+            if (
+                isinstance(value, str)
+                and not other.startswith("SLURM_")
+                and re.fullmatch(r"[\d.]+|localhost", as_shell(value))
+            ):
+                scope.forget(other)
