@@ -12,8 +12,9 @@ from tree_sitter import Node
 from hpckit.model.bash import LOOPS, SIMPLE, STATEMENTS, Pipeline, SyntaxTree, pipelines
 
 Kind = Literal["command", "test", "and", "or", "pipeline", "group", "subshell", "if", "case", "loop", "function"]
-# An innermost `${...}` or `$(...)` on one line, or the inside of `[ ... ]`.
-_EXPRESSION = re.compile(rb"\$\{[^{}\n]*\}|\$\(\([^()\n]*\)\)|\$\([^()\n]*\)|(?<=\[ )[^\n;]{1,500}?(?= \])")
+_PARENTHESES = rb"\((?:[^()\n]|" * 5 + rb"\([^()\n]*\)" + rb")*\)" * 5  # nested up to six deep
+# A `$(...)` or an innermost `${...}` on one line, or the inside of `[ ... ]`.
+_EXPRESSION = re.compile(rb"\$" + _PARENTHESES + rb"|\$\{[^{}\n]*\}|(?<=\[ )[^\n;]{1,500}?(?= \])")
 _ASSIGNMENT = re.compile(r"([A-Za-z_]\w*)(\[.*?\])?(\+?)=(.*)", re.DOTALL)
 
 

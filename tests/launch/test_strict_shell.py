@@ -195,6 +195,7 @@ def expected(script):
     return 0, "".join(ran)
 
 
+@pytest.mark.slow
 @settings(max_examples=150, derandomize=True, deadline=None, database=None)
 @given(st.lists(chains, min_size=1, max_size=3), st.sampled_from(["", " 2>/dev/null", " <<<x"]), st.sampled_from(";\n"))
 def test_any_chain_of_pipelines_and_tests(script, redirect, separator):

@@ -175,6 +175,7 @@ def test_a_script_that_cannot_be_imported_is_refused(cli, text, cause):
         """main() {\n  export KEPT=m\n  mkdir -p d\n  cd d\n  SHOW a "$@"\n}\nmain "$@" """,
         """V=outer; export E=in\nbash -c "KEPT=\\$E; export KEPT; SHOW '$V $OUTSIDE' \\$E \\$1" name 'a b'""",
     ],
+    ids=["quoting", "arrays", "substitutions", "reassignment", "branches", "cd", "export -f", "main", "bash -c"],
 )
 def test_the_program_gets_what_bash_gave_it(imported, local, text):
     imported(text.replace("SHOW", f"{sys.executable} {PROGRAMS / 'show.py'}"))

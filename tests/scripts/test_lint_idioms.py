@@ -120,7 +120,10 @@ FAULTY = [
     ("no-gpu-requested", "#SBATCH -C volta32gb\npython evaluate.py"),
     ("malformed-directive", "#SBATCH -exclusive"),
     ("python-after-torchrun", "ls | sort | head\ntorchrun python a.py 2>/dev/null"),
-    ("python-after-torchrun", 'A=${B:+"$B, "}${C#*[}\ntorchrun python a.py'),
+    # Valid bash that tree-sitter rejects, before the mistake.
+    ("python-after-torchrun", "A=$((10#$B + (2 * (3 + 1))))\ntorchrun python a.py"),
+    ("python-after-torchrun", "A=${B:$i:$j}\ntorchrun python a.py"),
+    ("python-after-torchrun", '[ "$A" = ~ -o "$B" = ~ ]\ntorchrun python a.py'),
     ("missing-srun", f"{TWO}deepspeed --num_gpus 4 a.py"),
     ("missing-srun", f"{TWO}{GOOD} a.py --config slurm.yaml"),
     ("master-addr-nodelist", f"{TWO}export MASTER_ADDR=$(echo $SLURM_NODELIST)\nsrun python a.py"),
