@@ -42,7 +42,8 @@ nav:
       - probe.md
       - run-directory.md
       - limits.md
-      - speed.md
+      - large-jobs.md
+      - validation.md
       - stability.md
   - The project:
       - architecture.md
