@@ -203,7 +203,7 @@ class Context:
     """Where and how a command is reached."""
 
     top: Statement  # the statement of the script itself that led to it
-    origin: Statement | None = None  # the innermost one that stands in the script, and not in a string
+    origin: Statement | None = None  # the innermost one that is in the script file, and not in a string
     layers: tuple[Layer, ...] = ()
     strings: tuple[tuple[str, Statement], ...] = ()  # each string that was run as shell, and the command in it
     conditional: bool = False  # behind a test that may be about the job's size

@@ -70,25 +70,7 @@ def _ranks(draft: JobDraft, script: Script, command: Command) -> tuple[int | Non
     step, line = _step(script, command), command.origin.line
     nodes, per_node, ranks = step.nodes, None, step.tasks
     if agent := command.layer(*PER_NODE_LAUNCHERS):
-        nodes, per_node = nodes or _count(agent, *NODE_COUNT), _count(agent, *PROCESS_COUNT)
-        if per_node and agent.kind == "accelerate":
-            return _divide(draft, line, nodes or (None if script.options else 1), per_node)
-        if (
-            not per_node
-            and agent.kind == "torchrun"
-            and not agent.has(*PROCESS_COUNT)
-            and not agent.has_unknown_options
-        ):
-            per_node = 1
-        elif not per_node:
-            per_node = step.gpus_per_node
-            if assume_defaults(agent.get(*PROCESS_COUNT) or "gpu") not in ("gpu", "auto") or agent.has(
-                "include", "i", "config-file"
-            ):
-                draft.flag(line, "the script does not determine the number of ranks; this file takes one for each GPU")
-        if not nodes:
-            draft.flag(line, "the script does not determine the number of nodes; this file takes 1")
-        return nodes or 1, per_node, None
+        return _ranks_of_agent(draft, script, step, line, agent)
     if mpirun := command.layer("mpirun", "horovodrun"):
         mapped = re.search(r"ppr:(\d+):node", assume_defaults(mpirun.get("map-by") or ""))
         per_node = int(mapped[1]) if mapped else _count(mpirun, "N", "npernode", "ppn", "perhost")
@@ -110,6 +92,24 @@ def _ranks(draft: JobDraft, script: Script, command: Command) -> tuple[int | Non
         draft.flag(line, "the script does not determine the number of ranks. Give `nodes` and `ranks_per_node`")
         return nodes or (1 if per_node else None), per_node, None
     return _divide(draft, line, nodes, ranks)
+
+
+def _ranks_of_agent(
+    draft: JobDraft, script: Script, step: Allocation, line: int, agent: Layer
+) -> tuple[int | None, int | None, int | None]:
+    nodes, count = step.nodes or _count(agent, *NODE_COUNT), _count(agent, *PROCESS_COUNT)
+    if count and agent.kind == "accelerate":  # its count is the total over all nodes
+        return _divide(draft, line, nodes or (None if script.options else 1), count)
+    if agent.kind == "torchrun" and not agent.has(*PROCESS_COUNT) and not agent.has_unknown_options:
+        count = 1
+    elif not count:
+        count = step.gpus_per_node
+        one_for_each_gpu = assume_defaults(agent.get(*PROCESS_COUNT) or "gpu") in ("gpu", "auto")
+        if not one_for_each_gpu or agent.has("include", "i", "config-file"):
+            draft.flag(line, "the script does not determine the number of ranks; this file takes one for each GPU")
+    if not nodes:
+        draft.flag(line, "the script does not determine the number of nodes; this file takes 1")
+    return nodes or 1, count, None
 
 
 def _divide(draft: JobDraft, line: int, nodes: int | None, ranks: int) -> tuple[int | None, int | None, int]:
@@ -139,14 +139,11 @@ def _add_resources_per_rank(draft: JobDraft, script: Script, command: Command, p
     elif not asks_for_gpus(asked) and script.complete and "exclusive" not in options and not gpu_evidence(script):
         gpus = 0
     elif option:
-        draft.flag(
-            line,
-            f"--{option}={assume_defaults(asked[option])} does not say how many GPUs a rank has; this file takes 1",
-        )
+        request = f"--{option}={assume_defaults(asked[option])}"
+        draft.flag(line, f"{request} does not say how many GPUs a rank has; this file takes 1")
     if gpu_type:
-        draft.site_specific.append(
-            (script.intended.options[option].line if option in options else line, f"gpu_type: {gpu_type}")
-        )
+        type_line = script.intended.options[option].line if option in options else line
+        draft.site_specific.append((type_line, f"gpu_type: {gpu_type}"))
     binding = assume_defaults(asked.get("gpu-bind", "true" if option == "gpus-per-task" else "none"))
     if binding != "none" and srun and not agent and per_node != 1:
         draft.keys["gpu_bind"] = True if binding == "true" else binding

@@ -85,7 +85,7 @@ def pasted_characters(script: Script) -> Iterator[Problem]:
 
 
 def syntax(script: Script) -> Iterator[Problem]:
-    """Report why commands were not checked: a syntax error, another language, or a limit of ours."""
+    """Report why commands were not checked: a syntax error, another language, or too deep a nesting."""
     if not script.is_shell:
         message = f"this script is for {script.interpreter}, so only its directives were checked"
         yield Problem("not-checked", 1, message, "", "unknown")
