@@ -1,4 +1,4 @@
-"""All that runs inside a rank: Python 3.8, the standard library and relative imports only.
+"""All that runs in and around a rank: shell, Python 3.8, the standard library and relative imports only.
 
 This package is copied into each run directory. A job's Python loads that copy as `_hpckit_runtime`, and
 finds it as `hpckit` too where hpckit is not installed.

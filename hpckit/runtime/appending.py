@@ -20,7 +20,7 @@ class AppendedFile:
         self._unwritten: list[bytes] = []
 
     def append(self, text: str) -> None:
-        """What cannot be written now, for lack of a descriptor or of space, is tried again the next time."""
+        """Append text. What cannot be written now, for lack of a descriptor or of space, is retried next time."""
         waiting, self._unwritten = self._unwritten, []
         data = b"".join(waiting) + text.encode()
         try:
@@ -55,7 +55,7 @@ class AppendedFile:
             os.close(descriptor)
 
     def _own_descriptor(self) -> int | None:
-        """The kept descriptor, unless the program has closed or replaced it."""
+        """Return the kept descriptor, unless the program has closed or replaced it."""
         if (kept := self._kept) is None:
             return None
         descriptor, target, state = kept

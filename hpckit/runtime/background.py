@@ -50,24 +50,24 @@ class Ticker:
         self._interval_s = interval_s
         self._due: float | None = None
         self._ticking = _thread.RLock()
-        self._stay: Any = None  # a lock; the thread leaves once it is released
+        self._keep_running: Any = None  # a lock; the thread leaves once it is released
         self._native_id: int | None = None
         self._paused = self._stopped = False
 
     @property
     def running(self) -> bool:
-        return self._stay is not None
+        return self._keep_running is not None
 
     def start(self) -> None:
-        if self._stay is None and not self._stopped:
+        if self._keep_running is None and not self._stopped:
             self._paused, self._native_id = False, None
-            self._stay = _thread.allocate_lock()
-            self._stay.acquire()
-            if not start_hidden_thread(self._run, self._stay):
-                self._stay = None
+            self._keep_running = _thread.allocate_lock()
+            self._keep_running.acquire()
+            if not start_hidden_thread(self._run, self._keep_running):
+                self._keep_running = None
 
     def stop(self) -> None:
-        """No tick begins after this."""
+        """Let no further tick begin."""
         self._stopped = True
 
     @contextlib.contextmanager
@@ -82,10 +82,10 @@ class Ticker:
 
     def pause(self) -> None:
         """End the thread until `resume`, if the program has only one of its own."""
-        if self._stay is None or len(sys._current_frames()) > 2:
+        if self._keep_running is None or len(sys._current_frames()) > 2:
             return
-        stay, self._stay, self._paused = self._stay, None, True
-        stay.release()
+        keep_running, self._keep_running, self._paused = self._keep_running, None, True
+        keep_running.release()
         deadline = time.monotonic() + _MAX_PAUSE_WAIT_S
         while time.monotonic() < deadline and (
             self._native_id is None or os.access(f"/proc/self/task/{self._native_id}", os.F_OK)
@@ -96,16 +96,16 @@ class Ticker:
         if self._paused:
             self.start()
 
-    def _run(self, stay: Any) -> None:
+    def _run(self, keep_running: Any) -> None:
         self._native_id = _thread.get_native_id()
         while True:
             self._due = self._due or time.monotonic() + self._interval_s()  # kept through a pause
-            if stay.acquire(timeout=max(self._due - time.monotonic(), 0)):
+            if keep_running.acquire(timeout=max(self._due - time.monotonic(), 0)):
                 return
             self._due = None
             with self._ticking:
                 if self._stopped or not self._tick():
-                    self._stay = None
+                    self._keep_running = None
                     return
 
 

@@ -1,4 +1,4 @@
-"""What may be recorded of a process's surroundings. Variables come from an allow-list, so secrets stay out."""
+"""Describes a process's environment. Variables come from an allow-list, so secrets stay out."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
+RUNTIME_DIRECTORY = os.path.dirname(__file__)
 _ALLOWED_NAMES = (
     *("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "CUDA_LAUNCH_BLOCKING"),
     *("CUBLAS_WORKSPACE_CONFIG", "PYTORCH_CUDA_ALLOC_CONF", "PYTORCH_ALLOC_CONF", "TORCH_DISTRIBUTED_DEBUG"),
@@ -21,7 +22,7 @@ _AT_START = dict(os.environ)
 
 
 def _environment() -> Mapping[str, str]:
-    """As it is now, or as it was at start-up if the program has cleared it."""
+    """Return the environment, or its copy from start-up if the program has cleared it."""
     return os.environ if "HPCKIT_RECORD" in os.environ or "HPCKIT_RECORD" not in _AT_START else _AT_START
 
 
@@ -31,7 +32,7 @@ def env_int(name: str) -> int | None:
 
 
 def world_size() -> int:
-    """The job's size as the launcher gives it."""
+    """Return the job's size as the launcher gives it."""
     return env_int("WORLD_SIZE") or (env_int("NNODES") or 1) * (env_int("NPROC_PER_NODE") or 1)
 
 

@@ -1,24 +1,79 @@
-"""Records how Python processes end: uncaught exceptions, execs, and the fate of ranks that the program starts."""
+"""Records how Python processes end: uncaught exceptions, execs, and the exit codes of child processes."""
 
 from __future__ import annotations
 
 import contextlib
+import gc
+import opcode
 import os as program_os
 import sys
 import threading
 import traceback
-from types import ModuleType
-from typing import Any
+from types import ModuleType, TracebackType
+from typing import Any, Callable
 
 from .guard import guarded, observe
 from .imports import when_imported
 from .originals import os, time
 from .recorder import recorder
-from .uncaught import uncaught_exception
 
-_LONGEST_TRACEBACK = 20_000
-_LONGEST_FAREWELL_S = 10
+_MAX_TRACEBACK_CHARACTERS = 20_000
+_THREAD_JOIN_TIMEOUT_S = 10
 _HOOKS_THAT_ONLY_PRINT = ("sys", "torch.distributed.distributed_c10d")
+_OUTERMOST_CODE = ("<module>", "_run_module_as_main")
+
+
+def uncaught_exception() -> BaseException | None:
+    """Return the exception, other than SystemExit, that has ended the main program.
+
+    Python leaves it in `sys.last_value` before it calls `sys.excepthook`, whoever's that is. But pytest, IPython
+    and the like leave errors there that they have handled.
+    """
+    error = getattr(sys, "last_value", None)
+    if not isinstance(error, BaseException) or sys.flags.inspect:
+        return None
+    trace = getattr(sys, "last_traceback", None)
+    if trace is None:  # as when the script does not compile, and so none of it has run
+        ran = any(not name.startswith("__") for name in vars(sys.modules["__main__"]))
+        return error if isinstance(error, SyntaxError) and not ran else None
+    return error if _left_outermost_frame(trace) else None
+
+
+def _left_outermost_frame(trace: TracebackType) -> bool:
+    frame = trace.tb_frame
+    if frame.f_back is not None or frame.f_code.co_name not in _OUTERMOST_CODE:
+        return False
+    if frame.f_lasti == trace.tb_lasti:
+        return True
+    # The frame has moved on since: through a `finally` or a bare `raise`, or else it caught the error.
+    operation, argument = frame.f_code.co_code[frame.f_lasti : frame.f_lasti + 2]
+    name = opcode.opname[operation]
+    return name in ("RERAISE", "END_FINALLY") or (name == "RAISE_VARARGS" and argument == 0)
+
+
+def watch_system_exit(on_status: Callable[[int], None]) -> None:
+    """Call `on_status` with the exit status when a SystemExit that nothing has caught ends the process.
+
+    No hook tells of that. But the interpreter then reads the exception's `code`, with no Python frame running.
+    """
+    slot = vars(SystemExit)["code"]
+    report = guarded(on_status)
+
+    def read(error: SystemExit) -> Any:
+        code = slot.__get__(error)
+        if sys._getframe().f_back is None:
+            report(code & 255 if isinstance(code, int) else int(code is not None))
+        return code
+
+    (attributes,) = gc.get_referents(vars(SystemExit))  # a built-in class refuses setattr
+    attributes["code"] = property(read, slot.__set__, slot.__delete__, slot.__doc__)
+    (getattr(sys, "_clear_internal_caches", None) or sys._clear_type_cache)()
+
+
+def instantiate_exits() -> None:
+    """Wrap `sys.exit`: before Python 3.12 it makes no exception object unless a handler sees it."""
+    if sys.version_info < (3, 12):
+        observe(sys, "exit")
 
 
 def raised_uncaught() -> bool:
@@ -41,15 +96,15 @@ class _Failure:
             _record_exception(error, own_hook=own_hook)
 
     def joining_starts(self) -> None:
-        """After an uncaught exception Python still waits for the program's threads, and all other ranks with it."""
+        """Start a deadline: after an uncaught exception Python waits for its threads, and the other ranks wait too."""
         self.note()
         if self._recorded is not None:
-            self._deadline = time.monotonic() + _LONGEST_FAREWELL_S
+            self._deadline = time.monotonic() + _THREAD_JOIN_TIMEOUT_S
 
     def joining_ends(self, result: object) -> None:
         self._deadline = None
 
-    def leave_if_stuck(self) -> None:
+    def exit_if_stuck(self) -> None:
         if self._deadline is not None and time.monotonic() > self._deadline:
             with contextlib.suppress(OSError):
                 os.write(2, b"hpckit: the program has failed, but a thread keeps it from exiting; ending it\n")
@@ -65,7 +120,7 @@ def watch() -> None:
         sys.__excepthook__ = sys.excepthook
     observe(threading, "_shutdown", guarded(failure.joining_starts), guarded(failure.joining_ends))
     recorder.before_exit.append(note)
-    recorder.on_tick.append(guarded(failure.leave_if_stuck))
+    recorder.on_tick.append(guarded(failure.exit_if_stuck))
     observe(program_os, "_exit", before=guarded(lambda *status, **named: recorder.finish()))  # skips exit handlers
     for name in ("execv", "execve"):  # all other forms call these
         observe(program_os, name, _exec_starts, _exec_failed)
@@ -77,7 +132,7 @@ def watch() -> None:
 
 
 def _may_execute(path: Any) -> bool:
-    """`execvp` tries each folder of the PATH."""
+    """Whether this exec can succeed: `execvp` tries each directory of the PATH."""
     return isinstance(path, int) or (isinstance(path, (str, bytes, os.PathLike)) and os.access(path, os.X_OK))
 
 
@@ -95,7 +150,7 @@ def _exec_failed(error: object, path: Any = None, *args: Any, **kwargs: Any) -> 
 
 def _record_exception(error: BaseException, **facts: bool) -> None:
     text = "".join(traceback.format_exception(type(error), error, error.__traceback__))
-    recorder.event("exception", traceback=text[-_LONGEST_TRACEBACK:], **facts)
+    recorder.event("exception", traceback=text[-_MAX_TRACEBACK_CHARACTERS:], **facts)
     recorder.flush()
 
 

@@ -1,4 +1,4 @@
-"""Keeps the probe's own faults away from the program."""
+"""Installs hooks, and keeps their errors away from the program."""
 
 from __future__ import annotations
 
@@ -14,7 +14,8 @@ from .stand_ins import builtin_stand_in, drop_hidden_frames, hidden
 _reported: set[str] = set()
 
 
-def _report(function: Callable[..., Any], error: Exception) -> None:
+def report_error(function: Callable[..., Any], error: Exception) -> None:
+    """Record a hook's first error, or raise it again if it is the program's."""
     if _from_signal_handler(error):
         raise error
     if function.__qualname__ not in _reported:
@@ -24,14 +25,15 @@ def _report(function: Callable[..., Any], error: Exception) -> None:
 
 
 def _from_signal_handler(error: Exception) -> bool:
-    """Then it is the program's, though it arose in our code. A handler is given the frame that it interrupts."""
+    """Whether the program's signal handler raised it. A handler is known by getting the frame that it interrupts."""
     trace = error.__traceback__
     while trace is not None and trace.tb_next is not None:
         interrupted, trace = trace.tb_frame, trace.tb_next
         frame, code = trace.tb_frame, trace.tb_frame.f_code
         given = [frame.f_locals.get(name) for name in code.co_varnames[: code.co_argcount + code.co_kwonlyargcount + 1]]
         given += [each for value in given if type(value) is tuple for each in value]  # *args
-        if any(each is interrupted for each in given) and frame.f_globals.get("__package__") != __package__:
+        is_ours = str(frame.f_globals.get("__package__")).startswith(__package__)
+        if any(each is interrupted for each in given) and not is_ours:
             return True
     return False
 
@@ -44,57 +46,14 @@ def guarded(function: Callable[..., Any]) -> Callable[..., Any]:
         try:
             return function(*args, **kwargs)
         except Exception as error:
-            _report(function, error)
+            report_error(function, error)
             return None
 
     return call
 
 
-def untraced(function: Callable[..., Any], dispensable: bool = False) -> Callable[..., None]:
-    """A `guarded` hook that torch.compile does not trace, which would run it once and lose every later step.
-
-    That breaks the graph. Where torch has no break of its own, a hook must be `dispensable`, and is left out instead.
-    """
-    torch = sys.modules["torch"]
-    disabled = getattr(torch, "_disable_dynamo", lambda plain: plain)(guarded(function))
-    # Disabling costs more than most hooks do, and its first use imports the compiler. So only where it is needed.
-    tracing = getattr(getattr(torch, "compiler", None), "is_dynamo_compiling", lambda: "torch._dynamo" in sys.modules)
-    frames = getattr(getattr(getattr(torch, "_C", None), "_dynamo", None), "eval_frame", None)
-    watching_frames = getattr(frames, "get_eval_frame_callback", lambda: "torch._dynamo" in sys.modules)
-
-    dispatch_modes = getattr(getattr(torch, "_C", None), "_len_torch_dispatch_stack", int)
-    function_modes = getattr(getattr(torch, "_C", None), "_len_torch_function_stack", int)
-    jit_tracing = getattr(getattr(torch, "_C", None), "_is_tracing", bool)
-
-    def hook(*args: Any, **kwargs: Any) -> None:
-        if tracing() or watching_frames():
-            disabled(*args, **kwargs)
-            return
-        try:
-            if dispatch_modes() or function_modes():
-                _call_outside_modes(torch, function, args, kwargs)
-            elif not jit_tracing():
-                function(*args, **kwargs)
-        except Exception as error:
-            _report(function, error)
-
-    def unless_traced(*args: Any, **kwargs: Any) -> None:  # apart, as the compiler must understand all that it holds
-        if not tracing():
-            hook(*args, **kwargs)
-
-    return unless_traced if dispensable else hook
-
-
-def _call_outside_modes(torch: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
-    """A mode would count, log or trace our operations with the program's. Under fake tensors nothing is trained."""
-    modes = torch.utils._python_dispatch
-    if not any(isinstance(mode, torch._subclasses.FakeTensorMode) for mode in modes._get_current_dispatch_mode_stack()):
-        with torch._C.DisableTorchFunction(), modes._disable_current_modes():
-            function(*args, **kwargs)
-
-
 def _never_compile(code: CodeType) -> None:
-    """torch.compile then treats the function that this code calls as if it had been called directly."""
+    """Make torch.compile treat the function that this code calls as if it had been called directly."""
     with contextlib.suppress(KeyError, AttributeError, TypeError):  # no torch, or one with other means
         frames = sys.modules["torch"]._C._dynamo.eval_frame
         action = frames._FrameAction

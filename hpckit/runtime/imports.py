@@ -70,7 +70,7 @@ class _HpckitFallback:
         if name != "hpckit":
             return None
         installed = _find_with_others(self, name, path, target)
-        # A mere folder named hpckit, such as a clone beside the program, has no origin.
+        # A mere directory named hpckit, such as a clone beside the program, has no origin.
         if installed and installed.origin and os.path.isdir(os.path.join(os.path.dirname(installed.origin), "runtime")):
             return installed
         return ModuleSpec(name, self)  # type: ignore[arg-type]

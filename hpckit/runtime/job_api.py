@@ -17,14 +17,23 @@ _SPLITS = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 _RESERVED = ("run", "attempt", "rank", "source", "timestamp")
-_complaints: set[str] = set()
+_warned: set[str] = set()
 
 
 def init(backend: str | None = None) -> Any:
-    """Choose this rank's device, join the process group, and return the `torch.device`.
+    """Choose this rank's device and join the process group.
 
-    The backend is NCCL on GPUs and gloo on CPUs unless given. Without a launcher the world is this one
-    process, so the same program runs under plain `python`. Calling it again does no harm.
+    Without a launcher the world is this one process, so the same program runs under plain `python`. Calling it
+    again does no harm.
+
+    Args:
+        backend: The backend of torch.distributed. The default is NCCL on GPUs and gloo on CPUs.
+
+    Returns:
+        This rank's `torch.device`.
+
+    Raises:
+        RuntimeError: Under launcher `per-node`, if the program has not set RANK.
     """
     import torch
     import torch.distributed as dist
@@ -50,17 +59,21 @@ def init(backend: str | None = None) -> Any:
 
 
 def log(step: int | None = None, split: str = "train", epoch: float | None = None, **metrics: Any) -> None:
-    """Record numbers for this rank. Outside a job it does nothing.
+    """Record metrics for this rank. Outside a job it does nothing.
 
-    `step` defaults to the optimizer steps taken so far, and `split` is train, val or test. A value may be
-    anything that `float()` takes; for a tensor on a GPU that waits for the device, as `.item()` does.
-    What cannot be recorded is reported on standard error, once, rather than ending a long job.
+    What cannot be recorded is reported once on standard error, rather than ending a long job.
+
+    Args:
+        step: The training step. The default is the number of optimizer steps so far.
+        split: `train`, `val` or `test`.
+        epoch: The epoch, which may be a fraction.
+        **metrics: Anything that `float()` takes. For a tensor on a GPU that waits for the device, as `.item()` does.
     """
     if not recorder.active:
         return
     known_split = _SPLITS.get(str(split).lower())
     if known_split is None:
-        _complain(f"split {split!r} is left out; use train, val or test")
+        _warn_once(f"split {split!r} is left out; use train, val or test")
         return
     row: dict[str, Any] = {"source": "api", "split": known_split, "timestamp": time.time()}
     if recorder.step:
@@ -68,19 +81,19 @@ def log(step: int | None = None, split: str = "train", epoch: float | None = Non
         step = recorder.step if step is None else step
     for name, value in {"step": step, "epoch": epoch, **metrics}.items():
         if name in _RESERVED or name.startswith("_"):
-            _complain(f"{name!r} is left out, as hpckit uses that name itself; choose another")
+            _warn_once(f"{name!r} is left out, as hpckit uses that name itself; choose another")
         elif value is not None:
             try:
                 row[name] = float(value.detach() if hasattr(value, "detach") else value)
             except (TypeError, ValueError, RuntimeError, OverflowError):
-                _complain(f"{name!r} is left out; it must be one number, not {type(value).__name__}")
+                _warn_once(f"{name!r} is left out; it must be one number, not {type(value).__name__}")
     recorder.note_progress()
     recorder.metric(row)
     recorder.flush_if_small()
 
 
-def _complain(message: str) -> None:
-    if message not in _complaints:
-        _complaints.add(message)
+def _warn_once(message: str) -> None:
+    if message not in _warned:
+        _warned.add(message)
         with contextlib.suppress(AttributeError, OSError, ValueError):  # the program may have closed it
             sys.stderr.write(f"hpckit.log: {message}\n")

@@ -15,16 +15,16 @@ from .background import Ticker, around_forks
 from .environment import describe_environment, env_int, world_size
 from .originals import _thread, os, time
 
-_RANKS_WRITING_THROUGH = 8
+_MAX_UNBUFFERED_RANKS = 8
 _ROUTINE_EVENTS = ("weights", "batch", "gpu_memory")  # dozens in the first steps, on all ranks at once
 _TICKS_PER_S = 200  # for the whole job, whatever its size
-_SHORTEST_TICK_S, _LONGEST_TICK_S = 0.5, 30.0
+_MIN_TICK_S, _MAX_TICK_S = 0.5, 30.0
 _encode = json.JSONEncoder(separators=(",", ":")).encode
 
 
 def tick_s(ranks: int) -> float:
-    """How often each rank flushes its rows and looks for requests."""
-    return min(max(ranks / _TICKS_PER_S, _SHORTEST_TICK_S), _LONGEST_TICK_S)
+    """Return how often each rank flushes its rows and looks for requests."""
+    return min(max(ranks / _TICKS_PER_S, _MIN_TICK_S), _MAX_TICK_S)
 
 
 class Recorder:
@@ -47,7 +47,7 @@ class Recorder:
         self.step = 0
         self.progress_at = time.monotonic()
         self.main_thread = _thread.get_ident()
-        self._introduced = self._buffered = self._finished = False
+        self._has_started = self._buffered = self._finished = False
         self._rows: list[str] = []
         self._events: deque[str] = deque()
         self._files: dict[str, AppendedFile] = {}
@@ -66,24 +66,24 @@ class Recorder:
             os.environ["HPCKIT_INSIDE"] = f"{os.getpid()} {self.prefix}"
 
     def events_file(self, pid: int) -> str:
-        """That of the first Python with this pid."""
+        """Return the events file of the first Python with this pid."""
         return f"{self.prefix}.{pid}.events.jsonl"
 
     def event(self, name: str, **fields: Any) -> None:
         if self.active:
-            self._introduce()
+            self._record_start()
             self._events.append(_encode({"event": name, "time": time.time(), **fields}) + "\n")
             if not (self._buffered and name in _ROUTINE_EVENTS):
                 self._flush_events()
 
     def metric(self, row: dict[str, Any]) -> None:
-        """Takes effect at the next flush."""
+        """Queue a row for the next flush."""
         if self.active:
-            self._introduce()
+            self._record_start()
             self._rows.append(_encode(row) + "\n")
 
     def flush_if_small(self) -> None:
-        """A large job leaves it to the background thread, to spare the file system."""
+        """Flush now in a small job. A large one leaves that to the background thread, to spare the file system."""
         self._ticker.resume()  # after a fork that failed
         if not self._buffered:
             self.flush()
@@ -130,13 +130,13 @@ class Recorder:
             for callback in self.before_exit:
                 callback()
             self._buffered = False  # for a later exit handler that logs
-            if self._introduced:
+            if self._has_started:
                 self.flush(wait_s=1)
                 self.event(ending, step=self.step)
 
     def event_if_known(self, name: str) -> None:
         """Record an event, unless it would be this process's first."""
-        if self._introduced:
+        if self._has_started:
             self.event(name)
 
     def _forked(self) -> None:
@@ -146,18 +146,18 @@ class Recorder:
         self.nested = True
         self.identity = {"helper": True}
 
-    def _introduce(self) -> None:
-        if self._introduced:
+    def _record_start(self) -> None:
+        if self._has_started:
             return
-        self._introduced = True
+        self._has_started = True
         launcher = {name.lower(): env_int(name) for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE", "GROUP_RANK")}
         self.event("process", **{"pid": os.getpid(), "nested": self.nested, **launcher, **self.identity})
         self.event("environment", **describe_environment())
         self.start_ticking()
-        self._buffered = world_size() > _RANKS_WRITING_THROUGH and self._ticker.running
+        self._buffered = world_size() > _MAX_UNBUFFERED_RANKS and self._ticker.running
 
     def _tick(self) -> bool:
-        if self.identity.get("helper") and not self._introduced:
+        if self.identity.get("helper") and not self._has_started:
             return False
         for callback in self.on_tick:
             callback()

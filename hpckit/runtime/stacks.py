@@ -1,6 +1,6 @@
-"""Records where the main thread stands: on request, and unasked once it has made no progress for long.
+"""Records the main thread's stack: on request, and by itself after a long stall.
 
-A request is a file in the attempt's `requests` folder, so asking needs neither ptrace nor ssh nor a signal.
+A request is a file in the attempt's `requests` directory, so asking needs neither ptrace nor ssh nor a signal.
 """
 
 from __future__ import annotations
@@ -10,6 +10,7 @@ import sys
 import traceback
 from typing import Any, Callable
 
+from .environment import RUNTIME_DIRECTORY
 from .guard import guarded
 from .originals import os, time
 from .record_files import open_record
@@ -20,8 +21,7 @@ GRADIENT_ALL_REDUCE = "DDP's all_reduce of the gradients"
 ANY_COLLECTIVE = "a collective"
 
 _FIRST_STALL_S = 60.0
-_DEEPEST_STACK = 60
-_OWN_FOLDER = os.path.dirname(__file__)
+_MAX_FRAMES = 60
 
 # The torch probe adds what it knows about collectives here.
 details: list[Callable[[], dict[str, Any] | None]] = []
@@ -29,10 +29,10 @@ details: list[Callable[[], dict[str, Any] | None]] = []
 
 class _Watcher:
     def __init__(self) -> None:
-        self._requests = _requests_folder()
+        self._requests = _requests_directory()
         self._answered = self._list_requests()
         self._heartbeats = "HPCKIT_HANG_AFTER" in os.environ
-        self._progress_at = self._sign_of_life_at = recorder.progress_at
+        self._progress_at = self._heartbeat_at = recorder.progress_at
         self._step = 0
         self._stall_s = _FIRST_STALL_S
         self._reported = False
@@ -49,15 +49,15 @@ class _Watcher:
             self._report(request, idle_s)
 
     def _note_progress(self) -> None:
-        """Steps speak for themselves. Batches without steps, as in an evaluation, need a sign of life."""
+        """Record a heartbeat for batches without steps, as in an evaluation. Steps need none."""
         stepped, now = recorder.step != self._step, time.monotonic()
         if self._heartbeats and not stepped:
             recorder.heartbeat()
-        if self._reported or (recorder.step and not stepped and now - self._sign_of_life_at > _FIRST_STALL_S / 2):
+        if self._reported or (recorder.step and not stepped and now - self._heartbeat_at > _FIRST_STALL_S / 2):
             recorder.event("progress")
-            self._sign_of_life_at = now
+            self._heartbeat_at = now
         elif stepped:
-            self._sign_of_life_at = now
+            self._heartbeat_at = now
         self._progress_at, self._step, self._reported = recorder.progress_at, recorder.step, False
 
     def _list_requests(self) -> set[str]:
@@ -69,8 +69,8 @@ class _Watcher:
     def _report(self, request: str, idle_s: float) -> None:
         main_thread = recorder.main_thread
         frame = sys._current_frames().get(main_thread)
-        frames = [each for each in traceback.extract_stack(frame) if not each.filename.startswith(_OWN_FOLDER)]
-        stack = [[each.filename, each.lineno, each.name, (each.line or "")[:200]] for each in frames[-_DEEPEST_STACK:]]
+        frames = [each for each in traceback.extract_stack(frame) if not each.filename.startswith(RUNTIME_DIRECTORY)]
+        stack = [[each.filename, each.lineno, each.name, (each.line or "")[:200]] for each in frames[-_MAX_FRAMES:]]
         more = {name: value for detail in details for name, value in (detail() or {}).items()}
         # As in `finally: dist.barrier()`. Python 3.10 and 3.11 give a triple, later ones the exception.
         error: object = sys._current_exceptions().get(main_thread) if hasattr(sys, "_current_exceptions") else None
@@ -81,13 +81,13 @@ class _Watcher:
         self._reported = True
 
 
-def _requests_folder() -> str:
+def _requests_directory() -> str:
     return os.path.join(os.path.dirname(os.path.dirname(recorder.prefix)), "requests")
 
 
-def ask_all(request: str) -> None:
+def request_stacks(request: str) -> None:
     with contextlib.suppress(OSError):
-        os.close(open_record(os.path.join(_requests_folder(), request)))
+        os.close(open_record(os.path.join(_requests_directory(), request)))
 
 
 def watch() -> None:

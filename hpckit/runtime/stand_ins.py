@@ -25,7 +25,7 @@ def drop_hidden_frames(error: BaseException) -> None:
 
 
 def builtin_stand_in(module: ModuleType, original: Any, wrapper: Callable[..., Any]) -> Any:
-    """A callable that runs `wrapper`, and prints, compares and pickles as the built-in `original` does.
+    """Make a callable that runs `wrapper`, and prints, compares and pickles as the built-in `original` does.
 
     Like that, and unlike a function, it does not become a method when a class holds it.
     """

@@ -22,8 +22,8 @@ _CALLS_APART = 2  # ranks that wait for one another are no further apart, howeve
 
 class StopVote:
     def __init__(self, attempt: str, name: str, is_asked: Callable[[], bool]) -> None:
-        self._folder, self._is_asked = os.path.join(attempt, "stop"), is_asked
-        self._file = os.path.join(self._folder, f"{name}.{os.getpid()}")
+        self._directory, self._is_asked = os.path.join(attempt, "stop"), is_asked
+        self._file = os.path.join(self._directory, f"{name}.{os.getpid()}")
         self._interval_s = tick_s(world_size()) / 2
         self._lock = _thread.allocate_lock()
         self._calls = 0
@@ -49,7 +49,7 @@ class StopVote:
         return behind <= 0 or (behind > _CALLS_APART and waited_s > (_MIN_WAIT_S if urgent else _MAX_CATCH_UP_S))
 
     def leave(self) -> None:
-        """The others no longer wait for this rank. A vote stays."""
+        """Tell the others not to wait for this rank. A vote that was cast stays."""
         self._left = True
         with contextlib.suppress(OSError):
             os.remove(self._file)
@@ -78,6 +78,6 @@ class StopVote:
 
     def _listing(self) -> list[str]:
         try:
-            return os.listdir(self._folder)
+            return os.listdir(self._directory)
         except OSError:
             return []

@@ -1,4 +1,4 @@
-"""`hpckit.should_stop`, and keeping alive the processes that a program needs in order to save and leave."""
+"""`hpckit.should_stop`, and keeping alive the processes that a program needs in order to save and exit."""
 
 from __future__ import annotations
 
@@ -25,8 +25,8 @@ from .stop_vote import StopVote
 _RECORD = os.environ.get("HPCKIT_RECORD", "")
 _ATTEMPT = os.path.dirname(os.path.dirname(_RECORD))
 # Files, since other processes need to know: that a program under this wrapper listens, and that it was told.
-_LISTENS, _TOLD = _RECORD + ".listens", _RECORD + ".stopped"
-_LOOK_EVERY_S = 0.25
+_LISTENING_FILE, _STOPPED_FILE = _RECORD + ".listens", _RECORD + ".stopped"
+_POLL_INTERVAL_S = 0.25
 _READER_EXIT_MS = 50
 _SIGNALS = (signal.SIGTERM, signal.SIGUSR1)
 _STOPPED_EXIT_CODE = 128 + signal.SIGTERM
@@ -36,7 +36,7 @@ _SPAWNED = "--multiprocessing-fork" in getattr(sys, "argv", ())
 class _Listener:
     def __init__(self) -> None:
         self.started = self.asked = self.terminated = self.agreed = self._signalled = False
-        self._looked_at = 0.0
+        self._polled_at = 0.0
         self._previous: dict[int, Any] = {}
         self._vote: StopVote | None = None
         self._pid = os.getpid()
@@ -45,15 +45,15 @@ class _Listener:
         self.started, self._pid = True, os.getpid()
         if threading.current_thread() is threading.main_thread():
             self._previous = {number: signal.signal(number, self.signalled) for number in _SIGNALS}
-            _append(_LISTENS, f"{self._pid}\n")  # the wrapper waits for it
+            _append(_LISTENING_FILE, f"{self._pid}\n")  # the wrapper waits for it
             os.register_at_fork(after_in_child=self._forked)
         atexit.register(guarded(self._exiting))
         observe(os, "_exit", before=guarded(self._exiting_at_once))
 
     def is_asked(self) -> bool:
-        """By a signal, or by the warning."""
-        if not self.asked and time.monotonic() - self._looked_at >= _LOOK_EVERY_S:
-            self._looked_at = time.monotonic()
+        """Whether a signal, or the warning of the time limit, has asked this rank to stop."""
+        if not self.asked and time.monotonic() - self._polled_at >= _POLL_INTERVAL_S:
+            self._polled_at = time.monotonic()
             with contextlib.suppress(OSError):  # a listing, as NFS remembers for a minute that a name was missing
                 if "warning" in os.listdir(_ATTEMPT):
                     self.asked = True
@@ -65,11 +65,11 @@ class _Listener:
         return self._vote.reached(urgent=self.terminated)
 
     def signalled(self, number: int, frame: FrameType | None) -> None:
-        first, self.asked = not self._signalled, True
-        self._signalled = True
+        first = not self._signalled
+        self.asked = self._signalled = True
         self.terminated |= number == signal.SIGTERM
         if first:
-            guarded(_mend_broken_output)()
+            guarded(_redirect_broken_pipes)()
         if callable(previous := self._previous.get(number)):
             previous(number, frame)
 
@@ -79,7 +79,7 @@ class _Listener:
         if self._vote is not None:
             self._vote.leave()
         if self.agreed and raised_uncaught():
-            os.remove(_TOLD)  # an error while saving is an error, and not a stop
+            os.remove(_STOPPED_FILE)  # an error while saving is an error, and not a stop
         elif self._has_to_fail():
             _replace_exit_code()
 
@@ -90,12 +90,12 @@ class _Listener:
             os._exit(_STOPPED_EXIT_CODE)
 
     def _has_to_fail(self) -> bool:
-        """Not so a rank that the program started itself: its launcher would end the others while they save."""
+        """Whether to exit with 143. A rank that the program started must not: its launcher would kill the others."""
         may_have_a_launcher = "NNODES" in os.environ or "HPCKIT_RECORDED" in os.environ or recorder.identity
         return self.agreed and not (recorder.nested and (may_have_a_launcher or _SPAWNED))
 
     def _forked(self) -> None:
-        """A pool ends its workers with TERM."""
+        """Restore the signal handlers in a child, as a pool ends its workers with TERM."""
         self._vote = None
         for number, previous in self._previous.items():
             if signal.getsignal(number) == self.signalled:
@@ -106,29 +106,32 @@ _listener = _Listener()
 
 
 def should_stop() -> bool:
-    """Whether to save and exit now, because the job's time is nearly up or it has been told to end.
+    """Tell whether to save and exit now, because the job's time is nearly up or it has been told to end.
 
     Call it once a step on every rank: the ranks agree, so it turns true for all at the same call. From then on the
     process exits with code 143, so that nothing after it takes the work for done. Outside a job it is always false.
+
+    Returns:
+        True from the call at which all ranks have agreed to stop.
     """
     if not _RECORD or _listener.agreed:
         return _listener.agreed
     if not _listener.started:
         _listener.start()
-    if _any_rank(_listener):
+    if _any_rank_is_asked(_listener):
         _listener.agreed = True
-        guarded(_mend_broken_output)()
-        _append(_TOLD, "")
+        guarded(_redirect_broken_pipes)()
+        _append(_STOPPED_FILE, "")
     return _listener.agreed
 
 
-def was_told() -> bool:
-    """Then all ranks are leaving, and some may still be saving."""
+def is_stopping() -> bool:
+    """Whether the ranks have agreed to stop. Some may still be saving."""
     return _listener.agreed
 
 
-def _any_rank(listener: _Listener) -> bool:
-    """Through the library that joins the ranks. Only the first looks at the shared file system."""
+def _any_rank_is_asked(listener: _Listener) -> bool:
+    """Vote through the library that joins the ranks. Only rank 0 polls the shared file system."""
     torch, horovod, mpi = (sys.modules.get(name) for name in ("torch", "horovod.torch", "mpi4py.MPI"))
     dist = getattr(torch, "distributed", None)
 
@@ -153,8 +156,8 @@ def _append(path: str, text: str) -> None:
         file.write(text)
 
 
-def _mend_broken_output() -> None:
-    """The signal ends the program's `| grep` too, and its next `print` would raise before it has saved."""
+def _redirect_broken_pipes() -> None:
+    """Send output to the log if its pipe broke: the signal ends a `| grep` too, and `print` would then raise."""
     pipes = select.poll()
     for descriptor in (1, 2):
         pipes.register(descriptor, select.POLLERR)
@@ -166,7 +169,7 @@ def _mend_broken_output() -> None:
 
 
 def _replace_exit_code() -> None:
-    """Python's exit handlers cannot, and `os._exit` would lose the files that Python has yet to flush."""
+    """Set it through libc: Python's exit handlers cannot, and `os._exit` would lose unflushed files."""
     import ctypes
 
     libc = ctypes.CDLL(None)
@@ -178,15 +181,15 @@ def fail_when_stopped() -> None:
     pid = os.getpid()
 
     def exiting() -> None:
-        if os.getpid() == pid and not _listener.agreed and os.path.exists(_TOLD) and not raised_uncaught():
+        if os.getpid() == pid and not _listener.agreed and os.path.exists(_STOPPED_FILE) and not raised_uncaught():
             _replace_exit_code()
 
-    if _RECORD and not recorder.nested and not os.path.exists(_TOLD):
+    if _RECORD and not recorder.nested and not os.path.exists(_STOPPED_FILE):
         atexit.register(guarded(exiting))
 
 
 def protect_helpers() -> None:
-    """Slurm signals every process. A loader's worker or `mp.spawn`'s parent that died would end the rank."""
+    """Keep DataLoader workers and `mp.spawn`'s parent alive: Slurm signals them too, which would end the rank."""
     if not _RECORD or not hasattr(signal, "sigwaitinfo"):
         return
     if _SPAWNED:  # it may become a worker, and threads inherit the mask, so this cannot wait
@@ -196,10 +199,10 @@ def protect_helpers() -> None:
 
 
 def _block(*args: Any, **kwargs: Any) -> None:
-    """Not a USR1 that the program handles or ignores itself."""
+    """Block TERM, and USR1 unless the program handles or ignores that itself."""
     handled = signal.getsignal(signal.SIGUSR1) != signal.SIG_DFL
-    signal.pthread_sigmask(signal.SIG_BLOCK, _SIGNALS[: 1 if handled else 2])
-    signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGUSR1] * handled)
+    signal.pthread_sigmask(signal.SIG_BLOCK, [signal.SIGTERM])
+    signal.pthread_sigmask(signal.SIG_UNBLOCK if handled else signal.SIG_BLOCK, [signal.SIGUSR1])
 
 
 def _unblock(*args: Any, **kwargs: Any) -> None:
@@ -210,17 +213,17 @@ def _unblock(*args: Any, **kwargs: Any) -> None:
 def _child_starts(process: Any, *args: Any, **kwargs: Any) -> None:
     if getattr(getattr(process, "_target", None), "__module__", None) == "torch.utils.data._utils.worker":
         _block()
-        start_hidden_thread(_screen_signals, process._parent_pid, signal.pthread_sigmask(signal.SIG_BLOCK, ()))
+        start_hidden_thread(_filter_signals, process._parent_pid, signal.pthread_sigmask(signal.SIG_BLOCK, ()))
         # A program that it starts, such as a video decoder, must not inherit the mask.
         when_imported("subprocess", lambda module: observe(module.Popen, "_execute_child", _unblock, _block))
     elif _SPAWNED:
         _unblock()
 
 
-def _screen_signals(parent: int, blocked: set[int]) -> None:
+def _filter_signals(parent: int, blocked: set[int]) -> None:
     while True:
         received = signal.sigwaitinfo(blocked.intersection(_SIGNALS))
-        if received.si_pid == parent or not os.path.exists(_LISTENS):
+        if received.si_pid == parent or not os.path.exists(_LISTENING_FILE):
             os._exit(0 if received.si_signo == signal.SIGTERM else 128 + received.si_signo)
 
 
@@ -232,17 +235,17 @@ def _watch_spawn(module: ModuleType) -> None:
 def _parent_waits(*args: Any, **kwargs: Any) -> None:
     for number in _SIGNALS if threading.current_thread() is threading.main_thread() else ():
         if signal.getsignal(number) == signal.SIG_DFL:
-            signal.signal(number, _outlive_ranks)
-            os.register_at_fork(after_in_child=_forget_ranks)
+            signal.signal(number, _ignore_while_ranks_save)
+            os.register_at_fork(after_in_child=_restore_signals)
 
 
-def _outlive_ranks(number: int, frame: FrameType | None) -> None:
-    if not os.path.exists(_LISTENS):
-        _forget_ranks()
+def _ignore_while_ranks_save(number: int, frame: FrameType | None) -> None:
+    if not os.path.exists(_LISTENING_FILE):
+        _restore_signals()
         os.kill(os.getpid(), number)
 
 
-def _forget_ranks() -> None:
+def _restore_signals() -> None:
     for number in _SIGNALS:
-        if signal.getsignal(number) is _outlive_ranks:
+        if signal.getsignal(number) is _ignore_while_ranks_save:
             signal.signal(number, signal.SIG_DFL)

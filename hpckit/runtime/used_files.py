@@ -33,11 +33,11 @@ class _Watcher:
         if not isinstance(path, int) and os.path.basename(path := os.fsdecode(path)) in self._names:
             self._note(path, written=bool(flags & _WRITES))
 
-    def renamed(self, source: Any, target: Any, *folders: Any) -> None:
+    def renamed(self, source: Any, target: Any, *directories: Any) -> None:
         self.opened(target, None, _WRITES)
 
     def executed(self, code: Any) -> None:
-        """A module that comes from its bytecode never has its source opened."""
+        """Note a module as it runs: one that comes from bytecode never has its source opened."""
         path = getattr(code, "co_filename", "<")
         if os.path.basename(path) in self._names or not (path.startswith(self._not_ours) or "-packages" in path):
             self._note(path, is_module=True)
@@ -61,7 +61,7 @@ class _Watcher:
             os.close(descriptor)
 
     def _is_in_a_checkout(self, path: str) -> bool:
-        """As an editable install is, and a cache of generated code is not."""
+        """Whether it is in a git checkout, as an editable install is and a cache of generated code is not."""
         if self._unlisted >= _MAX_UNLISTED_MODULES or path.startswith(self._not_ours) or "/." in path:
             return False
         self._unlisted += "-packages" not in path

@@ -16,6 +16,7 @@ import datetime  # noqa: E402
 import tiny  # noqa: E402
 import torch  # noqa: E402
 import torch.distributed as dist  # noqa: E402
+from torch.distributed.fsdp import fully_shard  # noqa: E402
 from torch.nn.functional import mse_loss  # noqa: E402
 from torch.nn.parallel import DistributedDataParallel  # noqa: E402
 
@@ -88,36 +89,50 @@ def side_stream():
 
 
 def fsdp():
-    return train(torch.distributed.fsdp.fully_shard(NETWORK))
+    return train(fully_shard(NETWORK))
 
 
-def cuda_graph():
-    """The whole step is one graph, so its replays call no Python that the probe could see."""
+def cuda_graph(scaler=None, nan_from=None):
+    """Replay a captured step, which calls no Python. With a scaler, the optimizer stays outside the graph."""
     batches, optimizer, stream, graph = on_device(), tiny.sgd(NETWORK), torch.cuda.Stream(), torch.cuda.CUDAGraph()
     torch.cuda.synchronize()
     with torch.cuda.stream(stream):
-        losses = train(NETWORK, optimizer, batches[:3])
+        losses = train(NETWORK, optimizer, batches[:3], scaler)
     stream.synchronize()
     inputs, target = (part.clone() for part in batches[0])
     optimizer.zero_grad()
     with torch.cuda.graph(graph):
         loss = mse_loss(NETWORK(inputs), target)
-        loss.backward()
-        optimizer.step()
-    for batch in batches[3:]:
-        inputs.copy_(batch[0])
+        (scaler.scale(loss) if scaler else loss).backward()
+        if not scaler:
+            optimizer.step()
+    for step, batch in enumerate(batches[3:], 4):
+        inputs.copy_(batch[0] * (torch.nan if step == nan_from else 1))
         target.copy_(batch[1])
         graph.replay()
+        if scaler:
+            scaler.step(optimizer)
+            scaler.update()
         losses.append(loss.detach().clone())
     return losses
 
 
+def cuda_graph_with_scaler():
+    return cuda_graph(scaler=torch.amp.GradScaler(init_scale=128))
+
+
+def nan_in_cuda_graph():
+    return cuda_graph(nan_from=40)
+
+
 def busy_device():
     """The host queues steps far ahead of the device, which takes about 20 ms for each."""
-    started = time.perf_counter()
     losses = train(ddp(), each_step=lambda step: torch.cuda._sleep(40_000_000))
     torch.cuda.synchronize()
-    tiny.report(step_time_s=(time.perf_counter() - started) / len(losses))
+    started = time.perf_counter()
+    torch.cuda._sleep(40_000_000)
+    torch.cuda.synchronize()
+    tiny.report(busy_s=time.perf_counter() - started)
     return losses
 
 

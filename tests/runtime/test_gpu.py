@@ -1,12 +1,56 @@
-"""The probe's CUDA path. Those marked `gpu` need a device; the last one checks the order of things without."""
+"""The probe and the checks on a GPU. Each job is tested live, which needs a device, and from its recording.
+
+`pytest --record -m gpu` makes the recordings again.
+"""
 
 import subprocess
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
-from harness import PROGRAMS
+from harness import PROGRAMS, checked
+from recordings import open_recording, save_recording
 
-from hpckit.runtime.readings import Readings
+from hpckit.runtime.adapters.torch.readings import Readings
+
+_LIVE = (pytest.mark.gpu, pytest.mark.torch)
+_SHARED_GPU = ("--gpus-per-rank", 0, "--set=env.CUDA_VISIBLE_DEVICES=0", "--set=env.NCCL_SOCKET_IFNAME=lo")
+_TWO_NODES = ("--nodes", 2, "--ranks-per-node", 1, *_SHARED_GPU, "--set=skip_checks=placement")
+
+
+def on_gpu(case, *options):
+    return (*(options or ("--ranks", 1)), "--", "python", PROGRAMS / "on_gpu.py", *case.split())
+
+
+RECORDED_LOOPS = ("plain", "fp16", "cuda_graph")
+OTHER_LOOPS = ("fused_fp16", "bf16", "pinned_loader", "side_stream", "fsdp")
+OTHER_LOOPS += ("compiled", "compiled_to_graphs", "cuda_graph_with_scaler")
+# Each has its arguments, and the id, the status and the ranks of the finding that must come first.
+FAULTS = {
+    "out_of_memory": (on_gpu("out_of_memory"), "gpu-oom", "fail", [0]),
+    "label_out_of_range": (on_gpu("label_out_of_range"), "device-side-assert", "fail", [0]),
+    "missing_device": (on_gpu("missing_device"), "invalid-device-ordinal", "fail", [0]),
+    "no_gpu": (on_gpu("no_gpu"), "no-gpu-visible", "fail", [0]),
+    "nan_in_cuda_graph": (on_gpu("nan_in_cuda_graph"), "nan-loss", "fail", [0]),
+    "duplicate_gpu": (on_gpu("plain", "--ranks", 2, *_SHARED_GPU), "duplicate-gpu", "fail", [0, 1]),
+    "shared_gpu": (on_gpu("plain --gloo", "--ranks", 2, *_SHARED_GPU), "placement", "fail", [0, 1]),
+    "gloo": (on_gpu("plain --gloo", *_TWO_NODES), "backend", "warn", [0, 1]),
+    "nccl_timeout": (on_gpu("stuck_rank --two-hosts", *_TWO_NODES), "collective-timeout", "fail", [1]),
+    "nccl_on_tcp": (
+        on_gpu("plain --two-hosts", *_TWO_NODES, "--site", "./infiniband.yaml"),
+        *("nccl-socket-fallback", "warn", [0, 1]),
+    ),
+}
+JOBS = {
+    **{name: on_gpu(name) for name in (*RECORDED_LOOPS, *OTHER_LOOPS, "busy_device")},
+    **{name: fault[0] for name, fault in FAULTS.items()},
+    "nccl_on_ethernet": on_gpu("plain --two-hosts", *_TWO_NODES, "--site", "./ethernet.yaml"),
+}
+
+
+def cases(*names):
+    live = [pytest.param((name, True), id=f"{name}-live", marks=_LIVE) for name in names]
+    return live + [pytest.param((name, False), id=f"{name}-recorded") for name in names if name not in OTHER_LOOPS]
 
 
 @pytest.fixture(scope="module")
@@ -17,42 +61,70 @@ def gpu(local):
     return local
 
 
-@pytest.mark.gpu
-@pytest.mark.torch
-def test_losses_times_and_memory_without_a_wait(gpu):
-    outcome = gpu.run("--ranks", 1, "--", "python", PROGRAMS / "on_gpu.py", "plain")
+@pytest.fixture
+def job(request):
+    """The name of a job, and its outcome."""
+    name, is_live = request.param
+    if not is_live:
+        return name, checked(open_recording(f"gpu_{name}"))
+    for fabric in ("infiniband", "ethernet"):
+        Path(f"{fabric}.yaml").write_text(f"extends: local\nfabric: {fabric}")
+    outcome = request.getfixturevalue("gpu").run(*JOBS[name])
+    if request.config.getoption("--record") and name not in OTHER_LOOPS:
+        save_recording(outcome.run.path, f"gpu_{name}")
+    return name, outcome
+
+
+@pytest.mark.parametrize("job", cases(*RECORDED_LOOPS, *OTHER_LOOPS), indirect=True)
+def test_the_losses_are_the_programs_own(job):
+    """`plain` also has torch raise at any wait for the device."""
+    _, outcome = job
     (own,) = outcome.printed(0)
-    assert (outcome.report["verdict"], outcome.statuses["frozen-weights"]) == ("pass", "pass")
+    assert outcome.report["verdict"] == "pass"
+    assert outcome.statuses["frozen-weights"] == "pass"
     assert outcome.run.curve["loss"].tolist() == own["losses"]
-    assert outcome.run.metrics["own_time_s"][2:60].notna().all()
     assert outcome.run.ranks["peak_gpu_memory_bytes"][0] >= own["peak"] > 0
     assert not any("probe_error" in path.read_text() for path in outcome.run.path.rglob("*.events.jsonl"))
 
 
+@pytest.mark.parametrize("job", cases("busy_device"), indirect=True)
+def test_steps_are_timed_on_the_device(job):
+    _, outcome = job
+    busy_s = outcome.printed(0)[0]["busy_s"]
+    assert outcome.run.metrics["step_time_s"].median() > busy_s / 2  # the host alone would see a tenth of that
+    assert outcome.run.metrics["own_time_s"][2:60].notna().all()
+
+
+@pytest.mark.parametrize("job", cases(*FAULTS), indirect=True)
+def test_a_fault_is_named(job):
+    name, outcome = job
+    assert (outcome.first["id"], outcome.first["status"], outcome.first["ranks"]) == FAULTS[name][1:]
+    assert outcome.first["fix"]
+
+
+@pytest.mark.parametrize("job", cases("nccl_on_ethernet"), indirect=True)
+def test_two_ranks_over_nccl(job):
+    _, outcome = job
+    assert outcome.alarms == []
+    for check in ("world-size", "backend", "nccl-socket-fallback", "replicas", "sharding"):
+        assert outcome.statuses[check] == "pass"
+
+
 @pytest.mark.gpu
 @pytest.mark.torch
-def test_two_ranks_on_one_gpu(gpu):
-    outcome = gpu.run(
-        "--ranks",
-        2,
-        "--gpus-per-rank",
-        0,
-        "--set",
-        "env.CUDA_VISIBLE_DEVICES=0",
-        "--",
-        "python",
-        PROGRAMS / "on_gpu.py",
-        "plain",
-        "--gloo",
-    )
-    assert (outcome.first["id"], outcome.first["ranks"], outcome.statuses["replicas"]) == ("placement", [0, 1], "pass")
+@pytest.mark.parametrize("loop", ["plain", "cuda_graph"])
+def test_the_probe_changes_no_result(gpu, loop):
+    on, off = (gpu.run(*on_gpu(loop, "--ranks", 1, f"--set=probe={probe}")).printed(0)[0] for probe in (True, False))
+    assert on["losses"] == off["losses"]
+    assert on["weights"] == off["weights"]
 
 
 @pytest.mark.gpu
 @pytest.mark.torch
 def test_the_first_job(gpu):
     outcome = gpu.run("digits", "--ranks", 1)
-    assert (outcome.report["verdict"], outcome.run.ranks["backend"][0]) == ("pass", "nccl")
+    assert outcome.report["verdict"] == "pass"
+    assert outcome.run.ranks["backend"][0] == "nccl"
 
 
 def test_steps_are_reported_in_order_and_only_once_they_have_arrived():

@@ -11,7 +11,7 @@ import pytest
 import tools
 from harness import PROGRAMS
 
-from hpckit.runtime.samples import Batch, SampleCounter
+from hpckit.runtime.adapters.torch.samples import Batch, SampleCounter
 
 pytestmark = pytest.mark.slow
 LOGGER = "import hpckit\nfor step in range(1, 4): hpckit.log(step, loss=1 / step)"
@@ -75,7 +75,7 @@ def test_python_38_works_and_is_noticed_beside_another(local):
     python38 = tools.python("3.8")
     command = f"command=if [[ $RANK == 1 ]]; then p={python38}; else p=python; fi; $p -c {{{{ code }}}}"
     # The hooks on torch are imported only with torch, which this Python lacks.
-    code = f"{LOGGER}\nimport _hpckit_runtime.torch_probe"
+    code = f"{LOGGER}\nimport _hpckit_runtime.adapters.torch.probe"
     outcome = local.run("--ranks", 3, "--set", command, "--set", f"params.code={code}")
     assert (outcome.report["state"], len(outcome.run.metrics)) == ("completed", 9)
     assert (outcome.first["id"], outcome.first["ranks"]) == ("environment", [1])
@@ -103,7 +103,7 @@ def test_a_bug_in_every_hook_changes_nothing(local):
     program = (
         "import runpy, sys, torch\n"
         "if sys.argv.pop() == 'broken':\n"
-        "    from _hpckit_runtime import readings, recorder, samples\n"
+        "    from _hpckit_runtime import recorder; from _hpckit_runtime.adapters.torch import readings, samples\n"
         "    readings.Readings.mark = readings.Readings.scalar = samples.SampleCounter.fetched = None\n"
         "    recorder.Recorder.event = None\n"
         f"runpy.run_path('{PROGRAMS / 'ddp.py'}', run_name='__main__')"

@@ -19,8 +19,8 @@ from typing import Any, Callable
 _HERE = os.path.dirname(os.path.abspath(__file__))
 _open_record = runpy.run_path(os.path.join(os.path.dirname(_HERE), "record_files.py"))["open_record"]
 _RANK, _SIZE = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
-_MEETING_S = float(os.environ.get("HPCKIT_DOCTOR_TIMEOUT_S", 30))
-_MPI_S, _TORCH_S = 90, 300
+_RENDEZVOUS_TIMEOUT_S = float(os.environ.get("HPCKIT_DOCTOR_TIMEOUT_S", 30))
+_MPI_TIMEOUT_S, _TORCH_TIMEOUT_S = 90, 300
 _MAX_HOSTS = 64
 _MPI4PY = (
     "import json; from mpi4py import MPI; world = MPI.COMM_WORLD; "
@@ -44,9 +44,9 @@ int main(void) {
 
 def main() -> None:
     stage("network", network)
-    meeting = stage("rendezvous", rendezvous)
-    stage("hosts", lambda: {"addresses": {host: addresses(host) for host in meeting.get("hosts", [])}})
-    if "error" not in meeting:
+    met = stage("rendezvous", rendezvous)
+    stage("hosts", lambda: {"addresses": {host: addresses(host) for host in met.get("hosts", [])}})
+    if "error" not in met:
         stage("all-reduce", all_reduce)
         stage("mpi", mpi)  # last, as a failing MPI may take the whole job with it
 
@@ -87,55 +87,55 @@ def network() -> dict[str, Any]:
 def rendezvous() -> dict[str, Any]:
     """Meet where torch would, and learn one another's host names."""
     address = os.environ["MASTER_ADDR"], int(os.environ["MASTER_PORT"])
-    deadline = time.monotonic() + _MEETING_S
+    deadline = time.monotonic() + _RENDEZVOUS_TIMEOUT_S
     if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":  # torchrun has met there, and holds the port
         return {"hosts": [socket.gethostname()]}
     if _RANK == 0:
-        return {"hosts": receive_guests(address[1], deadline)}
+        return {"hosts": accept_other_ranks(address[1], deadline)}
     while True:
         try:
-            connection = socket.create_connection(address, timeout=_MEETING_S)
+            connection = socket.create_connection(address, timeout=_RENDEZVOUS_TIMEOUT_S)
             break
         except OSError as error:
             if isinstance(error, socket.gaierror) or time.monotonic() > deadline:
                 return {"error": f"cannot connect to {address[0]}:{address[1]}: {error}", "unreachable": True}
             time.sleep(0.2)
     with connection, connection.makefile() as answers:
-        connection.settimeout(2 * _MEETING_S)
+        connection.settimeout(2 * _RENDEZVOUS_TIMEOUT_S)
         connection.sendall(socket.gethostname().encode() + b"\n")
         hosts = answers.readline().split()
     return {"hosts": hosts} if hosts else {"error": "rank 0 gave up waiting for the others"}
 
 
-def receive_guests(port: int, deadline: float) -> list[str]:
+def accept_other_ranks(port: int, deadline: float) -> list[str]:
     dual = socket.has_dualstack_ipv6()
     family = socket.AF_INET6 if dual else socket.AF_INET
-    guests: list[socket.socket] = []
+    connections: list[socket.socket] = []
     hosts = {socket.gethostname()}
     with socket.create_server(("", port), family=family, backlog=_SIZE, dualstack_ipv6=dual) as server:
-        while len(guests) < _SIZE - 1:
+        while len(connections) < _SIZE - 1:
             server.settimeout(max(deadline - time.monotonic(), 1))
-            guests.append(server.accept()[0])
-            guests[-1].settimeout(_MEETING_S)
-            hosts.add(guests[-1].recv(256).decode(errors="replace").strip())
+            connections.append(server.accept()[0])
+            connections[-1].settimeout(_RENDEZVOUS_TIMEOUT_S)
+            hosts.add(connections[-1].recv(256).decode(errors="replace").strip())
     names = sorted(hosts)[:_MAX_HOSTS]
-    for guest in guests:  # only now, with the port free for torch
-        with guest:
-            guest.sendall(" ".join(names).encode() + b"\n")
+    for connection in connections:  # only now, with the port free for torch
+        with connection:
+            connection.sendall(" ".join(names).encode() + b"\n")
     return names
 
 
 def all_reduce() -> dict[str, Any]:
     if importlib.util.find_spec("torch") is None:
         return {"missing": f"{sys.executable} has no torch"}
-    return run([sys.executable, os.path.join(_HERE, "all_reduce.py")], _TORCH_S)
+    return run([sys.executable, os.path.join(_HERE, "all_reduce.py")], _TORCH_TIMEOUT_S)
 
 
 def mpi() -> dict[str, Any]:
     if importlib.util.find_spec("mpi4py"):
         loads = subprocess.run([sys.executable, "-c", "import mpi4py; mpi4py.rc.initialize = False; import mpi4py.MPI"])
         if loads.returncode == 0:
-            return {"through": "mpi4py", **run([sys.executable, "-c", _MPI4PY], _MPI_S)}
+            return {"through": "mpi4py", **run([sys.executable, "-c", _MPI4PY], _MPI_TIMEOUT_S)}
     if not shutil.which("mpicc"):
         return {"missing": "there is neither a working mpi4py nor mpicc"}
     program = os.environ["HPCKIT_RECORD"] + ".mpi"
@@ -143,13 +143,13 @@ def mpi() -> dict[str, Any]:
     if compiled.returncode:
         return {"missing": "there is no working mpi4py, and mpicc cannot compile on the node"}
     try:
-        return {"through": "mpicc", **run([program], _MPI_S)}
+        return {"through": "mpicc", **run([program], _MPI_TIMEOUT_S)}
     finally:
         os.remove(program)
 
 
 def run(command: list[str], timeout_s: int) -> dict[str, Any]:
-    """The JSON lines that it prints, merged. MPI's launchers pass descriptors, so none is closed."""
+    """Run it, and merge the JSON lines that it prints. MPI passes descriptors, so none is closed."""
     with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, close_fds=False) as process:
         try:
             output, problem = process.communicate(timeout=timeout_s)[0], ""

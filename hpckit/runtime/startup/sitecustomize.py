@@ -17,28 +17,17 @@ def _execute(spec: "importlib.machinery.ModuleSpec | None") -> None:
         spec.loader.exec_module(sys.modules[spec.name])
 
 
-def _protect_bytecode(folder: str) -> None:
-    """Python makes `__pycache__` by the umask, and whoever may write there can run code in every rank."""
-    cache = os.path.join(folder, "__pycache__")
-    try:
-        mode = os.stat(cache).st_mode
-        if mode & 0o022:
-            os.chmod(cache, mode & ~0o022)
-    except OSError:
-        pass
-
-
 def _uncover_programs_modules(ours: "set[str]") -> None:
     """Forget what we imported under a name that a file beside the program has too, such as `tokenize.py`."""
     script = getattr(sys, "argv", [""])[0]
     try:
-        folder = os.path.dirname(os.path.realpath(script)) if os.path.isfile(script) else os.getcwd()
-        beside = set(os.listdir(folder))
+        directory = os.path.dirname(os.path.realpath(script)) if os.path.isfile(script) else os.getcwd()
+        beside = set(os.listdir(directory))
     except OSError:
         return
     for name in ours:
         top = name.partition(".")[0]
-        is_package = top in beside and os.path.isfile(os.path.join(folder, top, "__init__.py"))
+        is_package = top in beside and os.path.isfile(os.path.join(directory, top, "__init__.py"))
         if top in ours and (is_package or top + ".py" in beside) and top not in sys.builtin_module_names:
             del sys.modules[name]
 
@@ -48,14 +37,12 @@ def _attach() -> None:
     before = set(sys.modules)
     _execute(importlib.util.spec_from_file_location("_hpckit_runtime", os.path.join(package, "__init__.py")))
     importlib.import_module("_hpckit_runtime.attach").attach()
-    _protect_bytecode(package)
-    _protect_bytecode(_HERE)
     _uncover_programs_modules(set(sys.modules) - before)
 
 
 sys.path[:] = [entry for entry in sys.path if os.path.abspath(entry) != _HERE]
 if sys.version_info >= (3, 8) and "_hpckit_runtime" not in sys.modules:
-    # Thousands of ranks that each write bytecode into one folder would queue for its lock.
+    # Thousands of ranks that each write bytecode into one directory would queue for its lock.
     _usual = sys.dont_write_bytecode
     sys.dont_write_bytecode = _usual or os.environ.get("RANK", os.environ.get("NODE_RANK", "0")) != "0"
     try:

@@ -11,15 +11,16 @@ import re
 import sys
 from typing import Any, Callable
 
-from . import stacks
-from .guard import guarded, observe, untraced
+from ... import stacks
+from ...guard import guarded, observe
+from ...recorder import recorder
 from .readings import Readings
-from .recorder import recorder
+from .untraced import untraced
 
 _MAX_WAITS_IN_A_STEP = 4096
 _STEPS_ALL_TIMED = 64
 _TIMED_EVERY = 7  # a prime, which keeps out of step with logging and validation
-_ABOUT_A_PEER = re.compile(r"gloo|nccl|timed out|peer|connection", re.IGNORECASE)
+_PEER_ERROR = re.compile(r"gloo|nccl|timed out|peer|connection", re.IGNORECASE)
 
 
 class WaitClock:
@@ -39,7 +40,7 @@ class WaitClock:
         dist = self._torch.distributed
         if dist.is_available():
             stacks.details.append(guarded(self._describe))
-            # Not all_reduce and its kin themselves, which torch.compile knows by identity. They all end in wait().
+            # Not all_reduce and the like themselves, which torch.compile knows by identity. They all end in wait().
             for owner, name, label in (
                 (dist.Work, "wait", stacks.ANY_COLLECTIVE),
                 (dist, "_broadcast_coalesced", "broadcast"),
@@ -48,12 +49,17 @@ class WaitClock:
             self._complete = True
 
     def backward_starts(self, output: Any) -> None:
-        """DDP waits in a callback at the end of backward. Ours is queued first, so it runs just before that one."""
+        """Time DDP's wait, in its callback at the end of backward, by queuing a callback that runs just before it."""
         self._with_ddp = True
         compiled = getattr(sys.modules.get("torch._dynamo.compiled_autograd"), "compiled_autograd_enabled", False)
         if type(output) is self._torch.Tensor and output.requires_grad and not compiled:
             self._loss_hook = output.register_hook(self._on_first_gradient)
         else:
+            self.skip_step()
+
+    def skip_step(self) -> None:
+        """Give this step no compute time, as it has a wait that cannot be timed."""
+        if self.timing:
             self._waits.append((None, None))
 
     def backward_ends(self, result: object) -> None:
@@ -65,15 +71,15 @@ class WaitClock:
 
     def _end(self, result: object, *args: Any, **kwargs: Any) -> None:
         # The program may swallow this error, and exit as if the fault were its own.
-        if isinstance(result, Exception) and _ABOUT_A_PEER.search(str(result)):
+        if isinstance(result, Exception) and _PEER_ERROR.search(str(result)):
             recorder.event("collective_error", error=str(result).strip().partition("\n")[0][:1000])
-            stacks.ask_all("failure")
+            stacks.request_stacks("failure")
         if self._waiting_in is not None and self.timing and len(self._waits) < _MAX_WAITS_IN_A_STEP:
             self._waits.append((self._since, self._readings.mark()))
         self._waiting_in = None
 
     def take(self) -> list[tuple[Any, Any]] | None:
-        """The start and end of each wait in the step that has ended, or None if some were not timed."""
+        """Return the start and end of each wait in the step that has ended, or None if some were not timed."""
         waits = None
         if self.timing:
             waits, self._waits = self._waits, []
@@ -91,15 +97,14 @@ class WaitClock:
         self._torch.autograd.Variable._execution_engine.queue_callback(self._on_last_gradient)
 
     def _describe(self) -> dict[str, Any]:
-        """Runs in the background thread, so it makes no CUDA call."""
+        """Say what the rank waits in. This runs in the background thread, so it makes no CUDA call."""
         dist = self._torch.distributed
         if not dist.is_initialized():
             return {}
         waiting_in = self._waiting_in
         if waiting_in is None and self._readings.gpu is not None:
-            waiting_in = guarded(_unfinished_nccl_collective)(
-                self._torch
-            )  # there the host runs ahead, and waits elsewhere
+            # On a GPU the host runs ahead of the collective, and blocks somewhere else.
+            waiting_in = guarded(_unfinished_nccl_collective)(self._torch)
         return {
             "waiting_in": waiting_in,
             "timed": self.timing or not self._with_ddp,
@@ -109,7 +114,7 @@ class WaitClock:
 
 @guarded
 def count_collectives(torch: Any) -> int:
-    """Those of all this rank's groups so far."""
+    """Count the collectives so far in all of this rank's groups."""
     dist = torch.distributed
     if not (dist.is_available() and dist.is_initialized()):
         return 0
@@ -118,7 +123,7 @@ def count_collectives(torch: Any) -> int:
 
 @guarded
 def largest_collective(torch: Any, count: int) -> int | None:
-    """The most elements in any of the last `count` collectives, if the flight recorder has them all."""
+    """Return the most elements in any of the last `count` collectives, if the flight recorder has them all."""
     c10d = torch._C._distributed_c10d
     dumps = [getattr(c10d, name) for name in ("_dump_fr_trace_json", "_dump_nccl_trace_json") if hasattr(c10d, name)]
     entries = [entry for dump in dumps if count for entry in json.loads(dump()).get("entries", [])]
@@ -133,7 +138,7 @@ def _sequence_number(group: Any) -> int:
 
 
 def _unfinished_nccl_collective(torch: Any) -> str | None:
-    """From the flight recorder's counters. Asking it for its entries would query CUDA events."""
+    """Find one in the flight recorder's counters. Asking it for its entries would query CUDA events."""
     status = json.loads(torch._C._distributed_c10d._dump_nccl_trace_json(includeCollectives=False))
     for group in status.get("pg_status", {}).values():
         enqueued, completed = (int(group[f"last_{state}_collective"]) for state in ("enqueued", "completed"))

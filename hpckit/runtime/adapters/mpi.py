@@ -8,13 +8,14 @@ from io import FileIO
 from types import FrameType, ModuleType
 from typing import Any
 
-from .exits import raised_uncaught
-from .guard import guarded, observe
-from .imports import when_imported
-from .originals import os
-from .recorder import recorder
-from .stopping import was_told
-from .uncaught import instantiate_exits, watch_system_exit
+from ..exits import instantiate_exits, raised_uncaught, watch_system_exit
+from ..guard import guarded, observe
+from ..imports import when_imported
+from ..originals import os
+from ..recorder import recorder
+from ..stopping import is_stopping
+
+_NOT_IMPORTERS = (__name__.split(".")[0], "importlib", "_frozen_importlib", "_frozen_importlib_external", "mpi4py")
 
 
 def watch() -> None:
@@ -50,7 +51,7 @@ class _Mpi4py:
         for name in ("Init", "Init_thread"):
             observe(self._mpi, name, after=guarded(self._world))
         self._world()
-        recorder.before_exit += map(guarded, (self._world, self._leave))
+        recorder.before_exit += map(guarded, (self._world, self._abort_if_failed))
         watch_system_exit(self._exits_with)
 
     def _world(self, *args: Any, **kwargs: Any) -> None:
@@ -73,12 +74,12 @@ class _Mpi4py:
     def _exits_with(self, status: int) -> None:
         self._status = status
 
-    def _leave(self) -> None:
-        """mpi4py ends with MPI_Finalize, which waits for all ranks, while they wait for one that has failed."""
+    def _abort_if_failed(self) -> None:
+        """Have a failed rank call MPI_Abort. In MPI_Finalize it would wait for the others, while they wait for it."""
         raised = raised_uncaught()
         status = int(raised) if self._status is None else self._status
         in_world = self._size > 1 and os.getpid() == self._pid and not self._mpi.Is_finalized()
-        if status and in_world and (raised or not was_told()):
+        if status and in_world and (raised or not is_stopping()):
             recorder.event("abort", exit_code=status)
             importlib.import_module("mpi4py.run").set_abort_status(status)
 
@@ -91,10 +92,16 @@ def _frames() -> list[FrameType]:
 
 
 def _importing_package() -> str | None:
-    """The installed library that imports mpi4py, as Lightning and h5py do for their own ends. None for the program."""
+    """Name the installed library that is importing mpi4py, as Lightning and h5py do. None for the program."""
     for frame in _frames():
         package = frame.f_globals.get("__name__", "").partition(".")[0]
-        if package not in (__package__, "importlib", "_frozen_importlib", "_frozen_importlib_external", "mpi4py"):
+        if package not in (
+            __package__.partition(".")[0],
+            "importlib",
+            "_frozen_importlib",
+            "_frozen_importlib_external",
+            "mpi4py",
+        ):
             main = getattr(getattr(sys.modules.get("__main__"), "__spec__", None), "name", "").partition(".")[0]
             installed = "-packages" + os.sep in frame.f_code.co_filename
             return package if installed and package not in ("__main__", main) else None
@@ -102,7 +109,7 @@ def _importing_package() -> str | None:
 
 
 def _loaded_mpi() -> list[str]:
-    """The files that tell which MPI this is."""
+    """List the loaded libraries that tell which MPI this is."""
     if not os.access("/proc/self/maps", os.R_OK):
         return []
     with FileIO("/proc/self/maps") as maps:

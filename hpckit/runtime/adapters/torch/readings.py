@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import deque
 from typing import Any, Callable
 
-from .originals import _thread, time
-from .recorder import recorder
+from ...originals import _thread, time
+from ...recorder import recorder
 
 _MAX_STEPS_IN_FLIGHT = 10_000
 _STEPS_REPORTED_AT_ONCE = 32
@@ -30,7 +30,7 @@ class Readings:
         return self.gpu is not None and bool(self._torch.cuda.is_current_stream_capturing())
 
     def scalar(self, value: Any) -> Any:
-        """A snapshot that `float()` can read once it has arrived, or None if there is no safe way to one."""
+        """Take a snapshot that `float()` can read once it has arrived. None if that cannot be done safely."""
         if type(value) is self._tensor and value.is_cpu:
             return value.item() if value.numel() == 1 else None
         if not isinstance(value, self._tensor):
@@ -42,8 +42,8 @@ class Readings:
             return None
         return self._copy(value) if value.is_cuda else float(value.item())
 
-    def sample(self, tensor: Any, most: int) -> Any:
-        """A snapshot of up to `most` evenly spread elements, for `elements` to read once it has arrived, or None."""
+    def sample(self, tensor: Any, limit: int) -> Any:
+        """Take a snapshot of up to `limit` evenly spread elements, for `elements` to read once it has arrived."""
         tensor = self._dense(tensor)
         if tensor is None:
             return None
@@ -52,15 +52,15 @@ class Readings:
             if not tensor.is_contiguous() and tensor.numel() > 1 << 20:
                 return None
         # An odd stride does not keep to one column of a matrix whose width is a power of two.
-        picked = tensor.reshape(-1)[:: -(-tensor.numel() // most) | 1]
+        picked = tensor.reshape(-1)[:: -(-tensor.numel() // limit) | 1]
         return self._copy(picked) if picked.is_cuda else picked.tolist()
 
-    def sample_rows(self, tensor: Any, most: int) -> Any:
-        """As `sample`, with about `most` elements of each row along the first dimension."""
+    def sample_rows(self, tensor: Any, limit: int) -> Any:
+        """Take a snapshot of about `limit` elements of each row along the first dimension."""
         tensor = self._dense(tensor)
         if tensor is None:
             return None
-        each = round(most ** (1 / max(tensor.dim() - 1, 1)))
+        each = round(limit ** (1 / max(tensor.dim() - 1, 1)))
         picked = tensor[(slice(None), *(slice(None, None, -(-size // each)) for size in tensor.shape[1:]))]
         picked = picked.reshape(len(picked), -1)
         return self._copy(picked) if picked.is_cuda else picked.tolist()
@@ -70,7 +70,7 @@ class Readings:
         return sample if isinstance(sample, list) else list(sample.tolist())
 
     def mark(self) -> Any:
-        """This moment on the clock that matters: on a GPU, the host's only sees work being queued."""
+        """Mark this moment: on a GPU with a CUDA event, as the host's clock only sees work being queued."""
         if self.gpu is None:
             return time.perf_counter()
         return None if self.capturing() else self._record(self.gpu, timed=True)
@@ -110,12 +110,12 @@ class Readings:
             self._draining.release()
 
     def drain_leftovers(self) -> None:
-        """For the background thread, once steps have stopped coming."""
+        """Report from the background thread, once steps have stopped coming."""
         if time.monotonic() - self._drained_at > 2 * _BATCH_S:
             self.drain(may_ask_device=False)
 
     def forget(self) -> None:
-        """For a forked child, which must not touch its parent's CUDA events."""
+        """Reset in a forked child, which must not touch its parent's CUDA events."""
         self._inherited = self._in_flight  # kept alive: freeing an event is a CUDA call
         self._in_flight, self._copying, self.gpu = deque(), set(), None
         self._draining = _thread.allocate_lock()
@@ -127,7 +127,7 @@ class Readings:
         return tensor.detach()
 
     def _local(self, tensor: Any) -> Any:
-        """This rank's part. An operation on an unknown subclass might be a collective, so that gives None."""
+        """Return this rank's shard. None for an unknown subclass, on which an operation might be a collective."""
         plain = self._tensor
         if type(tensor) is not plain:
             if hasattr(tensor, "to_local"):

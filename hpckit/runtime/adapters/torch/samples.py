@@ -10,9 +10,9 @@ import weakref
 from collections import deque
 from typing import Any, NamedTuple
 
-from .environment import world_size
+from ...environment import world_size
 
-_LONGEST_BACKLOG = 4096
+_MAX_BACKLOG = 4096
 _MAX_LOADERS = 64
 
 
@@ -27,13 +27,13 @@ class StepData(NamedTuple):
     into_model: list[Any]
 
 
-class _Feed:
+class _LoaderPass:
     """One pass of one loader."""
 
     def __init__(self, iterator: object) -> None:
         self.iterator = weakref.ref(iterator)
-        self.requested: deque[int] = deque(maxlen=_LONGEST_BACKLOG)  # workers are asked long before they answer
-        self.waiting: deque[Batch] = deque(maxlen=_LONGEST_BACKLOG)  # handed out, not yet trained on
+        self.requested: deque[int] = deque(maxlen=_MAX_BACKLOG)  # workers are asked long before they answer
+        self.waiting: deque[Batch] = deque(maxlen=_MAX_BACKLOG)  # handed out, not yet trained on
         self.read_ahead: int | None = None  # batches left over after a step; None until it has fed one
         self.exhausted = False
         self.with_gradients = True
@@ -44,7 +44,7 @@ class _Feed:
         return self.with_gradients and not self.exhausted and self.iterator() is not None
 
     def take(self, backward_calls: int, samples: int) -> list[Batch]:
-        """`samples` is how many the step is known to have had, or 0."""
+        """Take the batches of one step. `samples` is how many the step is known to have had, or 0."""
         totals = itertools.accumulate(batch.size or 0 for batch in self.waiting) if samples else ()
         count = max(backward_calls, sum(total <= samples for total in totals))
         if self.read_ahead is not None:  # several batches can go into one backward call
@@ -56,25 +56,25 @@ class _Feed:
 
 class SampleCounter:
     def __init__(self) -> None:
-        self._feeds: weakref.WeakKeyDictionary[Any, _Feed] = weakref.WeakKeyDictionary()
-        self._touched: list[_Feed] = []  # since the last step, the latest last
-        self._candidates: list[_Feed] = []  # of the last step
-        self._latest: _Feed | None = None  # spares most look-ups in `_feeds`
+        self._passes: weakref.WeakKeyDictionary[Any, _LoaderPass] = weakref.WeakKeyDictionary()
+        self._touched: list[_LoaderPass] = []  # since the last step, the latest last
+        self._candidates: list[_LoaderPass] = []  # of the last step
+        self._latest: _LoaderPass | None = None  # spares most look-ups in `_passes`
         self._forwarded: int | None = None
         self._model_samples: list[Any] = []
         self._into_model = 0
 
     def restarted(self, iterator: object) -> None:
-        self._feeds.pop(iterator, None)
+        self._passes.pop(iterator, None)
         self._latest = None
 
     def requested(self, iterator: object, size: int) -> None:
-        self._feed(iterator).requested.append(size)
+        self._pass_of(iterator).requested.append(size)
 
     def fetched(self, iterator: object, batch: Batch, with_gradients: bool) -> None:
-        feed = self._touch(iterator)
-        feed.waiting.append(Batch(feed.requested.popleft(), batch.sample) if feed.requested else batch)
-        feed.with_gradients = with_gradients
+        loader = self._touch(iterator)
+        loader.waiting.append(Batch(loader.requested.popleft(), batch.sample) if loader.requested else batch)
+        loader.with_gradients = with_gradients
 
     def exhausted(self, iterator: object) -> None:
         self._touch(iterator).exhausted = True
@@ -88,11 +88,11 @@ class SampleCounter:
         self._forwarded = None
 
     def another_optimizer_stepped(self) -> None:
-        """What went into the model for it is not the first optimizer's."""
+        """Forget the samples that went into the model for another optimizer."""
         self._into_model = 0
 
     def take(self, backward_calls: int, in_pipeline: bool = False) -> StepData:
-        """The data of the step that has just ended. A pipeline's schedule gets all of it at once, however loaded."""
+        """Take the data of the step that has just ended. A pipeline's schedule gets all of it at once."""
         into_model, model_samples = self._into_model, self._model_samples
         self._into_model, self._model_samples = 0, []
         loaded, loader_samples = 0, []
@@ -109,42 +109,42 @@ class SampleCounter:
 
     def _take_batches(self, backward_calls: int, samples: int) -> list[Batch]:
         if self._touched == self._candidates and len(self._touched) == 1 == len(self._touched[0].waiting):
-            feed = self._touched.pop()  # the usual step, and worth a short cut: the same loader gave one batch
-            feed.read_ahead = 0
-            return [feed.waiting.pop()]
-        feeds = [feed for feed in self._touched if feed.looks_like_training()]
-        if not feeds and self._touched:  # `next(iter(loader))`, or a pass that was read to its end in advance
+            loader = self._touched.pop()  # the usual step, and worth a short cut: the same loader gave one batch
+            loader.read_ahead = 0
+            return [loader.waiting.pop()]
+        passes = [loader for loader in self._touched if loader.looks_like_training()]
+        if not passes and self._touched:  # `next(iter(loader))`, or a pass that was read to its end in advance
             last = self._touched[-1]
-            feeds = [last] if last.with_gradients and len(last.waiting) <= backward_calls else []
-        feeds = self._without_visitors(feeds)
-        batches = [batch for feed in feeds for batch in feed.take(backward_calls, samples)]
-        self._touched = [feed for feed in feeds if feed.waiting]
+            passes = [last] if last.with_gradients and len(last.waiting) <= backward_calls else []
+        passes = self._without_validation(passes)
+        batches = [batch for loader in passes for batch in loader.take(backward_calls, samples)]
+        self._touched = [loader for loader in passes if loader.waiting]
         return batches
 
-    def _without_visitors(self, feeds: list[_Feed]) -> list[_Feed]:
-        """A loader that joins in for one step only is validating, as with `next(validation)` every so often."""
-        before, self._candidates = self._candidates, feeds
-        if not before or len(feeds) <= len(before):
-            return feeds
-        kept = [feed for feed in feeds if feed in before] or feeds[-len(before) :]
-        for feed in feeds:
-            if feed not in kept:
-                feed.waiting.clear()
+    def _without_validation(self, passes: list[_LoaderPass]) -> list[_LoaderPass]:
+        """Drop a loader that joins in for one step only, as with `next(validation)` every so often."""
+        before, self._candidates = self._candidates, passes
+        if not before or len(passes) <= len(before):
+            return passes
+        kept = [loader for loader in passes if loader in before] or passes[-len(before) :]
+        for loader in passes:
+            if loader not in kept:
+                loader.waiting.clear()
         return kept
 
-    def _feed(self, iterator: object) -> _Feed:
+    def _pass_of(self, iterator: object) -> _LoaderPass:
         if self._latest is not None and self._latest.iterator() is iterator:
             return self._latest
-        feed = self._feeds.get(iterator)
-        if feed is None:
-            feed = self._feeds[iterator] = _Feed(iterator)
-        self._latest = feed
-        return feed
+        loader = self._passes.get(iterator)
+        if loader is None:
+            loader = self._passes[iterator] = _LoaderPass(iterator)
+        self._latest = loader
+        return loader
 
-    def _touch(self, iterator: object) -> _Feed:
-        feed = self._feed(iterator)
-        if feed in self._touched:
-            self._touched.remove(feed)
-        self._touched.append(feed)
+    def _touch(self, iterator: object) -> _LoaderPass:
+        loader = self._pass_of(iterator)
+        if loader in self._touched:
+            self._touched.remove(loader)
+        self._touched.append(loader)
         del self._touched[:-_MAX_LOADERS]
-        return feed
+        return loader

@@ -19,12 +19,12 @@ _MAX_ROWS, _ELEMENTS_OF_A_ROW = 4096, 64
 
 
 def digest(values: object) -> int:
-    """From the values' own bytes: a sum computed by torch would change with the number of threads."""
+    """Hash the values' bytes: a sum computed by torch would change with the number of threads."""
     return zlib.crc32(marshal.dumps(values, 2))  # type: ignore[arg-type]
 
 
 def arrays_in(batch: Any, depth: int = 0) -> Iterator[Any]:
-    """The tensors and arrays in a batch, in order."""
+    """Yield the tensors and arrays in a batch, in order."""
     if isinstance(batch, (list, tuple, Mapping)):
         for item in islice(batch.values() if isinstance(batch, Mapping) else batch, 64 if depth < 4 else 0):
             yield from arrays_in(item, depth + 1)
@@ -53,7 +53,7 @@ def digest_batch(batches: list[BatchSample]) -> int | None:
 
 
 def digest_rows(batches: list[BatchSample]) -> int | None:
-    """A sum, so that those of all ranks add up to the same however a global batch was split."""
+    """Sum the rows' hashes, so that all ranks add up to the same however a global batch was split."""
     if not batches or any(batch.rows is None for batch in batches):
         return None
     return sum(digest(row) for batch in batches for row in Readings.elements(batch.rows))
@@ -67,8 +67,8 @@ class WeightSample:
         small = len(trainable) <= _SMALL_MODEL_TENSORS and sum(map(_size, trainable)) <= _SMALL_MODEL_ELEMENTS
         places = {round(index * (len(trainable) - 1) / (_SKETCH_LENGTH - 1)) for index in range(_SKETCH_LENGTH)}
         chosen = trainable if small else [trainable[place] for place in sorted(places)]
-        most = _SMALL_MODEL_ELEMENTS if small else _ELEMENTS_OF_A_TENSOR
-        self._samples = [sample for sample in (readings.sample(each, most) for each in chosen) if sample is not None]
+        limit = _SMALL_MODEL_ELEMENTS if small else _ELEMENTS_OF_A_TENSOR
+        self._samples = [sample for sample in (readings.sample(each, limit) for each in chosen) if sample is not None]
         self._facts = {
             "complete": small and len(self._samples) == len(chosen),
             "shapes": digest([len(trainable), *(tuple(parameter.shape) for parameter in chosen)]),
@@ -77,7 +77,7 @@ class WeightSample:
         }
 
     def describe(self) -> dict[str, Any] | None:
-        """`digest` tells whether anything differs, and `sketch` by roughly how much."""
+        """Return the fingerprint: `digest` tells whether anything differs, and `sketch` by roughly how much."""
         values = [Readings.elements(sample) for sample in self._samples]
         if not values:
             return None
@@ -94,7 +94,7 @@ def _size(parameter: Any) -> int:
 
 
 def _is_a_shard(parameter: Any) -> bool:
-    """As FSDP, DeepSpeed and Megatron mark theirs."""
+    """Whether FSDP, DeepSpeed or Megatron has marked it as a shard."""
     if any(not placement.is_replicate() for placement in getattr(parameter, "placements", ())):
         return True
     marks = ("_is_flat_param", "_fsdp_flattened", "ds_id", "tensor_model_parallel")

@@ -1,16 +1,16 @@
-"""Now and then, records a fingerprint of the weights in the optimizer and in each DistributedDataParallel."""
+"""Periodically records a fingerprint of the weights in the optimizer and in each DistributedDataParallel."""
 
 from __future__ import annotations
 
 import weakref
 from typing import Any
 
+from ...guard import guarded
+from ...originals import _thread
+from ...recorder import recorder
 from .collectives import count_collectives, largest_collective
 from .fingerprints import WeightSample
-from .guard import guarded
-from .originals import _thread
 from .readings import Readings
-from .recorder import recorder
 
 _MAX_MODELS = 4
 _MIN_IDLE_UPDATES = 8
@@ -18,7 +18,7 @@ _STEP_OF_TRAFFIC = 3
 
 
 def is_due(step: int) -> bool:
-    """The same steps on every rank: densely at first, then at powers of two, then every 4096th."""
+    """Whether to fingerprint after this step: densely at first, then at powers of two, then every 4096th."""
     return step <= 4 or step in (12, 24, 48) or step & (step - 1) == 0 or step % 4096 == 0
 
 
@@ -44,7 +44,7 @@ class WeightWatch:
             self._models = [weakref.ref(each) for each in [*self.models(), model][:_MAX_MODELS]]
 
     def update_starts(self, optimizer: Any, other_optimizers: bool) -> None:
-        """Just before an update, the one before has settled, even where a broadcast or an average followed it."""
+        """Fingerprint the weights just before an update, when any broadcast or average after the last has ended."""
         step = recorder.step
         if self._readings.capturing():
             return
@@ -58,7 +58,8 @@ class WeightWatch:
             self._collectives_in_set_up = facts["collectives"]
         held = WeightSample(self._readings, parameters_of(optimizer))
         models = [
-            (WeightSample(self._readings, model._module_parameters), self._about(model)) for model in self.models()
+            (WeightSample(self._readings, model._module_parameters), self._describe_ddp(model))
+            for model in self.models()
         ]
 
         def report(arrived: bool) -> None:
@@ -70,7 +71,7 @@ class WeightWatch:
         self.note_memory()
 
     def saving(self, optimizer: Any) -> None:
-        """A later attempt that begins with these weights has gone on from this step."""
+        """Fingerprint a checkpoint, so that a later attempt that loads it is known to resume from this step."""
         step = recorder.step
         if step != self._saved_step and _thread.get_ident() == recorder.main_thread:
             self._saved_step = step
@@ -83,17 +84,17 @@ class WeightWatch:
             self._readings.when_arrived(guarded(report))
 
     def updated(self, optimizer: Any) -> None:
-        """Counts the updates that should have moved the weights. A rate that is on a GPU does not count."""
+        """Count the updates with lr > 0. A learning rate that is on a GPU cannot be read, and does not count."""
         for group in optimizer.param_groups:
-            rate = group.get("lr")
-            if rate is not None and not getattr(rate, "is_cuda", False) and rate > 0:
+            lr = group.get("lr")
+            if lr is not None and not getattr(lr, "is_cuda", False) and lr > 0:
                 self._applied += 1
                 break
         if not self._saw_gradient:
             self._saw_gradient = any(parameter.grad is not None for parameter in parameters_of(optimizer))
 
     def another_updated(self, optimizer: Any) -> None:
-        """Counts the updates of a second optimizer that has never had a gradient; -1 once it has."""
+        """Count the updates of a second optimizer that has never had a gradient; -1 once it has."""
         count = self._idle_updates.get(optimizer, 0)
         if count >= 0:
             idle = all(parameter.grad is None for parameter in parameters_of(optimizer))
@@ -106,7 +107,7 @@ class WeightWatch:
                 self._peak_bytes = peak_bytes
                 recorder.event("gpu_memory", peak_bytes=peak_bytes)
 
-    def _about(self, model: Any) -> dict[str, Any]:
+    def _describe_ddp(self, model: Any) -> dict[str, Any]:
         ranks = self._torch.distributed.get_process_group_ranks(model.process_group)
         return {
             "group": [min(ranks), len(ranks)],

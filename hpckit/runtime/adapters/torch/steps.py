@@ -5,19 +5,19 @@ from __future__ import annotations
 import weakref
 from typing import Any, Callable
 
+from ...originals import time
+from ...recorder import recorder
 from .collectives import WaitClock
 from .fingerprints import digest_batch, digest_rows
-from .originals import time
 from .readings import Readings
-from .recorder import recorder
 from .samples import SampleCounter, StepData
 from .weights import WeightWatch, is_due
 
 STEPS_WITH_BATCH_FINGERPRINTS = 8
-_SHORTEST_PHASE = 8  # an optimizer that appears sooner works beside the first, as in a GAN
+_MIN_PHASE_STEPS = 8  # an optimizer that appears sooner works beside the first, as in a GAN
 
 
-def _nobody() -> None:
+def _no_optimizer() -> None:
     return None
 
 
@@ -29,8 +29,8 @@ class StepTracker:
         self.weights = WeightWatch(torch, self.readings)
         self.in_pipeline = False  # a schedule computes the losses, and they are averaged
         self.loading_s = 0.0
-        self._first: Callable[[], Any] = _nobody  # weak references to optimizers
-        self._displaced: Callable[[], Any] = _nobody
+        self._first: Callable[[], Any] = _no_optimizer  # weak references to optimizers
+        self._displaced: Callable[[], Any] = _no_optimizer
         self._losses_in_last_step = 0
         self._others: weakref.WeakSet[Any] = weakref.WeakSet()
         self._competing = False
@@ -55,7 +55,7 @@ class StepTracker:
         if self._since is None:
             self.work_begins()
         if self._used_by_another:
-            self._leave_to_another()
+            self._give_losses_to_other_optimizer()
         if self._backward_calls:  # the first is followed by an update, or by this
             recorder.note_progress()
         self.samples.back_propagated()
@@ -71,7 +71,7 @@ class StepTracker:
 
     def updated(self, optimizer: Any, applied: bool) -> None:
         recorder.note_progress()
-        if optimizer is self._first() or self._takes_over(optimizer):
+        if optimizer is self._first() or self._starts_new_phase(optimizer):
             if applied:
                 self.weights.updated(optimizer)
             self._losses_in_last_step = len(self._losses)
@@ -82,10 +82,10 @@ class StepTracker:
             if self._losses and not self.in_pipeline:
                 self._used_by_another = True  # which may only have preconditioned the gradients, as K-FAC does
             else:
-                self._leave_to_another()
+                self._give_losses_to_other_optimizer()
         self.in_pipeline = False
 
-    def _leave_to_another(self) -> None:
+    def _give_losses_to_other_optimizer(self) -> None:
         if self._losses:
             self.samples.another_optimizer_stepped()
         if (self._losses or self._losses_in_last_step > 1) and not self._competing:
@@ -96,15 +96,15 @@ class StepTracker:
     def _forget_backward(self) -> None:
         self._losses, self._backward_calls, self._used_by_another = [], 0, False
 
-    def _takes_over(self, optimizer: Any) -> bool:
-        """A newcomer with a loss of its own starts the next phase of training, unless the one before it goes on."""
+    def _starts_new_phase(self, optimizer: Any) -> bool:
+        """Make a new optimizer with a loss of its own the one that counts steps, unless the one before it goes on."""
         first = self._first()
         if first is not None and optimizer is self._displaced():
             self._others.add(first)
-            self._displaced = _nobody
+            self._displaced = _no_optimizer
         elif first is not None:
             own_loss = self._backward_calls and not self._used_by_another
-            if optimizer in self._others or not own_loss or recorder.step < _SHORTEST_PHASE:
+            if optimizer in self._others or not own_loss or recorder.step < _MIN_PHASE_STEPS:
                 self._others.add(optimizer)
                 return False
             self._displaced = self._first
@@ -116,7 +116,7 @@ class StepTracker:
         # L-BFGS evaluates one batch many times; its step() returns the first of those losses.
         repeats = type(optimizer).__name__ == "LBFGS"
         losses, averaged = self._losses[:1] if repeats else self._losses, self.in_pipeline
-        rate = self.readings.scalar(optimizer.param_groups[0].get("lr"))
+        lr = self.readings.scalar(optimizer.param_groups[0].get("lr"))
         data = self.samples.take(1 if repeats else self._backward_calls, self.in_pipeline)
         began, ended = self._since, (time.perf_counter(), self.readings.mark())
         waits, loading_s = self.waits.take(), self.loading_s
@@ -128,7 +128,7 @@ class StepTracker:
             row = {"source": "probe", "step": step, "timestamp": timestamp, "samples": data.samples}
             row.update(_times(began, ended, waits), data_time_s=round(loading_s, 7) or None)
             if arrived:
-                row.update(loss=_combine(losses, averaged), lr=None if rate is None else float(rate))
+                row.update(loss=_combine(losses, averaged), lr=None if lr is None else float(lr))
             recorder.metric({name: value for name, value in row.items() if value is not None})
             if arrived and step <= STEPS_WITH_BATCH_FINGERPRINTS and (data.from_loaders or data.into_model):
                 recorder.event("batch", step=step, passes=len(losses), **_fingerprints(data))

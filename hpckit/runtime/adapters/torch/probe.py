@@ -10,11 +10,11 @@ import sys
 from io import FileIO
 from typing import Any
 
+from ...guard import guarded, observe
+from ...originals import os, time
+from ...recorder import recorder
 from .data_hooks import DataHooks
-from .guard import guarded, observe
-from .originals import os, time
 from .recipe import RecipeWatch
-from .recorder import recorder
 from .steps import StepTracker
 from .training_hooks import TrainingHooks
 from .weights import parameters_of
@@ -27,22 +27,22 @@ _SHARDING_LIBRARIES = ("deepspeed", "megatron", "fairscale", "colossalai")
 def attach(torch: Any) -> None:
     steps = StepTracker(torch)
     recipe = RecipeWatch(torch)
-    facts = _Facts(torch, recipe)
+    facts = _ProcessFacts(torch, recipe)
     training, data = TrainingHooks(torch, steps, guarded(facts.first_step)), DataHooks(torch, steps)
     # One by one: a torch that lacks one of these still gives the rest.
     for hook in (
         *(facts.hook_group, steps.waits.hook, recipe.hook_batch_norms),
         *(training.hook_backward, training.hook_optimizers, training.hook_scaler, training.hook_checkpoints),
-        *(data.hook_loaders, data.hook_models, data.hook_pipelines),
+        *(training.hook_cuda_graphs, data.hook_loaders, data.hook_models, data.hook_pipelines),
     ):
         guarded(hook)()
-    recorder.before_exit += map(guarded, (steps.readings.drain, steps.weights.note_memory, facts.last_chance))
+    recorder.before_exit += map(guarded, (steps.readings.drain, steps.weights.note_memory, facts.before_exit))
     recorder.on_tick.insert(0, guarded(steps.readings.drain_leftovers))
     os.register_at_fork(after_in_child=steps.readings.forget)
     recorder.start_ticking()  # a rank can hang before it has recorded anything
 
 
-class _Facts:
+class _ProcessFacts:
     def __init__(self, torch: Any, recipe: RecipeWatch) -> None:
         self._torch = torch
         self._recipe = recipe
@@ -67,7 +67,7 @@ class _Facts:
         guarded(self._recipe.first_step)(optimizer)
         self._placement(parameters_of(optimizer)[0].device)
 
-    def last_chance(self) -> None:
+    def before_exit(self) -> None:
         if (os.getpid(), "group") in self._recorded and recorder.step == 0:
             self._placement(None)
         if self._recorded.get((os.getpid(), "group"), {}).get("backend") in ("gloo", "undefined"):
@@ -114,7 +114,7 @@ class _Facts:
 
 
 def _is_plain_fsdp(optimizer: Any) -> bool:
-    """Shards of ranks that each need data of their own, unlike those of a split layer."""
+    """Whether the parameters are FSDP's shards, whose ranks need different data, unlike a split layer's."""
     parameters = parameters_of(optimizer)
     if any(getattr(getattr(each, "device_mesh", None), "ndim", 1) > 1 for each in parameters):
         return False

@@ -1,4 +1,4 @@
-"""What makes two runs the same experiment, beyond their numbers: the optimizer, batch statistics, and the code."""
+"""Records what `compare` needs beyond the metrics: the optimizer, BatchNorm's scope, and the code."""
 
 from __future__ import annotations
 
@@ -8,9 +8,10 @@ import weakref
 import zlib
 from typing import Any
 
-from .environment import env_int
-from .guard import guarded, observe, untraced
-from .recorder import recorder
+from ...environment import RUNTIME_DIRECTORY, env_int
+from ...guard import guarded, observe
+from ...recorder import recorder
+from .untraced import untraced
 
 _MAX_FILES = 300
 _NOT_SETTINGS = ("lr", "initial_lr", "foreach", "fused", "capturable", "differentiable")
@@ -22,7 +23,7 @@ class RecipeWatch:
         self._norms: weakref.WeakSet[Any] = weakref.WeakSet()
 
     def hook_batch_norms(self) -> None:
-        """A program without DDP never shows us its model."""
+        """Track BatchNorm layers as they are made, since a program without DDP never shows its model."""
         layer = self._torch.nn.modules.batchnorm._BatchNorm
         for made_by in ("__init__", "__setstate__"):  # a copy, or a loaded model, is not constructed
             observe(layer, made_by, after=untraced(self._norm_made, dispensable=True))
@@ -43,7 +44,7 @@ class RecipeWatch:
         )
 
     def _batch_norm(self) -> str | None:
-        """Over whose samples the layers that are being trained take their statistics: `rank` or `job`."""
+        """Return whose samples the trained BatchNorm layers take their statistics over: `rank` or `job`."""
         used = [
             layer
             for layer in list(self._norms)
@@ -59,16 +60,16 @@ def _is_plain(value: Any) -> bool:
 
 
 def _own_files() -> dict[str, int]:
-    """A checksum of each imported file that lies beside the program or in the working folder, by its relative path."""
+    """Checksum each imported file beside the program or in the working directory, by its relative path."""
     main = getattr(sys.modules.get("__main__"), "__file__", None)
-    roots = [os.path.join(folder, "") for folder in (os.getcwd(), os.path.dirname(os.path.abspath(main or "x")))]
-    foreign = tuple(os.path.join(folder, "") for folder in (os.path.dirname(__file__), os.path.dirname(os.__file__)))
+    roots = [os.path.join(each, "") for each in (os.getcwd(), os.path.dirname(os.path.abspath(main or "x")))]
+    not_the_programs = tuple(os.path.join(each, "") for each in (RUNTIME_DIRECTORY, os.path.dirname(os.__file__)))
     # Not getattr, which a lazy module would answer by importing.
     files = {vars(module).get("__file__") for module in list(sys.modules.values()) if type(module) is type(sys)}
     checksums: dict[str, int] = {}
     for path in sorted(os.path.abspath(file) for file in files if isinstance(file, str) and file.endswith(".py")):
         root = next((root for root in reversed(roots) if path.startswith(root)), None)
-        installed = "-packages" + os.sep in path or path.startswith(foreign)
+        installed = "-packages" + os.sep in path or path.startswith(not_the_programs)
         if root and not installed and len(checksums) < _MAX_FILES and os.path.isfile(path):
             with open(path, "rb") as file:
                 checksums[path[len(root) :]] = zlib.crc32(file.read())

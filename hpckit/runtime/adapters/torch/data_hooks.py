@@ -5,13 +5,14 @@ from __future__ import annotations
 from types import ModuleType
 from typing import Any
 
+from ...guard import observe
+from ...imports import when_imported
+from ...originals import time
+from ...recorder import recorder
 from .fingerprints import arrays_in, sample_batch
-from .guard import observe, untraced
-from .imports import when_imported
-from .originals import time
-from .recorder import recorder
 from .samples import Batch
 from .steps import STEPS_WITH_BATCH_FINGERPRINTS, StepTracker
+from .untraced import untraced
 
 _MAX_FINGERPRINTS = 2048  # a program that takes no steps never gets past the first few
 

@@ -1,4 +1,4 @@
-"""Hooks on backward, the optimizers and the gradient scaler."""
+"""Hooks on backward, the optimizers, the gradient scaler and CUDA graphs."""
 
 from __future__ import annotations
 
@@ -7,9 +7,18 @@ import weakref
 from types import FrameType
 from typing import Any, Callable
 
-from .guard import guarded, observe, untraced
-from .recorder import recorder
+from ...guard import guarded, observe
+from ...recorder import recorder
 from .steps import StepTracker
+from .untraced import untraced
+
+
+class _Captured:
+    """The training work in one CUDA graph. Its replays do that work without calling any other hook."""
+
+    def __init__(self) -> None:
+        self.backward_calls: list[tuple[list[Any], Any]] = []  # the losses, which each replay overwrites, and a scale
+        self.optimizers: list[weakref.ref[Any]] = []
 
 
 class TrainingHooks:
@@ -21,6 +30,8 @@ class TrainingHooks:
         self._update_depth = 0
         self._applied = self._back_propagated = False
         self._scaled: tuple[weakref.ref[Any], Any, Any] | None = None  # result, loss and scaler of the last scale()
+        self._graphs: weakref.WeakKeyDictionary[Any, _Captured] = weakref.WeakKeyDictionary()
+        self._capture: _Captured | None = None
 
     def hook_backward(self) -> None:
         starts, ends = untraced(self._backward_starts), untraced(self._backward_ends)
@@ -32,23 +43,32 @@ class TrainingHooks:
     def _backward_starts(self, tensors: Any = None, grad_tensors: Any = None, *args: Any, **kwargs: Any) -> None:
         steps = self._steps
         self._backward_depth += 1
-        if self._backward_depth > 1 or steps.readings.capturing():  # reentrant checkpointing calls it again
+        if self._backward_depth > 1:  # reentrant checkpointing calls it again
             return
         outputs = list(tensors) if isinstance(tensors, (list, tuple)) else [tensors]
+        if grad_tensors is None:
+            grad_tensors = kwargs.get("grad_variables")  # its earlier name
+        are_losses = grad_tensors is None or _all_none(grad_tensors)  # else they are activations
+        if self._capture is not None:
+            losses, scale = self._unscaled(outputs) if are_losses else ([], None)
+            self._capture.backward_calls.append(([loss.detach() for loss in losses], scale))
+        if self._capture is not None or steps.readings.capturing():
+            return
         if not self._back_propagated:
             self._back_propagated = True
             recorder.event("backward", without_parameters=_without_parameters(self._torch, outputs))
-        if grad_tensors is None:
-            grad_tensors = kwargs.get("grad_variables")  # its earlier name
         if not steps.in_pipeline:
             steps.back_propagating()
-            if grad_tensors is None or _all_none(grad_tensors):  # else these are activations, not losses
-                steps.add_losses(*((outputs, None) if self._scaled is None else self._unscaled(outputs, *self._scaled)))
+            if are_losses:
+                steps.add_losses(*self._unscaled(outputs))
         if steps.waits.timing and outputs and steps.weights.models():
             steps.waits.backward_starts(outputs[0])
 
-    def _unscaled(self, losses: list[Any], result: Any, unscaled: Any, scaler: Any) -> tuple[list[Any], Any]:
-        """The losses, and the scale that they still carry."""
+    def _unscaled(self, losses: list[Any]) -> tuple[list[Any], Any]:
+        """Return the losses, and the GradScaler's scale that they still carry."""
+        if self._scaled is None:
+            return losses, None
+        result, unscaled, scaler = self._scaled
         if len(losses) == 1 and losses[0] is result():
             self._scaled = None
             return [unscaled], None
@@ -73,7 +93,7 @@ class TrainingHooks:
 
     def _step_starts(self, optimizer: Any, *args: Any) -> None:
         # One update can pass through several step() methods (ZeRO, Lookahead). But a step() that raised never
-        # reached the second hook, so the stack has the last word on whether we are still inside one.
+        # reached the second hook, so the stack decides whether we are still inside one.
         if self._update_depth and _frames_in("optimizer.py", "wrapper") + _frames_in("grad_scaler.py", "step") < 2:
             self._update_depth = 0
         # A fused optimizer is called even on an overflow, and then does nothing. On a GPU that cannot be asked.
@@ -83,17 +103,56 @@ class TrainingHooks:
 
     def _enter(self, optimizer: Any) -> None:
         self._update_depth += 1
-        if self._update_depth == 1:
+        if self._update_depth == 1 and self._capture is None:
             self._steps.update_starts(optimizer)
 
     def _step_ends(self, optimizer: Any, *args: Any) -> None:
         self._update_depth = max(self._update_depth - 1, 0)
-        if self._update_depth or self._steps.readings.capturing():
+        if self._update_depth:
             return
+        if self._capture is not None:
+            self._capture.optimizers.append(weakref.ref(optimizer))
+        elif not self._steps.readings.capturing():
+            self._updated(optimizer, self._applied)
+
+    def _updated(self, optimizer: Any, applied: bool) -> None:
         self._scaled = None
         if recorder.step == 0:
             self._on_first_step(optimizer)
-        self._steps.updated(optimizer, self._applied)
+        self._steps.updated(optimizer, applied)
+
+    def hook_cuda_graphs(self) -> None:
+        graph = self._torch.cuda.CUDAGraph
+        observe(graph, "capture_begin", after=untraced(self._capture_starts))
+        observe(graph, "capture_end", after=untraced(self._capture_ends))
+        observe(graph, "replay", untraced(self._replay_starts), untraced(self._replay_ends))
+
+    def _capture_starts(self, result: object, graph: Any, *args: Any, **kwargs: Any) -> None:
+        self._graphs.pop(graph, None)
+        self._capture = None if isinstance(result, BaseException) else _Captured()
+
+    def _capture_ends(self, result: object, graph: Any) -> None:
+        captured, self._capture = self._capture, None
+        if captured is not None and (captured.backward_calls or captured.optimizers):
+            self._graphs[graph] = captured
+
+    def _replay_starts(self, graph: Any) -> None:
+        for optimizer in self._optimizers_in(graph):
+            self._steps.update_starts(optimizer)
+
+    def _replay_ends(self, result: object, graph: Any) -> None:
+        if graph not in self._graphs or isinstance(result, BaseException):
+            return
+        self._steps.waits.skip_step()  # the graph may hold collectives
+        for losses, scale in self._graphs[graph].backward_calls:
+            self._steps.back_propagating()
+            self._steps.add_losses(losses, scale)
+        for optimizer in self._optimizers_in(graph):
+            self._updated(optimizer, applied=True)
+
+    def _optimizers_in(self, graph: Any) -> list[Any]:
+        references = self._graphs[graph].optimizers if graph in self._graphs else []
+        return [optimizer for optimizer in (reference() for reference in references) if optimizer is not None]
 
     def hook_scaler(self) -> None:
         scaler = getattr(self._torch.amp, "GradScaler", None) or self._torch.cuda.amp.GradScaler
@@ -114,7 +173,7 @@ class TrainingHooks:
 
 
 def _observe_operator(owner: Any, name: str, *hooks: Callable[..., None]) -> None:
-    """`observe` a function that TorchScript knows by identity, and compiles to an operator."""
+    """Hook a function that TorchScript knows by identity, and compiles to an operator."""
     original = getattr(owner, name)
     observe(owner, name, *hooks)
     guarded(_script_like)(getattr(owner, name), original)
@@ -127,7 +186,7 @@ def _script_like(wrapper: Any, original: Any) -> None:
 
 
 def _without_parameters(torch: Any, outputs: list[Any]) -> bool:
-    """Is it certain that a backward pass from these trains nothing? So it is in a pipeline stage that only pools."""
+    """Whether a backward pass from these surely trains nothing, as in a pipeline stage that only pools."""
     waiting: list[Any] = [getattr(output, "grad_fn", None) for output in outputs]
     seen = set(waiting)
     if None in seen:

@@ -1,0 +1,1 @@
+"""The PyTorch adapter. `probe.attach` installs its hooks."""

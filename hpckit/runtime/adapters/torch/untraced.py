@@ -1,0 +1,51 @@
+"""Keeps the probe's hooks out of torch.compile, TorchScript and torch's dispatch modes."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any, Callable
+
+from ...guard import guarded, report_error
+
+
+def untraced(function: Callable[..., Any], dispensable: bool = False) -> Callable[..., None]:
+    """Make a `guarded` hook that torch.compile does not trace: tracing would run it once and lose every later step.
+
+    That breaks the graph. Where torch has no break of its own, a hook must be `dispensable`, and is left out instead.
+    """
+    torch = sys.modules["torch"]
+    disabled = getattr(torch, "_disable_dynamo", lambda plain: plain)(guarded(function))
+    # Disabling costs more than most hooks do, and its first use imports the compiler. So only where it is needed.
+    tracing = getattr(getattr(torch, "compiler", None), "is_dynamo_compiling", lambda: "torch._dynamo" in sys.modules)
+    frames = getattr(getattr(getattr(torch, "_C", None), "_dynamo", None), "eval_frame", None)
+    watching_frames = getattr(frames, "get_eval_frame_callback", lambda: "torch._dynamo" in sys.modules)
+
+    dispatch_modes = getattr(getattr(torch, "_C", None), "_len_torch_dispatch_stack", int)
+    function_modes = getattr(getattr(torch, "_C", None), "_len_torch_function_stack", int)
+    jit_tracing = getattr(getattr(torch, "_C", None), "_is_tracing", bool)
+
+    def hook(*args: Any, **kwargs: Any) -> None:
+        if tracing() or watching_frames():
+            disabled(*args, **kwargs)
+            return
+        try:
+            if dispatch_modes() or function_modes():
+                _call_outside_modes(torch, function, args, kwargs)
+            elif not jit_tracing():
+                function(*args, **kwargs)
+        except Exception as error:
+            report_error(function, error)
+
+    def unless_traced(*args: Any, **kwargs: Any) -> None:  # separate, so that the compiler can trace all of it
+        if not tracing():
+            hook(*args, **kwargs)
+
+    return unless_traced if dispensable else hook
+
+
+def _call_outside_modes(torch: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> None:
+    """Call it where no mode counts, logs or traces its operations; not at all under fake tensors."""
+    modes = torch.utils._python_dispatch
+    if not any(isinstance(mode, torch._subclasses.FakeTensorMode) for mode in modes._get_current_dispatch_mode_stack()):
+        with torch._C.DisableTorchFunction(), modes._disable_current_modes():
+            function(*args, **kwargs)
