@@ -194,6 +194,7 @@ def test_a_copy_of_the_directory_runs_from_a_snapshot_and_horovod_agrees_with_it
 
 
 @on_the_cluster
+@pytest.mark.exhaustive
 def test_imagenet_warms_up_to_the_scaled_rate(healthy):
     rates = healthy("resnet/imagenet-small").run.metrics.query("rank == 0 and source == 'probe'")["lr"]
     assert rates.iloc[[0, 11, 22, -1]].tolist() == pytest.approx([0.02, 0.05, 0.08, 0.008])
@@ -213,6 +214,7 @@ def test_the_pipeline_is_identical_to_one_process_also_when_it_resumes(healthy):
 
 
 @on_the_cluster
+@pytest.mark.exhaustive
 def test_uneven_stages_and_one_without_parameters_train_like_one_process(healthy):
     uneven, pooling = healthy("resnet/pipedream-small", "--nodes", 2), healthy("resnet/pipedream-pooling-small")
     alone = healthy("resnet/cifar10-small", "--ranks", 1, "--set", "grad_accum=6")
@@ -227,6 +229,7 @@ def test_uneven_stages_and_one_without_parameters_train_like_one_process(healthy
 
 
 @on_the_cluster
+@pytest.mark.exhaustive
 def test_the_layout_study_says_which_are_identical_and_why_the_rest_are_not(healthy):
     points = "[{launcher: torchrun, nodes: 1, ranks: 2}, {launcher: per-node, nodes: 2, ranks: 2}, {ranks: 1}]"
     study = healthy("resnet/layouts-small", "--set", f"sweep={points}")
