@@ -1,3 +1,4 @@
+import io
 import os
 import shutil
 import signal
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import pytest
 import tools
+from check_crashes import check_crashes_written_to
 from click.testing import CliRunner
 from harness import CLUSTER, Machine, checked
 from recordings import open_recording, save_recording
@@ -19,10 +21,6 @@ from hpckit.cli import main
 
 def pytest_addoption(parser):
     parser.addoption("--record", action="store_true", help="save each live scenario in tests/recordings/")
-
-
-def pytest_configure(config):
-    config.addinivalue_line("markers", "exhaustive: left out of `make test`; `make test-all` runs it")
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -40,6 +38,20 @@ def _own_configuration(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _own_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def allow_check_crashes():
+    """For a test that makes a check raise on purpose."""
+
+
+@pytest.fixture(autouse=True)
+def _no_check_crashes(request):
+    tracebacks = io.StringIO()
+    with check_crashes_written_to(tracebacks):
+        yield
+    if tracebacks.getvalue() and "allow_check_crashes" not in request.fixturenames:
+        pytest.fail(tracebacks.getvalue(), pytrace=False)
 
 
 @pytest.fixture

@@ -10,7 +10,7 @@ from scenarios import FAULTS, cases
 
 FAULTY = ("--", "python", PROGRAMS / "faulty.py")
 # These findings are about the run as a whole, so they point at no file.
-WITHOUT_EVIDENCE = ("code-changed", "restart", "throughput", "expectation")
+WITHOUT_EVIDENCE = ("code-changed", "restart", "loss-curve", "throughput", "expectation")
 
 
 def assert_found(fault, outcome):

@@ -1,15 +1,15 @@
 """The recorded scenarios guard every check, and can be shared."""
 
 import re
-from typing import get_args
 
 import pytest
 from recordings import RECORDINGS
 from scenarios import FAULTS, HEALTHY, LIVE_SAMPLE
 
-from hpckit.model.job import CheckId
+from hpckit.checks import hang, loss_curve
+from hpckit.checks.runner import CHECKS
 
-CHECK_IDS = get_args(get_args(CheckId)[0])
+CHECK_IDS = [*(check.id for check in CHECKS), hang.TIMEOUT_ID, loss_curve.NAN_ID]
 # These need several GPUs, the second on several nodes. test_nccl.py has made-up runs for them.
 NEVER_RECORDED = ("backend", "nccl-socket-fallback")
 

@@ -236,5 +236,5 @@ def test_the_layout_study_says_which_are_identical_and_why_the_rest_are_not(heal
     command = [sys.executable, JOBS / "resnet" / "compare_layouts.py", study.run.path]
     _, same, other = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split("  B is ")
     assert "1: identical\n" in same
-    assert "2: equivalent, apart from step 1\n" in other
+    assert "2: equivalent; first differs at step 1\n" in other
     assert "batch-norm: BatchNorm takes its statistics over 48 samples in A, and 96 in B" in other

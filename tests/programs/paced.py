@@ -1,4 +1,8 @@
-"""Logs steps at a set pace, without torch. It `slows-down` halfway, or `pauses` now and then as for a checkpoint."""
+"""Logs steps at a set pace, without torch.
+
+With `slows-down` it does so halfway, with `pauses` it stops now and then as for a checkpoint, and with
+`learns-nothing` its loss is flat.
+"""
 
 import sys
 import time
@@ -11,4 +15,4 @@ for step in range(1, 121):
     if "pauses" in sys.argv and step % 40 == 20:
         time.sleep(0.5)
     time.sleep(0.02)
-    hpckit.log(step=step, loss=1 / step)
+    hpckit.log(step=step, loss=2.3 + 0.01 * (step % 3) if "learns-nothing" in sys.argv else 1 / step)

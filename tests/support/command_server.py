@@ -19,6 +19,8 @@ import threading
 import traceback
 from pathlib import Path
 
+from check_crashes import check_crashes_written_to
+
 import hpckit.api
 from hpckit.cli import main
 
@@ -74,7 +76,8 @@ class _Command(socketserver.StreamRequestHandler):
         sys.argv[1:] = request["words"]
         exit_code = 0
         try:
-            main(prog_name="hpckit")
+            with check_crashes_written_to(sys.stderr):  # where the harness allows no traceback
+                main(prog_name="hpckit")
         except SystemExit as exited:
             exit_code = exited.code or 0
         except Exception:

@@ -99,11 +99,11 @@ DESCRIPTORS = {
         os.setsid()
         if os.fork():
             os._exit(0)
-        folder = os.getcwd()
+        directory = os.getcwd()
         os.chdir("/")
         log(2)
         os.closerange(writing + 1, 4096)
-        with open(folder + "/own", "w"), open(folder + "/other", "w"):
+        with open(directory + "/own", "w"), open(directory + "/other", "w"):
             log(3)
         """,
         steps=(1, 2, 3),

@@ -129,22 +129,28 @@ FAULTS = {
     "fsdp_without_sampler": Fault(_faulty("fsdp_without_sampler"), "sharding", "fail", BOTH),
     "accelerate_alone": Fault(_torch("frameworks.py", "accelerate alone"), "sharding", "fail", BOTH, ("loss",)),
     "trainer_alone": Fault(_torch("frameworks.py", "trainer alone"), "sharding", "fail", BOTH, ("loss",)),
-    "copied_model": Fault(_faulty("copied_model"), "frozen-weights", "fail", BOTH, ("copy",)),
-    "copied_second_model": Fault(_faulty("copied_second_model"), "frozen-weights", "warn", BOTH, ("optimizer",)),
+    "copied_model": Fault(_faulty("copied_model"), "frozen-weights", "fail", BOTH, reason="no-gradient"),
+    "copied_second_model": Fault(
+        _faulty("copied_second_model"), "frozen-weights", "warn", BOTH, reason="not-in-optimizer"
+    ),
     "copied_stage": Fault(_faulty("copied_stage"), "frozen-weights", "fail", [0], ("stage 0",)),
     "empty_stage": Fault(_faulty("empty_stage", *_TWO_STAGES), "stages", "warn", [0], ("stage 0",)),
     "forgotten_stage": Fault(_faulty("forgotten_stage", *_TWO_STAGES), "stages", "warn", [0], ("stage 0",)),
     "empty_stage_with_optimizer": Fault(
         _faulty("empty_stage_with_optimizer", *_TWO_STAGES), "stages", "fail", [0], ("stage 0",)
     ),
-    "slow_rank": Fault(_faulty("slow_rank", *_THREE_RANKS), "straggler", "warn", [1], ("rank 1",)),
-    "slow_backward": Fault(_faulty("slow_backward"), "straggler", "warn", [1], ("rank 1",)),
-    "slow_input": Fault(_faulty("slow_input"), "straggler", "warn", [1], ("data",)),
+    "slow_rank": Fault(_faulty("slow_rank", *_THREE_RANKS), "straggler", "warn", [1], ("rank 1",), "compute"),
+    "slow_backward": Fault(_faulty("slow_backward"), "straggler", "warn", [1], ("rank 1",), "compute"),
+    "slow_input": Fault(_faulty("slow_input"), "straggler", "warn", [1], ("rank 1",), "data-loading"),
     "other_torch": Fault(_faulty("other_torch", *_THREE_RANKS), "environment", "warn", [1], ("torch", "2.1.0")),
-    "poisoned_batch": Fault(_faulty("poisoned_batch"), "loss-curve", "fail", [1], ("step 20",)),
+    "poisoned_batch": Fault(_faulty("poisoned_batch"), "nan-loss", "fail", [1], ("step 20",)),
     "uneven_batches": Fault(_faulty("uneven", *_CANCEL_ON_HANG), "hang", "fail", [1], ("barrier", "rank 0")),
     "timed_out": Fault(
-        _faulty("timed_out", *_THREE_RANKS), "hang", "fail", [1], ("stuck_in_checkpoint", "ranks 0, 2", "all_reduce")
+        _faulty("timed_out", *_THREE_RANKS),
+        "collective-timeout",
+        "fail",
+        [1],
+        ("stuck_in_checkpoint", "ranks 0, 2", "all_reduce"),
     ),
     "stuck_in_checkpoint": Fault(
         _faulty("stuck", "--nodes", 3, *_THREE_RANKS, *_set("hang_after=8s", "on_hang=cancel")),
@@ -164,7 +170,8 @@ FAULTS = {
         *("placement", "fail", [0, 1, 2, 3], ("2 nodes", "1 node")),
     ),
     "restart_from_scratch": Fault(Job((*_RETRY_ON_HANG, *_COUNTING, "hangs")), "restart", "warn", [], ("20 steps",)),
-    "slowdown": Fault(Job((*_PACED, "slows-down")), "throughput", "warn", []),
+    "flat_loss": Fault(Job((*_PACED, "learns-nothing")), "loss-curve", "warn", [], reason="flat"),
+    "slowdown": Fault(Job((*_PACED, "slows-down")), "throughput", "warn", [], reason="drop"),
     "missed_expectation": Fault(Job((*_set("expect.loss.max=0.01"), *_COUNTING)), "expectation", "fail", [], ("0.01",)),
 }
 
@@ -178,7 +185,7 @@ def _ddp(job, *resembles, global_batch=16):
 
 HEALTHY = {
     "accumulation": _ddp(_healthy("accumulation"), "loss-curve", global_batch=32),
-    "scaler": _ddp(_healthy("scaler"), "loss-curve", "frozen-weights"),
+    "scaler": _ddp(_healthy("scaler"), "nan-loss", "loss-curve", "frozen-weights"),
     "frozen_layers_and_warm_up": _ddp(_healthy("frozen_layers_and_warm_up"), "frozen-weights"),
     "workers_validation_and_batch_norm": _ddp(
         _healthy("workers_validation_and_batch_norm"), "replicas", "sharding", "straggler", "world-size"
@@ -202,7 +209,9 @@ HEALTHY = {
     "zero_bubble": Healthy(_healthy("zero_bubble"), ("frozen-weights", "stages"), {**_SPLIT, "stages": "pass"}, 8),
     "traced_and_compiled_whole": Healthy(_healthy("traced_and_compiled_whole", "--ranks", 1), ("world-size",), {}, 8),
     "long_evaluation": Healthy(
-        Job((*_CANCEL_ON_HANG, "--", "python", "-c", _EVALUATION), ("torch",)), ("hang",), verdict="unknown"
+        Job((*_CANCEL_ON_HANG, "--", "python", "-c", _EVALUATION), ("torch",)),
+        ("hang", "collective-timeout"),
+        verdict="unknown",
     ),
     "two_nodes": Healthy(
         Job((*TWO_BY_TWO, "--", "python", PROGRAMS / "ddp.py"), ("torch", "cluster"), on_cluster=True),
