@@ -23,7 +23,7 @@ def printed(script, variables=None):
 
 @QUICK
 @given(st.lists(TEXT, min_size=1, max_size=4))
-def test_words(words):
+def test_words_reach_the_program_unchanged(words):
     assert printed(Placeholders({}).in_shell(join_words(["printf", "%s\\0", *words]))) == words
 
 

@@ -9,6 +9,7 @@ import pytest
 from harness import CENTRES, ROOT
 
 import hpckit
+from hpckit.api.drafts import draft
 
 JOB = {
     "name": "resnet",
@@ -55,7 +56,8 @@ def test_scripts_are_as_recorded_and_pass_shellcheck(name):
     checked = subprocess.run(
         [Path(sys.executable).with_name("shellcheck"), "-"], input=script, capture_output=True, text=True
     )
-    assert (checked.returncode, checked.stdout) == (0, "")
+    assert (checked.returncode) == (0)
+    assert (checked.stdout) == ("")
     for here, anywhere in (
         (sys.executable, "/env/bin/python"),
         (str(ROOT), "/hpckit"),
@@ -68,3 +70,18 @@ def test_scripts_are_as_recorded_and_pass_shellcheck(name):
     if os.environ.get("HPCKIT_UPDATE_SNAPSHOTS"):
         snapshot.write_text(script)
     assert script == snapshot.read_text()
+
+
+@pytest.mark.slow
+def test_a_templates_directory_cannot_replace_the_rank_wrapper():
+    Path("templates").mkdir()
+    Path("templates/rank.sh").write_text("exit 0\n")
+    run = hpckit.submit(site="local", command="exit 3", ranks=1).wait()
+    assert run.ranks["exit_code"].tolist() == [3]
+
+
+def test_a_plan_holds_the_values_that_the_script_quotes():
+    keys = {"command": "echo {{ note }}", "params": {"note": "a 'b'"}, "env": {"OUT": "$HOME/{{ note }} c"}}
+    plan = draft(None, [], "local", None, keys).plan
+    assert plan.command == "echo {{ note }}"
+    assert plan.fill(plan.env["OUT"]) == "$HOME/a 'b' c"

@@ -43,11 +43,9 @@ def test_edits_do_not_reach_a_snapshot(project):
     code = sweep.path / "code"
     copied = {str(path.relative_to(code)) for path in code.rglob("*") if path.is_file() and not path.is_symlink()}
     assert copied - {"data/big"} == {".gitignore", "src/main.sh", "src/lib/a", "src/new"}
-    assert ((code / "data").is_symlink(), (code / "runs").exists(), len(list(sweep.path.glob("*/code")))) == (
-        True,
-        False,
-        0,
-    )
+    assert (code / "data").is_symlink()
+    assert not ((code / "runs").exists())
+    assert (len(list(sweep.path.glob("*/code")))) == (0)
 
 
 @pytest.mark.slow
@@ -218,7 +216,8 @@ def test_a_snapshot_through_a_link_with_ignored_files(monkeypatch):
     command = "test -d empty/inside; cat ../lib local.yaml conf/a.yaml data/run.json out/earlier.txt"
     run = queued(command=command, workdir="home/project", snapshot=True, run_dir="home/project/out/run")
     write({f"scratch/repo/{name}": "new " for name in ("lib", "sub/local.yaml", "sub/conf/a.yaml")} | {"go": ""})
-    assert (list(run.wait().logs(0)), code_findings(run)) == (["old old old data kept"], [])
+    assert (list(run.wait().logs(0))) == (["old old old data kept"])
+    assert (code_findings(run)) == ([])
     assert list(run.path.glob("code/**/notes.txt")) == []
 
 
@@ -229,10 +228,8 @@ def test_a_setting_that_hides_untracked_files_does_not_make_a_tree_clean():
     git("config", "status.showUntrackedFiles", "no")
     write({"new.py": ""})
     run = hpckit.submit(site="local", command="true").wait()
-    assert (json.loads((run.path / "run.json").read_text())["git"]["dirty"], hpckit.runs()["git_dirty"][0]) == (
-        True,
-        True,
-    )
+    assert json.loads((run.path / "run.json").read_text())["git"]["dirty"]
+    assert hpckit.runs()["git_dirty"][0]
 
 
 @pytest.mark.slow
@@ -265,11 +262,9 @@ def test_a_repeat_of_a_snapshot_begins_without_the_first_run_s_output():
     Path("out").mkdir()
     run = hpckit.submit(site="local", command="bash train.sh", snapshot=True).wait()
     repeat = hpckit.submit(run, site="local").wait()
-    assert (repeat.state, list(repeat.logs(0)), (repeat.path / "code/out/checkpoint").exists()) == (
-        "completed",
-        [],
-        True,
-    )
+    assert (repeat.state) == ("completed")
+    assert (list(repeat.logs(0))) == ([])
+    assert (repeat.path / "code/out/checkpoint").exists()
 
 
 @pytest.mark.slow
@@ -291,11 +286,12 @@ def test_what_the_job_itself_writes_is_no_edit(line):
     write({"base.yaml": "base", "conf.yaml": "old", "out.json": "", "train.py": "open('conf.yaml').read()"})
     command = "python train.py; date +%N | dd of=out.json"
     run = hpckit.submit(site="local", setup=[line], command=command).wait()
-    assert (code_findings(run), hpckit.submit(run, site="local").wait().state) == ([], "completed")
+    assert (code_findings(run)) == ([])
+    assert (hpckit.submit(run, site="local").wait().state) == ("completed")
 
 
 @pytest.mark.slow
-def test_an_edit_in_an_ignored_folder_that_a_snapshot_links():
+def test_an_edit_in_an_ignored_directory_that_a_snapshot_links():
     write(
         {".gitignore": "configs/\n", "configs/a.yaml": "1", "configs/weights.pt": "", "t.py": "open('configs/a.yaml')"}
     )

@@ -31,6 +31,7 @@ def environments(ranks):
         ((), ("--launcher", "mpiexec")),
         (ON_A_NODE, ("--launcher", "mpiexec", "--set", "mpiexec=mpiexec.mpich")),
     ],
+    ids=["srun", "srun from a node", "mpiexec", "mpich from a node"],
 )
 def test_here_fills_the_allocation(cluster, shell, options):
     result, job_id = inside(cluster, (*SALLOC, *shell), "--here", *options, "--", "python", PROGRAMS / "show.py")
@@ -38,19 +39,24 @@ def test_here_fills_the_allocation(cluster, shell, options):
     said = [[env[name] for name in ("SLURM_JOB_ID", "WORLD_SIZE", "NODE_RANK")] for env in environments(4)]
     assert said == [[job_id, "4", str(rank // 2)] for rank in range(4)]
     ranks = hpckit.load("run").ranks
-    assert (ranks["host"].nunique(), set(ranks["devices"].str.count(","))) == (2, {1})
+    assert (ranks["host"].nunique()) == (2)
+    assert (set(ranks["devices"].str.count(","))) == ({1})
 
 
 def test_here_can_take_a_part_and_no_more_than_there_is(cluster):
     result, _ = inside(cluster, SALLOC, "--here", "--nodes", 3, "--", "true")
-    assert (result.returncode, "this allocation has 2" in result.stderr, Path("run").exists()) == (2, True, False)
+    assert (result.returncode) == (2)
+    assert "this allocation has 2" in result.stderr
+    assert not (Path("run").exists())
     result, _ = inside(cluster, SALLOC, "--here", "--nodes", 1, "--ranks-per-node", 1, "--set", "command=exit 3")
-    assert (result.returncode, hpckit.load("run").ranks["exit_code"].tolist()) == (1, [3])
+    assert (result.returncode) == (1)
+    assert (hpckit.load("run").ranks["exit_code"].tolist()) == ([3])
 
 
 def test_here_needs_an_allocation(cluster):
     result = cluster.hpckit("run", "--here", "--", "true")
-    assert (result.returncode, "salloc" in result.stderr) == (2, True)
+    assert (result.returncode) == (2)
+    assert "salloc" in result.stderr
 
 
 def test_nothing_of_an_enclosing_job_leaks_into_a_new_one(cluster):
@@ -60,5 +66,7 @@ def test_nothing_of_an_enclosing_job_leaks_into_a_new_one(cluster):
     )
     assert result.returncode == 0, result.stderr
     for env in environments(2):
-        assert (env["SLURM_JOB_ID"] != job_id, env["SLURM_NTASKS"], len(env["CUDA_VISIBLE_DEVICES"])) == (True, "2", 1)
+        assert env["SLURM_JOB_ID"] != job_id
+        assert (env["SLURM_NTASKS"]) == ("2")
+        assert (len(env["CUDA_VISIBLE_DEVICES"])) == (1)
         assert {"SLURM_MEM_PER_CPU", "SLURM_GPUS"}.isdisjoint(env)

@@ -11,6 +11,7 @@ from harness import eventually, ranks_started
 
 import hpckit
 import hpckit.api.submission
+from hpckit.schedulers.slurm.scheduler import parse_statuses
 
 pytestmark = pytest.mark.slow
 ONE, HELD = ("--gpus-per-rank", 0), ("--set", "sbatch.hold=true")
@@ -27,7 +28,7 @@ def give_id(run, old, new):
 
 
 @pytest.mark.cluster
-@pytest.mark.parametrize("how", ["submitted", "by hand", "by hand, with no record of its folder"])
+@pytest.mark.parametrize("how", ["submitted", "by hand", "by hand, with no record of its directory"])
 def test_cancel_leaves_alone_a_stranger_with_the_same_id(cluster, how):
     words = (*ONE, "--set", "name=twin", "--run-dir", "run", "--", "sleep", 100)
     run = Path("run").absolute()
@@ -59,34 +60,36 @@ def test_cancel_leaves_alone_a_stranger_with_the_same_id(cluster, how):
         cluster.shell("scancel", stranger)
 
 
-def test_a_job_whose_folder_accounting_does_not_know_yet_is_not_ours():
-    from hpckit.schedulers.slurm.scheduler import parse_statuses
-
+def test_a_job_whose_directory_accounting_does_not_know_yet_is_not_ours():
     assert parse_statuses("7|RUNNING||", {"7": "/runs/a"}) == {}
     assert parse_statuses("7|RUNNING||/runs/a", {"7": "/runs/a"})["7"].state == "running"
 
 
 @pytest.mark.cluster
-@pytest.mark.parametrize("sweep", [(), ("--sweep", "params.n=1,2")])
+@pytest.mark.parametrize("sweep", [(), ("--sweep", "params.n=1,2")], ids=["run", "sweep"])
 def test_the_job_of_a_removed_run_stays_out_of_its_successor(cluster, sweep):
     old = hpckit.load(cluster.submit(*ONE, *HELD, *sweep, "--run-dir", "run", "--", "echo", "old")).job_id
     shutil.rmtree("run")
     run = cluster.submit(*ONE, *HELD, *sweep, "--run-dir", "run", "--set", "command=echo new; exit 3")
     cluster.shell("scontrol", "release", old)
     eventually(lambda: set(state_of(cluster, old).split()) == {"FAILED"})
-    assert (cluster.status(run)["state"], list(run.glob("**/attempts"))) == ("pending", [])
+    assert (cluster.status(run)["state"]) == ("pending")
+    assert (list(run.glob("**/attempts"))) == ([])
     cluster.shell("scontrol", "release", hpckit.load(run).job_id)
     outcome = cluster.wait(run)
-    assert (outcome.report["state"], list(outcome.run.points[0].logs(0))) == ("failed", ["new\n"])
+    assert (outcome.report["state"]) == ("failed")
+    assert (list(outcome.run.points[0].logs(0))) == (["new\n"])
 
 
-def test_the_folder_of_a_running_job_is_not_used_again(machine):
+def test_the_directory_of_a_running_job_is_not_used_again(machine):
     run = machine.submit(*ONE, "--run-dir", "run", "--set", "command=echo on; until [ -e go ]; do sleep 0.1; done")
     eventually(lambda: ranks_started(run))
     shutil.rmtree(run)
     result = machine.hpckit("submit", "--site", machine.site, "--run-dir", "run", "--", "true")
     Path("go").touch()
-    assert (result.returncode, "is still running" in result.stderr, run.exists()) == (2, True, False)
+    assert (result.returncode) == (2)
+    assert "is still running" in result.stderr
+    assert not (run.exists())
 
 
 def test_a_copy_of_a_pending_run_has_no_job(machine):
@@ -95,9 +98,11 @@ def test_a_copy_of_a_pending_run_has_no_job(machine):
     shutil.copytree(run, "copy")
     refused = machine.hpckit("cancel", "copy")
     Path("go").touch()
-    assert (refused.returncode, str(run) in refused.stderr) == (2, True)
+    assert (refused.returncode) == (2)
+    assert str(run) in refused.stderr
     assert machine.wait(run).report["state"] == "completed"
-    assert (machine.status("copy")["state"], machine.hpckit("wait", "copy").returncode) == ("pending", 2)
+    assert (machine.status("copy")["state"]) == ("pending")
+    assert (machine.hpckit("wait", "copy").returncode) == (2)
     shutil.rmtree(run)
     assert machine.wait("copy").report["state"] == "failed"
 
@@ -114,7 +119,8 @@ def test_a_client_that_is_killed_leaves_no_run_that_check_accepts(cli, files_wri
             os._exit(1)
     assert os.waitpid(child, 0)[1] == 0
     result = cli("check", "run")
-    assert (result.exit_code in (1, 2), "interrupted" in result.output) == (True, True)
+    assert result.exit_code in (1, 2)
+    assert "interrupted" in result.output
 
 
 def test_a_completed_run_is_resumed_only_by_name_and_by_force(cli):
@@ -129,7 +135,10 @@ def test_a_completed_run_is_resumed_only_by_name_and_by_force(cli):
         (("--force",), "name"),
     ):
         result = cli("resume", *words)
-        assert (result.exit_code, says in result.output) == (2, True)
-    assert (len(list(failed.path.glob("attempts/*"))), Path("model").read_text()) == (1, "trained\n")
+        assert (result.exit_code) == (2)
+        assert says in result.output
+    assert (len(list(failed.path.glob("attempts/*")))) == (1)
+    assert (Path("model").read_text()) == ("trained\n")
     assert json.loads(cli("resume", run.path, "--force", "--json").stdout)["state"] == "pending"
-    assert (hpckit.load(run).wait().state, Path("model").read_text()) == ("completed", "trained\n" * 2)
+    assert (hpckit.load(run).wait().state) == ("completed")
+    assert (Path("model").read_text()) == ("trained\n" * 2)
