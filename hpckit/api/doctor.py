@@ -1,4 +1,4 @@
-"""Proves a profile with a short real job."""
+"""Tests a site profile with a short real job."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -22,17 +22,18 @@ _TIME_S = 10 * 60
 
 
 def start(site_reference: PathLike | None, run_dir: PathLike | None, keys: Mapping[str, Any], here: bool) -> Run:
+    """Submit the test job. A refusal says which keys of the profile to look at."""
     site = resolve_site(site_reference)
     limit_s = max((queue.max_time or _TIME_S for queue in _queues(site, keys)), default=_TIME_S)
-    usual: dict[str, object] = {
+    defaults: dict[str, object] = {
         "time": min(_TIME_S, limit_s) // 60,
         "launcher": site.launcher.replace("per-node", "srun"),
     }
     if not here and "ranks" not in keys:
-        usual["nodes"] = _nodes(site, keys)
+        defaults["nodes"] = _nodes(site, keys)
     if keys.get("launcher") == "per-node":
         raise HpckitError("the doctor's job does not start its own ranks. Use launcher srun, torchrun or mpiexec.")
-    job = draft(None, [], site, run_dir, usual | dict(keys) | _JOB, here)
+    job = draft(None, [], site, run_dir, defaults | dict(keys) | _JOB, here)
     try:
         return submit_draft(job)
     except SubmissionRefusedError as error:
@@ -46,12 +47,13 @@ def judge(run: Run) -> CheckResult:
 
 
 def _queues(site: Site, keys: Mapping[str, Any]) -> list[Queue]:
+    """Return the queues that the test job could go to."""
     chosen = keys.get("partition") or keys.get("sbatch.partition") or site.sbatch.get("partition")
     return [queue for queue in site.queues if (queue.partition == chosen if chosen else queue.automatic)]
 
 
 def _nodes(site: Site, keys: Mapping[str, Any]) -> int:
-    """Two, which is the fewest that tests the network, unless there is just one."""
+    """Return two nodes, the fewest that test the network, unless the site has only one."""
     if site.one_machine:
         return 1 if site.node.gpus else 2
     return min(2, max((queue.max_nodes or 2 for queue in _queues(site, keys)), default=2))

@@ -5,12 +5,14 @@ import os
 from pathlib import Path
 from typing import Any
 
+from hpckit.model.documents import to_yaml
 from hpckit.model.errors import HpckitError, suggest, warn
 from hpckit.model.profiles import read_site
 from hpckit.model.schedulers import SCHEDULERS
 from hpckit.model.search_path import named_files
 from hpckit.model.site import Site
 from hpckit.schedulers import OutOfReachError, get_scheduler
+from hpckit.store.output_file import OutputFile
 
 
 def resolve_site(reference: str | os.PathLike[str] | None) -> Site:
@@ -54,6 +56,17 @@ def detect_profile() -> str:
     from hpckit.schedulers.slurm.survey import write_profile
 
     return write_profile()
+
+
+def save_profile(text: str, path: Path) -> None:
+    """Write a profile to a file that is new or empty."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    OutputFile(path, replaces=None).write(text.encode())
+
+
+def profile_as_yaml(site: Site) -> str:
+    """Return a profile with all that it inherits, leaving out keys that have their defaults."""
+    return to_yaml(site.model_dump(exclude_defaults=True))
 
 
 def _site_of_this_machine(profiles: dict[str, Path]) -> Site:

@@ -1,4 +1,4 @@
-"""Rendering and submitting, which share every step but the last."""
+"""Submits a job, or renders the script that would be submitted."""
 
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -29,17 +29,23 @@ def submit(
 ) -> Run:
     """Submit a job and return at once.
 
-    `job` is a job file, a named job, or a run to repeat. `args` are words that reach the program verbatim: alone they
-    are the command, and otherwise they are added to it. `keys` override the job file's, as in `nodes=4` or
-    `params={"lr": 0.2}`; `partition` and `account` are short for those under `sbatch`.
+    Args:
+        job: A job file, a named job, a run to repeat, or a function. Every rank calls a function with `args` and with
+            those of `params` that it takes; `Run.results` has what they return.
+        args: Words that reach the program verbatim. Alone they are the command; otherwise they are added to it.
+        site: A site profile's name or path. By default, the profile that recognises this machine.
+        run_dir: A new or empty directory for the run. By default, a new one under `runs/`.
+        here: Run in the Slurm allocation that this process is in.
+        after: Runs that must complete before this one starts.
+        current_code: Repeat a run even if its code has changed since.
+        **keys: Overrides of the job file's keys, as in `nodes=4` or `params={"lr": 0.2}`. `partition` and `account`
+            are short for those under `sbatch`.
 
-    `job` may be a function instead. Every rank calls it with `args`, and with those of `params` that it
-    takes; `Run.results` has what they return.
+    Returns:
+        The run, or the sweep.
 
-    With `here`, the job runs in the Slurm allocation that this process is in. It starts only when the runs in
-    `after` have completed. A repeat is refused if the code has changed since that run, unless `current_code` is true.
-
-    Bad input and refusals raise HpckitError, and leave nothing behind.
+    Raises:
+        HpckitError: The input is invalid, or the scheduler refused the job. Nothing is left behind.
     """
     earlier = listed(after)
     if not callable(job):
@@ -59,9 +65,16 @@ def render(
     current_code: bool = False,
     **keys: Any,
 ) -> str:
-    """The batch script that `submit` would send with the same arguments; of a sweep, its first point's.
+    """Return the batch script that `submit` would send, without writing anything.
 
-    Writes nothing.
+    Args:
+        job: As for `submit`, like all the other arguments.
+
+    Returns:
+        The script. For a sweep, that of its first point.
+
+    Raises:
+        HpckitError: The input is invalid.
     """
     if not callable(job):
         return draft(job, args, site, run_dir, keys, here, current_code=current_code).script
@@ -69,6 +82,7 @@ def render(
 
 
 def submit_draft(made: Draft, after: Sequence[PathLike] = (), write_more: Callable[[Path], None] | None = None) -> Run:
+    """Write a draft's run directory and submit it. `write_more` adds files to the directory first."""
     extras = Extras(after=unfinished_dependencies(after, made.plan))
     if made.user_chose_directory:
         refuse_directory_in_use(made.plan)

@@ -116,7 +116,7 @@ def _remove_contents(path: Path) -> None:
 
 def share_with_group(directory: RunDirectory, job_file: Path | None, site: Site, copies: Mapping[Path, Path]) -> None:
     """Open a run to its group, making nothing more readable than its original. `copies` maps a snapshot to those."""
-    templates = [file for folder in folders("templates") for file in folder.rglob("*") if file.is_file()]
+    templates = [file for root in folders("templates") for file in root.rglob("*") if file.is_file()]
     of_site, of_job = _not_shipped(site.files), _not_shipped([job_file] if job_file else [])
     sources = [*of_job, *of_site, *_not_shipped(templates)]
     originals: dict[Path, Sequence[Path | None]] = {copy: [original] for copy, original in copies.items()}

@@ -68,7 +68,7 @@ class Rerun:
         return rerun
 
     def snapshot(self, run_dir: Path) -> Snapshot | None:
-        return Snapshot(self.code.resolve(), run_dir / "code", of_a_run=True) if self.code else None
+        return Snapshot(self.code.resolve(), run_dir / "code", from_run=True) if self.code else None
 
     def manifest(self) -> Record:
         """Return what the new run's run.json says about its origin."""

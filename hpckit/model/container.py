@@ -11,7 +11,7 @@ CLEAR_THE_ENVIRONMENT = ("--cleanenv", "-e", "--containall", "-C", "--compat", "
 
 
 class Container(Section):
-    """A profile may leave out the image, and only say how its site runs one."""
+    """A container to run the ranks in. A profile may leave out the image, and only say how its site runs one."""
 
     image: Line | None = None
     runtime: Annotated[Literal["apptainer", "singularity", "pyxis", "shifter"], AnyCase] = "apptainer"
@@ -21,10 +21,10 @@ class Container(Section):
     entry: Words = []
 
 
-def _image_alone(value: Any) -> Any:
+def _from_image_name(value: Any) -> Any:
     if not isinstance(value, str):
         return value
     return {"image": NO_IMAGE if value.lower() in (NO_IMAGE, "false", "no", "off") else value}
 
 
-ContainerOrImage = Annotated[Container, BeforeValidator(_image_alone)]
+ContainerOrImage = Annotated[Container, BeforeValidator(_from_image_name)]

@@ -1,4 +1,4 @@
-"""Where templates, site profiles and jobs are looked up by name."""
+"""Looks up templates, site profiles and jobs by name, and renders templates."""
 
 import functools
 import os
@@ -17,7 +17,7 @@ _SHIPPED = PACKAGE if (PACKAGE / "templates").is_dir() else PACKAGE.parent
 
 
 def folders(kind: str) -> list[Path]:
-    """The existing directories named `kind`, the one that wins first."""
+    """List the existing directories named `kind`, in order of precedence."""
     configuration = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "hpckit"
     extra = [Path(entry).expanduser() for entry in os.environ.get("HPCKIT_PATH", "").split(os.pathsep) if entry]
     project = [Path.cwd()] if os.path.isdir(kind) and _is_trusted(Path.cwd() / kind) else []
@@ -27,7 +27,7 @@ def folders(kind: str) -> list[Path]:
 
 @functools.cache  # so that it warns once
 def _is_trusted(directory: Path) -> bool:
-    """A template is code, and whoever has stepped into a run to read it has not chosen to run any."""
+    """Distrust a directory inside a run: templates are code, and reading a run must execute nothing of it."""
     run = next((parent for parent in directory.parents if os.path.lexists(parent / "run.json")), None)
     if run is not None:
         warn(f"skipping {directory}, which is inside the run {run}. To use it, set HPCKIT_PATH=.")
@@ -35,7 +35,7 @@ def _is_trusted(directory: Path) -> bool:
 
 
 def named_files(kind: str) -> dict[str, Path]:
-    """`NAME.yaml` and `NAME/job.yaml` in the directories named `kind`, by name."""
+    """Find `NAME.yaml` and `NAME/job.yaml` in the directories named `kind`, by name."""
     found: dict[str, Path] = {}
     for directory in folders(kind):
         for path in sorted([*directory.glob("*.yaml"), *directory.glob("*.yml"), *directory.glob("*/job.yaml")]):
@@ -45,7 +45,7 @@ def named_files(kind: str) -> dict[str, Path]:
 
 
 def named_jobs() -> dict[str, Path]:
-    """Also `FOLDER/NAME`, for the job files that share a directory of programs."""
+    """Find the named jobs, including `DIRECTORY/NAME` for job files that share a directory of programs."""
     found = named_files("jobs")
     for directory in folders("jobs"):
         for path in sorted([*directory.glob("[!.]*/[!.]*.yaml"), *directory.glob("[!.]*/[!.]*.yml")]):

@@ -1,4 +1,4 @@
-"""The site profile: what a cluster's nodes hold, and how it wants to be asked for them."""
+"""The site profile: what a cluster's nodes hold, and how jobs ask for them."""
 
 import fnmatch
 import os
@@ -33,7 +33,7 @@ from hpckit.model.schema import (
 
 
 class Node(Section):
-    """What a job can get of one node."""
+    """The resources of one node that a job can get."""
 
     cpus: Count | None = None
     threads_per_core: Count = 1
@@ -76,6 +76,8 @@ class Queue(Section):
 
 
 class Recognise(Section):
+    """The signs by which a profile recognises its site's machines. One match is enough."""
+
     env: dict[VariableName, Line] = {}
     hostnames: Lines = []
     paths: Lines = []
@@ -89,13 +91,13 @@ class Recognise(Section):
 
 
 def _flavour(value: Any) -> Any:
-    """As people write them: `Open MPI`, `intel-mpi`."""
+    """Normalise an MPI's name as people write it, such as `Open MPI` or `intel-mpi`."""
     word = re.sub(r"[ _-]", "", value.lower()) if isinstance(value, str) else value
     return {"hydra": "mpich", "intelmpi": "intel", "craypals": "pals"}.get(str(word), word)
 
 
 class Site(Section):
-    """docs/sites.md describes each key."""
+    """A site profile. docs/sites.md describes each key."""
 
     name: Line
     description: Text = ""
@@ -150,9 +152,9 @@ class Site(Section):
 
     @field_validator("sbatch", "srun", "env", "discouraged_launchers", mode="before")
     @classmethod
-    def _blank_drops_what_was_inherited(cls, entries: Any, about: ValidationInfo) -> Any:
+    def _blank_drops_what_was_inherited(cls, entries: Any, info: ValidationInfo) -> Any:
         if not isinstance(entries, dict):
             return entries
         # A bare `exclusive:` is a flag; only `null` and `~` drop an option.
-        dropped = "" if about.field_name in ("env", "discouraged_launchers") else "false"
+        dropped = "" if info.field_name in ("env", "discouraged_launchers") else "false"
         return {name: dropped if isinstance(value, Blank) and value else value for name, value in entries.items()}

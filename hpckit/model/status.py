@@ -55,6 +55,8 @@ STOPPED = {
 
 @dataclass(frozen=True)
 class AttemptSummary:
+    """One line of a run's history."""
+
     attempt: int
     job_id: str | None
     started: float | None
@@ -64,7 +66,7 @@ class AttemptSummary:
 
 @dataclass(frozen=True)
 class Progress:
-    """The latest training step of one rank, and the job's recent rate."""
+    """The latest training step of one rank, and the job's recent throughput."""
 
     step: int | None = None
     loss: float | None = None

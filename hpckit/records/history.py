@@ -10,7 +10,7 @@ def read_history(directory: RunDirectory, status: Status) -> list[AttemptSummary
 
 
 def _summary(attempt: Attempt, status: Status | None) -> AttemptSummary:
-    """`status` is the run's, for the attempt that it is about."""
+    """Summarise an attempt. `status` is the run's if this is its current attempt, and else None."""
     events = attempt.batch_events()
     start, end = events.get("start", {}), events.get("end") or events.get("stopped") or {}
     outcome = attempt.outcome() or (status if status and status.ended else None)
@@ -22,5 +22,5 @@ def _summary(attempt: Attempt, status: Status | None) -> AttemptSummary:
     # A requeued job waits for a reason. With none, the status was taken a moment before this attempt began.
     live = status and (status.state == "running" or (status.state == "pending" and status.code is None))
     if why is None and not live:
-        why = "node-failure"  # only the loss of its first node leaves a script no time for a word
+        why = "node-failure"  # only the loss of its first node gives a script no time to record its end
     return AttemptSummary(attempt.number, start.get("job_id"), start.get("time"), end.get("time"), why)

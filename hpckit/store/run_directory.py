@@ -129,7 +129,7 @@ class Attempt:
         return read_event_list(self.path / "watchdog.jsonl")[0]
 
     def hosts(self) -> list[Path]:
-        return [folder for folder in subfolders(self.path) if folder not in (self.requests, self.path / "stop")]
+        return [path for path in subfolders(self.path) if path not in (self.requests, self.path / "stop")]
 
     def rank_files(self) -> list[Path]:
         return [
@@ -392,12 +392,10 @@ class RunDirectory:
 
 def require_readable(path: Path) -> None:
     """Refuse a directory that is closed to this user, in which every file would look missing."""
-    for folder in (path, *Path(os.path.abspath(path)).parents):
-        if os.path.isdir(folder):
-            if not os.access(folder, os.X_OK | (os.R_OK if folder == path else 0)):
-                problem = (
-                    f"you cannot read {path}: {'it' if folder == path else folder} is private to {owner_of(folder)}."
-                )
+    for each in (path, *Path(os.path.abspath(path)).parents):
+        if os.path.isdir(each):
+            if not os.access(each, (os.X_OK | os.R_OK) if each == path else os.X_OK):
+                problem = f"you cannot read {path}: {'it' if each == path else each} is private to {owner_of(each)}."
                 raise HpckitError(f"{problem} A run is open to colleagues if it is submitted with `share: group`.")
             return
 

@@ -32,7 +32,7 @@ class _Tree:
 class Snapshot:
     root: Path  # a real path
     copy: Path
-    of_a_run: bool = False  # the root is an earlier run's snapshot
+    from_run: bool = False  # the root is an earlier run's snapshot
 
     @classmethod
     def of(cls, workdir: str, run_dir: Path) -> "Snapshot":
@@ -55,7 +55,7 @@ class Snapshot:
             tree = _listing(self.root, self.copy.parent.resolve())
         except GitError as error:
             raise HpckitError(f"snapshot: {error}") from error
-        if self.of_a_run and (listing := read_bytes(self.root.with_name(LISTING))):  # leave out what that run wrote
+        if self.from_run and (listing := read_bytes(self.root.with_name(LISTING))):  # leave out what that run wrote
             taken = {self.root / name for name in os.fsdecode(listing).split("\0")}
             tree = _Tree(list(taken.intersection(tree.copied)), list(taken.intersection(tree.linked)))
             empty = [
@@ -67,9 +67,7 @@ class Snapshot:
             empty = _empty_directories(self.root, tree)
         _refuse_huge_tree(self.root, tree)
         directories = {self.root, *empty, *(path.parent for path in (*tree.copied, *tree.linked))}
-        directories |= {
-            parent for directory in directories for parent in directory.parents if parent.is_relative_to(self.root)
-        }
+        directories |= {parent for path in directories for parent in path.parents if parent.is_relative_to(self.root)}
         for directory in sorted(directories):
             self._copy_of(directory).mkdir(mode=0o700)
         files = [path for path in tree.copied if not path.is_symlink()]

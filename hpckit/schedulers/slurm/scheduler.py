@@ -167,6 +167,13 @@ def parse_status(slurm_state: str, reason: str = "") -> Status:
     return Status(state, f"{slurm_state}, {reason}" if reason else slurm_state, code)
 
 
+def accounted_state(record: Record) -> State | None:
+    """Return the state of a job that `readers.sacct` read, or None if it has none that is known."""
+    word = record.get("state") or ""
+    state = parse_status(word).state
+    return state if state != "running" or word == "RUNNING" else None
+
+
 def _identify(job_id: str) -> Record:
     """Make the record by which `query` recognises a job that hpckit did not submit. Empty if Slurm has no such job."""
     if not job_id:
