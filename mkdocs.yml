@@ -16,35 +16,40 @@ validation:
 nav:
   - index.md
   - tutorial.md
-  - How-tos:
+  - concepts.md
+  - Running jobs:
+      - job-file.md
+      - sites.md
+      - adding-a-site.md
+      - launchers.md
+      - containers.md
       - long-runs.md
       - many-runs.md
+      - large-jobs.md
+      - ready-jobs.md
+  - Understanding runs:
+      - checks.md
+      - causes.md
       - compare.md
       - reproduce.md
-      - ready-jobs.md
       - notebooks.md
       - report.md
       - terminal.md
-      - containers.md
-      - adding-a-site.md
+  - Your own logs and scripts:
       - logs.md
       - record.md
+      - lint.md
       - import.md
   - Reference:
       - commands.md
       - reference.md
-      - job-file.md
-      - sites.md
-      - launchers.md
-      - checks.md
-      - causes.md
-      - lint.md
       - probe.md
       - run-directory.md
+      - security.md
       - limits.md
-      - large-jobs.md
-      - validation.md
       - stability.md
-  - The project:
+      - validation.md
+  - Development:
+      - extending.md
       - architecture.md
       - contributing.md

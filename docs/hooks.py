@@ -14,6 +14,8 @@ BORROWED = {
     "README.md": "index.md",
     **{(name := str(path.relative_to(ROOT))): name for path in ROOT.glob("jobs/*/*.md")},
 }
+# Added here, since the directive would show as plain text in the repository.
+CLICK_OPTIONS = "\n::: mkdocs-click\n    :module: hpckit.cli\n    :command: main\n    :prog_name: hpckit\n    :depth: 1\n"
 LINK = re.compile(r"\[([^\]\[]+)\]\(([\w./+-]+)(#[\w-]+)?\)")
 
 
@@ -25,6 +27,8 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
 
 def on_page_markdown(markdown: str, page: Page, **_: object) -> str:
     here = page.file.src_uri
+    if here == "commands.md":
+        markdown += CLICK_OPTIONS
     source = next((source for source, place in BORROWED.items() if place == here), f"docs/{here}")
 
     def moved(link: re.Match[str]) -> str:

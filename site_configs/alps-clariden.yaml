@@ -1,4 +1,3 @@
-# Written on 2026-12-25 from the sources below. It has never run on Clariden.
 extends: shared/alps
 description: CSCS Alps, Clariden, 4 GH200 (aarch64), with the PyTorch uenv
 untried: true

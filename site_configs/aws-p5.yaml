@@ -1,4 +1,3 @@
-# Written on 2026-12-25 from the sources below. It has never run on AWS.
 description: AWS ParallelCluster or SageMaker HyperPod, p5 instances with 8 NVIDIA H100. Partitions are the owner's choice.
 untried: true
 sources:

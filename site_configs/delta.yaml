@@ -1,4 +1,3 @@
-# Written on 2026-12-25 from the sources below. It has never run on Delta.
 description: NCSA Delta, 4 NVIDIA A100; other partitions have 4 A40, 8 A100 or 8 H200
 untried: true
 sources:
@@ -22,4 +21,4 @@ queues:
   - {partition: gpuH200x8-interactive, max_nodes: 1, max_time: 1h, automatic: false, node: *h200}
 
 fabric: slingshot
-modules: [anaconda3_gpu, nccl] # nccl brings the Slingshot plugin
+modules: [anaconda3_gpu, nccl] # nccl brings the Slingshot plug-in

@@ -1,8 +1,7 @@
-# Written on 2026-12-25 from the sources below. It has never run on Isambard-AI.
 description: BriCS Isambard-AI, 4 GH200 (aarch64). Activate your own PyTorch in `setup`.
 untried: true
 sources:
-  - isambard-sc/skills.isambard.ac.uk, its copies of job-scheduling.md and guides/nccl.md (undated)
+  - isambard-sc/skills.isambard.ac.uk, its copies of job-scheduling.md and guides/nccl.md (as of 2026-12-25)
 
 recognise: {hostnames: ["*.isambard.ac.uk"]}
 

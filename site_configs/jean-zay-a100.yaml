@@ -1,9 +1,8 @@
-# Written on 2026-12-25 from the sources below and in shared/jean-zay.yaml. It has never run on Jean Zay.
 extends: shared/jean-zay
 description: IDRIS Jean Zay, 8 NVIDIA A100 80 GB
 untried: true
 sources:
-  - users' public job scripts; the account's suffix and the arch module follow the H100 nodes' pattern
+  - users' public job scripts (as of 2026-12-25); the account's suffix and the arch module follow the H100 nodes' pattern
 
 node: {gpus: 8, gpu_type: a100, cpus: 64}
 account_suffix: "@a100"

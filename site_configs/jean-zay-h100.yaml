@@ -1,9 +1,8 @@
-# Written on 2026-12-25 from the sources below and in shared/jean-zay.yaml. It has never run on Jean Zay.
 extends: shared/jean-zay
 description: IDRIS Jean Zay, 4 NVIDIA H100
 untried: true
 sources:
-  - users' public job scripts, for the t4 QOS
+  - users' public job scripts (as of 2026-12-25), for the t4 QOS
 
 node: {gpus: 4, gpu_type: h100, cpus: 96}
 account_suffix: "@h100"

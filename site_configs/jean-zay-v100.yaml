@@ -1,9 +1,8 @@
-# Written on 2026-12-25 from the sources below and in shared/jean-zay.yaml. It has never run on Jean Zay.
 extends: shared/jean-zay
 description: IDRIS Jean Zay, 4 NVIDIA V100; 8 in partition gpu_p2
 untried: true
 sources:
-  - http://www.idris.fr/en/docs/jean-zay/slurm/slurm_partitions_gpu
+  - http://www.idris.fr/en/docs/jean-zay/slurm/slurm_partitions_gpu (as of 2026-12-25)
 
 node: {gpus: 4, gpu_type: v100, cpus: 40}
 account_suffix: "@v100"

@@ -1,4 +1,3 @@
-# Written on 2026-12-25 from the sources below. It has never run on JUWELS.
 description: JSC JUWELS Booster, 4 NVIDIA A100
 untried: true
 sources:

@@ -1,9 +1,8 @@
-# Written on 2026-12-25 from the sources below. It has never run on Leonardo.
 description: CINECA Leonardo Booster, 4 NVIDIA A100. `saldo -b` lists your accounts.
 untried: true
 sources:
-  - https://docs.hpc.cineca.it/hpc/leonardo.html (undated), for the hardware
-  - users' public job scripts, for all else; the QOS limits rest on a single one
+  - https://docs.hpc.cineca.it/hpc/leonardo.html (as of 2026-12-25), for the hardware
+  - users' public job scripts (as of 2026-12-25), for all else; the QOS limits rest on a single one
 
 recognise: {env: {CINECA_SCRATCH: /leonardo*}, hostnames: ["*.leonardo.*", lrdn*]}
 

@@ -1,4 +1,3 @@
-# Written on 2026-12-25 from the sources below. It has never run on Lonestar6.
 extends: shared/tacc
 description: TACC Lonestar6, 3 NVIDIA A100 or 2 H100. Activate your own PyTorch in `setup`.
 untried: true

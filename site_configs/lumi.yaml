@@ -1,4 +1,3 @@
-# Written on 2026-12-25 from the sources below. It has never run on LUMI.
 description: LUMI-G, 4 AMD MI250X seen as 8 GPUs. PyTorch comes in a container; name one from /appl/local/laifs/containers.
 untried: true
 sources:

@@ -1,9 +1,8 @@
-# Written on 2026-12-25 from the sources below. It has never run at Mila.
 description: Mila, 4 NVIDIA L40S; gpu_type chooses a100l, rtx8000 or h100. Activate your own PyTorch in `setup`.
 untried: true
 sources:
   - mila-iqia/mila-docs, docs/technical_reference/clusters/mila/partitions.md (2026-07-28) and nodes.md (2026-07-23)
-  - mila-iqia/mila-docs, docs/examples/distributed/multi_node/job.sh
+  - mila-iqia/mila-docs, docs/examples/distributed/multi_node/job.sh (as of 2026-12-25)
 
 recognise: {hostnames: ["*.server.mila.quebec"]}
 

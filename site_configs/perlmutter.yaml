@@ -1,9 +1,8 @@
-# Written on 2026-12-25 from the sources below. It has never run on Perlmutter.
 description: NERSC Perlmutter, GPU nodes with 4 NVIDIA A100
 untried: true
 sources:
   - NERSC/sc25-dl-tutorial, submit_pm.sh and export_DDP_vars.sh (2025-11-16)
-  - https://docs.nersc.gov/jobs/policy/
+  - https://docs.nersc.gov/jobs/policy/ (as of 2026-12-25)
   - E3SM-Project/mache, mache/machines/pm-gpu.cfg (2026-03-31), for the core count and the QOS limits
 
 recognise:
@@ -29,7 +28,7 @@ queues: # jobs name a QOS and no partition; without one they would get debug, wh
 fabric: slingshot
 container: {runtime: shifter, options: "--module=gpu,nccl-plugin"}
 sbatch: {constraint: gpu}
-modules: [pytorch] # brings NCCL, its plugin, and NERSC's own values for the fabric's variables
+modules: [pytorch] # brings NCCL, its plug-in, and NERSC's own values for the fabric's variables
 env:
   FI_MR_CACHE_MONITOR: userfaultfd
   HDF5_USE_FILE_LOCKING: "FALSE"

@@ -1,4 +1,3 @@
-# Written on 2026-12-25 from the sources below. It has never run on Roihu.
 description: CSC Roihu, 4 GH200 (aarch64). Submit from roihu-gpu.csc.fi.
 untried: true
 sources:

@@ -1,4 +1,4 @@
-description: The Slurm cluster at hand, as sinfo describes it.
+description: This Slurm cluster, as sinfo describes it.
 scheduler: slurm
 discover: true
 poll_interval_s: 10

@@ -1,4 +1,3 @@
-# Written on 2026-12-25 from the sources below. It has never run on Vista.
 extends: shared/tacc
 description: TACC Vista, 1 Grace Hopper (aarch64). Activate your own PyTorch in `setup`.
 untried: true

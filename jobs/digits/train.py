@@ -1,6 +1,6 @@
 """Trains a small ResNet on scikit-learn's handwritten digits, on any number of ranks.
 
-It saves after each epoch and when it is told to stop, and a later attempt goes on to the very same weights.
+It saves after each epoch and when it is told to stop, and a resumed run ends with the same weights.
 """
 
 from __future__ import annotations
@@ -24,7 +24,7 @@ import hpckit
 
 
 def load_data() -> tuple[TensorDataset, TensorDataset]:
-    """1,437 images to train on, and every fifth of the 1,797 to validate."""
+    """Return the training and validation sets. Every fifth of the 1,797 images is held out."""
     digits = load_digits()
     images = torch.tensor(digits.images, dtype=torch.float32).unsqueeze(1) / 16
     labels = torch.tensor(digits.target)
@@ -33,7 +33,7 @@ def load_data() -> tuple[TensorDataset, TensorDataset]:
 
 
 def make_model() -> nn.Module:
-    """torchvision's ResNet-10, cut after its second stage and with a stem for 8 x 8 grey pixels.
+    """Build torchvision's ResNet-10, cut after its second stage and with a stem for 8 x 8 grey pixels.
 
     GroupNorm, unlike BatchNorm, gives the same model however the global batch is split over ranks.
     """
@@ -45,7 +45,7 @@ def make_model() -> nn.Module:
 
 
 def accuracy(model: nn.Module, data: TensorDataset, device: torch.device) -> float:
-    """Each rank takes its share of the images, without the padding that a DistributedSampler would add."""
+    """Compute the accuracy over all ranks, without the padding that a DistributedSampler would add."""
     images, labels = (tensor[dist.get_rank() :: dist.get_world_size()].to(device) for tensor in data.tensors)
     with torch.no_grad():
         correct = (model(images).argmax(dim=1) == labels).sum()
@@ -54,7 +54,7 @@ def accuracy(model: nn.Module, data: TensorDataset, device: torch.device) -> flo
 
 
 def save(checkpoint: Path, parts: dict[str, Any], step: int) -> None:
-    """Into place by a rename, as the job may be killed at any moment."""
+    """Write the checkpoint through a rename, as the job may be killed at any moment."""
     if dist.get_rank() == 0:
         unfinished = checkpoint.with_suffix(".part")
         torch.save({"step": step, **{name: part.state_dict() for name, part in parts.items()}}, unfinished)
@@ -62,7 +62,7 @@ def save(checkpoint: Path, parts: dict[str, Any], step: int) -> None:
 
 
 def restore(checkpoint: Path, parts: dict[str, Any]) -> int:
-    """The number of steps that have been taken."""
+    """Load the checkpoint if there is one. Returns the number of steps already taken."""
     if not checkpoint.exists():
         return 0
     state = torch.load(checkpoint, map_location="cpu", weights_only=True)

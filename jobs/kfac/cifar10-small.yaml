@@ -1,5 +1,5 @@
 # The two runs of cifar10.yaml on CPUs, with a ResNet-20 on the digits.
-# The program multiplies --base-lr by the ranks, so this is the paper's 0.1 for 128 images, for those of one rank.
+# The program multiplies --base-lr by the world size, so it is given per rank: the paper's 0.1 for every 128 images.
 command: >-
   python {{ job_dir }}/on_digits.py {{ checkout }}/examples/torch_cifar10_resnet.py
   --model {{ model }} --log-dir {{ run_dir }}/kfac --no-cuda --backend gloo --data-dir {{ run_dir }}
@@ -20,4 +20,4 @@ sweep:
   - {params.kfac_every: 10, params.epochs: 6, env.DECAY_AT: 4} # K-FAC
   - {params.kfac_every: 0, params.epochs: 6, env.DECAY_AT: 4} # SGD
 expect:
-  val.accuracy: {min: 0.8} # not published: below what this setting has reached
+  val.accuracy: {min: 0.8} # our own bound, not a published one

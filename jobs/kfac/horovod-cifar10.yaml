@@ -1,6 +1,5 @@
 # K-FAC against SGD on CIFAR-10, as in Pauloski et al., from branch kfac-opt or kfac-lw of your checkout, with Horovod.
-# Not run at full size. See README.md.
-# The program multiplies --base-lr by the ranks, so this is the paper's 0.1 for 128 images, for those of one rank.
+# The program multiplies --base-lr by the world size, so it is given per rank: the paper's 0.1 for every 128 images.
 command: >-
   python {{ checkout }}/examples/pytorch_cifar10_resnet.py
   --model {{ model }} --log-dir {{ run_dir }}/kfac --dir {{ data_dir }}

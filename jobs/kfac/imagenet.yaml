@@ -1,6 +1,5 @@
 # K-FAC against SGD on ImageNet, as in Pauloski et al., from branch main of your checkout.
-# Not run at full size. See README.md.
-# The program multiplies --base-lr by the ranks, so this is the paper's 0.0125 for 32 images, for those of one rank.
+# The program multiplies --base-lr by the world size, so it is given per rank: the paper's 0.0125 for every 32 images.
 command: >-
   python {{ checkout }}/examples/torch_imagenet_resnet.py
   --model {{ model }} --log-dir {{ run_dir }}/kfac --train-dir {{ data_dir }}/train --val-dir {{ data_dir }}/val

@@ -15,4 +15,4 @@ params:
   epochs: 6
   decay_at: 4
 expect:
-  val.accuracy: {min: 0.95} # not published: below what this setting has reached
+  val.accuracy: {min: 0.95} # our own bound, not a published one

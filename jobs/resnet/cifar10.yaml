@@ -1,5 +1,4 @@
 # ResNet-32 on CIFAR-10, as in He et al.
-# Not run at full size; cifar10-small has run. See README.md.
 command: >-
   python {{ job_dir }}/data_parallel.py --data cifar10 --data-dir {{ data_dir }} --workers {{ workers }}
   --model {{ model }} --norm {{ norm }} --seed {{ seed }} --batch-size {{ batch_per_rank }} --grad-accum {{ grad_accum }}

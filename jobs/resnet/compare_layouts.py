@@ -1,4 +1,4 @@
-"""Holds each point of a layout study against the first with the same norm. Run it where hpckit is installed."""
+"""Compares each point of a layout study with the first with the same norm. Run it where hpckit is installed."""
 
 from __future__ import annotations
 
@@ -22,10 +22,10 @@ def main() -> None:
         if references.setdefault(norm, point) is point:
             print(f"A is {point.name}, with norm {norm}")
             continue
-        found = hpckit.compare(references[norm], point)
-        parting = f", apart from step {found.first_difference}" if found.first_difference else ""
-        print(f"  B is {point.name}: {found.curves}{parting}")
-        for finding in found.findings:
+        comparison = hpckit.compare(references[norm], point)
+        where = f"; first differs at step {comparison.first_difference}" if comparison.first_difference else ""
+        print(f"  B is {point.name}: {comparison.curves}{where}")
+        for finding in comparison.findings:
             if finding.id not in NOT_CAUSES:
                 print(f"    {finding.id}: {finding.message}")
 

@@ -17,14 +17,14 @@ class Data(NamedTuple):
     classes: int
 
 
-def load_data(name: str, folder: Path, download: bool) -> Data:
+def load_data(name: str, directory: Path, download: bool) -> Data:
     if name == "cifar10":
-        return cifar10(folder, download)
-    return imagenet(folder) if name == "imagenet" else digits()
+        return cifar10(directory, download)
+    return imagenet(directory) if name == "imagenet" else digits()
 
 
 def digits() -> Data:
-    """scikit-learn's 1,797 images of 8 x 8 pixels, which need no download. Every fifth is held out."""
+    """Load scikit-learn's 1,797 images of 8 x 8 pixels, which need no download. Every fifth is held out."""
     from sklearn.datasets import load_digits
 
     pixels, labels = load_digits(return_X_y=True)
@@ -33,39 +33,39 @@ def digits() -> Data:
     return Data([sample for index, sample in enumerate(samples) if index % 5], samples[::5], 10)
 
 
-def cifar10(folder: Path, download: bool) -> Data:
+def cifar10(directory: Path, download: bool) -> Data:
     from torchvision import datasets, transforms
 
     plain = transforms.Compose([transforms.ToTensor(), transforms.Normalize((0.491, 0.482, 0.447), (0.25,) * 3)])
     augmented = transforms.Compose([transforms.RandomCrop(32, padding=4), transforms.RandomHorizontalFlip(), plain])
     try:
-        train = datasets.CIFAR10(str(folder), train=True, transform=augmented, download=download)
+        train = datasets.CIFAR10(str(directory), train=True, transform=augmented, download=download)
     except (OSError, RuntimeError) as error:
         raise SystemExit(
-            f"CIFAR-10 is not in {folder}, and could not be downloaded: {error}\nOn a machine with internet, run: "
-            f"python -c 'import sys, torchvision; torchvision.datasets.CIFAR10(sys.argv[1], download=True)' {folder}"
+            f"CIFAR-10 is not in {directory}, and could not be downloaded: {error}\nOn a machine with internet, run: "
+            f"python -c 'import sys, torchvision; torchvision.datasets.CIFAR10(sys.argv[1], download=True)' {directory}"
         ) from None
-    return Data(train, datasets.CIFAR10(str(folder), train=False, transform=plain), 10)
+    return Data(train, datasets.CIFAR10(str(directory), train=False, transform=plain), 10)
 
 
-def imagenet(folder: Path) -> Data:
-    """Or any other images that lie in train/CLASS/ and val/CLASS/."""
+def imagenet(directory: Path) -> Data:
+    """Load ImageNet, or any other images in train/CLASS/ and val/CLASS/."""
     from torchvision import datasets, transforms
 
-    if not ((folder / "train").is_dir() and (folder / "val").is_dir()):
-        raise SystemExit(f"{folder} needs the folders train/ and val/, each with one for each class. Set data_dir.")
+    if not ((directory / "train").is_dir() and (directory / "val").is_dir()):
+        raise SystemExit(f"{directory} needs train/CLASS/ and val/CLASS/ for each class. Set params.data_dir.")
     plain = [transforms.ToTensor(), transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))]
     augmented = transforms.Compose([transforms.RandomResizedCrop(224), transforms.RandomHorizontalFlip(), *plain])
     centred = transforms.Compose([transforms.Resize(256), transforms.CenterCrop(224), *plain])
-    train, val = datasets.ImageFolder(folder / "train", augmented), datasets.ImageFolder(folder / "val", centred)
-    if train.classes != val.classes:  # each is numbered by its own folders, so the labels would not match
+    train, val = datasets.ImageFolder(directory / "train", augmented), datasets.ImageFolder(directory / "val", centred)
+    if train.classes != val.classes:  # each is numbered by its own directories, so the labels would not match
         odd = min(set(train.classes) ^ set(val.classes))
-        raise SystemExit(f"class {odd!r} is in only one of {folder}/train and {folder}/val. Give both the same.")
+        raise SystemExit(f"class {odd!r} is in only one of {directory}/train and {directory}/val. Give both the same.")
     return Data(train, val, len(train.classes))
 
 
 class Seeded:
-    """Takes `(index, seed)`, and augments that sample with random numbers from that seed."""
+    """A data set indexed by `(index, seed)`, where the seed determines the sample's random augmentation."""
 
     def __init__(self, dataset: Any) -> None:
         self.dataset = dataset
@@ -78,7 +78,7 @@ class Seeded:
 
 
 class Order(NamedTuple):
-    """Each step takes the next global batch of a shuffled epoch, cut into micro-batches. The remainder is dropped."""
+    """The order of samples: each step takes the next global batch of a shuffled epoch. The remainder is dropped."""
 
     samples: int
     batch_size: int
@@ -94,7 +94,7 @@ class Order(NamedTuple):
         return self.samples // self.global_batch
 
     def batches(self, steps: range, share: range) -> Iterator[list[list[int]]]:
-        """Keys for `Seeded`: those of the micro-batches in `share`, for one step after another."""
+        """Yield the `Seeded` keys of each micro-batch in `share`, step by step."""
         for step in steps:
             epoch, position = divmod(step, self.steps_per_epoch)
             if position == 0 or step == steps.start:

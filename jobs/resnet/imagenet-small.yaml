@@ -18,4 +18,4 @@ params:
   base_batch: 32
   warmup_epochs: 2
 expect:
-  val.accuracy: {min: 0.9} # not published: below what this setting has reached
+  val.accuracy: {min: 0.9} # our own bound, not a published one

@@ -1,5 +1,4 @@
-# ResNet-50 on ImageNet, with the rule of Goyal et al.: the rate grows with the global batch.
-# Not run at full size; imagenet-small has run. See README.md.
+# ResNet-50 on ImageNet, with the rule of Goyal et al.: the learning rate grows with the global batch.
 command: >-
   python {{ job_dir }}/data_parallel.py --data imagenet --data-dir {{ data_dir }} --workers {{ workers }}
   --model {{ model }} --norm {{ norm }} --seed {{ seed }} --batch-size {{ batch_per_rank }} --grad-accum {{ grad_accum }}

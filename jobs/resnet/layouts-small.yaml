@@ -15,7 +15,7 @@ params:
   epochs: 6
   decay_at: 4
 expect:
-  val.accuracy: {min: 0.8} # not published: below what this setting has reached
+  val.accuracy: {min: 0.8} # our own bound, not a published one
 sweep:
   - {params.norm: batch, launcher: srun, nodes: 1, ranks_per_node: 4}
   - {params.norm: batch, launcher: srun, nodes: 2, ranks_per_node: 2}

@@ -1,5 +1,4 @@
 # One seed and one global batch of He et al.'s ResNet-32 on CIFAR-10, in 22 layouts. Launcher per-node is mp.spawn.
-# Not run at full size; layouts-small has run. See README.md.
 command: >-
   python {{ job_dir }}/data_parallel.py --data cifar10 --data-dir {{ data_dir }} --workers {{ workers }}
   --model {{ model }} --norm {{ norm }} --seed {{ seed }} --batch-size {{ batch_per_rank }} --grad-accum {{ grad_accum }}

@@ -13,7 +13,7 @@ NORMS: dict[str, Norm] = {"batch": nn.BatchNorm2d, "group": lambda channels: nn.
 
 
 def make_model(name: str, norm: str, classes: int, seed: int) -> nn.Sequential:
-    """The same weights on every rank that gives the same seed."""
+    """Build a ResNet by name. The same seed gives the same weights on every rank."""
     torch.manual_seed(seed)
     small = re.fullmatch(r"cifar-resnet(\d+)", name)
     if small and int(small[1]) % 6 == 2 and int(small[1]) > 2:
@@ -54,7 +54,7 @@ def pooling() -> nn.Module:
 
 
 def cifar_resnet(blocks_per_width: int, norm: Norm, classes: int) -> nn.Sequential:
-    """He et al., section 4.2."""
+    """Build the CIFAR-10 ResNet of He et al., section 4.2."""
     widths = [width for width in (16, 32, 64) for _ in range(blocks_per_width)]
     stem = nn.Sequential(convolution(3, 16), norm(16), nn.ReLU())
     blocks = [Block(before, after, norm) for before, after in zip([16, *widths], widths)]
@@ -62,7 +62,7 @@ def cifar_resnet(blocks_per_width: int, norm: Norm, classes: int) -> nn.Sequenti
 
 
 def imagenet_resnet(name: str, norm: Norm, classes: int) -> nn.Sequential:
-    """torchvision's, with each block starting as the identity and a classifier close to zero, as in Goyal et al."""
+    """Build torchvision's ResNet, initialised as in Goyal et al.: identity blocks and a classifier near zero."""
     import torchvision  # takes seconds, so only when needed
 
     net = torchvision.models.get_model(name, num_classes=classes, norm_layer=norm, zero_init_residual=True)

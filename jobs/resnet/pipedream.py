@@ -23,11 +23,12 @@ class ReplicatedStage(Stage):
         super().__init__(options, world, parts, ranks, image)
         if self.micro_batches < max(map(len, ranks)):
             raise SystemExit(f"{self.micro_batches} micro-batches leave a replica without work. Raise grad_accum.")
-        self.group = [dist.new_group(members) for members in ranks][self.stage]  # all ranks take part in making each
+        groups = [dist.new_group(members) for members in ranks]  # every rank must take part in creating each
+        self.group = groups[self.stage]
         self.last_replicas = len(ranks[-1])
 
     def compute_gradients(self, batches: list[Batch]) -> None:
-        """All passes forward, then all backward. Every rank goes in order of number, so no two wait for each other."""
+        """Run all forward passes, then all backward passes. One order on every rank avoids a deadlock."""
         numbers = self.share(self.micro_batches)
         passes = [self.forward(number, images) for number, (images, _) in zip(numbers, batches)]
         for number, (inputs, outputs), (_, labels) in zip(numbers, passes, batches):
@@ -42,7 +43,7 @@ class ReplicatedStage(Stage):
             self.combine_gradients()
 
     def combine_gradients(self) -> None:
-        """Not by DDP, which would reduce in the first backward pass after its last forward one, and miss the rest."""
+        """All-reduce the stage's gradients. DDP would reduce in the first backward pass, and miss the rest."""
         gradients = [parameter.grad for parameter in self.model.parameters()]
         flat = torch.cat([gradient.flatten() for gradient in gradients]) / self.last_replicas
         dist.all_reduce(flat, group=self.group)
@@ -51,7 +52,7 @@ class ReplicatedStage(Stage):
 
 
 def read_stage_map(path: Path, model: nn.Sequential, world_size: int) -> tuple[list[nn.Module], list[list[int]]]:
-    """Each stage's part of the model, and its ranks."""
+    """Read a stage map. Returns each stage's part of the model, and each stage's ranks."""
     stage_map = json.loads(path.read_bytes())
     stage_of, ranks_of = stage_map["module_to_stage_map"], stage_map["stage_to_rank_map"]
     stages = range(len(ranks_of))

@@ -1,5 +1,4 @@
 # He et al.'s ResNet-32 on CIFAR-10 in PipeDream's stages: three replicas of the first, and one of the second.
-# Not run at full size; pipedream-small has run. See README.md.
 command: >-
   python {{ job_dir }}/pipedream.py --data cifar10 --data-dir {{ data_dir }} --workers {{ workers }}
   --model {{ model }} --norm {{ norm }} --seed {{ seed }} --batch-size {{ batch_per_rank }} --grad-accum {{ grad_accum }}

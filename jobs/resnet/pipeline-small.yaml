@@ -18,4 +18,4 @@ params:
   decay_at: 4
   schedule: 1f1b
 expect:
-  val.accuracy: {min: 0.95} # not published: below what this setting has reached
+  val.accuracy: {min: 0.95} # our own bound, not a published one

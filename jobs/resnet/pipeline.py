@@ -31,7 +31,7 @@ class ScheduledStage(Stage):
 
 
 def cut(model: nn.Sequential, stages: int) -> list[nn.Module]:
-    """Into equally many residual blocks, which all cost about the same. The stem and the head go with the nearest."""
+    """Split the model into stages of equally many blocks. The stem joins the first, and the head the last."""
     blocks = len(model) - 3
     if stages > blocks:
         raise SystemExit(
@@ -48,9 +48,10 @@ def main() -> None:
     if options.grad_accum < world.size:
         parser.error(f"{world.size} stages need as many micro-batches, not {options.grad_accum}. Raise grad_accum.")
     data, model = prepare(options, world)
-    alone = world.size == 1
-    worker = Worker(options, world, model) if alone else ScheduledStage(options, world, model, data.val[0][0])
-    train(options, data, worker)
+    if world.size == 1:
+        train(options, data, Worker(options, world, model))
+    else:
+        train(options, data, ScheduledStage(options, world, model, data.val[0][0]))
 
 
 if __name__ == "__main__":

@@ -1,5 +1,4 @@
 # He et al.'s ResNet-32 on CIFAR-10, cut into two stages on torch.distributed.pipelining.
-# Not run at full size; pipeline-small has run. See README.md.
 command: >-
   python {{ job_dir }}/pipeline.py --data cifar10 --data-dir {{ data_dir }} --workers {{ workers }}
   --model {{ model }} --norm {{ norm }} --seed {{ seed }} --batch-size {{ batch_per_rank }} --grad-accum {{ grad_accum }}

@@ -10,7 +10,7 @@ from torch import nn
 
 
 def make_parser(description: str | None) -> argparse.ArgumentParser:
-    """The defaults are those of He et al. for CIFAR-10."""
+    """Build the shared argument parser. The defaults are those of He et al. for CIFAR-10."""
     parser = argparse.ArgumentParser(description=description, allow_abbrev=False)
     add = parser.add_argument
     add("--data", choices=["cifar10", "imagenet", "digits"], default="cifar10")
@@ -23,8 +23,8 @@ def make_parser(description: str | None) -> argparse.ArgumentParser:
     add("--epochs", type=positive, default=164)
     add("--lr", type=float, default=0.1)
     add("--base-batch", type=positive, help="the global batch that --lr is for; another one scales it in proportion")
-    add("--warmup-epochs", type=float, default=0, help="how long the rate takes from --lr to the scaled one")
-    add("--decay-at", type=epoch_list, default="82,123", help="epochs after which the rate falls to a tenth")
+    add("--warmup-epochs", type=float, default=0, help="epochs from --lr to the scaled learning rate")
+    add("--decay-at", type=epoch_list, default="82,123", help="epochs after which the learning rate falls to a tenth")
     add("--nesterov", action="store_true")
     add("--weight-decay", type=float, default=1e-4)
     add("--no-norm-decay", action="store_true", help="no weight decay on the normalisation layers")
@@ -43,7 +43,7 @@ def epoch_list(text: str) -> list[float]:
 
 
 def learning_rate(options: argparse.Namespace, global_batch: int, epoch: float) -> float:
-    """After `epoch` epochs. The scaling and its gradual warm-up are from Goyal et al."""
+    """Return the learning rate after `epoch` epochs. The scaling and its gradual warm-up are from Goyal et al."""
     base: float = options.lr
     rate: float = base * global_batch / (options.base_batch or global_batch)
     if epoch < options.warmup_epochs and rate > base:
@@ -52,7 +52,7 @@ def learning_rate(options: argparse.Namespace, global_batch: int, epoch: float) 
 
 
 def make_optimizer(options: argparse.Namespace, model: nn.Module) -> torch.optim.Optimizer | None:
-    """None for a pipeline stage without parameters, which torch's optimizers refuse."""
+    """Build SGD. Returns None for a pipeline stage without parameters, which torch's optimizers refuse."""
     by_decay: dict[float, list[nn.Parameter]] = {}
     for layer in model.modules():
         exempt = options.no_norm_decay and isinstance(layer, (nn.BatchNorm2d, nn.GroupNorm))

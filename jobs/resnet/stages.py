@@ -11,7 +11,7 @@ from training import Worker, World
 
 
 class Stage(Worker):
-    """Batch number `n` goes through replica `n % replicas` of every stage."""
+    """One replica of a stage. Micro-batch `n` goes through replica `n % replicas` of every stage."""
 
     def __init__(
         self,
@@ -37,7 +37,7 @@ class Stage(Worker):
         return None if self.after else outputs
 
     def forward(self, number: int, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        """This stage's inputs, and its outputs, which the next stage has been sent."""
+        """Receive the inputs, run this stage and send the outputs on. Returns the inputs and the outputs."""
         inputs = images
         if self.before:
             inputs = self.receive(self.before, number, self.input, len(images)).requires_grad_()

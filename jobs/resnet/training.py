@@ -33,7 +33,7 @@ class World:
         self.size: int = dist.get_world_size()
 
     def total(self, count: int) -> int:
-        """The sum over all ranks, each of which waits for the others."""
+        """Sum `count` over all ranks. This is also a barrier."""
         counts = torch.tensor([count], device=self.device)
         dist.all_reduce(counts)
         return int(counts)
@@ -56,7 +56,7 @@ class Worker:
         self.micro_batches: int = options.grad_accum * world.size  # in a step, on all replicas together
 
     def share(self, batches: int) -> range:
-        """The replicas take batches in turn."""
+        """Return the numbers of this replica's batches. The replicas take them in turn."""
         return range(self.replica, batches, self.replicas)
 
     def compute_gradients(self, batches: list[Batch]) -> None:
@@ -65,16 +65,16 @@ class Worker:
                 (nn.functional.cross_entropy(self.module(images), labels) / len(batches)).backward()
 
     def accumulating(self) -> ContextManager[Any]:
-        """Surrounds every pass of a step but the last."""
+        """Return the context for every micro-batch of a step but the last."""
         return contextlib.nullcontext()
 
     def predict(self, number: int, images: torch.Tensor) -> torch.Tensor | None:
-        """The scores for that validation batch, or None if another rank gets them."""
+        """Return the scores for a validation batch, or None if another rank gets them."""
         return self.model(images)
 
 
 def prepare(options: argparse.Namespace, world: World) -> tuple[Data, nn.Sequential]:
-    """The others wait while rank 0 downloads."""
+    """Load the data and build the model. Only rank 0 downloads, while the others wait."""
     torch.backends.cudnn.deterministic = True  # or one seed would not give one result, even in one layout
     data = load_data(options.data, options.data_dir, download=True) if world.rank == 0 else None
     world.total(0)
@@ -83,7 +83,7 @@ def prepare(options: argparse.Namespace, world: World) -> tuple[Data, nn.Sequent
 
 
 def train(options: argparse.Namespace, data: Data, worker: Worker) -> None:
-    """Saves after each epoch and when told to stop, and goes on from there in a later attempt."""
+    """Train from the latest checkpoint, and save after each epoch and when told to stop."""
     order = Order(len(data.train), options.batch_size, worker.micro_batches, options.seed)
     if not order.steps_per_epoch:
         raise SystemExit(
@@ -94,7 +94,7 @@ def train(options: argparse.Namespace, data: Data, worker: Worker) -> None:
     share = worker.share(order.micro_batches)
     batches = load(Seeded(data.train), order.batches(steps, share), options.workers, worker.world.device)
     for step in steps:
-        if step % 10 == 0 and hpckit.should_stop():  # asking waits for the GPU
+        if step % 10 == 0 and hpckit.should_stop():  # should_stop() waits for the GPU
             save(checkpoints, worker, step)
             sys.exit(1)
         worker.compute_gradients([next(batches) for _ in share])
@@ -119,7 +119,7 @@ def load(dataset: Any, keys: Any, workers: int, device: torch.device) -> Iterato
 
 
 def validate(options: argparse.Namespace, data: Data, worker: Worker) -> float:
-    """Every image counts once; a DistributedSampler would repeat some to give the ranks equal shares."""
+    """Return the validation accuracy. Every image counts once, whereas a DistributedSampler would repeat some."""
     keys = torch.arange(len(data.val)).split(options.batch_size)
     share, correct = worker.share(len(keys)), 0
     batches = load(data.val, [keys[number].tolist() for number in share], options.workers, worker.world.device)
@@ -133,7 +133,7 @@ def validate(options: argparse.Namespace, data: Data, worker: Worker) -> float:
 
 
 def save(checkpoints: Path, worker: Worker, step: int) -> None:
-    """A file for each stage. The job may be killed at any moment, so they count only once their folder is renamed."""
+    """Write a file for each stage, then rename their directory, as the job may be killed at any moment."""
     unfinished, finished = checkpoints / "unfinished", checkpoints / f"step-{step}"
     if worker.replica == 0:
         unfinished.mkdir(parents=True, exist_ok=True)
@@ -143,14 +143,14 @@ def save(checkpoints: Path, worker: Worker, step: int) -> None:
     if worker.world.rank == 0 and not finished.exists():
         earlier = list(checkpoints.glob("step-*"))
         unfinished.rename(finished)
-        for folder in earlier:
-            shutil.rmtree(folder)
+        for directory in earlier:
+            shutil.rmtree(directory)
     worker.world.total(0)
 
 
 def restore(checkpoints: Path, worker: Worker) -> int:
-    """The number of steps that have been taken."""
-    step = max((int(folder.name[len("step-") :]) for folder in checkpoints.glob("step-*")), default=0)
+    """Load the latest checkpoint if there is one. Returns the number of steps already taken."""
+    step = max((int(directory.name[len("step-") :]) for directory in checkpoints.glob("step-*")), default=0)
     if step:
         file = checkpoints / f"step-{step}" / f"stage-{worker.stage}.pt"
         state = torch.load(file, map_location="cpu", weights_only=True)

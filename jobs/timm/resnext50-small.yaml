@@ -18,4 +18,4 @@ params:
   lr: 0.1
   epochs: 5
 expect:
-  val.accuracy: {min: 0.9} # not published: below what this setting has reached
+  val.accuracy: {min: 0.9} # our own bound, not a published one

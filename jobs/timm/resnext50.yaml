@@ -1,5 +1,4 @@
 # timm's own train.py, from your checkout, with the ResNeXt-50 recipe that its manual gives for 8 GPUs.
-# Not run at full size; resnext50-small has run. See README.md.
 command: >-
   python {{ checkout }}/train.py --data-dir {{ data_dir }} --workers {{ workers }} --model {{ model }}
   --batch-size {{ batch_per_rank }} --grad-accum-steps {{ grad_accum }} --amp --dist-bn reduce

@@ -1,4 +1,4 @@
-"""Writes scikit-learn's digits as FOLDER/train/CLASS/N.png, and every fifth into FOLDER/val instead."""
+"""Writes scikit-learn's digits as DIRECTORY/train/CLASS/N.png, and every fifth into DIRECTORY/val instead."""
 
 import sys
 from pathlib import Path
@@ -8,6 +8,6 @@ from sklearn.datasets import load_digits
 
 digits = load_digits()
 for index, (pixels, label) in enumerate(zip(digits.images, digits.target)):
-    folder = Path(sys.argv[1], "train" if index % 5 else "val", str(label))
-    folder.mkdir(parents=True, exist_ok=True)
-    Image.fromarray((pixels * 15).astype("uint8")).save(folder / f"{index}.png")
+    directory = Path(sys.argv[1], "train" if index % 5 else "val", str(label))
+    directory.mkdir(parents=True, exist_ok=True)
+    Image.fromarray((pixels * 15).astype("uint8")).save(directory / f"{index}.png")

@@ -11,6 +11,7 @@ from pathlib import Path
 import click
 import pytest
 from harness import ROOT
+from made_up import MadeUpRun, finding, logged
 from manual import PAGES, blocks, name_of, prose
 from matplotlib import pyplot
 from ruamel.yaml import YAML
@@ -18,6 +19,7 @@ from ruamel.yaml import YAML
 import hpckit
 from hpckit.cli import main
 from hpckit.model.job import Job
+from hpckit.model.plugins import load_plugins
 from hpckit.readers.text.formats import load_formats
 
 README, TUTORIAL = ROOT / "README.md", ROOT / "docs" / "tutorial.md"
@@ -140,7 +142,7 @@ def test_python_names_only_what_is_public():
 
 
 def test_every_page_with_python_is_run():
-    run_below = {"tutorial", "logs", "long-runs", "many-runs", "notebooks"}
+    run_below = {"tutorial", "extending", "logs", "long-runs", "many-runs", "notebooks"}
     assert {page.stem for page in PAGES if blocks(page, "python")} == run_below
 
 
@@ -148,6 +150,24 @@ def test_the_python_about_logs():
     Path("slurm-123.out").write_text("".join(f"step {step} loss {1 / step}\n" for step in range(1, 41)))
     Path("slurm-123.err").write_text("step 41 loss 0.02\n")
     assert len(run_python(ROOT / "docs" / "logs.md")["run"].metrics) == 41
+
+
+@pytest.mark.parametrize(("norm", "status"), [(3, "pass"), (500, "warn")])
+def test_the_example_check_works_as_a_plug_in(norm, status, monkeypatch):
+    extending = ROOT / "docs" / "extending.md"
+    ((program,), (registration,)) = blocks(extending, "python"), blocks(extending, "toml")
+    Path(program.file).write_text(program.text)
+    Path("example-1.dist-info").mkdir()
+    Path("example-1.dist-info/METADATA").write_text("Name: example\nVersion: 1\n")
+    entry_points = registration.text.replace("project.entry-points.", "").replace('"', "")
+    Path("example-1.dist-info/entry_points.txt").write_text(entry_points)
+    monkeypatch.syspath_prepend(Path.cwd())
+    run = MadeUpRun().all_ranks([logged(1, loss=1, grad_norm=norm)]).end()
+    load_plugins.cache_clear()
+    try:
+        assert finding(run, "gradient-norm").status == status
+    finally:
+        load_plugins.cache_clear()
 
 
 def test_the_python_that_saves_in_time(monkeypatch):

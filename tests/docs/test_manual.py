@@ -37,9 +37,14 @@ def test_links_lead_somewhere_in_the_repository(source):
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
 
 
-def test_the_readme_lists_every_page():
-    listed = re.findall(r"(?m)^\| \[.*?\]\(docs/(.*?)\)", (ROOT / "README.md").read_text())
-    assert sorted(listed) == sorted(path.name for path in ROOT.glob("docs/*.md"))
+def test_every_page_can_be_reached_from_the_readme():
+    reached, unread = set(), [ROOT / "README.md"]
+    while unread:
+        source = unread.pop()
+        reached.add(source)
+        linked = {(source.parent / target).resolve() for target in re.findall(r"\]\(([\w./+-]+\.md)", prose(source))}
+        unread += linked - reached
+    assert set(PAGES) - reached == set()
 
 
 @pytest.mark.parametrize("name", ["architecture", "contributing"])

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import nbformat
 import pytest
-from harness import ROOT, eventually
+from harness import ROOT, eventually, exhaustive
 from jupyter_client.manager import start_new_kernel
 from nbclient import NotebookClient
 
@@ -39,7 +39,7 @@ def test_all_notebooks_are_run_and_stored_without_outputs():
 
 
 @pytest.mark.torch
-@pytest.mark.parametrize("name", SHOWN)
+@pytest.mark.parametrize("name", ["explore", exhaustive("compare"), exhaustive("sweep")])
 def test_a_notebook_runs(name):
     notebook = NotebookClient(read(name), timeout=300).execute()
     nbformat.write(notebook, "executed.ipynb")  # to look at after a failure
