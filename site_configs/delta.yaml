@@ -21,4 +21,4 @@ queues:
   - {partition: gpuH200x8-interactive, max_nodes: 1, max_time: 1h, automatic: false, node: *h200}
 
 fabric: slingshot
-modules: [anaconda3_gpu, nccl] # nccl brings the Slingshot plug-in
+modules: [anaconda3_gpu, nccl] # nccl brings the Slingshot plugin

@@ -34,7 +34,7 @@ discouraged_launchers:
 fabric: slingshot
 interface: hsn0,hsn1,hsn2,hsn3 # only hsn0 if start-up hangs
 sbatch: {network: disable_rdzv_get} # goes with FI_CXI_RDZV_PROTO=alt_read
-modules: [PrgEnv-gnu/8.7.0, cpe/26.03, miniforge3/23.11.0-0, rocm/7.1.1, rccl-net-plug-in, craype-accel-amd-gfx90a]
+modules: [PrgEnv-gnu/8.7.0, cpe/26.03, miniforge3/23.11.0-0, rocm/7.1.1, rccl-net-plugin, craype-accel-amd-gfx90a]
 setup:
   - MASTER_ADDR=$(hostname -i | cut -d " " -f 1)
 env:

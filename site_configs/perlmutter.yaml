@@ -28,7 +28,7 @@ queues: # jobs name a QOS and no partition; without one they would get debug, wh
 fabric: slingshot
 container: {runtime: shifter, options: "--module=gpu,nccl-plugin"}
 sbatch: {constraint: gpu}
-modules: [pytorch] # brings NCCL, its plug-in, and NERSC's own values for the fabric's variables
+modules: [pytorch] # brings NCCL, its plugin, and NERSC's own values for the fabric's variables
 env:
   FI_MR_CACHE_MONITOR: userfaultfd
   HDF5_USE_FILE_LOCKING: "FALSE"

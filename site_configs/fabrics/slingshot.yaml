@@ -1,4 +1,4 @@
-# What OLCF, CSCS, BriCS, ALCF and NCAR have in common. NCCL and RCCL reach Slingshot only through the libfabric plug-in,
+# What OLCF, CSCS, BriCS, ALCF and NCAR have in common. NCCL and RCCL reach Slingshot only through the libfabric plugin,
 # which a site's module or container hook brings. A profile that is sure of it adds NCCL_NET, to forbid TCP.
 env:
   NCCL_SOCKET_IFNAME: hsn
