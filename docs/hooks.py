@@ -15,7 +15,9 @@ BORROWED = {
     **{(name := str(path.relative_to(ROOT))): name for path in ROOT.glob("jobs/*/*.md")},
 }
 # Added here, since the directive would show as plain text in the repository.
-CLICK_OPTIONS = "\n::: mkdocs-click\n    :module: hpckit.cli\n    :command: main\n    :prog_name: hpckit\n    :depth: 1\n"
+CLICK_OPTIONS = (
+    "\n::: mkdocs-click\n    :module: hpckit.cli\n    :command: main\n    :prog_name: hpckit\n    :depth: 1\n"
+)
 LINK = re.compile(r"\[([^\]\[]+)\]\(([\w./+-]+)(#[\w-]+)?\)")
 
 

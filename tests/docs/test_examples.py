@@ -48,6 +48,8 @@ def words_after_hpckit(line):
 def parse(words, whole):
     """As the command would, without running it. A sentence may name a command or an option, and leave out the rest."""
     command, words = main, list(words)
+    if words[:1] == ["--verbose"] and any("--verbose" in option.opts for option in main.params):
+        words.pop(0)
     while isinstance(command, click.Group) and words and not words[0].startswith("-"):
         if words[0] == "COMMAND":
             return

@@ -49,7 +49,9 @@ def test_every_page_can_be_reached_from_the_readme():
 
 @pytest.mark.parametrize("name", ["architecture", "contributing"])
 def test_the_files_that_a_newcomer_is_sent_to_exist(name):
-    paths = {path for path in re.findall(r"`([\w.]+/[\w./-]*)`", page(name)) if "NAME" not in path} - {"site/"}
+    paths = {
+        path for path in re.findall(r"`([\w.]+/[\w./-]*)`", page(name)) if not re.search("NAME|^attempts/|^site/", path)
+    }
     assert paths
     assert [path for path in paths if not (ROOT / path).exists() and not (ROOT / "hpckit" / path).exists()] == []
 

@@ -27,8 +27,11 @@ from hpckit.model.finding import Evidence
 from hpckit.model.job import Expectation, Job
 from hpckit.model.site import Node, Queue, Recognise, Site
 from hpckit.model.stack import Frame, StackGroup
+from hpckit.model.status import Status
 from hpckit.readers.text.formats import Format, LineRule
 from hpckit.scripts.rules import RULE_IDS
+from hpckit.store.run_directory import RunDirectory
+from hpckit.tables.run_data import RunData
 
 RECORD = ROOT / "tests" / "public-surface.txt"
 SECTIONS = {
@@ -68,6 +71,17 @@ def python_names():
             yield f"attribute {kind.__name__}.{name}", name, "reference"
             if inspect.isfunction(method := getattr(kind, name, None)):
                 yield from arguments(f"{kind.__name__}.{name}", method)
+
+
+def plug_in_interface():
+    for argument in arguments("Finding", hpckit.Finding):
+        if argument[1] in ("id", "status", "message", "ranks", "fix"):
+            yield argument
+    run = MadeUpRun("plug-in").all_ranks().end()
+    data = RunData.of_run(RunDirectory(run.path), Status("completed"))
+    for name in ("name", "state", "world_size", "curve", "rank_table", "final_values", "metrics"):
+        if hasattr(data, name):
+            yield f"attribute data.{name}", name, "extending"
 
 
 def commands(command=main, path="hpckit"):
@@ -133,7 +147,8 @@ def columns_and_json_keys():
 def surface(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.chdir(tmp_path_factory.mktemp("surface"))
-        return [*python_names(), *commands(), *file_keys(), *finding_ids(), *columns_and_json_keys()]
+        parts = (python_names, plug_in_interface, commands, file_keys, finding_ids, columns_and_json_keys)
+        return [entry for part in parts for entry in part()]
 
 
 def test_no_name_goes_and_none_comes_by_accident(surface):
