@@ -7,6 +7,7 @@ import numpy as np
 from hpckit.diagnosis import failure
 from hpckit.diagnosis.from_logs import diagnose_files
 from hpckit.model.finding import Finding
+from hpckit.records.run_records import RunRecords
 from hpckit.tables.metrics import column
 from hpckit.tables.run_data import RunData
 
@@ -16,6 +17,11 @@ def diagnose(data: RunData) -> list[Finding]:
     if data.records:
         return failure.check(data.records)
     return [_unless_restarted(cause, data) for cause in diagnose_files(data.logs.text_files if data.logs else [])]
+
+
+def diagnose_run(records: RunRecords) -> list[Finding]:
+    """Return the causes of a run's failure, the root cause first."""
+    return failure.check(records)
 
 
 def _unless_restarted(cause: Finding, data: RunData) -> Finding:
