@@ -12,6 +12,7 @@ from hpckit.model.text import counted, name_ranks
 from hpckit.readers.text.reports import GENERAL
 from hpckit.records import events as ev
 from hpckit.records.processes import Process
+from hpckit.tables.curve import non_finite_tail
 from hpckit.tables.metrics import reported
 from hpckit.tables.run_data import RunData
 
@@ -133,15 +134,16 @@ def _change(losses: NDArray[np.float64], first: int, last: int) -> tuple[float, 
 
 
 def _non_finite(curve: pd.DataFrame, data: RunData) -> Finding | None:
-    bad = ~np.isfinite(curve["loss"].to_numpy(float))
+    losses = curve["loss"].to_numpy(float)
+    bad = ~np.isfinite(losses)
     if not bad.any() or (not bad[-1] and bad.sum() < max(_MIN_NON_FINITE, len(bad) / 10)):
         return None
-    at_end = len(bad) if bad.all() else int(np.argmin(bad[::-1]))
+    at_end = non_finite_tail(losses)
     step = int(curve["step"].iloc[-at_end if at_end else int(np.argmax(bad))])
     ranks, evidence = data.non_finite_losses(step)
     since, first_on = f"from {data.step_unit} {step} on", f", first on {name_ranks(ranks)}" if ranks else ""
     status: FindingStatus = "fail" if at_end >= min(_MIN_NON_FINITE, len(bad)) else "warn"
-    value = "Inf" if np.isinf(curve["loss"].to_numpy(float)[bad]).all() else "NaN"
+    value = "Inf" if np.isinf(losses[bad]).all() else "NaN"
     if status == "fail":
         message = f"loss is {value} {since}{first_on}"
     elif at_end:

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from hpckit.readers.frames import Numbers
 from hpckit.tables.metrics import column, reported
 from hpckit.tables.steps import printed_global_rate
 
@@ -33,6 +34,12 @@ def printed_curve(run: str, steps: pd.DataFrame, replicas: int | None) -> pd.Dat
     missing = pd.Series(np.nan, index=steps.index)
     elapsed_s = steps["seconds"].fillna(0).cumsum() if steps["seconds"].notna().any() else missing
     return _curve(run, steps, elapsed_s, missing, printed_global_rate(steps, replicas))
+
+
+def non_finite_tail(losses: Numbers) -> int:
+    """Count the NaN or Inf losses after the last finite one."""
+    finite = np.flatnonzero(np.isfinite(losses))
+    return len(losses) - 1 - int(finite[-1]) if len(finite) else len(losses)
 
 
 def _curve(

@@ -109,19 +109,24 @@ def test_throughput_from_what_a_program_logs():
     ],
 )
 def test_loss_curve(losses, status):
-    assert finding(MadeUpRun().all_ranks(probed(losses)).end(), "loss-curve").status == status
+    run = MadeUpRun().all_ranks(probed(losses)).end()
+    (found,) = (each for each in run.check().findings if each.id in ("loss-curve", "nan-loss"))
+    assert found.status == status
+    assert found.id == ("loss-curve" if status == "pass" or np.isfinite(losses).all() else "nan-loss")
 
 
 def test_the_probe_sees_the_nans_between_two_logged_losses():
     own = [logged(step, loss=loss) for step, loss in ((20, 3), (40, 2), (60, 1), (80, math.nan))]
-    found = finding(MadeUpRun().all_ranks(probed(FALLING[:72] + [math.nan] * 27) + own).end(), "loss-curve")
-    assert (found.status, "step 73" in found.message) == ("fail", True)
+    found = finding(MadeUpRun().all_ranks(probed(FALLING[:72] + [math.nan] * 27) + own).end(), "nan-loss")
+    assert found.status == "fail"
+    assert found.message.startswith("loss is NaN from step 73 on")
 
 
 def test_the_rank_whose_loss_went_first_is_named():
     run = MadeUpRun().rank(0, probed(FALLING[:61] + [math.nan] * 39)).rank(1, probed(FALLING[:60] + [math.nan] * 40))
-    found = finding(run.end(), "loss-curve")
-    assert (found.ranks, "step 61" in found.message) == ([1], True)
+    found = finding(run.end(), "nan-loss")
+    assert found.ranks == [1]
+    assert "step 61" in found.message
 
 
 @pytest.mark.parametrize(

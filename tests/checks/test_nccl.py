@@ -1,4 +1,4 @@
-"""`nccl-socket-fallback` and `backend`. No GPU is at hand, so most of what NCCL and the probe say is made up."""
+"""`nccl-socket-fallback` and `backend`. These lines of NCCL are made up; runtime/test_gpu.py has real ones."""
 
 import importlib.util
 from pathlib import Path

@@ -95,13 +95,7 @@ def _importing_package() -> str | None:
     """Name the installed library that is importing mpi4py, as Lightning and h5py do. None for the program."""
     for frame in _frames():
         package = frame.f_globals.get("__name__", "").partition(".")[0]
-        if package not in (
-            __package__.partition(".")[0],
-            "importlib",
-            "_frozen_importlib",
-            "_frozen_importlib_external",
-            "mpi4py",
-        ):
+        if package not in _NOT_IMPORTERS:
             main = getattr(getattr(sys.modules.get("__main__"), "__spec__", None), "name", "").partition(".")[0]
             installed = "-packages" + os.sep in frame.f_code.co_filename
             return package if installed and package not in ("__main__", main) else None
