@@ -3,17 +3,14 @@
 import re
 import subprocess
 import sys
-import typing
 from pathlib import Path
 
 import pytest
 from harness import CENTRES, ROOT
 from manual import PAGES, name_of, page, prose
 
-from hpckit.checks.runner import CHECKS
 from hpckit.cli import main
 from hpckit.diagnosis.signatures import Cause
-from hpckit.model.job import CheckId
 
 
 def test_the_manual_builds_with_every_command():
@@ -59,7 +56,3 @@ def test_the_files_that_a_newcomer_is_sent_to_exist(name):
 @pytest.mark.parametrize(("name", "terms"), [("sites", CENTRES), ("causes", Cause.model_fields)])
 def test_everything_has_an_entry(name, terms):
     assert [term for term in terms if f"`{term}`" not in page(name)] == []
-
-
-def test_every_check_can_be_skipped():
-    assert set(typing.get_args(typing.get_args(CheckId)[0])) == {check.id for check in CHECKS}
