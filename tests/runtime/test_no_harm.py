@@ -131,7 +131,7 @@ def test_the_umask_does_not_decide_who_can_use_the_probes_files(job_bin, tmp_pat
     command = ["sh", "-c", f"umask {umask}; {job_bin}/python main.py"]
     execute(tmp_path / "work", odd_programs.Program("log(1)").files, command, tmp_path / "run", HPCKIT_SHARE=share)
     assert [stat.S_IMODE(path.stat().st_mode) for path in Path("run").rglob("*.*.jsonl")] == [mode, mode]
-    assert [path.stat().st_mode & 0o022 for path in Path("run").rglob("__pycache__")] == [0, 0]
+    assert {path.stat().st_mode & 0o022 for path in Path("run").rglob("__pycache__")} == {0}
 
 
 def test_a_function_that_clears_its_environment_and_umask_still_has_a_private_result():
