@@ -61,5 +61,12 @@ def _round_up(amount: float) -> int:
     return math.ceil(round(amount, 6))  # 1.1 * 3600 is slightly above 3960
 
 
+def format_number(value: float, digits: int = 3) -> str:
+    """Format a number to `digits` significant digits, but a large one in full: `0.405`, `12,345`, `2e+12`."""
+    if math.isnan(value):
+        return "NaN"
+    return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e10 else f"{value:,.{digits}g}"
+
+
 def format_rate(per_s: float, unit: str) -> str:
-    return f"{per_s:,.0f} {unit}/s" if per_s >= 100 else f"{per_s:.3g} {unit}/s"
+    return f"{format_number(per_s)} {unit}/s"
