@@ -34,13 +34,13 @@ def _offset(own: list[Readings], reference: list[Readings]) -> float:
 
 
 def _at_updates(process: Process) -> Readings:
-    """DistributedDataParallel's all-reduce lets its ranks begin each update together."""
+    """Read the clock at each update, which DDP's all-reduce makes its ranks begin together."""
     events = (event for event in process.events(ev.Weights) if event.models and event.time and event.step > 0)
     return {(event.step, *event.models[0].group): event.time for event in events}
 
 
 def _at_group_start(process: Process) -> Readings:
-    """Ranks leave init_process_group together under gloo, which connects them all. NCCL does that later."""
+    """Read the clock after init_process_group, which ranks leave together under gloo, but not under NCCL."""
     first = process.events(ev.ProcessGroup)[:1]
     return {
         each.world_size: each.time for each in first if each.backend == "gloo" and each.world_size > 1 and each.time
@@ -48,7 +48,7 @@ def _at_group_start(process: Process) -> Readings:
 
 
 def _against_the_file_server(process: Process) -> Readings:
-    """The wrapper notes the time that a file of its own was given. Whole seconds, as on Lustre, are too coarse."""
+    """Compare with the mtime of the wrapper's file. Whole seconds, as on Lustre, are too coarse."""
     start = read_events(process.record).get("start", {})
     file_time = start.get("file_time") or 0
     return {"file server": start["time"] - file_time} if file_time % 1 and "time" in start else {}

@@ -98,8 +98,8 @@ def _of_processes(records: RunRecords) -> Iterator[Damage]:
             yield Damage(process.record, f"the exit code of {process.name}", False)
 
 
-def _links(folder: Path) -> list[Path]:
+def _links(directory: Path) -> list[Path]:
     """List the links and special files in a directory."""
-    found = entries(folder)
+    found = entries(directory)
     odd = (each for each in found if not (each.is_file(follow_symlinks=False) or each.is_dir(follow_symlinks=False)))
-    return [folder / entry.name for entry in odd]
+    return [directory / entry.name for entry in odd]

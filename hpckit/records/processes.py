@@ -185,7 +185,7 @@ class Process:
 
     @property
     def exit_time(self) -> float | None:
-        """When Python began to exit, which is before the wrapper sees the process end."""
+        """The time at which Python began to exit, which is before the wrapper sees the process end."""
         event = self.last(ev.Exit)
         return event.time if event else None
 

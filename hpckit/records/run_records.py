@@ -14,7 +14,7 @@ class RunRecords:
     """A run's plan, status and processes at one moment. The processes are read when first used."""
 
     def __init__(self, directory: RunDirectory, status: Status, two_hosts: bool = False) -> None:
-        """With `two_hosts`, only the processes of each attempt's first and last host are read."""
+        """Open a run; with `two_hosts`, only the processes of each attempt's first and last host."""
         self.directory, self.plan, self.status, self.two_hosts = directory, directory.plan, status, two_hosts
         self.attempts = directory.attempts()
         self.attempt = self.attempts[-1] if self.attempts else None

@@ -6,8 +6,8 @@ import functools
 from types import ModuleType
 from typing import Any, Callable
 
-# `warnings` and `logging` pass over frames whose file has these words, so `stacklevel` still finds the caller.
-_HIDDEN_FILE = f"{__file__} (passed over like importlib._bootstrap)"
+# `warnings` and `logging` skip frames whose file has these words, so `stacklevel` still finds the caller.
+_HIDDEN_FILE = f"{__file__} (skipped like importlib._bootstrap)"
 
 
 def hidden(wrapper: Callable[..., Any]) -> Callable[..., Any]:

@@ -24,7 +24,7 @@ Statement = tuple[Path, Claim]
 
 class ExistingLogs:
     def __init__(self, files: list[Path], only: frozenset[str] | None = None) -> None:
-        """With `only`, just those metrics are read, and of long files a sample."""
+        """Read `files`; with `only`, just those metrics, and of long files a sample."""
         self.readings = read_files(files, only)
         self.world = _read_world(self.readings)
         _number_attempts(self.readings)

@@ -82,7 +82,7 @@ class RunData:
 
     @property
     def world_size(self) -> int | None:
-        """As planned; without a plan, as the launcher or the logs give it."""
+        """The planned world size; without a plan, the one that the launcher or the logs give."""
         if self.logs:
             return self.logs.world.size
         return self.plan.world_size if self.plan else max((rank.world_size or 0 for rank in self.ranks), default=None)
@@ -122,7 +122,7 @@ class RunData:
 
     @cached_property
     def throughput(self) -> Throughput | None:
-        """From the program's own rates if it logs enough, else the probe, else when it logged, else what it printed."""
+        """The throughput that the program logs, if it logs enough; else by the probe, timestamps or printed text."""
         if self.records:
             logged, probed = self.steps("api"), self.steps("probe")
             for steps in (logged, probed) if logged["samples"].count() >= _MIN_LOGGED_RATES else (probed, logged):
@@ -133,7 +133,7 @@ class RunData:
 
     @cached_property
     def restarts(self) -> list[Restart]:
-        """Where each later attempt of a run resumed, by the best evidence that there is."""
+        """The step at which each later attempt resumed, by the best evidence that there is."""
         if not self.records or len(self.records.attempts) < 2:
             return []
         if self.loss_is_printed:
@@ -193,7 +193,7 @@ class RunData:
 
     @property
     def last_report_time(self) -> float:
-        """When any rank last recorded a metric; NaN if none did."""
+        """The last time that any rank recorded a metric; NaN if none did."""
         return float(self.recorded["timestamp"].max())
 
     @property
