@@ -5,22 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from hpckit.model.limits import MAX_RANKS
-from hpckit.readers.frames import Numbers
-from hpckit.readers.metric_names import LossKind
 from hpckit.readers.rank_labels import Label
-from hpckit.readers.reports import GENERAL, Kind
-from hpckit.readers.rows import (
-    SPLIT_NAMES,
-    TRAIN,
-    Indices,
-    Reading,
-    Rows,
-    count,
-    get,
-    group_by_writer,
-    has_training_loss,
-    has_value,
-)
+from hpckit.readers.reports import GENERAL, Kind, LossKind
+from hpckit.readers.rows import SPLIT_NAMES, TRAIN, Indices, Numbers, Reading, Rows
 
 _MAX_POSITION = 1e15
 _ACCURACIES = ("accuracy", "accuracy_mean", "accuracy_top5", "accuracy_top5_mean")
@@ -40,9 +27,7 @@ def apply_file_label(reading: Reading, file_label: Label) -> None:
     """Give the rank in a file's name to the lines that have no label of their own."""
     rows = reading.rows
     for name in rows.keys() & {"_rank", "_local_rank"}:
-        valid = (rows[name] >= 0) & (rows[name] < MAX_RANKS) & (rows[name] % 1 == 0)
-        if not valid.all():
-            rows[name] = np.where(valid, rows[name], np.nan)
+        rows.blank(name, (rows[name] < 0) | (rows[name] >= MAX_RANKS) | (rows[name] % 1 > 0))
     if file_label == Label():
         return
     if any(writer.local_rank is not None for writer in reading.writers):
@@ -54,33 +39,28 @@ def apply_file_label(reading: Reading, file_label: Label) -> None:
 
     reading.writers = set(map(complete, reading.writers or {Label()}))
     reading.claims = [replace(claim, label=complete(claim.label)) for claim in reading.claims]
-    if not count(rows):
-        return
     for name, value in fields.items():
         if f"_{name}" in rows:
             rows[f"_{name}"] = np.nan_to_num(rows[f"_{name}"], nan=value)
-        else:
-            rows[f"_{name}"] = np.broadcast_to(float(value), count(rows))
+        elif rows.size:
+            rows[f"_{name}"] = np.broadcast_to(float(value), rows.size)
 
 
 def clean_rows(reading: Reading) -> None:
-    if count(reading.rows):
-        _drop_impossible_positions(reading.rows)
+    """Drop impossible steps, choose the training curve, convert accuracies and number the restarts."""
+    rows = reading.rows
+    for name in rows.keys() & {"step", "epoch", "_total"}:
+        rows.blank(name, np.abs(rows[name]) >= _MAX_POSITION)
+    if rows.size:
         _keep_one_curve(reading)
         _accuracies_to_fractions(reading)
         _number_attempts(reading)
 
 
-def _drop_impossible_positions(rows: Rows) -> None:
-    for name in rows.keys() & {"step", "epoch", "_total"}:
-        if not -_MAX_POSITION < np.fmin.reduce(rows[name]) <= np.fmax.reduce(rows[name]) < _MAX_POSITION:
-            rows[name] = np.where(np.abs(rows[name]) < _MAX_POSITION, rows[name], np.nan)
-
-
 def _keep_one_curve(reading: Reading) -> None:
     """Leave one series of training losses in `loss`. The others, such as epoch means, move to their own columns."""
     rows = reading.rows
-    training = has_training_loss(rows)
+    training = rows.has_training_loss()
     sizes = np.bincount(rows["_kind"][training], minlength=len(reading.kinds))
     weights: dict[object, float] = {}
     for kind, size in zip(reading.kinds, sizes, strict=True):
@@ -89,15 +69,13 @@ def _keep_one_curve(reading: Reading) -> None:
     if len(weights) < 2:
         return
     main = max(weights, key=weights.__getitem__)
-    losses = rows["loss"] = rows["loss"].copy()
     for index, kind in enumerate(reading.kinds):
         if sizes[index] and kind.series != main:
             moved = training & (rows["_kind"] == index)
             name = kind.loss.column if kind.loss else "loss_mean"
-            rows[name] = np.where(moved & ~has_value(rows, name), losses, get(rows, name))
-            losses[moved] = np.nan
-            if "_nan_loss" in rows:
-                rows["_nan_loss"] = np.where(moved, np.nan, rows["_nan_loss"])
+            rows[name] = np.where(moved & ~rows.has_value(name), rows["loss"], rows.column(name))
+            rows.blank("loss", moved)
+            rows.blank("_nan_loss", moved)
 
 
 def _weight(kind: Kind) -> float:
@@ -118,7 +96,7 @@ def _accuracies_to_fractions(reading: Reading) -> None:
     rows = reading.rows
     if "_out_of" in rows:
         out_of = rows.pop("_out_of")
-        rows["accuracy"] = get(rows, "accuracy") / np.where(out_of > 0, out_of, 1)
+        rows["accuracy"] = rows.column("accuracy") / np.where(out_of > 0, out_of, 1)
     names = [name for name in _ACCURACIES if name in rows]
     if not names:
         return
@@ -136,12 +114,12 @@ def _number_attempts(reading: Reading) -> None:
     rows = reading.rows
     if "step" not in rows and "epoch" not in rows:
         return
-    training = has_training_loss(rows)
-    if not any(len(found) for writer in group_by_writer(rows, training) for found in _find_resets(rows, writer)):
+    training = rows.has_training_loss()
+    if not any(len(found) for writer in rows.by_writer(training) for found in _find_resets(rows, writer)):
         return
-    attempts, laps = np.zeros(count(rows)), np.zeros(count(rows))
+    attempts, laps = np.zeros(rows.size), np.zeros(rows.size)
     has_step = reading.where(lambda kind: kind.has_step and not kind.summary) & (rows["_split"] == TRAIN)
-    for writer in group_by_writer(rows, np.ones(count(rows), bool)):
+    for writer in rows.by_writer(np.ones(rows.size, bool)):
         # An early pipeline stage prints steps but no loss.
         mask = training if training[writer].any() else has_step
         restarts, new_epochs = _find_resets(rows, writer[mask[writer]])
@@ -153,7 +131,7 @@ def _number_attempts(reading: Reading) -> None:
 
 def _find_resets(rows: Rows, writer: Indices) -> tuple[Indices, Indices]:
     """Find where one process's step or epoch goes back. Returns the rows of restarts, and of unnumbered new epochs."""
-    step, epoch = (rows[name][writer] if name in rows else np.full(len(writer), np.nan) for name in ("step", "epoch"))
+    step, epoch = rows.column("step")[writer], rows.column("epoch")[writer]
     step_change, epoch_change = np.diff(step), np.diff(epoch)
     resets = np.flatnonzero((epoch_change < 0) | ((step_change < 0) & ~(epoch_change > 0))) + 1
     if not len(resets):
@@ -169,7 +147,7 @@ def _find_resets(rows: Rows, writer: Indices) -> tuple[Indices, Indices]:
         lowest, highest = np.fmin.reduce(step), np.fmax.reduce(step)
         edge = _EPOCH_EDGE_SHARE * (highest - lowest)
         is_new_epoch &= (step[resets] <= lowest + edge) & (step[resets - 1] >= highest - edge)
-        loss = get(rows, "loss")[writer]
+        loss = rows.column("loss")[writer]
         is_new_epoch &= np.array([not _loss_starts_over(loss, index) for index in resets.tolist()])
     return writer[resets[~is_new_epoch]], writer[resets[is_new_epoch]]
 

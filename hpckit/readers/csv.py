@@ -4,9 +4,8 @@ import contextlib
 import csv
 import io
 import re
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -14,9 +13,9 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from hpckit.model.errors import HpckitError, warn
-from hpckit.readers.columns import parse_numbers
-from hpckit.readers.metric_names import POSITIONS, parse_name
-from hpckit.readers.rows import Flags, Indices
+from hpckit.readers.columns import Tables, parse_numbers, read_tables
+from hpckit.readers.reports import POSITIONS, MetricName, parse_name
+from hpckit.readers.rows import Flags, InputFile, Reading
 
 _MAX_HEADER_LINE, _SNIFFED_ROWS = 20, 12
 _NUMBER = re.compile(r"(?i)'?[-+(\u2212]?[\d.,]*\d[\d., \xa0\u202f']*(?:e[-+]?\d+)?\)? ?%?|-?nan|-?inf|tensor\(.*")
@@ -27,29 +26,30 @@ _DECIMAL_COMMA = r"^-?(0,\d+|[\d.]+,(\d{1,2}|\d{4,}))$"
 _MISSING = r"(?i)^(|-+|n/?a|null|none)$"
 
 
-@dataclass(frozen=True)
-class Header:
+class _Header(NamedTuple):
     delimiter: str
     titles: list[str]
     line: int  # from 1
 
 
-def find_header(head: bytes) -> Header | None:
-    """Find a line near the start that names a metric and has rows of numbers below it."""
+def read(file: InputFile) -> Reading | None:
+    """Read a file in which a line near the start names a metric, and has rows of numbers below it."""
     limit = _MAX_HEADER_LINE + _SNIFFED_ROWS
-    lines = re.split(r"\r\n|\r|\n", head.decode(), maxsplit=limit)[:limit]
+    lines = re.split(r"\r\n|\r|\n", file.text.decode(), maxsplit=limit)[:limit]
     for index, line in enumerate(lines[:_MAX_HEADER_LINE]):
         delimiter = max(",;\t|", key=line.count)
         with contextlib.suppress(csv.Error):
             titles, *rows = csv.reader(lines[index : index + _SNIFFED_ROWS], delimiter=delimiter, skipinitialspace=True)
             titles = [title.strip().lstrip("#").strip() for title in titles]
             if _are_titles(titles) and _are_data(rows):
-                return Header(delimiter, titles, index + 1)
+                is_job_output = {".csv", ".tsv"}.isdisjoint(file.path.suffixes)
+                return read_tables(file, "csv", _tables(file, _Header(delimiter, titles, index + 1)), is_job_output)
     return None
 
 
 def _are_titles(cells: list[str]) -> bool:
-    return sum(map(bool, cells)) > 1 and not any(map(_NOT_A_TITLE.search, cells)) and any(map(_is_metric, cells))
+    are_words = sum(map(bool, cells)) > 1 and not any(map(_NOT_A_TITLE.search, cells))
+    return are_words and any(_meaning(cell).is_metric for cell in cells)
 
 
 def _are_data(rows: list[list[str]]) -> bool:
@@ -63,39 +63,33 @@ def _are_data(rows: list[list[str]]) -> bool:
     return filled > 0 and min(numeric, delimited) >= filled / 2
 
 
-def _is_metric(title: str) -> bool:
-    name = parse_name(title)
-    return name is not None and name.is_metric
+def _meaning(title: str) -> MetricName:
+    return parse_name(title) or MetricName("")
 
 
-def _is_position(title: str) -> bool:
-    name = parse_name(title)
-    return name is not None and name.column in POSITIONS
-
-
-def read_tables(path: Path, blocks: Iterable[bytes], header: Header) -> Iterator[tuple[pa.Table, Indices]]:
+def _tables(file: InputFile, header: _Header) -> Tables:
     """Yield a table for each block, and the approximate line number of each row."""
     first_line, to_skip, warned = header.line + 1, header.line, False
-    for block in blocks:
+    for block in file.blocks():
         if b"\r" in block:
             block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         if to_skip:
             block, to_skip = b"".join(block.split(b"\n", to_skip)[to_skip:]), 0
         cells, overlong_rows = _split_cells(block, header)
         if overlong_rows and not warned:
-            warn(f"{path}: rows with more cells than the header on line {header.line} were skipped.")
+            warn(f"{file.path}: rows with more cells than the header on line {header.line} were skipped.")
             warned = True
         kept = _data_rows(cells, header)
         decimal_commas = header.delimiter != "," and any(_any_match(texts, _DECIMAL_COMMA) for texts in cells)
         columns: dict[str, pa.Array] = {}
         for title, texts in zip(header.titles, cells, strict=True):
             if title and title not in columns:
-                columns[title] = _parse_column(path, title, texts.filter(kept), header.delimiter, decimal_commas)
+                columns[title] = _parse_column(file.path, title, texts.filter(kept), header.delimiter, decimal_commas)
         yield pa.table(columns), (np.arange(len(kept)) + first_line)[kept]
         first_line += block.count(b"\n")
 
 
-def _split_cells(block: bytes, header: Header) -> tuple[list[pa.Array], int]:
+def _split_cells(block: bytes, header: _Header) -> tuple[list[pa.Array], int]:
     """Split a block into columns of strings. Also returns how many rows were dropped for having too many cells."""
     names = [str(index) for index in range(len(header.titles))]
     with contextlib.suppress(pa.ArrowInvalid):  # rows of different lengths
@@ -117,14 +111,14 @@ def _split_cells(block: bytes, header: Header) -> tuple[list[pa.Array], int]:
     return columns, len(rows) - len(padded)
 
 
-def _data_rows(cells: list[pa.Array], header: Header) -> Flags:
+def _data_rows(cells: list[pa.Array], header: _Header) -> Flags:
     """Mark the rows to keep. One with a word for its step or epoch is a repeated header, or a spreadsheet's total."""
     kept = np.ones(len(cells[0]), bool)
     for title, texts in zip(header.titles, cells, strict=True):
-        if _is_position(title):
+        if _meaning(title).column in POSITIONS:
             is_word = pc.match_substring_regex(texts, r"^[^\d]*[A-Za-z]{3}[^\d]*$")
             is_missing = pc.match_substring_regex(texts, "(?i)nan|null|none")
-            kept &= ~pc.and_not(is_word, is_missing).fill_null(False).to_numpy(zero_copy_only=False)
+            kept &= ~np.asarray(pc.and_not(is_word, is_missing).fill_null(False))
     return kept
 
 
@@ -146,7 +140,7 @@ def _parse_column(path: Path, title: str, texts: pa.Array, delimiter: str, decim
     unparsed = texts.filter(pc.and_not(numbers.is_null(), pc.match_substring_regex(bare, _MISSING)))
     if not has_numbers:  # `cross_entropy` under `loss` is a setting, but `12 ms` is a number that was lost
         unparsed = unparsed.filter(pc.match_substring_regex(unparsed, r"^\s*-?\d"))
-    if len(unparsed) and _is_metric(title):
+    if len(unparsed) and _meaning(title).is_metric:
         warn(f"{path}: '{unparsed[0]!s:.40}' in column '{title}' is not a number, so it is treated as missing.")
     return pc.if_else(percent, pc.divide(numbers, 100.0), numbers) if has_numbers else texts
 
@@ -158,12 +152,12 @@ def _resolve_commas(path: Path, title: str, texts: pa.Array, delimiter: str) -> 
         return texts
     may_be_thousands = _all_match(with_commas, _THOUSANDS_COMMAS)
     ambiguous = may_be_thousands and not _any_match(texts, r"\.")
-    if ambiguous and delimiter == "\t" and _is_metric(title):
+    if ambiguous and delimiter == "\t" and _meaning(title).is_metric:
         raise HpckitError(
             f"{path}: in column '{title}', {with_commas[0]} could be a fraction or a thousand times that. "
             "Save the file with decimal points and without thousands separators."
         )
-    if not may_be_thousands or (ambiguous and delimiter == ";" and not _is_position(title)):
+    if not may_be_thousands or (ambiguous and delimiter == ";" and _meaning(title).column not in POSITIONS):
         return pc.replace_substring(pc.replace_substring(texts, ".", ""), ",", ".")
     return pc.replace_substring(texts, ",", "")
 

@@ -19,6 +19,7 @@ from hpckit.store.files import read_part, read_tail
 
 BLOCK_BYTES = 2 << 20
 HEAD_BYTES = 64 << 10
+_MAX_DOCUMENT_BYTES = 64 << 20
 _TAIL_BYTES = 128 << 10
 _MAX_DISPLAYED_CHARACTERS = 2000
 _DECOMPRESSORS: dict[bytes, Callable[[io.BufferedReader], io.BufferedIOBase]] = {
@@ -28,6 +29,7 @@ _DECOMPRESSORS: dict[bytes, Callable[[io.BufferedReader], io.BufferedIOBase]] = 
 }
 _UNSUPPORTED_ARCHIVES = {b"\x28\xb5\x2f\xfd": "zstd", b"PK\x03\x04": "zip"}
 _LINE_END = re.compile(rb"[\r\n]")
+_LONG_LINE = re.compile(rb"(?<![^\r\n])[^\r\n]{%d,}" % (MAX_LOG_LINE_BYTES + 1))
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]")
 _TORCH_RANK_PREFIX = re.compile(r"^.*?\[rank\d+\]: ?")
 
@@ -71,9 +73,9 @@ def read_head(path: Path, size: int = HEAD_BYTES) -> bytes:
         return next(raw, b"")[:size]
 
 
-def read_text_start(path: Path, size: int) -> bytes:
-    """Read about the first `size` bytes of a file as UTF-8, with long lines intact."""
-    return b"".join(to_utf8(itertools.islice(raw_blocks(path), size // BLOCK_BYTES)))
+def read_document_bytes(path: Path) -> bytes:
+    """Read a file that can only be parsed whole, as UTF-8 with long lines intact. A huge one is cut short."""
+    return b"".join(to_utf8(itertools.islice(raw_blocks(path), _MAX_DOCUMENT_BYTES // BLOCK_BYTES)))
 
 
 def blocks(path: Path, block_bytes: int = BLOCK_BYTES) -> Iterator[bytes]:
@@ -100,26 +102,13 @@ def to_utf8(chunks: Iterable[bytes]) -> Iterator[bytes]:
     return (text.encode().replace(b"\0", b"") for text in decode_stream(chunks))
 
 
-decode = to_utf8  # until checks/job_secrets.py uses read_head
-
-
 def _cut_long_lines(data: bytes) -> bytes:
     half = MAX_LOG_LINE_BYTES // 2
-    kept, done, position = [], 0, 0
-    # A long line covers at least one whole stride, so one search in each stride finds them all.
-    while position + half <= len(data):
-        if data.find(b"\n", position, position + half) < 0 and data.find(b"\r", position, position + half) < 0:
-            before = max(position - half, 0)
-            start = max(data.rfind(b"\n", before, position), data.rfind(b"\r", before, position)) + 1 or before
-            following = _LINE_END.search(data, position)
-            position = following.start() if following else len(data)
-            if position - start > MAX_LOG_LINE_BYTES:
-                ends = data[start : start + half - 1] + b" " + data[position - half : position]
-                kept += [data[done:start], ends.decode(errors="ignore").encode()]
-                done = position
-        else:
-            position += half
-    return b"".join([*kept, data[done:]]) if kept else data
+    # A long line covers at least one whole stride, so one search in each stride rules them all out.
+    if all(_LINE_END.search(data, start, start + half) for start in range(0, len(data) - half, half)):
+        return data
+    shortened = _LONG_LINE.sub(lambda line: line[0][: half - 1] + b" " + line[0][-half:], data)
+    return shortened.decode(errors="ignore").encode()  # a cut may fall inside a character
 
 
 def as_displayed(line: str) -> str:

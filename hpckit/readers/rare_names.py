@@ -1,5 +1,5 @@
-"""Moved to readers.metric_names."""
+"""Moved to readers.columns."""
 
-from hpckit.readers.metric_names import may_have_too_many, names_to_keep
+from hpckit.readers.columns import may_have_too_many, names_to_keep
 
 __all__ = ["may_have_too_many", "names_to_keep"]

@@ -10,18 +10,12 @@ from typing import Any
 
 from hpckit.model.text import decode, strip_ansi
 from hpckit.model.units import parse_memory_mb, parse_time_s
-from hpckit.readers.log_file import HEAD_BYTES, read_head, read_text_start
+from hpckit.readers.log_file import HEAD_BYTES, read_document_bytes, read_head
 from hpckit.store.files import Record
 
-_MAX_BYTES = 64 << 20
 _SACCT_HEADER = re.compile(r"(?im)^(?=.*\bJobID(?:Raw)?\b)(?=.*\b(?:State|ExitCode|Elapsed|MaxRSS)\b)[^\n=:{]*$")
 _SCONTROL_JOB = re.compile(r"(?m)^ *JobId=\d+ (?:\S+=\S+ )*JobName=")
 _SCONTROL_NAMES = {"jobstate": "state", "runtime": "elapsed", "numnodes": "nnodes", "numtasks": "ntasks"}
-
-
-def sniff(head: bytes) -> bool:
-    """Say whether a file may be saved output of sacct or scontrol. `head` is its start as UTF-8."""
-    return b"jobid" in head[:4096].lower() or b'"jobs"' in head
 
 
 def read_jobs(path: Path) -> list[Record]:
@@ -40,7 +34,7 @@ def read_jobs(path: Path) -> list[Record]:
         parse = _from_scontrol
     else:
         return []
-    return list(parse(_to_text(read_text_start(path, _MAX_BYTES))))
+    return list(parse(_to_text(read_document_bytes(path))))
 
 
 def _to_text(data: bytes) -> str:

@@ -1,15 +1,15 @@
 """Reads the scalars of a TensorBoard event file. They need only a few protobuf fields, so no library is used."""
 
 import struct
-from collections.abc import Iterable, Iterator
-from pathlib import Path
+from collections.abc import Iterator
 
 import numpy as np
 import pyarrow as pa
 
 from hpckit.model.errors import warn
-from hpckit.readers.metric_names import names_to_keep
-from hpckit.readers.rows import Indices
+from hpckit.readers.columns import Tables, names_to_keep, read_tables
+from hpckit.readers.log_file import raw_blocks
+from hpckit.readers.rows import InputFile, Reading
 
 # A TFRecord is its length (8 bytes), a checksum (4), the data, and a checksum (4).
 _HEADER_BYTES, _FOOTER_BYTES = 12, 4
@@ -27,20 +27,21 @@ _VARINT, _FIXED64, _LENGTH_DELIMITED, _FIXED32 = 0, 1, 2, 5
 _FIXED_BYTES = {_FIXED64: 8, _FIXED32: 4}
 
 
-def sniff(head: bytes) -> bool:
-    """Say whether a file starts with a short record that holds the event file's version."""
-    return b"brain.Event:" in head[_HEADER_BYTES:64] and head[2:8] == bytes(6)
+def read(file: InputFile) -> Reading | None:
+    """Read a file that starts with a short record of the event file's version."""
+    is_event_file = b"brain.Event:" in file.head[_HEADER_BYTES:64] and file.head[2:8] == bytes(6)
+    return read_tables(file, "tensorboard", _tables(file), is_text=False) if is_event_file else None
 
 
-def read_tables(path: Path, blocks: Iterable[bytes]) -> Iterator[tuple[pa.Table, Indices]]:
-    """Yield a table for each block, with a row for each step, and the numbers of its rows."""
+def _tables(file: InputFile) -> Tables:
+    """Yield a table for each block, with a row for each step."""
     rest, done = b"", 0
     rows: list[dict[str, float]] = []
-    for block in blocks:
+    for block in raw_blocks(file.path, file.block_bytes):
         try:
             rest = _add_records(rest + block, rows)
         except (ValueError, IndexError, struct.error):
-            warn(f"{path} is damaged, so only its start was read.")
+            warn(f"{file.path} is damaged, so only its start was read.")
             break
         complete, rows = rows[:-1], rows[-1:]  # the last step may continue in the next block
         yield _table(complete), np.arange(done, done + len(complete))

@@ -1,6 +1,5 @@
 """A parallel `map` for reading. Arrow and numpy release the GIL, so threads can use several cores."""
 
-import itertools
 import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -15,14 +14,13 @@ _MAX_THREADS = 4  # a login node is shared
 def in_threads(work: Callable[[Item], Result], items: Iterable[Item], enabled: bool = True) -> Iterator[Result]:
     """Map `work` over `items` in threads, in order, staying only a few items ahead of the consumer."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    threads, rest = min(cores, _MAX_THREADS), iter(items)
-    first = list(itertools.islice(rest, 2))
-    if not enabled or threads == 1 or len(first) < 2:
-        yield from map(work, itertools.chain(first, rest))
+    threads = min(cores, _MAX_THREADS)
+    if not enabled or threads == 1:
+        yield from map(work, items)
         return
     with ThreadPoolExecutor(threads) as pool:
         pending: deque[Future[Result]] = deque()
-        for item in itertools.chain(first, rest):
+        for item in items:
             pending.append(pool.submit(work, item))
             if len(pending) > threads + 1:
                 yield pending.popleft().result()

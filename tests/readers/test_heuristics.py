@@ -4,7 +4,7 @@ import pytest
 from log_files import losses, read
 
 import hpckit
-from hpckit.readers.world_size import read_claim
+from hpckit.readers.rank_labels import read_claim
 
 
 def lines(template, values):

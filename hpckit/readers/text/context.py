@@ -2,24 +2,8 @@
 
 import numpy as np
 
-from hpckit.readers.frames import Numbers
 from hpckit.readers.reports import GENERAL
-from hpckit.readers.rows import (
-    SPLIT_NAMES,
-    TEST,
-    TRAIN,
-    Flags,
-    Indices,
-    Reading,
-    Rows,
-    count,
-    get,
-    group_by_writer,
-    has_training_loss,
-    has_value,
-    last_where,
-    take,
-)
+from hpckit.readers.rows import SPLIT_NAMES, TEST, TRAIN, Flags, Indices, Numbers, Reading, Rows, last_where
 
 _NO_SPLIT = -1
 _MIN_TRAINING_ROWS = 3  # below an evaluation heading, for them to be taken as training after all
@@ -34,7 +18,7 @@ _DUPLICATE_KEY = (
 def apply_context(reading: Reading) -> None:
     """Turn the rows of single lines into one row for each report, with its split, epoch and step."""
     for stage in (_apply_headings, _drop_settings, _drop_duplicates, _take_steps_from_bar, _drop_placeholders):
-        if count(reading.rows):
+        if reading.rows.size:
             stage(reading)
 
 
@@ -49,20 +33,20 @@ def _apply_headings(reading: Reading) -> None:
         # A summary that names no split has that of the lines before it.
         summary = reading.where(lambda kind: kind.summary and not kind.split)
         rows["_split"][summary] = rows["_split"][np.maximum(last_where(~summary & ~heading), 0)][summary]
-    if "epoch" in rows and not has_value(rows, "epoch").all():
+    if "epoch" in rows and not rows.has_value("epoch").all():
         epoch = rows["epoch"]
         # Validation belongs to the epoch just trained. Training must not take the epoch of the summary before it.
         from_heading = _forward_fill(np.where(heading, epoch, np.nan))
         inherited = np.where(rows["_split"] == TRAIN, from_heading, _forward_fill(epoch))
         rows["epoch"] = np.where(np.isnan(epoch), inherited, epoch)
-    bar = heading & has_value(rows, "step")
+    bar = heading & rows.has_value("step")
     if bar.any():
-        step_time = np.where(get(rows, "step_time_s") > 0, get(rows, "step_time_s"), np.nan)
-        rate = np.where(has_value(rows, "steps_per_s"), get(rows, "steps_per_s"), 1 / step_time)
+        step_time = np.where(rows.column("step_time_s") > 0, rows.column("step_time_s"), np.nan)
+        rate = np.where(rows.has_value("steps_per_s"), rows.column("steps_per_s"), 1 / step_time)
         last_bar = last_where(bar)
         for name, values in (("_bar_step", rows["step"]), ("_bar_rate", rate)):
             rows[name] = np.where(last_bar >= 0, values[last_bar], np.nan)
-    reading.rows = take(rows, ~heading)
+    reading.rows = rows.take(~heading)
 
 
 def _apply_evaluation_headings(reading: Reading, named_split: Indices, heading: Flags) -> None:
@@ -71,9 +55,8 @@ def _apply_evaluation_headings(reading: Reading, named_split: Indices, heading: 
     starts = np.flatnonzero(heading & (named_split > TRAIN))
     if not len(starts):
         return
-    step, epoch = get(rows, "step"), get(rows, "epoch")
     # A section ends at the next line that names a split, or at the next epoch heading.
-    boundaries = np.flatnonzero((named_split != _NO_SPLIT) | (heading & ~np.isnan(epoch)))
+    boundaries = np.flatnonzero((named_split != _NO_SPLIT) | (heading & rows.has_value("epoch")))
     ends = np.append(boundaries, len(named_split))[np.searchsorted(boundaries, starts, "right")]
     # `first`, `stop` and `done` are indices into `undecided`.
     undecided = np.flatnonzero(~heading & (named_split == _NO_SPLIT))
@@ -84,17 +67,16 @@ def _apply_evaluation_headings(reading: Reading, named_split: Indices, heading: 
     for start, first, stop in zip(starts[has_rows], firsts[has_rows], stops[has_rows], strict=True):
         training = undecided[done:first]
         last_training.update(zip(rows["_kind"][training].tolist(), training.tolist(), strict=True))
-        done = first + _count_evaluation_rows(reading, undecided[first:stop], last_training, step, epoch)
+        done = first + _count_evaluation_rows(reading, undecided[first:stop], last_training)
         # Steps that run to the end of the file, with no training before them, are the training.
         if not last_training and stop == len(undecided) and done - first >= _MIN_TRAINING_ROWS:
             done = first
         rows["_split"][undecided[first:done]] = named_split[start]
 
 
-def _count_evaluation_rows(
-    reading: Reading, section: Indices, last_training: dict[int, int], step: Numbers, epoch: Numbers
-) -> int:
+def _count_evaluation_rows(reading: Reading, section: Indices, last_training: dict[int, int]) -> int:
     """Count the rows at the start of a section that belong to the evaluation."""
+    step, epoch = reading.rows.column("step"), reading.rows.column("epoch")
     last_evaluation: dict[int, int] = {}
     for index, row in enumerate(section):
         kind = int(reading.rows["_kind"][row])
@@ -120,13 +102,13 @@ def _take_steps_from_bar(reading: Reading) -> None:
     if "_bar_step" not in rows:
         return
     steps, rates = rows.pop("_bar_step"), rows.pop("_bar_rate")
-    training = has_training_loss(rows)
+    training = rows.has_training_loss()
     needs_step = reading.where(lambda kind: not kind.has_step and (kind.source != GENERAL or not kind.has_epoch))
     if training.any() and needs_step[training].all() and not np.isnan(steps[training]).any():
         changes = np.diff(steps[training])
         if (changes != 0).all() and (changes < 0).sum() <= len(changes) // 10:
-            rows["step"] = np.where(training, steps, get(rows, "step"))
-            rows["steps_per_s"] = np.where(training, rates, get(rows, "steps_per_s"))
+            rows["step"] = np.where(training, steps, rows.column("step"))
+            rows["steps_per_s"] = np.where(training, rates, rows.column("steps_per_s"))
 
 
 def _drop_settings(reading: Reading) -> None:
@@ -138,7 +120,7 @@ def _drop_settings(reading: Reading) -> None:
         mask = rows["_kind"] == kind
         if any(len(np.unique(rows[name][mask])) > _MAX_SETTING_VALUES for name in metrics):
             dropped &= ~mask
-    reading.rows = take(rows, ~dropped)
+    reading.rows = rows.take(~dropped)
 
 
 def _drop_placeholders(reading: Reading) -> None:
@@ -146,36 +128,33 @@ def _drop_placeholders(reading: Reading) -> None:
     rows = reading.rows
     for name in {name for kind in reading.kinds for name in kind.never_negative} & rows.keys():
         applies = np.array([name in kind.never_negative for kind in reading.kinds])[rows["_kind"]]
-        rows[name] = np.where(applies & (rows[name] < 0), np.nan, rows[name])
+        rows.blank(name, applies & (rows[name] < 0))
 
 
 def _drop_duplicates(reading: Reading) -> None:
     """Drop the redraws of a progress bar, and the copies of a line that several log handlers print."""
     rows = reading.rows
-    dropped = np.zeros(count(rows), bool)
+    dropped = np.zeros(rows.size, bool)
+    comparable = rows.has_value("step") | rows.has_value("loss") | rows.has_value("accuracy")
     series: dict[object, list[int]] = {}
     for index in np.flatnonzero(np.bincount(rows["_kind"])).tolist():
         series.setdefault((reading.kinds[index].series, reading.kinds[index].split), []).append(index)
     for indices in series.values():
         kind = reading.kinds[indices[0]]
-        for writer in group_by_writer(rows, np.isin(rows["_kind"], indices)):
+        for writer in rows.by_writer(np.isin(rows["_kind"], indices)):
             if kind.bar == "epochs":
                 dropped[writer[~_keep_epoch_ends(rows, writer)]] = True
             elif kind.bar:
                 dropped[writer[:-1][_same_as_next(rows, writer, "step", "epoch", "_split", "_total")]] = True
                 # At step 0, a reused bar still shows the last loss of the epoch before.
-                is_stale = (get(rows, "step")[writer[1:]] == 0) & _same_as_next(rows, writer, "loss")
+                is_stale = (rows.column("step")[writer[1:]] == 0) & _same_as_next(rows, writer, "loss")
                 dropped[writer[1:][is_stale]] = True
                 if kind.split not in (None, "train") and kind.loss:  # a training bar keeps showing the last validation
                     kept = writer[~dropped[writer]]
                     dropped[kept[1:][_same_as_next(rows, kept, "loss", "accuracy")]] = True
-            elif len(writer) > 1 and _can_compare(rows, writer[0]):
+            elif len(writer) > 1 and comparable[writer[0]]:
                 dropped[writer[1:][_handler_copies(rows, writer, kind.has_step)]] = True
-    reading.rows = take(rows, ~dropped)
-
-
-def _can_compare(rows: Rows, row: int) -> bool:
-    return any(name in rows and has_value(rows, name)[row] for name in ("step", "loss", "accuracy"))
+    reading.rows = rows.take(~dropped)
 
 
 def _same_as_next(rows: Rows, indices: Indices, *names: str) -> Flags:
@@ -194,7 +173,7 @@ def _keep_epoch_ends(rows: Rows, writer: Indices) -> Flags:
 
     Also moves Keras's `model.evaluate` to the test split: its bar follows the last epoch's, with a different length.
     """
-    step, total, epoch = (get(rows, name)[writer] for name in ("step", "_total", "epoch"))
+    step, total, epoch = (rows.column(name)[writer] for name in ("step", "_total", "epoch"))
     finished = np.flatnonzero(step >= total)
     if not len(finished):
         return np.zeros(len(writer), bool)
@@ -217,7 +196,7 @@ def _handler_copies(rows: Rows, writer: Indices, has_step: bool) -> Flags:
         return same
     starts = np.flatnonzero(np.append(True, ~same))
     lengths = np.diff(starts, append=len(writer))
-    epochs = get(rows, "epoch")[writer[starts]]
+    epochs = rows.column("epoch")[writer[starts]]
     if (np.diff(epochs) != 0).all() and (epochs % 1 == 0).all():  # one report an epoch, so the epoch is its step
         return same
     handlers = int(np.bincount(lengths).argmax())
@@ -225,10 +204,8 @@ def _handler_copies(rows: Rows, writer: Indices, has_step: bool) -> Flags:
     if handlers == 1 or is_constant or (lengths % handlers == 0).mean() < _MIN_DUPLICATED_SHARE:
         return np.zeros_like(same)
     position_in_group = np.arange(len(writer)) - np.repeat(starts, lengths)
-    copies: Flags = position_in_group[1:] % handlers > 0
-    return copies
+    return position_in_group[1:] % handlers > 0
 
 
 def _forward_fill(values: Numbers) -> Numbers:
-    present = ~np.isnan(values)
-    return values if present.all() else values[np.maximum(last_where(present), 0)]
+    return values[np.maximum(last_where(~np.isnan(values)), 0)]

@@ -1,94 +1,106 @@
 """Extracts numbers from all lines of a block, at the positions found by parsing one line of each shape."""
 
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from hpckit.readers.frames import Numbers
 from hpckit.readers.rank_labels import Label
 from hpckit.readers.reports import Value
-from hpckit.readers.rows import Indices, Rows, last_where
-from hpckit.readers.text.line import ParsedLine
+from hpckit.readers.rows import LABEL_COLUMNS, Indices, InputFile, Numbers, Rows, last_where, writer_numbers
+from hpckit.readers.text.formats import ParsedLine
 from hpckit.readers.text.shapes import Place, Shapes
 
-_LABEL_COLUMNS = ("_rank", "_local_rank", "_task")
-_LABEL_BITS = 20
 _ESSENTIAL_COLUMNS = ("loss", "step", "epoch", "_nan_loss")
 _MAX_COLUMNS = 300
 
 
-@dataclass(frozen=True)
-class Cell:
+class Cell(NamedTuple):
     """The number at `place`, times `factor`. For a word such as `nan` there is no place, and `factor` is the value."""
 
     place: Place | None
-    factor: float = 1.0
+    factor: float
 
 
-@dataclass(frozen=True)
 class Template:
     """A `ParsedLine` whose positions hold for every line of the same shape."""
 
-    kinds: list[int]
-    reports: list[dict[str, Cell]]
-    label: dict[str, Cell]
-    timestamp: Place | None
-    starts_section: str | None
-    states_world_size: bool
+    def __init__(self, parsed: ParsedLine, kinds: list[int], shapes: Shapes, line: int) -> None:
+        text = shapes.text(line)
+
+        def cell(value: Value) -> Cell:
+            place = shapes.place(line, len(text[: value.start].encode()), len(text[: value.end].encode()))
+            try:
+                return Cell(place, value.scale if place else float(text[value.start : value.end]))
+            except ValueError:  # a group in a user's pattern matched something else
+                return Cell(None, np.nan)
+
+        self.kinds, self.starts_section, self.states_world_size = kinds, parsed.starts_section, parsed.states_world_size
+        self.label = {name: cell(value) for name, value in parsed.label.items()}
+        self.timestamp = cell(parsed.timestamp).place if parsed.timestamp and parsed.reports else None
+        self.reports = [{name: cell(value) for name, value in report.values.items()} for report in parsed.reports]
+        for cells in self.reports:
+            if "loss" in cells and np.isnan(cells["loss"].factor):
+                cells["_nan_loss"] = Cell(None, 1.0)
 
 
-def make_template(parsed: ParsedLine, kinds: list[int], shapes: Shapes, line: int) -> Template:
-    text = shapes.text(line)
+@dataclass(frozen=True)
+class Block:
+    """Some lines of a file, each with its template."""
 
-    def cell(value: Value) -> Cell:
-        place = shapes.place(line, len(text[: value.start].encode()), len(text[: value.end].encode()))
-        return Cell(place, value.scale if place else _parse_word(text[value.start : value.end]))
+    shapes: Shapes
+    templates: list[Template]
+    template_of_line: Indices
+    line_numbers: Indices
 
-    reports = [{name: cell(value) for name, value in report.values.items()} for report in parsed.reports]
-    for cells in reports:
-        if "loss" in cells and np.isnan(cells["loss"].factor):
-            cells["_nan_loss"] = Cell(None, 1.0)
-    label = {name: cell(value) for name, value in parsed.label.items()}
-    timestamp = cell(parsed.timestamp).place if parsed.timestamp and reports else None
-    return Template(kinds, reports, label, timestamp, parsed.starts_section, parsed.states_world_size)
+    def rows(self, file: InputFile, labels: Rows) -> Rows:
+        """Extract a row for each report of each line."""
+        reports = [cells for template in self.templates for cells in template.reports]
+        if not reports:
+            return Rows()
+        per_template = np.array([len(template.reports) for template in self.templates])
+        per_line = per_template[self.template_of_line]
+        lines = np.repeat(np.arange(len(per_line)), per_line)
+        first_report, first_row = np.cumsum(per_template) - per_template, np.cumsum(per_line) - per_line
+        report_of_row = first_report[self.template_of_line[lines]] + np.arange(len(lines)) - first_row[lines]
+        kinds = np.array([kind for template in self.templates for kind in template.kinds])
+        rows = Rows(_kind=kinds[report_of_row], _line=self.line_numbers[lines])
+        # Keep the commonest columns. Text that only looks like reports can name a new one in every line.
+        uses = Counter(name for cells in reports for name in cells)
+        names = sorted(filter(file.wants, uses), key=lambda name: (name not in _ESSENTIAL_COLUMNS, -uses[name]))
+        first_numbers = self.shapes.first_number[lines]
+        for name in names[:_MAX_COLUMNS]:
+            rows[name] = _values(self.shapes, first_numbers, [cells.get(name) for cells in reports], report_of_row)
+        defaults = labels.take(lines)
+        if any(template.timestamp for template in self.templates):
+            nth_number = np.array([each.timestamp.first if each.timestamp else -1 for each in self.templates])
+            defaults["timestamp"] = _timestamps(self.shapes, lines, nth_number[self.template_of_line[lines]])
+        for name, values in defaults.items():
+            rows[name] = np.where(np.isnan(rows[name]), values, rows[name]) if name in rows else values
+        return rows
+
+    def labels(self) -> Rows:
+        """Extract the rank label of each line."""
+        labels = Rows()
+        for name in LABEL_COLUMNS:
+            cells = [template.label.get(name) for template in self.templates]
+            if any(cells):
+                labels[name] = _values(self.shapes, self.shapes.first_number, cells, self.template_of_line)
+        if labels and self.shapes.line_offsets[-1] < len(self.template_of_line) - 1:
+            # Text after a carriage return has the label of its line's start.
+            has_label = np.array([bool(template.label) for template in self.templates])[self.template_of_line]
+            return labels.take(last_where(has_label | (np.diff(self.shapes.line_offsets, prepend=-1) > 0)))
+        return labels
 
 
-def extract(
-    shapes: Shapes, templates: list[Template], template_of_line: Indices, wanted: Callable[[str], bool]
-) -> tuple[Rows, set[Label]]:
-    """Return a block's rows, with `_line` counted from 0, and the distinct rank labels of all its lines."""
-    labels = _labels(shapes, templates, template_of_line)
-    reports = [cells for template in templates for cells in template.reports]
-    if not reports:
-        return {}, _distinct_labels(labels)
-    # A line gives a row for each report of its template.
-    per_template = np.array([len(template.reports) for template in templates])
-    per_line = per_template[template_of_line]
-    lines = np.repeat(np.arange(len(template_of_line)), per_line)
-    first_report, first_row = np.cumsum(per_template) - per_template, np.cumsum(per_line) - per_line
-    report_of_row = first_report[template_of_line[lines]] + np.arange(len(lines)) - first_row[lines]
-    rows: Rows = {
-        "_kind": np.array([kind for template in templates for kind in template.kinds])[report_of_row],
-        "_line": shapes.line_offsets[lines],
-    }
-    first_numbers = shapes.first_number[lines]
-    for name in _column_names(reports, wanted):
-        rows[name] = _values(shapes, first_numbers, [cells.get(name) for cells in reports], report_of_row)
-    defaults = {name: values[lines] for name, values in labels.items()}
-    if any(template.timestamp for template in templates):
-        places = [template.timestamp for template in templates]
-        defaults["timestamp"] = _timestamps(shapes, lines, places, template_of_line[lines])
-    for name, values in defaults.items():
-        rows[name] = np.where(np.isnan(rows[name]), values, rows[name]) if name in rows else values
-    return rows, _distinct_labels(labels)
-
-
-def _column_names(reports: list[dict[str, Cell]], wanted: Callable[[str], bool]) -> list[str]:
-    """Choose the commonest columns. Text that only looks like reports can name a new one in every line."""
-    uses = Counter(name for cells in reports for name in cells)
-    return sorted(filter(wanted, uses), key=lambda name: (name not in _ESSENTIAL_COLUMNS, -uses[name]))[:_MAX_COLUMNS]
+def distinct_labels(labels: Rows) -> set[Label]:
+    writers = writer_numbers(labels)
+    distinct = set()
+    for line in [0] if writers is None else np.unique(writers, return_index=True)[1]:
+        fields: dict[str, Any] = {name[1:]: int(values[line]) for name, values in labels.items() if values[line] >= 0}
+        distinct.add(Label(**fields))
+    return distinct - {Label()}
 
 
 def _values(shapes: Shapes, first_numbers: Indices, cells: list[Cell | None], cell_of_row: Indices) -> Numbers:
@@ -114,37 +126,8 @@ def _values(shapes: Shapes, first_numbers: Indices, cells: list[Cell | None], ce
     return values
 
 
-def _labels(shapes: Shapes, templates: list[Template], template_of_line: Indices) -> Rows:
-    labels = {
-        name: _values(shapes, shapes.first_number, [each.label.get(name) for each in templates], template_of_line)
-        for name in _LABEL_COLUMNS
-        if any(name in each.label for each in templates)
-    }
-    if labels and shapes.line_offsets[-1] < len(template_of_line) - 1:
-        # Text after a carriage return has the label of its line's start.
-        has_label = np.array([bool(each.label) for each in templates])[template_of_line]
-        origin = last_where(has_label | (np.diff(shapes.line_offsets, prepend=-1) > 0))
-        labels = {name: values[origin] for name, values in labels.items()}
-    return labels
-
-
-def _distinct_labels(labels: Rows) -> set[Label]:
-    if not labels:
-        return set()
-    # np.unique is much faster on one integer a line than on three columns. 0 stands for a missing number.
-    shifts = {name: _LABEL_BITS * index for index, name in enumerate(_LABEL_COLUMNS)}
-    packed = sum(np.nan_to_num(values + 1).astype(np.int64) << shifts[name] for name, values in labels.items())
-    distinct = set()
-    for key in np.unique(packed).tolist():
-        numbers = [(key >> shift) % (1 << _LABEL_BITS) for shift in shifts.values()]
-        rank, local_rank, task = (number - 1 if number else None for number in numbers)
-        distinct.add(Label(rank, local_rank, None, task))
-    return distinct - {Label()}
-
-
-def _timestamps(shapes: Shapes, lines: Indices, places: list[Place | None], place_of_row: Indices) -> Numbers:
+def _timestamps(shapes: Shapes, lines: Indices, first_numbers: Indices) -> Numbers:
     """Convert timestamps like `2024-03-01 12:00:00,123` to seconds. A log gives no time zone, so UTC is assumed."""
-    first_numbers = np.array([place.first if place else -1 for place in places])[place_of_row]
     selected = np.flatnonzero(first_numbers >= 0)
     characters = np.ascontiguousarray(shapes.bytes_from(lines[selected], first_numbers[selected], 23).T)
     digits = characters - np.uint8(ord("0"))  # wraps around, so only digits are below 10
@@ -161,10 +144,3 @@ def _timestamps(shapes: Shapes, lines: Indices, places: list[Place | None], plac
     values = np.full(len(lines), np.nan)
     values[selected] = np.where(valid, seconds, np.nan)
     return values
-
-
-def _parse_word(text: str) -> float:
-    try:
-        return float(text)
-    except ValueError:  # a group in a user's pattern matched something else
-        return np.nan

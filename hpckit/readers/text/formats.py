@@ -1,9 +1,12 @@
-"""Loads and applies the text formats in `log_formats/`. docs/logs.md describes their keys."""
+"""Parses one line of a text log: by a format from `log_formats/` (see docs/logs.md), or else by the general reader.
+
+This imports neither numpy nor Arrow, so that `hpckit status` starts quickly.
+"""
 
 import itertools
 import re
-from dataclasses import replace
-from functools import cached_property, lru_cache
+from dataclasses import dataclass, replace
+from functools import cache, lru_cache
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -14,29 +17,39 @@ from hpckit.model.errors import HpckitError
 from hpckit.model.limits import MAX_DOCUMENT_BYTES
 from hpckit.model.schema import Section, Texts, validate
 from hpckit.model.search_path import named_files
-from hpckit.readers.metric_names import TEXT_COLUMNS, LossKind, MetricName
-from hpckit.readers.reports import BUILT_IN_SOURCES, Bar, Kind, Report, Value
-from hpckit.readers.text.generic import NUMBER, Pair, find_pairs, make_reports
+from hpckit.model.text import ESCAPE_SEQUENCE_BYTES
+from hpckit.readers.rank_labels import CLAIM_PREFILTER, label_spans, read_claim
+from hpckit.readers.reports import BUILT_IN_SOURCES, TEXT_COLUMNS, Bar, Kind, LossKind, MetricName, Report, Value
+from hpckit.readers.text.generic import NUMBER, PREFILTER, Pair, end_of_bar, find_pairs, make_reports, read_line
 
+MAX_PARSED_CHARACTERS = 4000
+_MAX_TIMESTAMP_START = 60
+_TIMESTAMP = re.compile(r"(?<!\d)20\d\d[-/]\d\d[-/]\d\d[ T_-]\d\d:\d\d:\d\d(?:[.,]\d+)?")
+_GENERIC_PREFILTER = re.compile(PREFILTER)
+_CURSOR_BACK = re.compile(rb"\x08+|\x1b\[\d*[AG]")
 _FIELD = re.compile(r"(?<!\\)\{([a-z]\w*)?\}", re.ASCII)
 _LOOSE_NUMBER = r"(?:[-+0-9.,eEnNaAiIfFtTyY]{1,60})"  # a superset of NUMBER that is valid for RE2
 _LITERAL_NUMBER = re.compile(r"(?<![\w@-])\d+")
 _MAX_MATCHES_PER_LINE = 8
-_INTERNAL_COLUMNS = {"rank": "_rank", "local_rank": "_local_rank", "total": "_total"}
+_SPECIAL_FIELDS = {
+    "loss": MetricName("loss_mean", loss=LossKind.OF_STEP),
+    **{name: MetricName(f"_{name}") for name in ("rank", "local_rank", "total")},
+}
 
 
-def expand(pattern: str, exact: bool = True) -> str:
+@cache
+def _compile(pattern: str, exact: bool = True) -> re.Pattern[str]:
     """Turn a format's pattern into a regular expression. If `exact`, `{loss}` becomes a group named `loss`."""
 
     def number(field: re.Match[str]) -> str:
         return f"(?P<{field[1]}>{NUMBER})" if field[1] else NUMBER
 
-    return _FIELD.sub(number if exact else _LOOSE_NUMBER, pattern)
+    return re.compile(_FIELD.sub(number if exact else _LOOSE_NUMBER, pattern))
 
 
 def _validate_pattern(pattern: str) -> str:
     try:
-        names = [*re.compile(expand(pattern, exact=False)).groupindex, *filter(None, _FIELD.findall(pattern))]
+        names = [*_compile(pattern, exact=False).groupindex, *filter(None, _FIELD.findall(pattern))]
     except (re.error, RecursionError, OverflowError) as error:
         problem = getattr(error, "msg", error)
         raise ValueError(f"this is not a regular expression: {problem}. Write \\[ for [.") from error
@@ -59,20 +72,6 @@ class LineRule(Section):
     summary: bool = False
     ignore: bool = False
 
-    def find(self, text: str) -> list[re.Match[str]]:
-        """Find the matches in a line. The loose pattern goes first, because the exact one is slow to compile."""
-        return (
-            [*itertools.islice(self._exact.finditer(text), _MAX_MATCHES_PER_LINE)] if self._loose.search(text) else []
-        )
-
-    @cached_property
-    def _loose(self) -> re.Pattern[str]:
-        return re.compile(expand(self.match, exact=False))
-
-    @cached_property
-    def _exact(self) -> re.Pattern[str]:
-        return re.compile(expand(self.match))
-
 
 class Format(Section):
     lines: Annotated[list[LineRule], Field(min_length=1)]
@@ -82,18 +81,16 @@ class Format(Section):
     never_negative: Texts = []
     bar: Bar = ""
 
-    @cached_property
-    def _after(self) -> re.Pattern[str] | None:
-        return re.compile(expand(self.after)) if self.after else None
-
     def starts_section(self, text: str) -> bool:
-        return bool(self._after and self._after.search(text))
+        return bool(self.after and _compile(self.after).search(text))
 
     def read(self, source: str, text: str, undated: str) -> list[Report] | None:
         """Parse a line, or return None if no rule matches. `undated` is the line with its timestamp blanked."""
         for rule in self.lines:
-            if matches := rule.find(text):
-                return [] if rule.ignore else self._reports(source, rule, matches, undated)
+            if _compile(rule.match, exact=False).search(text):  # first, because the exact pattern is slow to compile
+                matches = list(itertools.islice(_compile(rule.match).finditer(text), _MAX_MATCHES_PER_LINE))
+                if matches:
+                    return [] if rule.ignore else self._reports(source, rule, matches, undated)
         return None
 
     def _reports(self, source: str, rule: LineRule, matches: list[re.Match[str]], text: str) -> list[Report]:
@@ -109,7 +106,7 @@ class Format(Section):
     def _pairs(self, text: str, match: re.Match[str], rule: LineRule) -> list[Pair]:
         """Return the numbers that the pattern names, and any other named ones: forks of a script add fields."""
         fields = [name for name, found in match.groupdict().items() if found is not None]
-        pairs = [Pair(_field_name(name), Value(*match.span(name))) for name in fields]
+        pairs = [Pair(_SPECIAL_FIELDS.get(name, MetricName(name)), Value(*match.span(name))) for name in fields]
         starts, columns = {pair.value.start for pair in pairs}, {pair.name.column for pair in pairs}
         for pair in find_pairs(text, {name.lower(): column for name, column in self.rename.items()}):
             if pair.value.start not in starts and (pair.name.column not in columns or pair.name.loss is not None):
@@ -119,14 +116,6 @@ class Format(Section):
     def _scaled(self, pair: Pair) -> Pair:
         scale = self.scale.get(pair.name.column.removesuffix("_mean"), pair.value.scale)
         return replace(pair, value=replace(pair.value, scale=scale))
-
-
-def _field_name(column: str) -> MetricName:
-    return (
-        MetricName("loss_mean", loss=LossKind.OF_STEP)
-        if column == "loss"
-        else MetricName(_INTERNAL_COLUMNS.get(column, column))
-    )
 
 
 def format_files() -> dict[str, Path]:
@@ -147,3 +136,74 @@ def load_formats() -> dict[str, Format]:
 def _load(path: Path, _content: bytes) -> Format:
     """Load a format. The content is only part of the cache key."""
     return validate(Format, read_document(path))
+
+
+@dataclass(frozen=True)
+class ParsedLine:
+    """What a line contains. Positions count characters from its start."""
+
+    reports: list[Report]
+    label: dict[str, Value]
+    timestamp: Value | None = None
+    starts_section: str | None = None  # the format whose `after` it matches
+    states_world_size: bool = False
+
+
+def as_shown(block: bytes) -> bytes:
+    """Normalise text: remove escape sequences, and put a carriage return wherever the cursor moves back."""
+    if b"\x08" in block or b"\x1b" in block:
+        block = ESCAPE_SEQUENCE_BYTES.sub(b"", _CURSOR_BACK.sub(b"\r", block))
+    if b"\r" in block:
+        block = block.replace(b"\r\n", b"\n")
+    # A no-break space, and a full-width colon.
+    return block if block.isascii() else block.replace("\xa0".encode(), b" ").replace("\uff1a".encode(), b":")
+
+
+def read_meaning(
+    line: str, formats: dict[str, Format], task_labels: bool, section: str | None, label_only: bool = False
+) -> ParsedLine:
+    """Parse a line. `task_labels` is the result of `has_task_labels`; `section` the format whose `after` came last."""
+    spans, start = label_spans(line, task_labels)
+    label = {f"_{name}": Value(*span) for name, span in spans.items() if name != "host"}
+    if label_only:
+        return ParsedLine([], label)
+    text = undated = line[start : start + MAX_PARSED_CHARACTERS]
+    starts_section = next((name for name, each in formats.items() if each.starts_section(text)), None)
+    timestamp = None
+    match = _TIMESTAMP.search(text, 0, _MAX_TIMESTAMP_START + 40)
+    if match and match.start() < _MAX_TIMESTAMP_START:
+        undated = text[: match.start()] + "|".rjust(len(match[0])) + text[match.end() :]
+        timestamp = Value(start + match.start(), start + match.end())
+    reports = _shift(_parse_around_bar(text, undated, formats, starts_section or section), start)
+    return ParsedLine(reports, label, timestamp, starts_section, read_claim(text) is not None)
+
+
+def prefilter_pattern(formats: dict[str, Format]) -> str:
+    """Build a pattern that matches every line worth parsing. With a user's format, it may be invalid for RE2."""
+    patterns = [pattern for each in formats.values() for pattern in (each.after, *(rule.match for rule in each.lines))]
+    loose = [_compile(pattern, exact=False).pattern.removeprefix("^") for pattern in patterns if pattern]
+    loose = [re.sub(r"\{[01],\d\d+\}", "*", pattern) for pattern in loose]  # RE2 unrolls counted repeats
+    return "|".join(f"(?:{pattern})" for pattern in (PREFILTER, CLAIM_PREFILTER, *loose))
+
+
+def _parse_around_bar(text: str, undated: str, formats: dict[str, Format], section: str | None) -> list[Report]:
+    """Parse a progress bar separately from a report that was printed directly after it."""
+    if end := end_of_bar(text):
+        after = _parse(text[end:], undated[end:], formats, section)
+        if after and not after[0].kind.heading:
+            return _parse(text[:end], undated[:end], formats, section) + _shift(after, end)
+    return _parse(text, undated, formats, section)
+
+
+def _parse(text: str, undated: str, formats: dict[str, Format], section: str | None) -> list[Report]:
+    for name, each in formats.items():
+        if (each.after is None or name == section) and (reports := each.read(name, text, undated)) is not None:
+            return reports
+    return read_line(undated) if _GENERIC_PREFILTER.search(undated) else []
+
+
+def _shift(reports: list[Report], offset: int) -> list[Report]:
+    def shifted(value: Value) -> Value:
+        return Value(value.start + offset, value.end + offset, value.scale)
+
+    return [Report(each.kind, {name: shifted(value) for name, value in each.values.items()}) for each in reports]

@@ -6,16 +6,19 @@ The result must not depend on the digits of a number, because one line stands fo
 import re
 from dataclasses import dataclass, replace
 
-from hpckit.readers.metric_names import (
+from hpckit.readers.reports import (
     POSITIONS,
     SPLITS,
     THROUGHPUT_UNITS,
+    Kind,
     LossKind,
     MetricName,
+    Report,
+    Value,
     as_duration,
+    assign_columns,
     parse_name,
 )
-from hpckit.readers.reports import Kind, Report, Value, assign_columns
 
 _DECIMAL = r"(?:\d{1,40}(?:\.\d+|\.(?=e))?|\.\d+)(?:[eE][-+]?\d+)?"
 NUMBER = rf"(?:-?(?:[1-9]\d{{0,2}}(?:,\d{{3}}){{1,6}}(?![\d])(?:\.\d+)?|{_DECIMAL})|-?(?i:nan|inf(?:inity)?)\b)"
@@ -141,10 +144,10 @@ def make_reports(pairs: list[Pair], kind: Kind, needs_metric: bool = True) -> li
     """Group pairs into a report for each split. The step, the epoch and the rank go into all of them."""
     reports = []
     for line in _split_joined_lines(pairs):
-        shared = [pair for pair in line if pair.name.column in POSITIONS or pair.name.column.startswith("_")]
+        shared = [pair for pair in line if pair.name.is_shared]
         by_split: dict[str, list[Pair]] = {}
         for pair in line:
-            if pair not in shared:
+            if not pair.name.is_shared:
                 by_split.setdefault(pair.name.split or kind.split or "train", []).append(pair)
         for split, group in by_split.items():
             if not needs_metric or any(pair.name.is_metric for pair in group):
@@ -154,19 +157,12 @@ def make_reports(pairs: list[Pair], kind: Kind, needs_metric: bool = True) -> li
 
 
 def _report(pairs: list[Pair], kind: Kind) -> Report:
-    columns, loss = assign_columns([pair.name for pair in pairs])
-    values = {column: pairs[index].value for index, column in columns.items()}
-    has_context = bool(kind.split) or not values.keys().isdisjoint(POSITIONS)
-    is_part = loss is not None and loss.loss == LossKind.PART
-    kind = replace(
-        kind,
-        loss=loss,
-        has_step="step" in values,
-        has_epoch="epoch" in values,
-        doubtful=not has_context and (kind.doubtful or is_part),
-        accuracy_is_fraction=kind.accuracy_is_fraction or any(pair.has_unit for pair in pairs),
-    )
-    return Report(kind, values)
+    columns, kind = assign_columns([pair.name for pair in pairs], kind)
+    has_context = kind.split or kind.has_step or kind.has_epoch
+    is_part = kind.loss is not None and kind.loss.loss == LossKind.PART
+    is_fraction = kind.accuracy_is_fraction or any(pair.has_unit for pair in pairs)
+    kind = replace(kind, doubtful=not has_context and (kind.doubtful or is_part), accuracy_is_fraction=is_fraction)
+    return Report(kind, {column: pairs[index].value for column, index in columns.items()})
 
 
 def _split_joined_lines(pairs: list[Pair]) -> list[list[Pair]]:

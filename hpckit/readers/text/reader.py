@@ -3,27 +3,29 @@
 import contextlib
 import re
 import threading
-from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hpckit.readers.rank_labels import Label, has_task_labels, split_label
+from hpckit.model.text import counted
+from hpckit.readers.rank_labels import Claim, Label, has_task_labels, read_claim, split_label
 from hpckit.readers.reports import Kind
-from hpckit.readers.rows import Indices, Reading, RowBuffer, Rows, last_where
+from hpckit.readers.rows import Indices, InputFile, Reading, RowBuffer, Rows, Skipped, last_where
+from hpckit.readers.text import formats
 from hpckit.readers.text.context import apply_context
-from hpckit.readers.text.extraction import Template, extract, make_template
-from hpckit.readers.text.formats import Format
-from hpckit.readers.text.line import MAX_PARSED_CHARACTERS, as_shown, prefilter_pattern, read_meaning
+from hpckit.readers.text.extraction import Block, Template, distinct_labels
 from hpckit.readers.text.shapes import Shapes
 from hpckit.readers.threads import in_threads
-from hpckit.readers.world_size import read_claim
 
 _MAX_CACHED_TEMPLATES = 20_000
 _MANY_SHAPES = 100  # from here on, a pass with RE2 saves more time than it takes
-_MIN_CLAIMS_PER_BLOCK = 5
+_MAX_CLAIMS, _MIN_CLAIMS_PER_FILE, _MIN_CLAIMS_PER_BLOCK = 20_000, 20, 5
+_SHORT_LOG_BYTES = 1 << 14
+_WHOLE_NUMBER = re.compile(rb"(?<![\w.])\d+(?![\d.])")
 _LABEL_SAMPLE_LINES = 200
 _TASK_LABEL_SHAPE = re.compile(rb"(?:[A-Za-z]\S* | ?)0:\s|\[0\] ")  # in a shape, every number is 0
 _HEXADECIMAL = (
@@ -32,58 +34,62 @@ _HEXADECIMAL = (
 )
 
 
-@dataclass(frozen=True)
-class _Block:
-    shapes: Shapes
-    templates: list[Template]
-    template_of_line: Indices
-    first_line: int
-
-
 class TextReader:
     """Reads the text logs of one job. They share most of their shapes, so one reader caches templates for all."""
 
-    def __init__(self, formats: dict[str, Format], max_claims: int, find_task_labels: bool, use_threads: bool) -> None:
-        self._formats, self._max_claims = formats, max_claims
-        self._find_task_labels, self._use_threads = find_task_labels, use_threads
-        self._prefilter = prefilter_pattern(formats)
+    def __init__(self, files: int, rank_logs: bool, use_threads: bool) -> None:
+        self._rank_logs, self._use_threads = rank_logs, use_threads
+        self._max_claims = max(_MAX_CLAIMS // files, _MIN_CLAIMS_PER_FILE)
+        self._logs_without_metrics: dict[bytes, Skipped] = {}
         self._templates: dict[tuple[bytes, bool, str | None], Template] = {}
         self._kinds: dict[Kind, int] = {}
         self._lock = threading.Lock()
 
-    def read(self, blocks: Iterable[bytes], reading: Reading, buffer: RowBuffer) -> int:
-        """Fill `reading` from the blocks of one file. Returns the number of lines."""
+    @cached_property
+    def _formats(self) -> dict[str, formats.Format]:
+        return formats.load_formats()
 
-        def extract_block(block: _Block) -> tuple[_Block, Rows, set[Label]]:
-            return block, *extract(block.shapes, block.templates, block.template_of_line, buffer.wants)
+    def read(self, file: InputFile) -> Reading:
+        # A thousand ranks often print the same few lines with different numbers. One of them is enough to read.
+        is_short = self._rank_logs and len(file.head) < _SHORT_LOG_BYTES
+        key = _WHOLE_NUMBER.sub(b"0", file.head) if is_short else None
+        if key in self._logs_without_metrics:
+            return Reading(file.path, skipped=self._logs_without_metrics[key])
 
-        parsed = self._parse(in_threads(_find_shapes, blocks, self._use_threads), reading)
-        lines = 0
-        for block, rows, writers in in_threads(extract_block, parsed, self._use_threads):
-            if rows:
-                rows["_line"] += block.first_line
+        def extract(block: Block) -> tuple[Rows, set[Label], int]:
+            labels = block.labels()
+            return block.rows(file, labels), distinct_labels(labels), int(block.line_numbers[-1]) - 1
+
+        reading, buffer, lines = Reading(file.path), RowBuffer(file), 1
+        for rows, writers, last_line in in_threads(extract, self._parse(file, reading.claims), self._use_threads):
             buffer.add(rows)
             reading.writers |= writers
-            lines = block.first_line + int(block.shapes.line_offsets[-1]) - 1
+            lines = max(lines, last_line)
         reading.rows = buffer.finish()
         with self._lock:
             reading.kinds = list(self._kinds)
         apply_context(reading)
-        return lines
+        if not reading.rows.size:
+            message = f"has {counted(lines, 'line')}, but none that gives a loss, an accuracy or a throughput"
+            reading.skipped = Skipped("no-metric-lines", message) if file.text.strip() else Skipped("empty", "is empty")
+            if key is not None:
+                self._logs_without_metrics[key] = reading.skipped
+        return reading
 
-    def _parse(self, blocks: Iterable[Shapes], reading: Reading) -> Iterator[_Block]:
+    def _parse(self, file: InputFile, claims: list[Claim]) -> Iterator[Block]:
+        """Find the templates for each block, and add its statements of the world size to `claims`."""
         task_labels, section, first_line = False, None, 1
-        for shapes in blocks:
-            task_labels = task_labels or (self._find_task_labels and _has_task_labels(shapes))
-            templates = self._templates_for(shapes, shapes.examples, task_labels, section)
-            block = _Block(shapes, templates, shapes.shape_of_line, first_line)
+        for shapes in in_threads(_find_shapes, file.blocks(), self._use_threads):
+            task_labels = task_labels or (not self._rank_logs and _has_task_labels(shapes))
+            templates = self._templates_for(shapes, shapes.first_line_of_shape, task_labels, section)
+            block = Block(shapes, templates, shapes.shape_of_line, shapes.line_offsets + first_line)
             if any(template.starts_section not in (None, section) for template in templates):
                 block, section = self._split_sections(block, task_labels, section)
-            _add_claims(block, task_labels, reading, max(self._max_claims - len(reading.claims), _MIN_CLAIMS_PER_BLOCK))
+            claims += _find_claims(block, task_labels, max(self._max_claims - len(claims), _MIN_CLAIMS_PER_BLOCK))
             yield block
-            first_line += int(shapes.line_offsets[-1])
+            first_line = int(block.line_numbers[-1])
 
-    def _split_sections(self, block: _Block, task_labels: bool, section: str | None) -> tuple[_Block, str | None]:
+    def _split_sections(self, block: Block, task_labels: bool, section: str | None) -> tuple[Block, str | None]:
         """Parse a block again under each table header in it, since rows of bare numbers all have one shape.
 
         Returns the new block, and the section in which it ends.
@@ -108,23 +114,24 @@ class TextReader:
             if len(self._templates) > _MAX_CACHED_TEMPLATES:
                 self._templates.clear()
             new = [index for index, key in enumerate(keys) if key not in self._templates]
-            for index, worth_parsing in zip(new, self._worth_parsing(shapes, lines[new]), strict=True):
+            for index, wanted in zip(new, self._worth_parsing(shapes, lines[new]), strict=True):
                 line = int(lines[index])
-                parsed = read_meaning(shapes.text(line), self._formats, task_labels, section, not worth_parsing)
+                parsed = formats.read_meaning(shapes.text(line), self._formats, task_labels, section, not wanted)
                 kinds = [self._kinds.setdefault(report.kind, len(self._kinds)) for report in parsed.reports]
-                self._templates[keys[index]] = make_template(parsed, kinds, shapes, line)
+                self._templates[keys[index]] = Template(parsed, kinds, shapes, line)
             return [self._templates[key] for key in keys]
 
     def _worth_parsing(self, shapes: Shapes, lines: Indices) -> list[bool]:
         """Filter lines with RE2. Prose has a new shape in every line, and Python would be slow to reject them."""
         if len(lines) >= _MANY_SHAPES:
             with contextlib.suppress(pa.ArrowInvalid):
-                return list(pc.match_substring_regex(shapes.texts(lines), self._prefilter).to_pylist())
+                pattern = formats.prefilter_pattern(self._formats)
+                return list(pc.match_substring_regex(shapes.texts(lines), pattern).to_pylist())
         return [True] * len(lines)
 
 
 def _find_shapes(block: bytes) -> Shapes:
-    block = as_shown(block)
+    block = formats.as_shown(block)
     shapes = Shapes(block)
     if len(shapes.keys) < _MANY_SHAPES:
         return shapes
@@ -141,10 +148,9 @@ def _has_task_labels(shapes: Shapes) -> bool:
     return has_task_labels([shapes.text(line)[:100] for line in lines[::stride]])
 
 
-def _add_claims(block: _Block, task_labels: bool, reading: Reading, limit: int) -> None:
+def _find_claims(block: Block, task_labels: bool, limit: int) -> Iterator[Claim]:
     states_world_size = np.array([template.states_world_size for template in block.templates])
     for line in np.flatnonzero(states_world_size[block.template_of_line])[:limit].tolist():
         label, text = split_label(block.shapes.text(line), task_labels)
-        if claim := read_claim(text[:MAX_PARSED_CHARACTERS]):
-            number = block.first_line + int(block.shapes.line_offsets[line])
-            reading.claims.append(replace(claim, label=label, line=number, text=text.strip()[:200]))
+        if claim := read_claim(text[: formats.MAX_PARSED_CHARACTERS]):
+            yield replace(claim, label=label, line=int(block.line_numbers[line]), text=text.strip()[:200])

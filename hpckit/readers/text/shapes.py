@@ -4,7 +4,7 @@ A log has many lines but few shapes. Once one line of a shape is parsed, the sam
 others with array operations.
 """
 
-from functools import cache, cached_property
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
@@ -13,8 +13,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from hpckit.readers.columns import parse_numbers
-from hpckit.readers.frames import Numbers
-from hpckit.readers.rows import Flags, Indices
+from hpckit.readers.rows import Flags, Indices, Numbers
 
 Bytes = NDArray[np.uint8]
 
@@ -32,14 +31,7 @@ class Place(NamedTuple):
 
 
 class Shapes:
-    """The lines of a block, and their shapes. A line ends at a line feed or a carriage return.
-
-    Attributes:
-        keys: The distinct shapes, in order of appearance.
-        shape_of_line: Each line's index into `keys`.
-        examples: The first line of each shape.
-        first_number: The index of each line's first number among all numbers of the block.
-    """
+    """The lines of a block, and their shapes. A line ends at a line feed or a carriage return."""
 
     def __init__(self, block: bytes) -> None:
         self._bytes = np.frombuffer(b"".join((b"\0" * _PADDING, block, b"\n", b"\0" * 32)), np.uint8)
@@ -49,26 +41,19 @@ class Shapes:
         self._starts, self._ends = edges[::2].copy(), edges[1::2].copy()
         self._line_ends = _line_ends(self._bytes, b"\r" in block)
         self._line_starts = np.concatenate([[_PADDING], self._line_ends[:-1] + 1])
-        self.first_number = np.searchsorted(self._starts, self._line_starts)
+        self.first_number = np.searchsorted(self._starts, self._line_starts)  # of each line, among all of the block
         encoded = _split_lines(shape_text).dictionary_encode()
-        self.keys: list[bytes] = encoded.dictionary.to_pylist()
+        self.keys: list[bytes] = encoded.dictionary.to_pylist()  # the distinct shapes, in order of appearance
         self.shape_of_line: Indices = encoded.indices.to_numpy().astype(np.intp)
-        self.examples: Indices = np.flatnonzero(np.diff(np.maximum.accumulate(self.shape_of_line), prepend=-1))
-
-    @cached_property
-    def line_offsets(self) -> Indices:
-        """The number of line feeds before each line in this block."""
+        self.first_line_of_shape = np.flatnonzero(np.diff(np.maximum.accumulate(self.shape_of_line), prepend=-1))
         is_line_feed = self._bytes[self._line_ends] == ord("\n")
-        feeds: Indices = np.cumsum(is_line_feed) - is_line_feed
-        return feeds
+        self.line_offsets: Indices = np.cumsum(is_line_feed) - is_line_feed  # the line feeds before each line
 
     def text(self, line: int) -> str:
         return self._bytes[self._line_starts[line] : self._line_ends[line]].tobytes().decode(errors="replace")
 
     def texts(self, lines: Indices) -> pa.Array:
-        return self._slices(
-            np.stack([self._line_starts[lines], self._line_ends[lines]], axis=1).astype(np.int32).ravel()
-        )
+        return self._slices(self._line_starts[lines], self._line_ends[lines])
 
     def place(self, line: int, start: int, end: int) -> Place | None:
         """Convert a byte range of a line to a `Place`. Returns None if the range has no digits."""
@@ -84,41 +69,32 @@ class Shapes:
         first, start_offset, last, end_offset = (
             part[0] if (part == part[0]).all() else part.take(place_of_line) for part in places.T
         )
-        offsets = np.empty(2 * len(first_numbers), np.int32)
-        offsets[::2] = self._starts.take(first_numbers + first) + start_offset
-        offsets[1::2] = np.maximum(self._ends.take(first_numbers + last) + end_offset, offsets[::2])
-        texts = self._slices(offsets)
+        starts = self._starts.take(first_numbers + first) + start_offset
+        texts = self._slices(starts, np.maximum(self._ends.take(first_numbers + last) + end_offset, starts))
         if (places[:, 0] != places[:, 2]).any():
             texts = pc.replace_substring(texts, ",", "")
-        return _to_numbers(texts)
+        try:
+            return np.asarray(texts.cast(pa.float64()))
+        except pa.ArrowInvalid:
+            return np.asarray(parse_numbers(texts))
 
     def bytes_from(self, lines: Indices, nth_number: Indices, width: int) -> Bytes:
         """Return `width` bytes of each line, starting at its `nth_number`."""
         starts = self._starts[self.first_number[lines] + nth_number]
-        found: Bytes = np.lib.stride_tricks.sliding_window_view(self._bytes, width)[starts]
-        return found
+        return np.asarray(np.lib.stride_tricks.sliding_window_view(self._bytes, width)[starts])
 
-    def _slices(self, offsets: NDArray[np.int32]) -> pa.Array:
-        """Cut strings out of the block, given their start and end offsets in turn."""
+    def _slices(self, starts: Indices, ends: Indices) -> pa.Array:
+        offsets = np.empty(2 * len(starts), np.int32)
+        offsets[::2], offsets[1::2] = starts, ends
         # Arrow sees the slices and the gaps between them as one array over our memory. Every second item is wanted.
         buffers = [None, pa.py_buffer(offsets), pa.py_buffer(self._bytes)]
         both = pa.Array.from_buffers(pa.string(), len(offsets) - 1, buffers)
-        return pc.take(both, _even_indices(1 << len(offsets).bit_length())[: len(offsets) // 2], boundscheck=False)
+        return pc.take(both, _even_indices(1 << len(offsets).bit_length())[: len(starts)], boundscheck=False)
 
 
 @cache
 def _even_indices(limit: int) -> pa.Array:
     return pa.array(np.arange(0, limit, 2, dtype=np.int32))
-
-
-def _to_numbers(texts: pa.Array) -> Numbers:
-    """Convert strings to floats, with NaN for a string that is not a number."""
-    try:
-        numbers = texts.cast(pa.float64())
-    except pa.ArrowInvalid:
-        numbers = parse_numbers(texts)
-    values: Numbers = numbers.to_numpy(zero_copy_only=False)
-    return values
 
 
 def _blank_bar_characters(data: Bytes) -> Bytes:
