@@ -87,10 +87,10 @@ def parse_yaml(text: str, source: str, has_invalid_bytes: bool = False) -> tuple
     """Parse YAML into its data and the origin of each key. Invalid bytes are an error except in a comment."""
     yaml = YAML(typ="safe", pure=True)
     yaml.Composer = _LimitedComposer
+    yaml.composer.source = source
+    yaml.composer.warn_double_anchors = False  # YAML allows them
     try:
         roots = [root for root in yaml.compose_all(text) if root.value or not isinstance(root, ScalarNode)]
-    except _LimitError as error:
-        raise HpckitError(f"{source}:{error.args[0] + 1}: {_TOO_LARGE}") from error
     except YAMLError as error:
         raise HpckitError(_syntax_message(error, text, source)) from error
     except (AssertionError, OverflowError, ValueError) as error:  # ruamel.yaml's, for `%YAML 1.3` and `"\UFFFFFFFF"`
@@ -120,17 +120,11 @@ class _Representer(RoundTripRepresenter):
 _Representer.add_representer(str, _Representer.represent_text)
 
 
-class _LimitError(Exception):
-    """A document exceeds a limit. The argument is the index of the line."""
-
-
 class _LimitedComposer(Composer):
     """A YAML composer that stops as soon as a limit is exceeded."""
 
-    def __init__(self, loader: Any = None) -> None:
-        super().__init__(loader)
-        self.warn_double_anchors = False  # YAML allows them
-        self._values = self._depth = 0
+    source = ""
+    _values = _depth = 0
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         is_key = isinstance(parent, MappingNode) and index is None
@@ -138,7 +132,7 @@ class _LimitedComposer(Composer):
             self._values += 1
         self._depth += 1
         if self._values > limits.MAX_DOCUMENT_VALUES or self._depth > limits.MAX_DOCUMENT_DEPTH + 1:
-            raise _LimitError(self.parser.peek_event().start_mark.line)
+            raise HpckitError(f"{self.source}:{self.parser.peek_event().start_mark.line + 1}: {_TOO_LARGE}")
         node = super().compose_node(parent, index)
         self._depth -= 1
         return node

@@ -1,17 +1,18 @@
 """The job file: its keys, their validation, and overrides from the command line or from Python."""
 
+import contextlib
 import math
 import os
 from collections.abc import Iterable, Mapping
-from typing import Annotated, Any, Literal, get_args
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, FiniteFloat, field_validator, model_validator
 
-from hpckit.model.container import ContainerOrImage
 from hpckit.model.documents import OVERRIDE, Blank, Document, Key, parse_yaml
 from hpckit.model.errors import HpckitError, suggest
 from hpckit.model.schema import (
     AnyCase,
+    ContainerOrImage,
     Count,
     CountOrZero,
     GpuBind,
@@ -32,6 +33,11 @@ from hpckit.model.schema import (
     validate,
 )
 
+CHECK_IDS = (
+    *("records", "code-changed", "mpi-launcher-mismatch", "world-size", "hang", "stages", "environment"),
+    *("frozen-weights", "replicas", "sharding", "placement", "backend", "nccl-socket-fallback", "straggler"),
+    *("restart", "loss-curve", "throughput", "expectation"),
+)
 # sbatch options that the plan sets, and the job key to use instead.
 KEY_FOR_SBATCH_OPTION = {
     "job-name": "name",
@@ -68,10 +74,8 @@ _BOUNDS = ("min", "max", "value", "within")
 
 def _number_or_percent(value: Any) -> Any:
     if isinstance(value, str) and value.strip().endswith("%"):
-        try:
+        with contextlib.suppress(ValueError):
             return float(value.strip()[:-1]) / 100
-        except ValueError:
-            return value
     return value
 
 
@@ -85,29 +89,6 @@ def _grid_or_points(value: Any) -> Any:
     return value
 
 
-CheckId = Annotated[
-    Literal[
-        "records",
-        "code-changed",
-        "mpi-launcher-mismatch",
-        "world-size",
-        "hang",
-        "stages",
-        "environment",
-        "frozen-weights",
-        "replicas",
-        "sharding",
-        "placement",
-        "backend",
-        "nccl-socket-fallback",
-        "straggler",
-        "restart",
-        "loss-curve",
-        "throughput",
-        "expectation",
-    ],
-    AnyCase,
-]
 Bound = Annotated[FiniteFloat, BeforeValidator(_number_or_percent)]
 
 
@@ -215,7 +196,7 @@ def _check_ids(names: list[str], document: Document) -> list[str]:
     """Match the names in `skip_checks`, in any case, to built-in checks and to the entry points of plug-ins."""
     from importlib.metadata import entry_points  # slow to import
 
-    ids = [*entry_points(group="hpckit.checks").names, *get_args(get_args(CheckId)[0])]
+    ids = [*entry_points(group="hpckit.checks").names, *CHECK_IDS]
     by_name = {normalize_choice(each): each for each in ids}
     # A run's own job file was valid when it ran, perhaps with a plug-in that is not installed here.
     in_a_run = document.path is not None and os.path.lexists(document.path.with_name("run.json"))

@@ -3,7 +3,7 @@
 import re
 import shlex
 import typing
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -22,6 +22,8 @@ from hpckit.model.documents import Blank, Document, Key
 from hpckit.model.errors import HpckitError, suggest
 from hpckit.model.limits import LARGEST_NUMBER, MAX_RANKS
 
+NO_IMAGE = "none"
+CLEAR_THE_ENVIRONMENT = ("--cleanenv", "-e", "--containall", "-C", "--compat", "--clearenv", "-E")
 _MAX_ERRORS = 10
 _TYPE_PROBLEMS = {
     "int": "must be a whole number",
@@ -118,8 +120,8 @@ Texts = Annotated[list[Text], BeforeValidator(_as_list)]
 Lines = Annotated[list[Line], BeforeValidator(_as_list)]
 Words = Annotated[list[Line], BeforeValidator(_as_words)]
 AnyCase = BeforeValidator(normalize_choice)
-Launcher = Annotated[typing.Literal["srun", "torchrun", "mpiexec", "per-node"], AnyCase]
-Share = Annotated[typing.Literal["none", "group"], AnyCase]
+Launcher = Annotated[Literal["srun", "torchrun", "mpiexec", "per-node"], AnyCase]
+Share = Annotated[Literal["none", "group"], AnyCase]
 GpuBind = Annotated[Line, AfterValidator(_gpu_bind)]
 Seconds = Annotated[
     int, BeforeValidator(lambda value: units.parse_time_s(str(value))), PlainSerializer(units.format_time)
@@ -136,6 +138,41 @@ Options = Annotated[
     dict[OptionName, Annotated[Line, AfterValidator(_option_value)]], BeforeValidator(_no_duplicate_options)
 ]
 
+
+class Container(Section):
+    """A container to run the ranks in. A profile may leave out the image, and only say how its site runs one."""
+
+    image: Line | None = None
+    runtime: Annotated[Literal["apptainer", "singularity", "pyxis", "shifter"], AnyCase] = "apptainer"
+    mounts: Lines = []
+    gpus: bool = True
+    options: Words = []
+    entry: Words = []
+
+
+def _from_image_name(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    return {"image": NO_IMAGE if value.lower() in (NO_IMAGE, "false", "no", "off") else value}
+
+
+ContainerOrImage = Annotated[Container, BeforeValidator(_from_image_name)]
+
+
+class SchedulerTraits(typing.NamedTuple):
+    """The few facts about a scheduler that code below `hpckit.schedulers` needs."""
+
+    job_id: str  # a regular expression for its job ids, which become arguments of its commands
+    one_machine: bool = False  # it has no queues, and all of a job's nodes are this machine
+    supervised: bool = False  # a process of hpckit's runs its jobs, and records how they end
+
+
+SchedulerName = Literal["slurm", "local"]
+# Without a profile that recognises the machine, the first that can be reached is used.
+SCHEDULERS: dict[str, SchedulerTraits] = {
+    "slurm": SchedulerTraits(job_id="[0-9]{1,10}(_[0-9]{1,10})?"),
+    "local": SchedulerTraits(job_id="[0-9]{1,9}", one_machine=True, supervised=True),
+}
 AnySection = TypeVar("AnySection", bound=Section)
 
 

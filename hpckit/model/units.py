@@ -1,8 +1,10 @@
-"""Parses and formats times, memory sizes and throughput."""
+"""Parses and formats times, memory sizes and other numbers."""
 
 import math
+import os
 import re
 
+from hpckit.model.errors import HpckitError
 from hpckit.model.limits import LARGEST_NUMBER
 
 _MAX_LENGTH = 100
@@ -70,3 +72,11 @@ def format_number(value: float, digits: int = 3) -> str:
 
 def format_rate(per_s: float, unit: str) -> str:
     return f"{format_number(per_s)} {unit}/s"
+
+
+def wait_s(variable: str, default_s: float) -> float:
+    """Return the length of a fixed wait. The environment variable changes it, so that tests need not sit through it."""
+    try:
+        return float(os.environ.get(variable) or default_s)
+    except ValueError:
+        raise HpckitError(f"{variable} is '{os.environ[variable]}'. Set it to a number of seconds.") from None

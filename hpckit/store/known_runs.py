@@ -19,9 +19,8 @@ def known_run_paths() -> list[Path]:
 
 
 def runs_in(directory: Path) -> list[Path]:
-    return (
-        [path for path in directory.glob("*") if os.path.lexists(path / "run.json")] if os.path.isdir(directory) else []
-    )
+    paths = directory.glob("*") if os.path.isdir(directory) else ()
+    return [path for path in paths if os.path.lexists(path / "run.json")]
 
 
 def add_hint(path: Path) -> None:

@@ -3,6 +3,7 @@
 import contextlib
 import functools
 import glob
+import itertools
 import os
 import re
 import time
@@ -62,10 +63,12 @@ def find_run(reference: str | os.PathLike[str] | None) -> RunDirectory:
     for directory in known:
         if directory.name == sweep and number.isdecimal():
             return open_run(directory.path / number)
-    for matches in (_by_name, _by_job_id, _by_job_name):
-        for directory in known:
-            if matches(directory, word):
-                return open_run(directory.path)
+    by_name = (run for run in known if run.name == word)
+    by_job_id = (run for run in known if word[:1].isdecimal() and word in run.job_ids())
+    by_job_name = (run for run in known if run.plan and run.plan.name == word)
+    found = next(itertools.chain(by_name, by_job_id, by_job_name), None)
+    if found is not None:
+        return open_run(found.path)
     if os.path.exists(word):
         raise NoSuchRunError(f"'{word}' is not a run directory: it has no run.json. Give a directory that hpckit made.")
     advice = suggest(word, [run.name for run in known[:8]]) if known else "Give a run directory or a log file."
@@ -106,18 +109,6 @@ def _reject_unusable_run(path: Path) -> None:
     unfinished = os.path.isdir(path / "runtime") and not (is_run(path) or os.path.lexists(path / "attempts"))
     if unfinished and any(os.path.lexists(path / name) for name in ("submitting.json", "rank.sh")):
         raise HpckitError(f"{path} has no run.json: its submission was interrupted. Remove it, and submit again.")
-
-
-def _by_name(directory: RunDirectory, word: str) -> bool:
-    return directory.name == word
-
-
-def _by_job_id(directory: RunDirectory, word: str) -> bool:
-    return word[:1].isdecimal() and word in directory.job_ids()
-
-
-def _by_job_name(directory: RunDirectory, word: str) -> bool:
-    return directory.plan is not None and directory.plan.name == word
 
 
 def _open_leniently(path: Path) -> RunDirectory:
@@ -177,7 +168,7 @@ def _logs_in(directory: str) -> Iterator[str]:
 
 @functools.cache
 def _warn_of_link(path: str, working_directory: str) -> None:
-    """Warn once, although one command scans a directory several times."""
+    """Warn once, although one command scans a directory several times. `working_directory` only keys the cache."""
     warn(f"skipping {path}, which is a link out of the directory. To read it, give its path.")
 
 

@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 
 import hpckit
+from hpckit.checks.runner import CHECKS
 from hpckit.model.documents import Document, read_document
-from hpckit.model.job import apply_overrides, validate_job
+from hpckit.model.job import CHECK_IDS, apply_overrides, validate_job
 from hpckit.model.units import parse_memory_mb, parse_time_s
 
 CLEAN = """\
@@ -272,3 +273,7 @@ def test_the_recorded_job_and_profile_render_the_same_script():
         command="true {{ v }} {{ job_dir }}", args=words, site="local", run_dir="run", params={"v": "3.10"}, time="90s"
     ).wait()
     assert hpckit.render("run/job.yaml", site="run/site.yaml", run_dir="run") == (run.path / "job.sbatch").read_text()
+
+
+def test_every_check_can_be_skipped():
+    assert set(CHECK_IDS) == {check.id for check in CHECKS}
