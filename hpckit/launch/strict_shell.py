@@ -14,8 +14,10 @@ import functools
 import os
 import re
 import subprocess
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import zip_longest
 from typing import TYPE_CHECKING
 
 from hpckit.model.bash import COMPOUND, GROUPS, LOOPS, SIMPLE, STATEMENTS, Pipeline, SyntaxTree, pipelines
@@ -35,48 +37,42 @@ _COUNTER = re.compile(r"\(\(\s*(\w+\s*(\+\+|--|[-+*/]?=(?!=))|\+\+|--)")
 _TEST_IF_SILENT = re.compile(r"ls|stat|nvidia-smi|rocm-smi|ping")  # when their output is discarded
 _QUIET_GREP = re.compile(r"[ef]?grep\s(.*\s)?(-[a-zA-Z]*[qml]|--quiet|--silent)", re.DOTALL)
 _ERREXIT = re.compile(r"set\b.*\s([-+])(?:[a-zA-Z]*e[a-zA-Z]*(?!\S)|o errexit)")
+_CHECK_SYNTAX = ("bash", "-O", "extglob", "-n")
 _PIPEFAIL = "set -o pipefail; "
 _CHECK_SUBSTITUTION = "${hpckit_ok[$?]?$(hpckit_substitution_failed)}"
 
 
 @functools.lru_cache(64)  # a sweep renders the same text many times
 def _rewritten(text: str) -> tuple[str, str | None]:
-    """Rewrite the text. Also return the line from which on it had to stay unchanged, if any."""
+    """Rewrite the text. Also return the end of it that had to stay unchanged, if any."""
     source = os.fsencode(text)
     tree = SyntaxTree(source)
-    rewriter, unchanged_from = _Rewriter(tree.root), tree.error_offset
+    rewriter = _Rewriter(tree.root)
     rewriter.block(tree.nodes, _Context())
-    if unchanged_from is not None:
-        rewriter.insertions.append((unchanged_from, _PIPEFAIL))
-    result = _with_insertions(source, rewriter.insertions)
-    if result != source:
-        checked = subprocess.run(["bash", "-O", "extglob", "-n"], input=result, capture_output=True)
-        if checked.returncode:  # tree-sitter misread the text, or it has an error of its own
-            result, unchanged_from = _with_insertions(source, [(0, _PIPEFAIL)]), 0
-    return os.fsdecode(result), None if unchanged_from is None else os.fsdecode(source[unchanged_from:]).partition(
-        "\n"
-    )[0]
+    unchanged = None
+    if tree.error_offset is not None:
+        rewriter.insertions[tree.error_offset] += _PIPEFAIL
+        unchanged = os.fsdecode(source[tree.error_offset :])
+    result = bytearray(source)
+    for offset in sorted(rewriter.insertions, reverse=True):
+        result[offset:offset] = rewriter.insertions[offset].encode()
+    if result != source and subprocess.run(_CHECK_SYNTAX, input=result, capture_output=True).returncode:
+        return _PIPEFAIL + text, text  # tree-sitter misread the text, or it has an error of its own
+    return os.fsdecode(bytes(result)), unchanged
 
 
 def strict(text: str) -> str:
     """Return bash that does what `text` does, but stops at any failure that `text` does not handle."""
     if not _MAY_HIDE_A_FAILURE.search(text):
         return text
-    result, line = _rewritten(text)
-    if line is not None:
+    result, unchanged = _rewritten(text)
+    if unchanged is not None:
+        line = unchanged.partition("\n")[0]
         warn(
             f"cannot follow the shell syntax from {hide_secrets(line)[:40]!r} on. There, a failure before `&&` or "
             "inside `$(...)` does not end the job. Correct the syntax, or give each command a line of its own."
         )
     return result
-
-
-def _with_insertions(source: bytes, insertions: list[tuple[int, str]]) -> bytes:
-    parts, position = [], 0
-    for offset, inserted in sorted(insertions, key=lambda insertion: insertion[0]):
-        parts += [source[position:offset], inserted.encode()]
-        position = offset
-    return b"".join([*parts, source[position:]])
 
 
 def _text(node: "Node") -> str:
@@ -94,8 +90,6 @@ def _commands(root: "Node") -> Iterator[str]:
 
 @dataclass(frozen=True)
 class _Context:
-    """What is known about the place of a statement."""
-
     handled: bool = False  # the user's own code looks at the exit code
     errexit: bool = True  # bash itself stops at a simple command that fails
     in_function: bool = False  # its caller may handle the failure
@@ -103,10 +97,10 @@ class _Context:
 
 
 class _Rewriter:
-    """Walks a syntax tree and collects `insertions`: byte offsets, and the text to insert at each."""
+    """Walks a syntax tree and collects `insertions`: the text to insert at each byte offset."""
 
     def __init__(self, root: "Node") -> None:
-        self.insertions: list[tuple[int, str]] = []
+        self.insertions: defaultdict[int, str] = defaultdict(str)
         self._root = root
         self._errexit_off = False  # by `set +e`
         self._test_functions: set[str] = set()
@@ -118,16 +112,15 @@ class _Rewriter:
 
     def block(self, nodes: list["Node"], context: _Context) -> None:
         in_condition = False
-        for index, node in enumerate(nodes):
+        for node, after in zip_longest(nodes, nodes[1:]):
             if node.type in ("if", "elif", "while", "until", "then", "do_group"):
                 in_condition = node.type not in ("then", "do_group")
             if node.type not in STATEMENTS:
                 self._inside(node, context)
                 continue
-            after = nodes[index + 1] if index + 1 < len(nodes) else None
             background = after is not None and after.type == "&"
-            if after is not None and background and self._waits:
-                self.insertions.append((after.end_byte, " hpckit_jobs[$!]=$BASHPID;"))
+            if background and self._waits:
+                self.insertions[after.end_byte] += " hpckit_jobs[$!]=$BASHPID;"
             if not background or self._waits:  # without `wait`, a background job's status is never seen
                 self._statement(node, replace(context, handled=context.handled or in_condition), background)
 
@@ -147,7 +140,7 @@ class _Rewriter:
         # A false guard, as in `[ -f x ] && b`, must not become the exit status of the script.
         resets_status = bool(guards) and not (unchecked or context.status_is_used)
         if resets_status and background:
-            self.insertions.append((node.start_byte, "{ "))
+            self.insertions[node.start_byte] += "{ "
         outer_retries, self._retries = self._retries, False
         for index, pipeline in enumerate(chain):
             decides_jump = jump is not None and index == len(chain) - 2 and index > last_or
@@ -158,26 +151,24 @@ class _Rewriter:
             opening, closing = self._wrappers(pipeline, own, handled, separator)
             if jump and jump[1] == "break" and decides_jump and not (unchecked or pipeline in guards):
                 opening, closing, self._retries = "{ " + opening, closing + "; hpckit_tried; }", True
-            self.insertions.append((pipeline.start, opening))
+            self.insertions[pipeline.start] += opening
             self._pipeline(pipeline, own)
-            self.insertions.append((end, f"{closing} " if closing and pipeline.operator else closing))
+            self.insertions[end] += f"{closing} " if closing and pipeline.operator else closing
         alone = len(chain) == len(chain[0].stages) == 1 and not (unchecked or background)
         if resets_status:
-            self.insertions.append((node.end_byte, f"{then}:; }}" if background else f"{then}:"))
+            self.insertions[node.end_byte] += f"{then}:; }}" if background else f"{then}:"
         elif alone and self._retries and chain[0].stages[0].type in LOOPS:
-            self.insertions.append((node.end_byte, f"{then}hpckit_gave_up"))
+            self.insertions[node.end_byte] += f"{then}hpckit_gave_up"
             self._retries = False
         elif alone and context.errexit and re.match(r"(source|\.)\s", last) and not context.in_function:
-            self.insertions.append((node.end_byte, f"{then}set -e"))  # which the file may have turned off
+            self.insertions[node.end_byte] += f"{then}set -e"  # which the file may have turned off
         elif alone and context.errexit and _COUNTER.match(last):
-            self.insertions.append((node.end_byte, " || :"))
+            self.insertions[node.end_byte] += " || :"
         self._retries |= outer_retries
 
     def _wrappers(self, pipeline: Pipeline, context: _Context, handled: bool, separator: str) -> tuple[str, str]:
-        """Return the text to put before and after one operand.
-
-        For a guard, `context.handled` is true and `handled` is not: its last stage may fail, but not the others.
-        """
+        """Return the text to put before and after one operand."""
+        # For a guard, `context.handled` is true and `handled` is not: its last stage may fail, but not the others.
         opening = closing = ""
         last = _text(pipeline.stages[-1])
         is_condition = context.handled and (_QUIET_GREP.match(last) or (handled and _TEST.match(last)))
@@ -195,14 +186,13 @@ class _Rewriter:
         return opening, closing
 
     def _pipeline(self, pipeline: Pipeline, context: _Context) -> None:
-        """Rewrite the inside of each stage."""
         for index, stage in enumerate(pipeline.stages):
             text = _text(stage)
-            is_filter = index and re.match(r"[ef]?grep\s", text) and not _QUIET_GREP.match(text)
-            is_filter = is_filter and (not context.handled or index < len(pipeline.stages) - 1)
+            decides = context.handled and index == len(pipeline.stages) - 1
+            is_filter = index > 0 and not decides and re.match(r"[ef]?grep\s", text) and not _QUIET_GREP.match(text)
             traps_exit = re.match(r"trap\s.*\s(EXIT|0)\b", text, re.DOTALL)
             if is_filter or traps_exit or (self._waits and re.match(r"(wait|kill)\b", text)):
-                self.insertions.append((stage.start_byte, "hpckit_checked "))
+                self.insertions[stage.start_byte] += "hpckit_checked "
             if stage.type == "function_definition":
                 self._function(stage)
             elif stage.type == "command" and (option := _ERREXIT.match(text)):
@@ -233,7 +223,7 @@ class _Rewriter:
         if node.type == "command_substitution":
             self._substitution(node, context)
             if not (context.handled or self._errexit_off):
-                self.insertions.append((node.end_byte, _CHECK_SUBSTITUTION))
+                self.insertions[node.end_byte] += _CHECK_SUBSTITUTION
         elif node.type in (*COMPOUND, "do_group", "elif_clause", "else_clause", "case_item"):
             errexit_off = self._errexit_off
             if node.type != "c_style_for_statement" and not _text(node).startswith("(("):

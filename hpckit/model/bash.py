@@ -35,9 +35,8 @@ _QUOTES: dict[str, tuple[Context, str]] = {"$'": ("ansi", "'"), "'": ("single", 
 class SyntaxTree:
     """A parsed script. Its nodes have the source's byte offsets, but not always its text or its line numbers.
 
-    Attributes:
-        nodes: The top-level nodes before the first syntax error. What follows an error may be misread in any way.
-        error_offset: Where the top-level statement with that error starts, or None.
+    `nodes` are the top-level nodes before the first syntax error, as what follows one may be misread in any way.
+    `error_offset` is where the top-level statement with that error starts, or None.
     """
 
     def __init__(self, source: bytes) -> None:

@@ -6,7 +6,6 @@ Option names are stored without leading dashes, and with `-` for `_`.
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
 
 
 def _names(text: str = "") -> frozenset[str]:
@@ -15,33 +14,18 @@ def _names(text: str = "") -> frozenset[str]:
 
 @dataclass(frozen=True)
 class LauncherProgram:
-    """A program that starts ranks, or a family of programs with the same options.
+    """A program that starts ranks, or a family of programs with the same options."""
 
-    Attributes:
-        kind: The family's name, as used in messages.
-        names: A regular expression for the names of its executables.
-        job_launcher: The job file's `launcher` that replaces it.
-        per_node: Whether it starts the ranks of one node only, and so must itself run on every node.
-        modules: The modules that start it with `python -m`.
-        verb: The subcommand that starts ranks, if it has subcommands.
-        flags: Options without a value. If any are listed, all other options take one.
-        valued: Options with one value.
-        paired: Options that take a name and a value.
-        layout: Options that say how many ranks run, or where. A job's sizes replace them.
-        supplied: Other options that hpckit sets itself, or makes unnecessary.
-    """
-
-    kind: str
-    names: str
-    job_launcher: str = "srun"
-    per_node: bool = False
-    modules: tuple[str, ...] = ()
-    verb: str = ""
-    flags: frozenset[str] = _names()
-    valued: frozenset[str] = _names()
-    paired: frozenset[str] = _names()
-    layout: frozenset[str] = _names()
-    supplied: frozenset[str] = _names()
+    kind: str  # the family's name, as used in messages
+    names: str  # a regular expression for the names of its executables
+    per_node: bool = False  # it starts the ranks of one node only, and so must itself run on every node
+    modules: tuple[str, ...] = ()  # those that start it with `python -m`
+    verb: str = ""  # the subcommand that starts ranks, if it has subcommands
+    flags: frozenset[str] = _names()  # options without a value; if any are listed, all other options take one
+    valued: frozenset[str] = _names()  # options with one value
+    paired: frozenset[str] = _names()  # options that take a name and a value
+    layout: frozenset[str] = _names()  # options that say how many ranks run, or where; a job's sizes replace them
+    supplied: frozenset[str] = _names()  # other options that hpckit sets itself, or makes unnecessary
 
 
 _MPIRUN_LAYOUT = "n np c N npernode ppn perhost H host hosts hostfile machinefile f"
@@ -56,7 +40,6 @@ _PROGRAMS = (
     LauncherProgram(
         "mpirun",
         r"mpi(?:run|exec)(?:[._-]\w+)?|orterun|prterun",
-        job_launcher="mpiexec",
         valued=_names(f"""{_MPIRUN_LAYOUT} npersocket x map-by bind-to rank-by wdir wd prefix path output
             output-filename rankfile rf genvlist envlist bootstrap launcher iface d depth cpu-bind cpus-per-proc
             cpus-per-rank timeout tune am display outfile-pattern errfile-pattern configfile app"""),
@@ -67,7 +50,6 @@ _PROGRAMS = (
     LauncherProgram(
         "horovodrun",
         "horovodrun",
-        job_launcher="mpiexec",
         flags=_names("gloo mpi jsrun verbose disable-cache autotune fp16-allreduce hierarchical-allreduce"),
         layout=_names("np num-proc H hosts hostfile"),
         supplied=_names("mpi verbose"),
@@ -76,7 +58,6 @@ _PROGRAMS = (
     LauncherProgram(
         "torchrun",
         r"torchrun(?:_\w+)?",
-        job_launcher="torchrun",
         per_node=True,
         modules=("torch.distributed.run", "torch.distributed.launch"),
         flags=_names("standalone m module no-python run-path use-env virtual-local-rank"),
@@ -87,7 +68,6 @@ _PROGRAMS = (
     LauncherProgram(
         "accelerate",
         "accelerate(?:-launch)?",
-        job_launcher="torchrun",
         per_node=True,
         modules=("accelerate.commands.launch",),
         verb="launch",
@@ -101,7 +81,6 @@ _PROGRAMS = (
     LauncherProgram(
         "deepspeed",
         "deepspeed|ds",
-        job_launcher="torchrun",
         per_node=True,
         modules=("deepspeed.launcher.runner",),
         flags=_names("""module no-python no-local-rank no-ssh no-ssh-check force-multi save-pid elastic-training
@@ -112,6 +91,7 @@ _PROGRAMS = (
     ),
 )
 LAUNCHERS = {program.kind: program for program in _PROGRAMS}
+LAUNCHER_MODULES = {module: program for program in _PROGRAMS for module in program.modules}
 PER_NODE_LAUNCHERS = tuple(program.kind for program in _PROGRAMS if program.per_node)
 PYTHON = re.compile(r"python[\d.]*")
 
@@ -127,29 +107,16 @@ _EXECUTABLE = re.compile("|".join(f"(?P<{program.kind}>{program.names})" for pro
 _COMMAND_START = re.compile(r"(?:^|[;&|\n])\s*(?:\w+=\S*\s+)*(?:\S*/)?([\w.-]+)(?=\s+(\S+)(?:\s+(\S+))?)")
 
 
-class Option(NamedTuple):
-    """One option of a command line. `taken` counts the words after it that hold its value."""
-
-    name: str
-    value: str
-    taken: int
-
-
 def launcher_named(executable: str) -> LauncherProgram | None:
     """Return the launcher whose executable has this name, which has no directory."""
     match = _EXECUTABLE.fullmatch(executable)
     return LAUNCHERS[match.lastgroup or ""] if match else None
 
 
-def launcher_of_module(module: str) -> LauncherProgram | None:
-    """Return the launcher that `python -m module` starts."""
-    return next((program for program in _PROGRAMS if module in program.modules), None)
-
-
 def find_launcher(shell: str) -> tuple[LauncherProgram, str] | None:
     """Find the first command in shell text that starts a launcher. Return the launcher and its name as written."""
     for name, second, third in _COMMAND_START.findall(shell):
-        if PYTHON.fullmatch(name) and second == "-m" and (program := launcher_of_module(third)):
+        if PYTHON.fullmatch(name) and second == "-m" and (program := LAUNCHER_MODULES.get(third)):
             return program, f"{name} -m {third}"
         program = launcher_named(name)
         if program and not program.verb:
@@ -159,29 +126,29 @@ def find_launcher(shell: str) -> tuple[LauncherProgram, str] | None:
     return None
 
 
-def parse_option(program: LauncherProgram, word: str, rest: Sequence[str]) -> Option:
-    """Parse the option `word`, whose value may be in the words that follow it, `rest`."""
+def parse_option(program: LauncherProgram, word: str, rest: Sequence[str]) -> tuple[str, str, int]:
+    """Parse the option `word`. Return its name, its value, and how many of the words in `rest` hold that value."""
     name, equals, value = word.lstrip("-").partition("=")
     name = name.replace("_", "-")
     if program.kind == "mpirun" and (glued := re.fullmatch(r"(np|n|N)([0-9]+)", name)):
-        return Option(glued[1], glued[2], 0)
+        return glued[1], glued[2], 0
     if program.kind == "torchrun":  # argparse accepts abbreviations
         name = "nproc-per-node" if name.startswith("nproc") else "nnodes" if name == "nnode" else name
     if equals or not rest:
-        return Option(name, value, 0)
+        return name, value, 0
     if name in program.paired:
         taken = 1 if "=" in rest[0] else 2
     elif program.flags:
         taken = 0 if name in program.flags or rest[0].startswith("--") else 1
     else:
         taken = 1 if name in program.valued else 0
-    return Option(name, "=".join(rest[:taken]), taken)
+    return name, "=".join(rest[:taken]), taken
 
 
-def _mpiexec_options(mpiexec: Sequence[str]) -> dict[str, Option]:
-    """Parse the options of an mpiexec command line. The keys are the options as written."""
+def _mpiexec_options(mpiexec: Sequence[str]) -> dict[str, tuple[str, str]]:
+    """Map each option of an mpiexec command line, as written, to its name and value."""
     return {
-        word: parse_option(LAUNCHERS["mpirun"], word, mpiexec[index + 1 :])
+        word: parse_option(LAUNCHERS["mpirun"], word, mpiexec[index + 1 :])[:2]
         for index, word in enumerate(mpiexec)
         if word.startswith("-")
     }
@@ -189,10 +156,10 @@ def _mpiexec_options(mpiexec: Sequence[str]) -> dict[str, Option]:
 
 def mpiexec_layout_option(mpiexec: Sequence[str]) -> str | None:
     """Return the first option in a job's `mpiexec` that sets the number or the nodes of the ranks, as written."""
-    for word, option in _mpiexec_options(mpiexec).items():
-        if option.name in LAUNCHERS["mpirun"].layout:
+    for word, (name, value) in _mpiexec_options(mpiexec).items():
+        if name in LAUNCHERS["mpirun"].layout:
             return word.partition("=")[0]
-        if option.name in ("map-by", "rank-by") and option.value.partition(":")[0] == "node":
+        if name in ("map-by", "rank-by") and value.partition(":")[0] == "node":
             return f"{word.partition('=')[0]} node"
     return None
 
@@ -203,15 +170,9 @@ def mpiexec_options(
     """Choose the options to add to a job's `mpiexec`, for each `mpi_flavour`.
 
     A binding or mapping that the job gives is kept. The job script adds what is known only when it runs: the hosts
-    and the variables to forward.
-
-    Args:
-        mpiexec: The job's or the site's mpiexec command line, unquoted.
-        ranks_per_node: From the plan.
-        cpus_per_rank: From the plan.
-        one_machine: Whether all ranks start on this machine, whatever the plan's number of nodes.
+    and the variables to forward. With `one_machine`, all ranks start here, whatever the plan's number of nodes.
     """
-    given = {option.name: option.value for option in _mpiexec_options(mpiexec).values()}
+    given = dict(_mpiexec_options(mpiexec).values())
     options: dict[str, list[str]] = {"openmpi": ["--allow-run-as-root"], "intel": [], "mpich": [], "pals": ["--envall"]}
     # By default Open MPI and PALS pin a rank to one core, which starves its threads and data loaders.
     if "bind-to" not in given and "cpu-bind" not in given and "PE" not in given.get("map-by", ""):

@@ -1,5 +1,5 @@
 """Reads existing sbatch scripts without running them, for `hpckit lint` and `hpckit import`.
 
-`script.py` ties it together: `directives.py` reads the `#SBATCH` lines, `statements.py` parses the rest, and
+`script.py` ties it together: `slurm_options.py` reads the `#SBATCH` lines, `statements.py` parses the rest, and
 `tracer.py` follows it symbolically to the commands that it would run.
 """

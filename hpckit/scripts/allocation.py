@@ -25,12 +25,20 @@ class Allocation:
     def multi_node(self) -> bool:
         return (self.nodes or 0) > 1
 
+    @property
+    def cpus_per_node(self) -> int:
+        """The CPUs on the fullest node, counting 1 for what is not known."""
+        return (self.tasks_per_node or 1) * (self.cpus_per_task or 1)
+
 
 def asks_for_gpus(options: Mapping[str, str]) -> bool:
-    named = any(
-        known(options[name]) is None or "gpu" in options[name] for name in ("gres", "tres-per-task") if name in options
-    )
-    return named or any(options.get(name, "0") != "0" for name in _GPU_OPTIONS)
+    resources = options.get("gres", "") + " " + options.get("tres-per-task", "")
+    may_name_gpus = known(resources) is None or "gpu" in resources
+    return may_name_gpus or any(options.get(name, "0") != "0" for name in _GPU_OPTIONS)
+
+
+def counts_tasks(options: Mapping[str, str]) -> bool:
+    return "ntasks" in options or "ntasks-per-node" in options
 
 
 def allocate(options: Mapping[str, str], complete: bool) -> Allocation:
@@ -41,7 +49,7 @@ def allocate(options: Mapping[str, str], complete: bool) -> Allocation:
             nodes = math.ceil(tasks / per_node)
         elif options.get("ntasks", "1") == "1" and options.get("gpus", "1") == "1" and "nodelist" not in options:
             nodes = 1
-    if "ntasks" not in options and "ntasks-per-node" not in options:
+    if not counts_tasks(options):
         implied = any(name.startswith("ntasks-per-") for name in options) or {"gpus", "gpus-per-task"} <= set(options)
         per_node = 1 if complete and not implied else None
     if nodes and tasks:
@@ -83,10 +91,9 @@ def batch_scope(options: Mapping[str, str], job: Allocation) -> Scope:
     """Return the variables that Slurm sets in the batch shell."""
     variables: dict[str, Value] = {name: symbol(f"${{{name}}}", "batch_rank", "0") for name in RANK_VARIABLES}
     variables |= {name: symbol(f"${{{name}}}", "nodelist") for name in ("SLURM_NODELIST", "SLURM_JOB_NODELIST")}
-    counted = "ntasks" in options or "ntasks-per-node" in options
     sizes = {
         **dict.fromkeys(("SLURM_NNODES", "SLURM_JOB_NUM_NODES"), job.nodes),
-        **dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS"), job.tasks if counted else None),
+        **dict.fromkeys(("SLURM_NTASKS", "SLURM_NPROCS"), job.tasks if counts_tasks(options) else None),
         "SLURM_NTASKS_PER_NODE": _count(options.get("ntasks-per-node")),
         "SLURM_CPUS_PER_TASK": job.cpus_per_task,
         "SLURM_GPUS_ON_NODE": None if "exclusive" in options else job.gpus_per_node,
@@ -97,8 +104,8 @@ def batch_scope(options: Mapping[str, str], job: Allocation) -> Scope:
     return Scope(variables, set(variables))
 
 
-def gpu_request(options: Mapping[str, str]) -> tuple[str, str | None, int | None] | None:
-    """Return the option that asks for GPUs, their type and their count."""
+def gpu_request(options: Mapping[str, str]) -> tuple[str, str | None, int | None]:
+    """Return the option that asks for GPUs, or an empty name, and their type and count."""
     for name in ("gpus-per-node", "gres", "gpus-per-task", "gpus"):
         entries = (known(options.get(name)) or "").split(",")
         if name == "gres":
@@ -107,11 +114,11 @@ def gpu_request(options: Mapping[str, str]) -> tuple[str, str | None, int | None
         if entries and entries[0]:
             *types, count = entries[0].split(":") if entries[0].rpartition(":")[2].isdigit() else (entries[0], "1")
             return name, types[0] if types else None, _count(count) if len(entries) == 1 else None
-    return None
+    return "", None, None
 
 
 def _gpus_per_node(options: Mapping[str, str], shape: Allocation) -> int | None:
-    name, _, count = gpu_request(options) or ("", None, None)
+    name, _, count = gpu_request(options)
     if count and name == "gpus-per-task":
         return count * shape.tasks_per_node if shape.tasks_per_node else None
     if count and name == "gpus":

@@ -5,12 +5,12 @@ import re
 from dataclasses import dataclass, field
 
 from hpckit.model.launchers import (
+    LAUNCHER_MODULES,
     LAUNCHERS,
     PER_NODE_LAUNCHERS,
     PYTHON,
     LauncherProgram,
     launcher_named,
-    launcher_of_module,
     parse_option,
 )
 from hpckit.scripts.slurm_options import ALIASES, SRUN, SRUN_LETTERS, completions
@@ -25,15 +25,15 @@ _OTHER_LAYERS = re.compile(
     rf"|(?P<wrapper>{'|'.join(_PACKAGE_RUNNERS)}|numactl|nsys|\w+_wrapper)"
 )
 # Their options that take a value.
-_VALUED = {
-    "container": "B bind H home W workdir pwd cwd env env-file o overlay S scratch mount image module volume V e "
-    "network security",
-    "prefix": "u o f s k i e signal kill-after unset output format",
-}
+_CONTAINER_VALUES = """
+    B bind H home W workdir pwd cwd env env-file o overlay S scratch mount image module volume V e network security"""
+_PREFIX_VALUES = "u o f s k i e signal kill-after unset output format"
 _GRAMMARS = LAUNCHERS | {
-    kind: LauncherProgram(kind, "", valued=frozenset(options.split())) for kind, options in _VALUED.items()
+    "container": LauncherProgram("container", "", valued=frozenset(_CONTAINER_VALUES.split())),
+    "prefix": LauncherProgram("prefix", "", valued=frozenset(_PREFIX_VALUES.split())),
 }
 _TORCHRUN_START = re.compile(r"^\S*(torchrun|torch\.distributed\.(run|launch)) --(nnodes|nproc|standalone|rdzv)")
+SPAN_NODES = ("srun", "mpirun", "horovodrun", "remote")  # the layers that can start processes on other nodes
 _PRINTERS = ("echo", "printf")
 
 
@@ -50,11 +50,6 @@ class Layer:
     environment: dict[str, str] = field(default_factory=dict)
     has_unknown_options: bool = False  # some of its options are in a value that is not known
     image: str = ""
-
-    @property
-    def spans_nodes(self) -> bool:
-        """Whether it can start processes on other nodes."""
-        return self.kind in ("srun", "mpirun", "horovodrun", "remote")
 
     def get(self, *names: str) -> str | None:
         """Return the last value of any of these options."""
@@ -93,7 +88,7 @@ def _outermost(words: list[str]) -> tuple[Layer, list[str]] | None:
     kind, start = _kind(name), 1  # `start` is where the options begin
     if "-m" in words[1:4] and (PYTHON.fullmatch(name) or is_opaque(words[0])):
         start = words.index("-m") + 2
-        launcher = launcher_of_module("".join(words[start - 1 : start]))
+        launcher = LAUNCHER_MODULES.get("".join(words[start - 1 : start]))
         kind = launcher.kind if launcher else None
     elif PYTHON.fullmatch(name) and base_name(second) == "torchrun":
         kind, start = "torchrun", 2
@@ -203,7 +198,7 @@ class Context:
     """Where and how a command is reached."""
 
     top: Statement  # the statement of the script itself that led to it
-    origin: Statement | None = None  # the innermost one that is in the script file, and not in a string
+    origin: Statement  # the innermost one that is in the script file, and not in a string
     layers: tuple[Layer, ...] = ()
     strings: tuple[tuple[str, Statement], ...] = ()  # each string that was run as shell, and the command in it
     conditional: bool = False  # behind a test that may be about the job's size
@@ -211,7 +206,7 @@ class Context:
     background: bool = False
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Command:
     """A command that the script would run, with its words expanded."""
 
@@ -220,16 +215,17 @@ class Command:
     environment: dict[str, str]
     statement: Statement
     context: Context
-    name: str
 
-    @property
-    def origin(self) -> Statement:
-        """The statement in the script file that runs it."""
-        return self.context.origin or self.statement
-
-    @property
-    def all_words(self) -> list[str]:
-        return [*(word for layer in self.layers for word in layer.words), *self.words]
+    def __post_init__(self) -> None:
+        self.name = base_name(self.words[0]) if self.words else ""
+        self.origin = self.context.origin
+        self.all_words = [*(word for layer in self.layers for word in layer.words), *self.words]
+        self.srun = self.layer("srun")
+        self.mpi = self.layer("mpirun", "horovodrun")
+        self.agent = self.layer(*PER_NODE_LAUNCHERS)  # torchrun, accelerate or deepspeed
+        self.launcher = self.agent or self.mpi or self.srun  # the one that decides the number of ranks
+        self.spans_nodes = self.layer(*SPAN_NODES) is not None
+        self.has_siblings = self.context.background or self.context.repeated  # it may be one of several launches
 
     def layer(self, *kinds: str) -> Layer | None:
         """Return the outermost layer of any of these kinds."""

@@ -8,15 +8,14 @@ from collections.abc import Callable, Iterator
 
 from hpckit.model.bash import closing
 from hpckit.scripts.values import (
-    SYMBOL,
     Scope,
     Value,
     as_shell,
     assume_defaults,
     has_symbol,
+    is_opaque,
     known,
     known_int,
-    read_symbol,
     symbol,
     symbols,
     with_quotes,
@@ -26,7 +25,7 @@ _SPECIAL = re.compile(r"[$`\\'\"]")
 _PLAIN = re.compile(r"[\w./:=,+@%-]+", re.ASCII)
 _NAME = re.compile(r"[A-Za-z_]\w*|[0-9@*#?$!-]", re.ASCII)
 _PARAMETER = re.compile(r"([A-Za-z_]\w*|[0-9]+|[@*])(?:\[([^]]*)\])?(?:(:?[-=+?])(.*))?", re.DOTALL | re.ASCII)
-_GLOB, _BRACES = re.compile(r"[*?]"), re.compile(r"\{[^{}\s]*(?:,|\.\.)[^{}\s]*\}")
+_GLOB, _GLOB_OR_BRACES = re.compile(r"[*?]"), re.compile(r"[*?]|\{[^{}\s]*(?:,|\.\.)[^{}\s]*\}")
 _ALL_HOSTS = re.compile(r"\s*scontrol show hostnames?( +[^\s|]+)?\s*")
 
 Piece = tuple[Value, str]  # a part of a word, and its origin: typed, quoted or expanded
@@ -37,9 +36,8 @@ _OPERATORS: dict[type, Callable[[int, int], int]] = {
     ast.Div: lambda left, right: int(left / right),
     ast.Mod: lambda left, right: left - right * int(left / right),
 }
-_COMPARISONS: dict[str, Callable[[int, int], bool]] = {
-    f"-{name}": getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")
-}
+_COMPARISONS = {f"-{name}": getattr(operator, name) for name in ("eq", "ne", "lt", "le", "gt", "ge")}
+_MAY_BE_EMPTY = ("unknown", "per_task", "extra_options")
 _ALWAYS_SET = re.compile(r"\$\{SLURM_(JOB_?ID|(JOB_)?NODELIST)(:?-)?\}")
 
 
@@ -65,9 +63,8 @@ def _split(pieces: Iterator[Piece]) -> list[str]:
             parts = [value] if isinstance(value, str) else list(value)
         else:
             text = value if isinstance(value, str) else " ".join(value)
-            if origin == "typed":
-                text = _BRACES.sub(lambda match: symbol(match[0], "glob"), text)
-            parts = re.split(r"[ \t\n]+", _GLOB.sub(lambda match: symbol(match[0], "glob"), text))
+            globs = _GLOB_OR_BRACES if origin == "typed" else _GLOB
+            parts = re.split(r"[ \t\n]+", globs.sub(lambda match: symbol(match[0], "glob"), text))
         for index, part in enumerate(parts):
             if index:
                 fields.append(None)
@@ -158,24 +155,23 @@ def _parameter(text: str, scope: Scope) -> Value:
         if operator.endswith("="):
             scope.set(name, default)
         return default
-    if not isinstance(value, str) or (value and not SYMBOL.sub(_if_not_empty, value)):
+    if not isinstance(value, str) or (is_opaque(value) and all(each.kind in _MAY_BE_EMPTY for each in symbols(value))):
         return unknown
     if operator.endswith("+"):
         return expand_text(operand, scope) if value else ""
     return value or expand_text(operand, scope)
 
 
-def _if_not_empty(match: re.Match[str]) -> str:
-    """Return a dummy character for a symbol that cannot be empty."""
-    return "" if read_symbol(match[0]).kind in ("unknown", "per_task", "extra_options") else "x"
-
-
 def _arithmetic(expression: str, whole: str, scope: Scope) -> str:
     """Evaluate an arithmetic expression. `whole` is the substitution that holds it."""
     text = expand_text(expression, scope)
     text = re.sub(r"[A-Za-z_]\w*", lambda name: expand_text(f"${name[0]}", scope), text, flags=re.ASCII)
-    kinds, result = {each.kind for each in symbols(text)}, _calculate(assume_defaults(text))
-    if result is None or not kinds <= {"size", "default", "batch_rank"}:
+    kinds, numbers = {each.kind for each in symbols(text)}, assume_defaults(text)
+    if not kinds <= {"size", "default", "batch_rank"} or not re.fullmatch(r"[0-9\s()+*/%-]{1,200}", numbers):
+        return scope.unknown(whole)
+    try:
+        result = _evaluate(ast.parse(" ".join(numbers.split()), mode="eval").body)
+    except (SyntaxError, ValueError, KeyError, ArithmeticError):
         return scope.unknown(whole)
     if not kinds:
         return str(result)
@@ -183,16 +179,6 @@ def _arithmetic(expression: str, whole: str, scope: Scope) -> str:
         return symbol(whole, "default", str(result))
     inner = as_shell(text) if text.startswith("(") and closing(text, 0) == len(text) else f"({as_shell(text)})"
     return symbol(f"$({inner})", "batch_rank" if "batch_rank" in kinds else "size", str(result))
-
-
-def _calculate(expression: str) -> int | None:
-    """Evaluate integer arithmetic on constants, or return None for any other expression."""
-    if len(expression) > 200 or not re.fullmatch(r"[0-9\s()+*/%-]+", expression) or "--" in expression:
-        return None
-    try:
-        return _evaluate(ast.parse(re.sub(r"(?<=[\d)])\s*\(", "?", " ".join(expression.split())), mode="eval").body)
-    except (SyntaxError, ValueError, KeyError, ArithmeticError):
-        return None
 
 
 def _evaluate(node: ast.expr) -> int:

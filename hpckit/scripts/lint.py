@@ -1,7 +1,6 @@
 """Runs the rules of `hpckit lint` on a script."""
 
 import re
-from collections.abc import Iterator
 
 from hpckit.model.errors import suggest, warn
 from hpckit.model.finding import Evidence, Finding
@@ -25,39 +24,37 @@ def lint_script(script: Script, sites: Sites) -> list[Finding]:
     """Return the script's findings, failures first, without those that an `hpckit: ignore` comment covers."""
     ignored = _ignored(script)
     findings: dict[tuple[str, int, str], Finding] = {}
-    for problem in _find_problems(script, sites):
-        lines = [min(problem.line, len(script.lines))]
-        if problem.command and not problem.command.origin.line <= problem.line <= problem.command.origin.end_line:
-            lines.append(problem.command.origin.line)
+    problems = [problem for rule in _RULES for problem in rule(script)]
+    problems += environment.no_gpu(script, sites)
+    if sites.chosen:
+        problems += site.against_site(script, sites.chosen)
+    for problem in problems:
+        lines = _lines(script, problem)
         if not any(rule == problem.rule and line in span for rule, span in ignored for line in lines):
             evidence = [Evidence(script.name, line, script.lines[line - 1].strip()) for line in lines]
             finding = Finding(problem.rule, problem.status, problem.message, evidence=evidence, fix=problem.fix)
             about = problem.message if problem.rule.startswith("site-") else ""  # a line can break several limits
-            findings.setdefault((problem.rule, problem.line, about), finding)
+            findings.setdefault((problem.rule, lines[0], about), finding)
     return sorted(findings.values(), key=lambda finding: finding.status != "fail")
 
 
-def _find_problems(script: Script, sites: Sites) -> Iterator[Problem]:
-    for rule in _RULES:
-        yield from rule(script)
-    yield from environment.no_gpu(script, sites)
-    if sites.chosen:
-        yield from site.against_site(script, sites.chosen)
+def _lines(script: Script, problem: Problem) -> list[int]:
+    """Return the line of the mistake, and also that of its command if the mistake is above it."""
+    if isinstance(problem.where, int):
+        return [min(problem.where, len(script.lines))]
+    start = problem.where.origin.line
+    line = script.line_of(problem.where, problem.near) if problem.near else start
+    return [line] if line >= start else [line, start]
 
 
 def _ignored(script: Script) -> list[tuple[str, range]]:
-    """Return the rules that comments turn off, each with its lines.
-
-    A comment covers the command or directive that it ends. On a line of its own, it covers the next one.
-    """
+    """Return the rules that comments turn off, each with its lines."""
     ignored: list[tuple[str, range]] = []
-    if "hpckit:" not in script.text:
-        return ignored
     for number, line in enumerate(script.lines, 1):
         if not (match := _IGNORE_COMMENT.search(line)):
             continue
         target = number
-        if not line[: match.start()].strip():
+        if not line[: match.start()].strip():  # on a line of its own, it covers the next command or directive
             below = enumerate(script.lines[number:], number + 1)
             target = next((n for n, text in below if _COMMAND_OR_DIRECTIVE.match(text)), number)
         spans = (range(each.line, each.end_line + 1) for each in script.statements if each.kind == "command")

@@ -2,23 +2,20 @@
 
 import itertools
 import re
-from dataclasses import dataclass
-from functools import cached_property
 
 from hpckit.model.errors import HpckitError
-from hpckit.model.launchers import PER_NODE_LAUNCHERS
 from hpckit.model.limits import MAX_DIRECTIVE_WORDS, SCRIPT_BYTES
 from hpckit.model.text import decode
 from hpckit.scripts.allocation import Allocation, allocate, batch_scope, step_of
-from hpckit.scripts.commands import Command
-from hpckit.scripts.directives import Header, header_length, read_header
-from hpckit.scripts.statements import Statement, Tree
+from hpckit.scripts.commands import SPAN_NODES, Command
+from hpckit.scripts.slurm_options import Header
+from hpckit.scripts.statements import Tree, walk
 from hpckit.scripts.tracer import TooLongError, Tracer
 from hpckit.scripts.values import RESERVED
 
 _SHELLS = ("bash", "sh", "dash", "ksh", "zsh")
 _SUFFIXES = (".sh", ".bash", ".sbatch", ".slurm", ".slrm", ".sl", ".job", ".sub", ".batch")
-DIRECTIVE_LIKE = re.compile(r"(?i)[\s\ufeff]*(?:[#!$]+\s*)?(S[BATCH]{4,6}|BATCH):?\s*[-\u2010-\u2015\u2212]")
+_DIRECTIVE_LIKE = re.compile(r"(?i)[\s\ufeff]*(?:[#!$]+\s*)?(S[BATCH]{4,6}|BATCH):?\s*[-\u2010-\u2015\u2212]")
 # Commands that are never the job's program.
 UTILITIES = frozenset(
     """. : [ awk bc cat cd chmod chown clear cp cut date df dirname du echo env eval exit export false find free getent
@@ -29,31 +26,45 @@ UTILITIES = frozenset(
 )
 
 
-@dataclass
 class Script:
     """A script, from its file name and contents. Raises HpckitError if the file is not a script."""
 
-    name: str
-    raw: bytes
-
-    def __post_init__(self) -> None:
-        self.original = decode(self.raw)
+    def __init__(self, name: str, raw: bytes) -> None:
+        self.name, self.raw, self.original = name, raw, decode(raw)
         self.text = RESERVED.sub("\ufffd", re.sub(r"\r+\n" if "\n" in self.original else "\r", "\n", self.original))
         self.lines = self.text.split("\n")
+        shebang = re.match(r"\s*#!\s*(?:\S*/env\s+(?:-\S+\s+)*)?(\S+)", self.text)
+        self.interpreter = shebang[1].rpartition("/")[2] if shebang else ""
+        self.is_shell = self.interpreter in _SHELLS or not self.interpreter
         self._refuse_other_files()
-        directives = (line for line in self.lines if line.startswith(("#SBATCH", "#SLURM")))
-        if sum(len(line.split()) for line in directives) > MAX_DIRECTIVE_WORDS:
-            problem = f"its #SBATCH lines have more than the limit of {MAX_DIRECTIVE_WORDS:,} words"
-            raise HpckitError(f"{self.name}: {problem}. Is it the right file?")
-        self.header_length = header_length(self.lines)
         self.too_complex = False
-        self.tracer = Tracer()
         try:
             self.tree = Tree(self.text if self.is_shell else "")
+        except RecursionError:
+            self.tree, self.too_complex = Tree(""), True
+
+        self.header_length = _header_length(self.lines)
+        self.late_lines = self._late_lines()
+        # The late directives count too, so that rules do not also report what follows from their being late.
+        self.header = Header([(n, self.lines[n - 1]) for n in (*self.late_lines, *range(1, self.header_length + 1))])
+        self.options = {option: directive.value or "" for option, directive in self.header.options.items()}
+        head = enumerate(self.lines[: self.header_length + 1], 1)
+        self.like_directives = [(number, line) for number, line in head if _DIRECTIVE_LIKE.match(line)]
+        misspelt = any(not re.match(r"#SBATCH|\s*##|#\s+SBATCH", line) for _, line in self.like_directives)
+        # Only if the directives are all understood does a missing option have Slurm's default.
+        self.complete = bool(self.options) and not (self.header.errors or self.header.heterogeneous or misspelt)
+        self.job = Allocation() if self.header.heterogeneous else allocate(self.options, self.complete)
+
+        self.tracer = Tracer()
+        try:
             self.tracer.trace(self.tree.statements, batch_scope(self.options, self.job))
         except (RecursionError, TooLongError):
             self.tree, self.tracer, self.too_complex = Tree(""), Tracer(), True
+        self.statements = list(walk(*self.tree.statements))
         self.commands = self.tracer.commands
+        # The commands that may be the job's program.
+        self.programs = [each for each in self.commands if each.agent or (each.name and each.name not in UTILITIES)]
+        self.agent_launches = [(each, each.agent) for each in self.commands if each.agent]
 
     def _refuse_other_files(self) -> None:
         problem = None
@@ -70,73 +81,23 @@ class Script:
                 problem = "it has neither a #! line nor an #SBATCH line"
         if problem:
             raise HpckitError(f"{self.name} is not a shell script: {problem}. Give the file that you pass to sbatch.")
+        directives = (line for line in self.lines if line.startswith(("#SBATCH", "#SLURM")))
+        if sum(len(line.split()) for line in directives) > MAX_DIRECTIVE_WORDS:
+            problem = f"its #SBATCH lines have more than the limit of {MAX_DIRECTIVE_WORDS:,} words"
+            raise HpckitError(f"{self.name}: {problem}. Is it the right file?")
 
-    @cached_property
-    def interpreter(self) -> str:
-        match = re.match(r"\s*#!\s*(?:\S*/env\s+(?:-\S+\s+)*)?(\S+)", self.text)
-        return match[1].rpartition("/")[2] if match else ""
-
-    @property
-    def is_shell(self) -> bool:
-        return self.interpreter in _SHELLS or not self.interpreter
-
-    @cached_property
-    def late_lines(self) -> list[int]:
-        """The `#SBATCH` lines after the first command, but for a child job's in a here-document or a string."""
+    def _late_lines(self) -> list[int]:
+        """Find the `#SBATCH` lines after the first command, but for a child job's in a here-document or a string."""
         late = [n for n, line in enumerate(self.lines, 1) if n > self.header_length and line.startswith("#SBATCH")]
         if self.is_shell:
             return [n for n in late if n <= (self.tree.error_line or n) and self.tree.is_comment(n)]
         return [n for n in late if not re.search("\"\"\"|'''|<<", "\n".join(self.lines[:n]))]
 
-    @cached_property
-    def header(self) -> Header:
-        """The directives that sbatch reads."""
-        return read_header(list(enumerate(self.lines[: self.header_length], 1)))
-
-    @cached_property
-    def intended(self) -> Header:
-        """The directives with the late ones, so that rules do not also report what follows from their being late."""
-        if not self.late_lines:
-            return self.header
-        numbers = [*self.late_lines, *range(1, self.header_length + 1)]
-        return read_header([(number, self.lines[number - 1]) for number in numbers])
-
-    @cached_property
-    def options(self) -> dict[str, str]:
-        return {name: directive.value or "" for name, directive in self.intended.options.items()}
-
-    @cached_property
-    def complete(self) -> bool:
-        """Whether the directives are all understood, so that a missing option has Slurm's default."""
-        misspelt = any(
-            DIRECTIVE_LIKE.match(line) and not re.match(r"#SBATCH|\s*##|#\s+SBATCH", line)
-            for line in self.lines[: self.header_length + 1]
-        )
-        return bool(self.options) and not (self.intended.errors or self.intended.heterogeneous or misspelt)
-
-    @cached_property
-    def job(self) -> Allocation:
-        return Allocation() if self.intended.heterogeneous else allocate(self.options, self.complete)
-
-    @cached_property
-    def statements(self) -> list[Statement]:
-        return [each for statement in self.tree.statements for each in statement.walk()]
-
-    @cached_property
-    def programs(self) -> list[Command]:
-        """The commands that may be the job's program."""
-        return [
-            each
-            for each in self.commands
-            if each.layer(*PER_NODE_LAUNCHERS) or (each.name and each.name not in UTILITIES)
-        ]
-
     def step(self, command: Command) -> Allocation:
         """Return the size of the step that runs the command. It is unknown under any launcher but one srun."""
-        launchers = [layer for layer in command.layers if layer.spans_nodes]
-        if [layer.kind for layer in launchers] not in ([], ["srun"]):
+        if [layer.kind for layer in command.layers if layer.kind in SPAN_NODES] not in ([], ["srun"]):
             return Allocation()
-        return step_of(command.layer("srun"), self.job)
+        return step_of(command.srun, self.job)
 
     def line_of(self, command: Command, pattern: str) -> int:
         """Find the line that matches: in the command, or else the nearest above, where a variable got the text."""
@@ -147,3 +108,11 @@ class Script:
             if search(line) and not line.lstrip().startswith(("#", "echo ")):
                 return number
         return first
+
+
+def _header_length(lines: list[str]) -> int:
+    """Count the lines that sbatch reads: it stops at the first that is neither blank nor a comment."""
+    for index, line in enumerate(lines):
+        if line.lstrip(" \t\r\f\v")[:1] not in ("", "#"):
+            return index
+    return len(lines)

@@ -30,8 +30,12 @@ class Sites:
     def _with_default_gpus(self) -> list["Site"]:
         return [site for site in self.read_all() if grants_gpus_by_default(site)]
 
-    def suggest_default_gpus(self, options: Mapping[str, str], modules: list[str]) -> bool:
-        """Whether the partition, modules or plug-in options are those of a site that grants GPUs by default."""
+    def may_grant_gpus(self, options: Mapping[str, str], modules: list[str]) -> bool:
+        """Whether the site grants GPUs by default: the chosen one, or one with this partition, module or option."""
+        if self.chosen:
+            return grants_gpus_by_default(self.chosen)
+        if options.get("constraint") == "gpu":  # at some sites, that is the whole request
+            return True
         names = {module.partition("/")[0] for module in modules}
         for site in self._with_default_gpus:
             partitions = set(options.get("partition", "").split(",")) & {queue.partition for queue in site.queues}

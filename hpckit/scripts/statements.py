@@ -12,6 +12,7 @@ from tree_sitter import Node
 from hpckit.model.bash import LOOPS, SIMPLE, STATEMENTS, Pipeline, SyntaxTree, pipelines
 
 Kind = Literal["command", "test", "and", "or", "pipeline", "group", "subshell", "if", "case", "loop", "function"]
+DECLARATIONS = ("export", "declare", "local", "readonly", "typeset")
 _PARENTHESES = rb"\((?:[^()\n]|" * 5 + rb"\([^()\n]*\)" + rb")*\)" * 5  # nested up to six deep
 # A `$(...)` or an innermost `${...}` on one line, or the inside of `[ ... ]`.
 _EXPRESSION = re.compile(rb"\$" + _PARENTHESES + rb"|\$\{[^{}\n]*\}|(?<=\[ )[^\n;]{1,500}?(?= \])")
@@ -43,12 +44,13 @@ class Statement:
     heredoc: tuple[str, bool] | None = None  # its text, and whether `$` expands in it
     background: bool = False
 
-    def walk(self) -> Iterator["Statement"]:
-        """Yield this statement and all that are nested in it."""
-        yield self
-        for block in self.blocks:
-            for statement in block:
-                yield from statement.walk()
+
+def walk(*statements: Statement) -> Iterator[Statement]:
+    """Yield the statements and all that are nested in them."""
+    for statement in statements:
+        yield statement
+        for block in statement.blocks:
+            yield from walk(*block)
 
 
 class Tree:
@@ -72,7 +74,7 @@ class Tree:
 
     def is_comment(self, line: int) -> bool:
         """Whether the line is a comment, and not part of a string or a here-document."""
-        start = self._line_starts[line - 1]
+        start = self._line_starts[min(line, len(self._line_starts)) - 1]
         node = self._tree.root.descendant_for_byte_range(start, start + 1)
         return node is not None and node.type == "comment"
 
@@ -156,7 +158,7 @@ class Tree:
             for child in children
             if child.type == "variable_assignment" and child.children[-1].type == "array"
         }
-        declares = children[0].type in ("export", "declare", "local", "readonly", "typeset")
+        declares = children[0].type in DECLARATIONS
         for word in self._words([child for child in children if not child.type.endswith("_redirect")]):
             if (declares or not statement.words) and (match := _ASSIGNMENT.fullmatch(word)):
                 value = None if match[2] else arrays.get(word, match[4])

@@ -4,13 +4,12 @@ import fnmatch
 import re
 from dataclasses import dataclass, field, replace
 
-from hpckit.scripts.commands import Command, Context, Layer, unwrap
+from hpckit.scripts.commands import SPAN_NODES, Command, Context, Layer, unwrap
 from hpckit.scripts.expansion import evaluate_test, expand_text, expand_words
-from hpckit.scripts.statements import Assignment, Statement, Tree
-from hpckit.scripts.values import RANK_VARIABLES, Scope, Value, as_shell, assume_defaults, base_name, known
+from hpckit.scripts.statements import DECLARATIONS, Assignment, Statement, Tree, walk
+from hpckit.scripts.values import RANK_VARIABLES, Scope, Value, as_shell, assume_defaults, known
 
 _MAX_STATEMENTS, _MAX_CALL_DEPTH = 50_000, 12
-_DECLARATIONS = ("export", "declare", "local", "readonly", "typeset")
 _SHELLS = ("bash", "sh", "zsh", "dash")
 # A condition that may test the job's size.
 _ABOUT_SIZE = re.compile(
@@ -37,7 +36,7 @@ class Tracer:
 
     def trace(self, statements: list[Statement], scope: Scope) -> None:
         for statement in statements:
-            if not self._run(statement, scope, Context(statement)):
+            if not self._run(statement, scope, Context(top=statement, origin=statement)):
                 break
 
     def _block(self, statements: list[Statement], scope: Scope, context: Context) -> bool:
@@ -58,7 +57,7 @@ class Tracer:
             return self._branch(blocks, scope, context)
         if kind in ("and", "or"):
             left, right = blocks[0][:1], blocks[0][1:]
-            if kind == "and" and not any(each.kind == "test" or "test" in each.words[:1] for each in left[0].walk()):
+            if kind == "and" and not any(each.kind == "test" or "test" in each.words[:1] for each in walk(left[0])):
                 continues = self._block(left, scope, context)
                 if continues:
                     self._block(right, scope, context)  # an `exit` here is conditional, and does not end the trace
@@ -70,9 +69,7 @@ class Tracer:
             self._functions["".join(statement.words)] = statement
         elif kind == "loop":
             # What the body changes is not known in any one pass, nor after the last.
-            changed = {name for each in statement.walk() for name in _changed_by(each)}
-            for name in changed:
-                scope.forget(name)
+            scope.forget(*{name for each in walk(statement) for name in _changed_by(each)})
             self._block(blocks[0], scope.copy(), replace(context, repeated=True))
         elif kind == "subshell":
             self._block(blocks[0], scope.copy(), context)
@@ -80,8 +77,7 @@ class Tracer:
             for part in blocks[0]:
                 self._run(part, scope.copy(), context)
         else:
-            for name in _changed_by(statement):
-                scope.forget(name)
+            scope.forget(*_changed_by(statement))
         return True
 
     def _branch(self, blocks: list[list[Statement]], scope: Scope, context: Context) -> bool:
@@ -123,7 +119,7 @@ class Tracer:
 
     def _command(self, statement: Statement, scope: Scope, context: Context) -> bool:
         words = expand_words(statement.words, scope)
-        if not words or words[0] in _DECLARATIONS:
+        if not words or words[0] in DECLARATIONS:
             self._declare(words, statement, scope, context)
             return True
         if not context.strings:
@@ -137,25 +133,25 @@ class Tracer:
             self._call(self._functions[words[0]], words, scope, context)
             return True
         own_layers, program = unwrap(words)
-        layers, name = (*context.layers, *own_layers), base_name(program[0]) if program else ""
         environment = scope.environment()
         for layer in own_layers:
             environment |= layer.environment
-        if name == "eval":
+        command = Command(program, (*context.layers, *own_layers), environment, statement, context)
+        if command.name == "eval":
             self._string(" ".join(program[1:]), statement, scope, context)
-        elif name in _SHELLS and (found := _shell_script(program, statement, scope)):
-            in_task = scope.in_task or any(layer.spans_nodes for layer in own_layers)
+        elif command.name in _SHELLS and (found := _shell_script(program, statement, scope)):
+            in_task = scope.in_task or any(layer.kind in SPAN_NODES for layer in own_layers)
             variables: dict[str, Value] = {
                 key: value for key, value in environment.items() if not (in_task and key in RANK_VARIABLES)
             }
             child = Scope(variables, set(variables), found[1], in_task)
             shell = Layer("shell", [word for word in program[:-1] if word.startswith("-")][:3])
-            if self._string(found[0], statement, child, replace(context, layers=(*layers, shell))):
+            if self._string(found[0], statement, child, replace(context, layers=(*command.layers, shell))):
                 return True
-        self.commands.append(Command(program, layers, environment, statement, context, name))
+        self.commands.append(command)
         if not own_layers:
-            _apply_builtin(name, program, statement, scope)
-        return name not in ("exit", "return")
+            _apply_builtin(command.name, program, statement, scope)
+        return command.name not in ("exit", "return")
 
     def _string(self, text: str, statement: Statement, scope: Scope, context: Context) -> bool:
         """Run text as shell. Return whether it could be parsed."""
@@ -166,7 +162,6 @@ class Tracer:
         return True
 
     def _call(self, function: Statement, words: list[str], scope: Scope, context: Context) -> None:
-        """Run a function."""
         if len(self._locals) > _MAX_CALL_DEPTH:
             return
         arguments, scope.arguments = scope.arguments, tuple(words)
@@ -185,8 +180,7 @@ class Tracer:
         for assignment in statement.assignments:
             _assign(assignment, scope)
         if "A" in flags or "i" in flags:
-            for name in names:
-                scope.forget(name)
+            scope.forget(*names)
         if words[:1] == ["export"] or "x" in flags:
             scope.exported.update(names)
         if statement is context.top:
@@ -242,8 +236,7 @@ def _changed_by(statement: Statement) -> list[str]:
 
 def _apply_builtin(name: str, words: list[str], statement: Statement, scope: Scope) -> None:
     """Apply what a builtin such as `unset`, `shift` or `source` does to the variables."""
-    for changed in _changed_by(statement):
-        scope.forget(changed)
+    scope.forget(*_changed_by(statement))
     if name == "unset":
         scope.variables.update({word: "" for word in words[1:] if word.isidentifier()})
         scope.exported.difference_update(words[1:])
@@ -253,9 +246,6 @@ def _apply_builtin(name: str, words: list[str], statement: Statement, scope: Sco
         scope.exports_all = True
     elif name in ("source", ".") and not _ENVIRONMENT_FILE.search(assume_defaults(" ".join(words))):
         for other, value in list(scope.variables.items()):
-            if (
-                isinstance(value, str)
-                and not other.startswith("SLURM_")
-                and re.fullmatch(r"[\d.]+|localhost", as_shell(value))
-            ):
+            is_size_or_address = isinstance(value, str) and re.fullmatch(r"[\d.]+|localhost", as_shell(value))
+            if is_size_or_address and not other.startswith("SLURM_"):
                 scope.forget(other)

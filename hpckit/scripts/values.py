@@ -82,14 +82,12 @@ def known_int(text: str | None) -> int | None:
 
 def assume_defaults(text: str) -> str:
     """Return the text as it would be if the submitting shell set no variables."""
-    if _OPEN not in text:
-        return text
     return SYMBOL.sub(lambda match: read_symbol(match[0]).value or read_symbol(match[0]).shell, text)
 
 
 def as_shell(text: str) -> str:
     """Return the text with each symbol written as shell."""
-    return SYMBOL.sub(lambda match: read_symbol(match[0]).shell, text) if _OPEN in text else text
+    return SYMBOL.sub(lambda match: read_symbol(match[0]).shell, text)
 
 
 def is_opaque(word: str) -> bool:
@@ -116,20 +114,20 @@ class Scope:
     exports_all: bool = False
     _referenced: set[str] = field(default_factory=set)
 
-    def unknown(self, shell: str) -> str:
+    def unknown(self, shell: str, kind: SymbolKind | None = None) -> str:
         """Return a symbol for an expression that only this shell can evaluate."""
-        return symbol(shell, "per_task" if self.in_task else "unknown")
+        return symbol(shell, kind or ("per_task" if self.in_task else "unknown"))
 
     def reference(self, name: str, kind: SymbolKind | None = None) -> str:
         """Return a symbol for the variable's current value."""
         self._referenced.add(name)
-        return symbol(f"${{{name}}}", kind) if kind else self.unknown(f"${{{name}}}")
+        return self.unknown(f"${{{name}}}", kind)
 
     def get(self, name: str) -> Value | None:
-        if name in ("@", "*") or name.isdigit():
-            if self.arguments is None:
-                return None
-            return self.arguments[1:] if not name.isdigit() else "".join(self.arguments[int(name) : int(name) + 1])
+        if self.arguments is not None and name in ("@", "*"):
+            return self.arguments[1:]
+        if self.arguments is not None and name.isdigit():
+            return self.arguments[int(name)] if int(name) < len(self.arguments) else ""
         return self.variables.get(name)
 
     def set(self, name: str, value: Value) -> None:
@@ -158,9 +156,10 @@ class Scope:
         if self.exports_all:
             self.exported.add(name)
 
-    def forget(self, name: str) -> None:
-        """Make the variable's value unknown."""
-        self.set(name, self.reference(name))
+    def forget(self, *names: str) -> None:
+        """Make the variables' values unknown."""
+        for name in names:
+            self.set(name, self.reference(name))
 
     def copy(self) -> "Scope":
         return replace(self, variables=dict(self.variables), exported=set(self.exported))
@@ -185,8 +184,7 @@ class Scope:
         if len(arrays) == len(values):
             start = _common_start(arrays)
             kind = _kind_of([array[len(start) :] for array in arrays])
-            rest = f"${{{name}[@]:{len(start)}}}"
-            return (*start, with_quotes(symbol(rest, kind) if kind else self.unknown(rest), False))
+            return (*start, with_quotes(self.unknown(f"${{{name}[@]:{len(start)}}}", kind), False))
         if len(texts) == len(values) and len(words := _common_start(texts)) > 1:
             prefix = " ".join(words)
             if not re.search(r"['\"\\]", prefix):

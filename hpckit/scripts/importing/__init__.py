@@ -15,12 +15,14 @@ from hpckit.scripts.script import Script
 
 def job_file(script: Script, findings: list[Finding]) -> str:
     """Return the text of a job file for the script, with lint's findings as comments."""
-    command, draft, writer = main_command(script, findings), JobDraft(), ShellWriter()
+    command = main_command(script, findings)
+    draft = JobDraft(command.origin.line, ShellWriter())
     for finding in findings:
         draft.flag(finding.evidence[0].line, f"`hpckit lint` finds {finding.id}: {finding.message}")
     add_resources(draft, script, command)
-    add_program(draft, script, command, writer)
-    add_setup(draft, script, command, writer)
+    add_program(draft, script, command)
+    add_setup(draft, script, command)
+    draft.escape_braces()
     for number, line in enumerate(script.lines, 1):
         if "\ufffd" in re.sub(r"(^|\s)#(?!SBATCH).*", "", line):
             draft.flag(number, "this line is not UTF-8, and \ufffd stands for what could not be read")

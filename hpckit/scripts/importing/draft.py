@@ -2,6 +2,7 @@
 
 import re
 import shlex
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -9,6 +10,7 @@ from ruamel.yaml.scalarstring import LiteralScalarString
 
 from hpckit.model.documents import to_yaml
 from hpckit.model.job import Job
+from hpckit.model.text import printable
 from hpckit.scripts.values import SYMBOL, Symbol, read_symbol
 
 Note = tuple[int | None, str]  # a line of the script, and a text
@@ -30,19 +32,15 @@ SITE_VARIABLE = re.compile(
 
 @dataclass
 class JobDraft:
-    """A job file's keys, and the comments that account for the rest of the script.
+    """A job file's keys, and the comments that account for the rest of the script."""
 
-    Attributes:
-        flagged: What the user must review.
-        site_specific: Lines that are left out, as they belong to the old site.
-        replaced: Lines that hpckit makes unnecessary.
-    """
-
+    line: int  # that of the launch which becomes `command`
+    writer: "ShellWriter"
     keys: dict[str, Any] = field(default_factory=dict)
     setup: list[tuple[str, str]] = field(default_factory=list)  # a line of bash, and the comment above it
-    flagged: list[Note] = field(default_factory=list)
-    site_specific: list[Note] = field(default_factory=list)
-    replaced: list[Note] = field(default_factory=list)
+    flagged: list[Note] = field(default_factory=list)  # what the user must review
+    site_specific: list[Note] = field(default_factory=list)  # lines that are left out, as they belong to the old site
+    replaced: list[Note] = field(default_factory=list)  # lines that hpckit makes unnecessary
 
     def put(self, section: str, name: str, value: Any) -> None:
         self.keys.setdefault(section, {})[name] = value
@@ -50,6 +48,22 @@ class JobDraft:
     def flag(self, line: int | None, warning: str, text: str = "") -> None:
         """Add a CHECK comment, with the script's `text` below it."""
         self.flagged.append((line, f"{warning}:\n{text}" if text else warning))
+
+    def flag_launch(self, warning: str, text: str = "") -> None:
+        self.flag(self.line, warning, text)
+
+    def escape_braces(self) -> None:
+        """Keep the script's own `{{` from being read as a placeholder: it becomes a parameter."""
+
+        def escape(text: str) -> str:
+            text, count = re.subn(rf"(?<!{PLAN_VALUE})\{{\{{(?!\{{)(?=.*\}}\}})", "{{ braces }}", text)
+            if count:
+                self.put("params", "braces", "{{")
+            return text.replace(PLAN_VALUE, "")
+
+        self.setup = [(escape(text), remark) for text, remark in self.setup]
+        for key in ("command", "env", "container", "mpiexec"):
+            self.keys[key] = _map_strings(escape, self.keys.get(key))
 
     def to_text(self, source: str) -> str:
         lines = _comment(f"Imported from {source}.")
@@ -78,42 +92,36 @@ def _in_order(notes: list[Note]) -> list[Note]:
     return sorted(dict.fromkeys(notes), key=lambda note: note[0] or 0)
 
 
+def _yaml(data: dict[str, Any]) -> list[str]:
+    return to_yaml(_map_strings(_as_block, data)).removesuffix("\n").split("\n")
+
+
+def _as_block(text: str) -> str:
+    """Use YAML's block style for a string of several lines, if that can hold it."""
+    fits = "\n" in text and text == text.strip() and re.sub("[\n\t]", "", text).isprintable()
+    return LiteralScalarString(text) if fits else text
+
+
+def _map_strings(function: Callable[[str], str], value: Any) -> Any:
+    if isinstance(value, dict):
+        return {key: _map_strings(function, each) for key, each in value.items()}
+    if isinstance(value, list):
+        return [_map_strings(function, each) for each in value]
+    return function(value) if isinstance(value, str) else value
+
+
 def _comment(text: str, indent: str = "") -> list[str]:
     """Format a YAML comment. YAML also ends a line at some unprintable characters, so those are replaced."""
-    lines = ("".join(each if each.isprintable() else " " for each in line) for line in text.split("\n"))
+    lines = map(printable, text.split("\n"))
     return [f"{indent}# {'    ' if index else ''}{line}".rstrip() for index, line in enumerate(lines)]
-
-
-def _yaml(data: dict[str, Any]) -> list[str]:
-    return to_yaml(_readable(data)).removesuffix("\n").split("\n")
-
-
-def _readable(value: Any) -> Any:
-    """Use YAML's block style for strings of several lines."""
-    if isinstance(value, dict):
-        return {key: _readable(each) for key, each in value.items()}
-    if isinstance(value, list):
-        return [_readable(each) for each in value]
-    if not isinstance(value, str) or "\n" not in value or value != value.strip():
-        return value
-    return LiteralScalarString(value) if re.sub("[\n\t]", "", value).isprintable() else value
 
 
 @dataclass
 class ShellWriter:
-    """Writes symbolic values as shell for a job file.
+    """Writes symbolic values as shell for a job file."""
 
-    Attributes:
-        plan_values: Whether `nodes` and `world_size` equal Slurm's variables in the script.
-        once: Expressions that `setup` must evaluate once for all ranks, and the variables that hold them.
-    """
-
-    plan_values: dict[str, bool] = field(default_factory=dict)
-    once: dict[str, str] = field(default_factory=dict)
-
-    def words(self, words: list[str]) -> str:
-        """Write words for `command`."""
-        return " ".join(map(self._word, words))
+    plan_values: dict[str, bool] = field(default_factory=dict)  # whether `nodes` and `world_size` equal Slurm's values
+    once: dict[str, str] = field(default_factory=dict)  # what `setup` evaluates once for all ranks, and its variable
 
     def shell(self, text: str) -> str:
         """Write the script of a `bash -c`, into which the batch shell had expanded values."""
@@ -136,7 +144,8 @@ class ShellWriter:
                 return None
         return "".join(parts)
 
-    def _word(self, word: str) -> str:
+    def word(self, word: str) -> str:
+        """Write a word of `command`."""
         pieces = []
         for index, part in enumerate(SYMBOL.split(word)):
             if index % 2:
@@ -181,16 +190,3 @@ class ShellWriter:
 
 def _is_array(shell: str) -> bool:
     return bool(re.match(r"\$\{(\w+\[@\]|@)", shell))
-
-
-def for_job_file(text: str) -> tuple[str, bool]:
-    """Replace the script's own `{{` by a parameter. Return the text, and whether it had any."""
-    escaped, count = re.subn(rf"(?<!{PLAN_VALUE})\{{\{{(?!\{{)(?=.*\}}\}})", "{{ braces }}", text)
-    return escaped.replace(PLAN_VALUE, ""), bool(count)
-
-
-def mentions(text: str, name: str) -> bool:
-    """Whether shell text reads or exports the variable."""
-    return bool(
-        name in text and re.search(rf"\$\{{?[#!]?{name}\b|\(\([^\n]*\b{name}\b|\bexport .*\b{name}\b(?!=)", text)
-    )

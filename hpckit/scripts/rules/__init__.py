@@ -18,11 +18,11 @@ RULE_IDS = (
 
 @dataclass(frozen=True)
 class Problem:
-    """A mistake that a rule found. `command` is the one affected, which may be on another line than the mistake."""
+    """A mistake that a rule found, on a line or in a command."""
 
     rule: str
-    line: int
+    where: int | Command
     message: str
     fix: str
     status: FindingStatus = "fail"
-    command: Command | None = None
+    near: str = ""  # a pattern for the mistake's own line: one of the command's, or where a variable got the text

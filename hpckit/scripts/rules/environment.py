@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator
 
-from hpckit.model.launchers import PER_NODE_LAUNCHERS, PYTHON
+from hpckit.model.launchers import PYTHON
 from hpckit.scripts.allocation import asks_for_gpus
 from hpckit.scripts.commands import Command
 from hpckit.scripts.rules import Problem
 from hpckit.scripts.script import Script
-from hpckit.scripts.sites import Sites, grants_gpus_by_default
+from hpckit.scripts.sites import Sites
 from hpckit.scripts.values import assume_defaults, base_name, is_opaque, known
 
 # Modules that are known not to set up conda.
@@ -24,11 +24,9 @@ _GPU_MODULE = re.compile(r"(?i)cuda|cudnn|nccl|rocm|.*[-/]gpu")
 _GPU_NAME = re.compile(r"(?i)gpu|\b[avh][12]00|volta|ampere|hopper|rtx")
 
 
-def loaded_modules(commands: list[Command]) -> list[str]:
-    lines = (each.words[1:] for each in commands if each.name in ("module", "ml"))
-    return [
-        assume_defaults(word) for words in lines for word in words if not re.fullmatch(r"-.*|load|add|purge|list", word)
-    ]
+def _loaded_modules(commands: list[Command]) -> list[str]:
+    words = (word for each in commands if each.name in ("module", "ml") for word in each.words[1:])
+    return [assume_defaults(word) for word in words if not re.fullmatch(r"-.*|load|add|purge|list", word)]
 
 
 def conda_hook(script: Script) -> Iterator[Problem]:
@@ -38,14 +36,14 @@ def conda_hook(script: Script) -> Iterator[Problem]:
     for index, command in enumerate(script.commands):
         if command.words[:2] == ["conda", "activate"]:
             shells = [" " + " ".join(layer.words) for layer in command.layers if layer.kind == "shell"]
-            srun = command.layer("srun")
+            srun = command.srun
             contained = command.layer("container") or (srun and srun.has("container-image", "environment"))
-            modules = loaded_modules(script.commands[:index])
+            modules = _loaded_modules(script.commands[:index])
             if contained or any(map(_LOGIN.search, shells)) or not all(map(_WITHOUT_CONDA.fullmatch, modules)):
                 return
             message = "a batch shell does not read ~/.bashrc, so `conda activate` fails without conda's hook"
             fix = 'put eval "$(conda shell.bash hook)" before it, or source conda.sh'
-            yield Problem("conda-not-initialised", command.origin.line, message, fix, command=command)
+            yield Problem("conda-not-initialised", command, message, fix)
             return
         hooks = command.name in ("source", ".", "eval", "spack") or (command.words and is_opaque(command.words[0]))
         if hooks or re.search(r"conda.|setup|init|load|.env", command.name.removeprefix("print")):  # a site's function
@@ -65,7 +63,7 @@ def gpu_evidence(script: Script) -> tuple[Command, str] | None:
             continue
         if per_gpu := {"mem-per-gpu", "cpus-per-gpu", "gpu-bind"} & set(script.options):
             return command, f"the job has --{min(per_gpu)}"
-        distributed = command.layer(*PER_NODE_LAUNCHERS, "horovodrun") is not None
+        distributed = bool(command.agent or command.layer("horovodrun"))
         hints = _gpu_hints(script, command, distributed)
         if "gpu" in " ".join(map(base_name, command.all_words)).lower() and (hints or distributed):
             hints.append("its arguments mention GPUs")
@@ -79,7 +77,7 @@ def gpu_evidence(script: Script) -> tuple[Command, str] | None:
 
 def _gpu_hints(script: Script, command: Command, distributed: bool) -> list[str]:
     """List the weak evidence that a command needs a GPU."""
-    modules = [name for name in loaded_modules(script.commands) if _GPU_MODULE.match(name)]
+    modules = [name for name in _loaded_modules(script.commands) if _GPU_MODULE.match(name)]
     partition, constraint = script.options.get("partition", ""), script.options.get("constraint", "")
     billing = script.options.get("account", "") + " " + script.options.get("qos", "")
     hints = {
@@ -98,13 +96,13 @@ def _gpu_hints(script: Script, command: Command, distributed: bool) -> list[str]
 
 def no_gpu(script: Script, sites: Sites) -> Iterator[Problem]:
     """Report a program that seems to need a GPU in a job that requests none."""
-    steps = [layer for command in script.commands if (layer := command.layer("srun"))]
+    steps = [command.srun for command in script.commands if command.srun]
     if not script.complete or asks_for_gpus(script.options) or "exclusive" in script.options:
         return
     if any(layer.has_unknown_options or asks_for_gpus(dict(layer.options)) for layer in steps):
         return
     found = gpu_evidence(script)
-    if not found or _may_get_gpus_anyway(script, sites):
+    if not found or sites.may_grant_gpus(script.options, _loaded_modules(script.commands)):
         return
     command, evidence = found
     message = f"this seems to need a GPU ({evidence}), and the job asks for none"
@@ -112,11 +110,4 @@ def no_gpu(script: Script, sites: Sites) -> Iterator[Problem]:
         fix = "add #SBATCH " + ("--gres=gpu:N" if sites.chosen.gpu_request == "gres" else "--gpus-per-node=N")
     else:
         fix = "add #SBATCH --gpus-per-node=N; or name the site with --site, if it grants GPUs by default"
-    yield Problem("no-gpu-requested", command.origin.line, message, fix, "fail" if sites.chosen else "warn", command)
-
-
-def _may_get_gpus_anyway(script: Script, sites: Sites) -> bool:
-    if sites.chosen:
-        return grants_gpus_by_default(sites.chosen)
-    by_feature = script.options.get("constraint") == "gpu"  # at some sites, that is the whole request
-    return by_feature or sites.suggest_default_gpus(script.options, loaded_modules(script.commands))
+    yield Problem("no-gpu-requested", command, message, fix, "fail" if sites.chosen else "warn")

@@ -11,7 +11,6 @@ from hpckit.model.text import counted
 from hpckit.model.units import format_memory, parse_memory_mb, parse_time_s
 from hpckit.scripts.allocation import gpu_request
 from hpckit.scripts.rules import Problem
-from hpckit.scripts.rules.torchrun import agent_launches
 from hpckit.scripts.script import Script
 from hpckit.scripts.sites import grants_gpus_by_default
 from hpckit.scripts.values import known_int
@@ -25,7 +24,7 @@ def against_site(script: Script, site: "Site") -> Iterator[Problem]:
     if site.one_machine:
         return
     yield from _options(script, site)
-    if script.intended.heterogeneous:
+    if script.header.heterogeneous:
         return
     queues, status = site.queues, _limit_status(site)
     for key in ("partition", "qos"):
@@ -33,7 +32,7 @@ def against_site(script: Script, site: "Site") -> Iterator[Problem]:
         if offered and "$" not in given:
             if not offered & set(given.split(",")):
                 message = f"{site.name} has no {key} '{given}'" + ("" if site.discover else " in its profile")
-                yield Problem("site-partition", _line(script, key), message, suggest(given, offered), status)
+                yield Problem("site-partition", script.header.line(key), message, suggest(given, offered), status)
                 if key == "partition":
                     return  # its nodes may be of any kind
                 queues = []
@@ -45,8 +44,8 @@ def against_site(script: Script, site: "Site") -> Iterator[Problem]:
         return
     # Of several queues, take the one that suits the script best: by its number of nodes, then by fewest problems.
     outcomes = [[*_shape(script, site, each.node or site.node), *_limits(script, site, each)] for each in queues]
-    nodes_line = _line(script, "nodes")
-    yield from min(outcomes, key=lambda found: (sum(each.line == nodes_line for each in found), len(found)))
+    nodes_line = script.header.line("nodes")
+    yield from min(outcomes, key=lambda found: (sum(each.where == nodes_line for each in found), len(found)))
 
 
 def _limit_status(site: "Site") -> FindingStatus:
@@ -54,32 +53,22 @@ def _limit_status(site: "Site") -> FindingStatus:
     return "fail" if site.discover else "warn"
 
 
-def _line(script: Script, *names: str) -> int:
-    options = script.intended.options
-    return next((options[name].line for name in names if name in options), 1)
-
-
 def _options(script: Script, site: "Site") -> Iterator[Problem]:
     for name in site.forbids:
         if name in script.options:
-            yield Problem("site-option", _line(script, name), f"{site.name} refuses --{name}", "remove it")
+            yield Problem("site-option", script.header.line(name), f"{site.name} refuses --{name}", "remove it")
     for name in site.requires:
         if name not in script.options and script.complete:
             fix = f"add #SBATCH --{name}=..., unless you give it to sbatch yourself"
             yield Problem("site-option", 1, f"{site.name} refuses jobs without --{name}", fix, "warn")
     account = script.options.get("account", "$")
     if "$" not in account and (message := account_problem(site, account)):
-        yield Problem("site-option", _line(script, "account"), message, "use your account there", "warn")
+        yield Problem("site-option", script.header.line("account"), message, "use your account there", "warn")
 
 
 def _memory_mb(script: Script) -> tuple[str, int]:
     """Return the option that asks for memory, and the megabytes that it comes to on a node."""
-    job = script.job
-    shares = {
-        "mem": 1,
-        "mem-per-cpu": (job.tasks_per_node or 1) * (job.cpus_per_task or 1),
-        "mem-per-gpu": job.gpus_per_node or 1,
-    }
+    shares = {"mem": 1, "mem-per-cpu": script.job.cpus_per_node, "mem-per-gpu": script.job.gpus_per_node or 1}
     for name, times in shares.items():
         with contextlib.suppress(ValueError):
             return name, parse_memory_mb(script.options.get(name, "")) * times
@@ -89,8 +78,8 @@ def _memory_mb(script: Script) -> tuple[str, int]:
 def _shape(script: Script, site: "Site", node: "Node") -> Iterator[Problem]:
     """Report what does not fit on a node."""
     job, (memory_option, memory_mb) = script.job, _memory_mb(script)
-    gpu_option, gpu_type, _ = gpu_request(script.options) or ("", None, None)
-    cpus = (job.tasks_per_node or 1) * (job.cpus_per_task or 1)
+    gpu_option, gpu_type, _ = gpu_request(script.options)
+    gpu_line, cpus = script.header.line(gpu_option), job.cpus_per_node
     if not job.cpus_per_task:
         cpus = max(cpus, (job.gpus_per_node or 0) * (known_int(script.options.get("cpus-per-gpu")) or 0))
 
@@ -99,34 +88,34 @@ def _shape(script: Script, site: "Site", node: "Node") -> Iterator[Problem]:
         return Problem("site-node-shape", line, message, f"ask for {has} at most, or choose another partition")
 
     if (job.gpus_per_node or 0) > node.gpus and (node.gpus or node.cpus):
-        yield too_much(_line(script, gpu_option), counted(job.gpus_per_node or 0, "GPU"), node.gpus)
+        yield too_much(gpu_line, counted(job.gpus_per_node or 0, "GPU"), node.gpus)
     if node.cpus and cpus > node.cpus and "overcommit" not in script.options:
-        line = _line(script, "cpus-per-task", "cpus-per-gpu", "ntasks-per-node", "ntasks")
+        line = script.header.line("cpus-per-task", "cpus-per-gpu", "ntasks-per-node", "ntasks")
         yield too_much(line, counted(cpus, "CPU"), node.cpus)
     if node.memory and memory_mb > node.memory and memory_option not in site.forbids:
-        yield too_much(_line(script, memory_option), format_memory(memory_mb), format_memory(node.memory))
+        yield too_much(script.header.line(memory_option), format_memory(memory_mb), format_memory(node.memory))
     if gpu_type and node.gpu_type and node.gpu_type.lower() not in gpu_type.lower():
         message = f"the job asks for {gpu_type}, and these nodes of {site.name} have {node.gpu_type}"
-        yield Problem("site-node-shape", _line(script, gpu_option), message, "leave out the type", _limit_status(site))
+        yield Problem("site-node-shape", gpu_line, message, "leave out the type", _limit_status(site))
     if node.gpus and not job.gpus_per_node and (grants_gpus_by_default(site) or "exclusive" in script.options):
-        for command, agent in agent_launches(script):
+        for command, agent in script.agent_launches:
             ranks = known_int(agent.get("nproc-per-node", "num-gpus")) or 0
             if ranks > node.gpus and not command.context.conditional:
                 has = counted(node.gpus, "GPU")
                 message = f"{agent.kind} starts {ranks} ranks on a node, and {site.name} has {has} there"
-                line = script.line_of(command, "--(nproc|num.gpus)")
-                yield Problem("nproc-gpu-mismatch", line, message, f"start {node.gpus}", command=command)
+                yield Problem("nproc-gpu-mismatch", command, message, f"start {node.gpus}", near="--(nproc|num.gpus)")
 
 
 def _limits(script: Script, site: "Site", queue: "Queue") -> Iterator[Problem]:
     job, nodes = script.job, script.job.nodes or 0
     memory_option, memory_mb = _memory_mb(script)
-    gpu_option = (gpu_request(script.options) or ("",))[0]
+    gpu_option = gpu_request(script.options)[0]
     options = {"nodes": "nodes", "gpus": gpu_option, "cpus": "cpus-per-task", "memory": memory_option, "time": "time"}
     time_s = None
     with contextlib.suppress(ValueError):
         time_s = parse_time_s(script.options.get("time", ""))
     gpus, cpus = nodes * (job.gpus_per_node or 0), (job.tasks or 0) * (job.cpus_per_task or 1)
     for violation in violations(queue, job.nodes, gpus or None, cpus, nodes * memory_mb, time_s):
-        line, message = _line(script, options[violation.resource]), violation.describe(f"{queue.label} of {site.name}")
+        line = script.header.line(options[violation.resource])
+        message = violation.describe(f"{queue.label} of {site.name}")
         yield Problem("site-limit", line, message, "change it, or choose another queue", _limit_status(site))

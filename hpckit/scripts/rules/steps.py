@@ -4,20 +4,21 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from hpckit.model.launchers import PER_NODE_LAUNCHERS, PYTHON
+from hpckit.model.launchers import PYTHON
 from hpckit.model.text import counted
-from hpckit.scripts.allocation import step_of
+from hpckit.scripts.allocation import counts_tasks, step_of
 from hpckit.scripts.commands import Command, Layer
 from hpckit.scripts.rules import Problem
 from hpckit.scripts.rules.torchrun import node_range
 from hpckit.scripts.script import Script
-from hpckit.scripts.values import as_shell, assume_defaults, is_opaque, known_int, symbols
+from hpckit.scripts.values import as_shell, assume_defaults, has_symbol, is_opaque, known_int
 
 _STARTS_REMOTELY = re.compile(
     r"(?i)srun|mpirun|mpiexec|host_?file|machine_?file|node_?list|node_?file|slurm(?!_)|pdsh|\bray\b|dask"
 )
 # A launch inside `$(...)`, or a list of the hosts that is saved for a program.
 _USES_HOSTS = re.compile(r"[(`] *(srun|mpirun)(?!.*(hostname|\bip\b))|(srun.* hostname|show hostname)[^|\n]*>")
+_MAY_LAUNCH = re.compile(r"(ba)?sh|.*\.(ba)?sh|ray|dask.*|parallel|sbatch")
 _SLOT_OPTIONS = ("oversubscribe", "H", "host", "hosts", "hostfile", "machinefile", "f", "rankfile", "use-hwthread-cpus")
 
 
@@ -25,58 +26,46 @@ def missing_srun(script: Script) -> Iterator[Problem]:
     """Report a job of several nodes that runs on its first node only."""
     if not script.job.multi_node or script.tree.error_line:
         return
-    launched = [each for each in script.programs if any(layer.spans_nodes for layer in each.layers)]
+    launched = [each for each in script.programs if each.spans_nodes]
     local = [each for each in script.programs if each not in launched and not each.context.conditional]
     message = f"this runs in the batch shell, on the first of the job's {script.job.nodes} nodes only"
     fix = "start it with srun, or ask for one node"
     for command in local:
-        agent = command.layer(*PER_NODE_LAUNCHERS)
-        if not agent or any(each.layer(*PER_NODE_LAUNCHERS, "remote") for each in launched):
+        agent = command.agent
+        if not agent or any(each.agent or each.layer("remote") for each in launched):
             continue
-        if agent.kind != "torchrun" and (
-            agent.has_unknown_options or agent.has("H") or _STARTS_REMOTELY.search(_literal_text(command))
-        ):
+        if agent.kind != "torchrun" and (agent.has_unknown_options or agent.has("H") or _names_other_nodes(command)):
             continue  # with a host file, these two reach the other nodes by themselves
         expected = node_range(command, agent)
         if not launched or (expected and expected[0] > 1):
             certain = agent.kind == "torchrun" or agent.has("num-machines")
-            yield Problem("missing-srun", command.origin.line, message, fix, "fail" if certain else "warn", command)
+            yield Problem("missing-srun", command, message, fix, "fail" if certain else "warn")
             return
     if not launched and (program := _lone_program(script, local)):
-        yield Problem("missing-srun", program.origin.line, message, fix, "warn", program)
+        yield Problem("missing-srun", program, message, fix, "warn")
 
 
 def _lone_program(script: Script, commands: list[Command]) -> Command | None:
     """Return the last program, unless the job may reach its other nodes in some way of its own."""
-    if any(
-        _may_launch(each) or is_opaque(each.words[0]) or _STARTS_REMOTELY.search(_literal_text(each))
-        for each in script.programs
-    ):
-        return None
+    for each in script.programs:
+        if each.agent or _MAY_LAUNCH.fullmatch(each.name) or is_opaque(each.words[0]) or _names_other_nodes(each):
+            return None
     if any(_USES_HOSTS.search(each.text) for each in script.statements if each.kind in ("command", "group")):
         return None
     programs = [each for each in commands if PYTHON.fullmatch(each.name) or each.words[0].startswith("./")]
     return next((each for each in reversed(programs) if not {"-c", "--version", "-V"} & set(each.words[1:2])), None)
 
 
-def _may_launch(command: Command) -> bool:
-    return bool(
-        command.layer(*PER_NODE_LAUNCHERS)
-        or re.fullmatch(r"(ba)?sh|.*\.(ba)?sh|ray|dask.*|parallel|sbatch", command.name)
-    )
-
-
-def _literal_text(command: Command) -> str:
-    """Return the command's words without symbols and directories, and `nodelist` if it gets the job's nodes."""
+def _names_other_nodes(command: Command) -> bool:
+    """Whether the command gets the job's nodes, or names a way to reach them outside its symbols and directories."""
     words = " ".join(command.all_words)
-    lists_hosts = any(each.kind == "nodelist" for each in symbols(words))
-    return re.sub(r"[^\x00-\x7f]|\S*/", "", words) + (" nodelist" if lists_hosts else "")
+    return has_symbol(words, "nodelist") or bool(_STARTS_REMOTELY.search(re.sub(r"[^\x00-\x7f]|\S*/", "", words)))
 
 
 def mpi_counts(script: Script) -> Iterator[Problem]:
     """Report wrong numbers of ranks, and mpirun under srun."""
     for command in script.commands:
-        srun, mpirun = command.layer("srun"), command.layer("mpirun", "horovodrun")
+        srun, mpirun = command.srun, command.mpi
         if command.context.conditional:
             continue
         if srun and mpirun:
@@ -97,7 +86,7 @@ def _nested(script: Script, command: Command, srun: Layer, mpirun: Layer) -> Pro
         return None
     message = f"each of srun's {f'{tasks} ' if tasks else ''}tasks starts a whole MPI job of its own"
     fix = f"use srun or {assume_defaults(mpirun.words[0])}, not both"
-    return Problem("srun-wraps-mpirun", command.origin.line, message, fix, "fail" if tasks else "warn", command)
+    return Problem("srun-wraps-mpirun", command, message, fix, "fail" if tasks else "warn")
 
 
 def _capital_n(script: Script, command: Command, mpirun: Layer) -> Problem | None:
@@ -113,11 +102,10 @@ def _capital_n(script: Script, command: Command, mpirun: Layer) -> Problem | Non
         wrong = bool(named) or (not plausible and each in (job.nodes, job.tasks))
     if not wrong:
         return None
-    message = (
-        f"in Open MPI, -N {assume_defaults(text)} is the number of ranks on each node, not of nodes or of all ranks"
-    )
+    count = assume_defaults(text)
+    message = f"in Open MPI, -N {count} is the number of ranks on each node, not of nodes or of all ranks"
     fix = 'write -n "$SLURM_NTASKS", or no count at all'
-    return Problem("mpiexec-capital-n", script.line_of(command, r"\s-N"), message, fix, command=command)
+    return Problem("mpiexec-capital-n", command, message, fix, near=r"\s-N")
 
 
 def _too_many_ranks(script: Script, command: Command, mpirun: Layer) -> Problem | None:
@@ -128,10 +116,10 @@ def _too_many_ranks(script: Script, command: Command, mpirun: Layer) -> Problem 
         if not ranks or not gpus or ranks <= gpus or "exclusive" in script.options:
             return None
         message = f"horovodrun starts {ranks} ranks, for {counted(gpus, 'GPU')}"
-        return Problem("nproc-gpu-mismatch", command.origin.line, message, f"start {gpus}", command=command)
+        return Problem("nproc-gpu-mismatch", command, message, f"start {gpus}")
     if not ranks or not tasks or ranks <= tasks or mpirun.has_unknown_options or mpirun.has(*_SLOT_OPTIONS):
         return None
-    if "oversubscribe" in settings or ("exclusive" in script.options and not _counts_tasks(script)):
+    if "oversubscribe" in settings or ("exclusive" in script.options and not counts_tasks(script.options)):
         return None
     return _exceeds(script, command, f"{assume_defaults(mpirun.words[0])} starts {ranks} ranks", ranks)
 
@@ -146,7 +134,7 @@ def _too_many_tasks(script: Script, command: Command, srun: Layer) -> Problem | 
     if srun.has("cpus-per-task") and (not cpus or ranks * cpus <= job.tasks * (job.cpus_per_task or 1)):
         return None
     lays_out, exclusive = srun.has("cpus-per-task", "ntasks-per-node", "gpus-per-task"), "exclusive" in script.options
-    if "overcommit" in script.options or sum([lays_out, exclusive, not _counts_tasks(script)]) >= 2:
+    if "overcommit" in script.options or sum([lays_out, exclusive, not counts_tasks(script.options)]) >= 2:
         return None
     problem = _exceeds(script, command, f"srun starts {ranks} tasks", ranks)
     # In Slurm 22.05 and 23.02, srun does not inherit --cpus-per-task, and finds a CPU for each task.
@@ -154,16 +142,12 @@ def _too_many_tasks(script: Script, command: Command, srun: Layer) -> Problem | 
     return replace(problem, status="warn") if fits else problem
 
 
-def _counts_tasks(script: Script) -> bool:
-    return "ntasks" in script.options or "ntasks-per-node" in script.options
-
-
 def _exceeds(script: Script, command: Command, what: str, ranks: int) -> Problem:
     message = f"{what}, and the job asks for {counted(script.job.tasks or 1, 'task')}"
     fix = f'ask for --ntasks={ranks}, or write -n "$SLURM_NTASKS"; --cpus-per-task adds no slots'
-    certain = _counts_tasks(script) or script.job.cpus_per_task  # else the site may hand out whole nodes
-    line = script.line_of(command, r"\s(-np?|--np|--ntasks)\b|\s-n\d")
-    return Problem("mpi-ranks-exceed-tasks", line, message, fix, "fail" if certain else "warn", command)
+    certain = counts_tasks(script.options) or script.job.cpus_per_task  # else the site may hand out whole nodes
+    near = r"\s(-np?|--np|--ntasks)\b|\s-n\d"
+    return Problem("mpi-ranks-exceed-tasks", command, message, fix, "fail" if certain else "warn", near)
 
 
 def missing_wait(script: Script) -> Iterator[Problem]:
@@ -171,10 +155,9 @@ def missing_wait(script: Script) -> Iterator[Problem]:
     if script.tree.error_line:
         return
     for command in reversed(script.commands):
-        launches = command in script.programs and (command.layer("srun", "mpirun", "horovodrun", *PER_NODE_LAUNCHERS))
-        if launches and command.context.background:
+        if command.launcher and command.context.background and command in script.programs:
             message = "the script ends while this runs in the background, and Slurm then kills it"
-            yield Problem("missing-wait", command.origin.end_line, message, "add `wait $!` after it", command=command)
+            yield Problem("missing-wait", command.origin.end_line, message, "add `wait $!` after it")
             return
         pauses = command.name in ("wait", "tail") or (command.name == "sleep" and _sleeps_long(command))
         if not command.context.background and (pauses or command in script.programs):

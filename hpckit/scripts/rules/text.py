@@ -9,10 +9,9 @@ from collections.abc import Iterator
 from hpckit.model.bash import closing
 from hpckit.model.text import counted
 from hpckit.scripts.allocation import asks_for_gpus
-from hpckit.scripts.directives import DirectiveError, read_header
 from hpckit.scripts.rules import Problem
-from hpckit.scripts.script import DIRECTIVE_LIKE, Script
-from hpckit.scripts.slurm_options import SBATCH
+from hpckit.scripts.script import Script
+from hpckit.scripts.slurm_options import DirectiveError, Header
 from hpckit.scripts.statements import Statement
 from hpckit.scripts.values import known_int
 
@@ -21,6 +20,7 @@ _SPACES = "\xa0\u2000-\u200b\u202f\u3000\ufeff"
 _TYPOGRAPHIC = re.compile(f"(?:^-?|^--[\\w-]*)([{_DASHES}])|(?:^|=)([{_QUOTES}])|([{_SPACES}])")
 _PASTED_OPTION = re.compile(f"-?[{_DASHES}]+-?[a-zA-Z]\\S*")
 _QUOTED = re.compile(r"""\\.|'[^']*'|"(?:\\.|[^"\\])*"|\$\(.*\)""", re.DOTALL)
+_OPENING_QUOTE = re.compile(r"(?s).[\"'`][\w$/%{-]|[ =][\"'`][^\s;)|&]")  # with the characters around it
 _CLOSING_WORDS = ("then", "else", "elif", "fi", "do", "done", "esac", "}")
 _VARIABLE = re.compile(r"\$(?:\w+|\{[^}]*\}?|\([^)]*\)?)|`.+")
 # A directive, one that is switched off, a note on how to submit, or a line with a pasted space.
@@ -59,10 +59,8 @@ def pasted_characters(script: Script) -> Iterator[Problem]:
     """Find typographic dashes, quotes and spaces where the shell or sbatch needs ASCII."""
     if script.text.isascii():
         return
-    words = list(script.intended.words)
-    for number, line in enumerate(script.lines[: script.header_length + 1], 1):
-        if DIRECTIVE_LIKE.match(line) and re.match(f"[{_SPACES}]+#SBATCH", line):
-            words.append((number, line))
+    words = list(script.header.words)
+    words += [(number, line) for number, line in script.like_directives if re.match(f"[{_SPACES}]+#SBATCH", line)]
     for statement in script.statements:
         if statement.kind == "command" and statement.words[:1] not in (["echo"], ["printf"]):
             typed = list(statement.words)
@@ -98,7 +96,7 @@ def syntax(script: Script) -> Iterator[Problem]:
         if quote := re.search(r"matching `(['\"`])'", reason):
             message = f"a {quote[1]} is never closed, so bash reads the rest of the script as a string"
             yield Problem("unterminated-quote", _unclosed_line(script) or line, message, "close the quote")
-        elif reason and "near unexpected" in reason and (opened := _unclosed_line(script)) and opened < line:
+        elif "near unexpected" in reason and (opened := _unclosed_line(script)) and opened < line:
             message = f"a quote is not closed, which causes a syntax error on line {line}"
             yield Problem("unterminated-quote", opened, message, "close the quote")
         elif reason:
@@ -134,9 +132,7 @@ def _unclosed_line(script: Script) -> int | None:
         position = match.end()
         if match[0] in "\"'`":
             position = closing(text, match.start())
-            runs_on = "\n" in text[match.start() : position] and re.match(
-                r"(?s).[\"'`][\w$/%{-]|[ =][\"'`][^\s;)|&]", text[position - 2 : position + 1]
-            )
+            runs_on = "\n" in text[match.start() : position] and _OPENING_QUOTE.match(text, position - 2)
             if position > len(text) or runs_on:
                 return text.count("\n", 0, match.start()) + 1
     return None
@@ -153,7 +149,7 @@ def late_directives(script: Script) -> Iterator[Problem]:
 
 
 def invalid_directives(script: Script) -> Iterator[Problem]:
-    header = script.intended
+    header = script.header
     explained = {line for line, word in header.words if _TYPOGRAPHIC.search(word)}
     for directive in header.directives:
         if (variable := _VARIABLE.search(directive.value or "")) and directive.option not in ("wrap", "comment"):
@@ -171,8 +167,8 @@ def invalid_directives(script: Script) -> Iterator[Problem]:
 
 def misspelt_directives(script: Script) -> Iterator[Problem]:
     spaced = []
-    for line_number, line in enumerate(script.lines[: script.header_length + 1], 1):
-        if not DIRECTIVE_LIKE.match(line) or _NOT_MISSPELT.match(line):
+    for line_number, line in script.like_directives:
+        if _NOT_MISSPELT.match(line):
             continue
         if re.match(r"\s*#\s+SBATCH", line):
             spaced.append((line_number, line))
@@ -186,9 +182,9 @@ def _spaced(script: Script, lines: list[tuple[int, str]]) -> Iterator[Problem]:
     """Report `# SBATCH` only if the job would miss the option, since people also disable directives this way."""
     if script.options and len(lines) > 1:
         return
-    for directive in read_header([(n, "#" + line.lstrip("# \t")) for n, line in lines]).directives:
+    for directive in Header([(n, "#" + line.lstrip("# \t")) for n, line in lines]).directives:
         rows = [row for row in _ESSENTIAL if directive.option in row and directive.option != "exclusive"]
-        missed = any(not set(row) & set(script.options) for row in rows) and directive.option in SBATCH
+        missed = any(not set(row) & set(script.options) for row in rows)
         if missed or not script.options:
             message = f"with the space after #, sbatch ignores this, and nothing else gives --{directive.option}"
             fix = "remove the space; or write ##SBATCH, if it is disabled on purpose"
@@ -198,13 +194,10 @@ def _spaced(script: Script, lines: list[tuple[int, str]]) -> Iterator[Problem]:
 
 def memory_units(script: Script) -> Iterator[Problem]:
     """Find memory sizes that were probably meant as gigabytes."""
-    large_job = asks_for_gpus(script.options) or (script.job.cpus_per_task or 1) * (script.job.tasks_per_node or 1) >= 8
+    large_job = asks_for_gpus(script.options) or script.job.cpus_per_node >= 8
     for option, too_little, doubtful in (("mem", 100, 1000), ("mem-per-gpu", 256, 256), ("mem-per-cpu", 33, 33)):
-        directive = script.intended.options.get(option)
-        amount = known_int(directive.value) if directive else None
-        if not directive or not amount:
-            continue
-        if amount < too_little or (amount < doubtful and (large_job or amount in (128, 256))):
-            message = f"--{option}={amount} is {amount} megabytes"
+        amount = known_int(script.options.get(option))
+        if amount and (amount < too_little or (amount < doubtful and (large_job or amount in (128, 256)))):
+            line, message = script.header.line(option), f"--{option}={amount} is {amount} megabytes"
             fix = f"write {amount}G; or {amount}M, if that is meant"
-            yield Problem("mem-without-unit", directive.line, message, fix, "fail" if amount < too_little else "warn")
+            yield Problem("mem-without-unit", line, message, fix, "fail" if amount < too_little else "warn")
