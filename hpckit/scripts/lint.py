@@ -4,9 +4,9 @@ import re
 
 from hpckit.model.errors import suggest, warn
 from hpckit.model.finding import Evidence, Finding
-from hpckit.scripts.rules import RULE_IDS, Problem, environment, site, steps, text, torchrun
+from hpckit.scripts.rules import RULE_IDS, Problem, environment, steps, text, torchrun
 from hpckit.scripts.script import Script
-from hpckit.scripts.sites import Sites
+from hpckit.scripts.sites import Sites, against_site
 
 _IGNORE_COMMENT = re.compile(r"#\s*hpckit:\s*ignore(-file)?\s*=\s*([\w-]+(?:\s*,\s*[\w-]+)*)")
 _COMMAND_OR_DIRECTIVE = re.compile(r"\s*([^#\s]|#\s*SBATCH)", re.IGNORECASE)
@@ -27,7 +27,7 @@ def lint_script(script: Script, sites: Sites) -> list[Finding]:
     problems = [problem for rule in _RULES for problem in rule(script)]
     problems += environment.no_gpu(script, sites)
     if sites.chosen:
-        problems += site.against_site(script, sites.chosen)
+        problems += against_site(script, sites.chosen)
     for problem in problems:
         lines = _lines(script, problem)
         if not any(rule == problem.rule and line in span for rule, span in ignored for line in lines):

@@ -74,7 +74,9 @@ class Tree:
 
     def is_comment(self, line: int) -> bool:
         """Whether the line is a comment, and not part of a string or a here-document."""
-        start = self._line_starts[min(line, len(self._line_starts)) - 1]
+        if line > len(self._line_starts):  # an empty tree stands in for a script that is too complex
+            return False
+        start = self._line_starts[line - 1]
         node = self._tree.root.descendant_for_byte_range(start, start + 1)
         return node is not None and node.type == "comment"
 

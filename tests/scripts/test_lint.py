@@ -143,6 +143,10 @@ def test_a_byte_order_mark_is_reported_and_the_rest_still_checked(encoding):
     assert [each.id for each in lint_script(script, Sites(None, list))] == ["missing-shebang", "mem-without-unit"]
 
 
+def test_a_late_directive_after_commands_too_deep_to_follow_is_no_crash(lint):
+    assert lint("( " * 2000 + "a" + " )" * 2000 + "\n#SBATCH -N 2\n") == [("not-checked", "unknown", 1)]
+
+
 def test_a_python_job_has_its_directives_checked(lint):
     assert lint("#!/usr/bin/env python3\n#SBATCH --mem=8\nprint(1)\n") == [
         ("mem-without-unit", "fail", 2),

@@ -6,11 +6,10 @@ from dataclasses import replace
 
 from hpckit.model.launchers import PYTHON
 from hpckit.model.text import counted
-from hpckit.scripts.allocation import counts_tasks, step_of
 from hpckit.scripts.commands import Command, Layer
 from hpckit.scripts.rules import Problem
 from hpckit.scripts.rules.torchrun import node_range
-from hpckit.scripts.script import Script
+from hpckit.scripts.script import Script, counts_tasks, step_of
 from hpckit.scripts.values import as_shell, assume_defaults, has_symbol, is_opaque, known_int
 
 _STARTS_REMOTELY = re.compile(

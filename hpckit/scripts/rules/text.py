@@ -8,9 +8,8 @@ from collections.abc import Iterator
 
 from hpckit.model.bash import closing
 from hpckit.model.text import counted
-from hpckit.scripts.allocation import asks_for_gpus
 from hpckit.scripts.rules import Problem
-from hpckit.scripts.script import Script
+from hpckit.scripts.script import Script, asks_for_gpus
 from hpckit.scripts.slurm_options import DirectiveError, Header
 from hpckit.scripts.statements import Statement
 from hpckit.scripts.values import known_int
