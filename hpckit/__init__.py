@@ -25,11 +25,9 @@ __all__ = [
 ]
 
 if TYPE_CHECKING:
-    from hpckit.api.choosing import curves
     from hpckit.api.comparison import Comparison, compare
-    from hpckit.api.loading import load, runs
-    from hpckit.api.plotting import plot
     from hpckit.api.run import Run
+    from hpckit.api.selection import curves, load, plot, runs
     from hpckit.api.submission import render, submit
     from hpckit.model.errors import HpckitError, HpckitWarning
     from hpckit.model.finding import Finding
@@ -37,7 +35,7 @@ if TYPE_CHECKING:
     from hpckit.runtime import init, log, should_stop
 
 # Imported on first use, so that neither `hpckit --help` nor a rank pays for pandas.
-_HOMES = {
+_LAZY_IMPORTS = {
     "CheckResult": "hpckit.report.check_result",
     "Comparison": "hpckit.api.comparison",
     "Finding": "hpckit.model.finding",
@@ -45,25 +43,25 @@ _HOMES = {
     "HpckitWarning": "hpckit.model.errors",
     "Run": "hpckit.api.run",
     "compare": "hpckit.api.comparison",
-    "curves": "hpckit.api.choosing",
+    "curves": "hpckit.api.selection",
     "init": "hpckit.runtime",
-    "load": "hpckit.api.loading",
+    "load": "hpckit.api.selection",
     "log": "hpckit.runtime",
-    "plot": "hpckit.api.plotting",
+    "plot": "hpckit.api.selection",
     "render": "hpckit.api.submission",
-    "runs": "hpckit.api.loading",
+    "runs": "hpckit.api.selection",
     "should_stop": "hpckit.runtime",
     "submit": "hpckit.api.submission",
 }
 
 
 def __getattr__(name: str) -> object:
-    home = _HOMES.get(name)
-    if home is None:
+    module = _LAZY_IMPORTS.get(name)
+    if module is None:
         raise AttributeError(f"module 'hpckit' has no attribute {name!r}")
-    if home == "hpckit.runtime" and "_hpckit_runtime" in sys.modules:
-        home = "_hpckit_runtime"  # inside a job: the run's own copy, which holds the probe's state
-    return getattr(importlib.import_module(home), name)
+    if module == "hpckit.runtime" and "_hpckit_runtime" in sys.modules:
+        module = "_hpckit_runtime"  # inside a job: the run's own copy, which holds the probe's state
+    return getattr(importlib.import_module(module), name)
 
 
 def __dir__() -> list[str]:

@@ -1,1 +1,1 @@
-"""What the command line and notebooks both call."""
+"""The Python API, and the unexported functions that the command line calls."""

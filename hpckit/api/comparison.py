@@ -1,149 +1,140 @@
-"""Two runs, side by side."""
+"""`hpckit.compare`: whether two runs are the same experiment."""
 
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from hpckit.api.loading import Reference, load
-from hpckit.api.logged_run import LoggedRun
-from hpckit.api.run import Run
-from hpckit.api.sweep import Sweep
+from hpckit.api.handle import JobHandle, refresh_all
+from hpckit.api.run import handle_of
+from hpckit.api.selection import Reference, load
 from hpckit.model.errors import HpckitError
 from hpckit.model.finding import Finding, FindingStatus
-from hpckit.model.showing import render_html
-from hpckit.model.text import printable
 from hpckit.report.check_result import CheckResult
+from hpckit.report.html import notebook
 from hpckit.store.lookup import listed
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-    from hpckit.comparison.side import Side
-
-Comparable = Reference | Sequence[Reference]
-_WINDOW_COLUMNS = ("position", "step", "a", "b", "low", "high")
+Loadable = Reference | Sequence[Reference]
 
 
 class Comparison:
-    """What `hpckit.compare` found. docs/compare.md gives the method."""
+    """The result of `hpckit.compare`. docs/compare.md describes the method."""
 
-    def __init__(self, a: Run, b: Run, repeats: Sequence[Run]) -> None:
-        from hpckit.comparison import compare_sides
+    def __init__(self, a: JobHandle, b: JobHandle, repeats: Sequence[JobHandle]) -> None:
+        from hpckit.comparison.two_runs import compare_runs
 
-        self.names = a.name, b.name
-        self._sides = _side(a), _side(b)
-        self._curves, findings = compare_sides(*self._sides, [_side(repeat) for repeat in repeats])
-        self._result = CheckResult(findings, self._sides[0].secrets | self._sides[1].secrets)
+        refresh_all([a, b, *repeats])
+        self._names = a.name, b.name
+        self._compared = compare_runs(
+            a.read_for_comparison(), b.read_for_comparison(), [each.read_for_comparison() for each in repeats]
+        )
+        self._result = CheckResult(self._compared.findings, self._compared.secrets)
 
     def __repr__(self) -> str:
         return f"<hpckit.Comparison {self.names[0]} and {self.names[1]}: {self.curves}>"
 
     def __str__(self) -> str:
-        return "\n".join([printable("A is {}, B is {}".format(*self.names)), self._outcome(), repr(self._result)])
+        return notebook.comparison_as_text(self.names, self._compared.curves.headline, self._result)
 
     def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, str]:
-        page = render_html("html/comparison.html.j2", comparison=self, outcome=self._outcome())
-        return {"text/plain": str(self), "text/html": page}
+        return notebook.comparison_display(self.names, self._compared.curves.headline, self._result)
 
-    def _outcome(self) -> str:
-        parted = self.curves == "different" and self.first_difference is not None and self._curves.aligned
-        return f"curves: {self.curves}" + (f" from {parted.traces[0].unit} {self.first_difference:,}" if parted else "")
-
-    def plot(self, *, ax: "Axes | None" = None) -> "Axes":
-        """Both curves, the band that B must stay in, and where they part."""
-        from hpckit.report.plots.canvas import draw_alone
-        from hpckit.report.plots.two_runs import comparison
-
-        if (panel := comparison(self._curves, self.names)) is None:
-            raise HpckitError(
-                f"there are no two curves to draw: {self._curves.reason}. To mend it, {self._curves.fix}."
-            )
-        return draw_alone(panel, ax)
+    @property
+    def names(self) -> tuple[str, str]:
+        """The names of A and B."""
+        return self._names
 
     @property
     def curves(self) -> str:
-        """`identical`, `equivalent`, `different`, or `unknown`."""
-        return self._curves.likeness
+        """How the loss curves compare: `identical`, `equivalent`, `different` or `unknown`."""
+        return self._compared.curves.outcome
 
     @property
     def first_difference(self) -> int | None:
-        """The step of A at which the curves part; of equivalent ones, the first that differs by more than rounding."""
-        return self._curves.first_difference
+        """The step of A at which different curves diverge, or equivalent ones first differ by more than rounding."""
+        return self._compared.curves.first_difference
 
     @property
     def findings(self) -> list[Finding]:
-        """The curves, then what differed with the likeliest cause first, then the throughput."""
+        """The finding on the curves, then the differences with the likeliest cause first, then the throughput."""
         return self._result.findings
 
     @property
     def verdict(self) -> FindingStatus:
+        """The verdict of the findings: `pass`, `warn`, `fail` or `unknown`."""
         return self._result.verdict
 
     @property
     def axis(self) -> str | None:
-        """What the curves were aligned on: `samples`, `step`, `epoch` or `report`."""
-        return self._curves.aligned.axis if self._curves.aligned else None
+        """What the curves were aligned on: `samples`, `step`, `epoch` or `report`. None if they could not be."""
+        return self._compared.curves.axis
 
     @property
     def table(self) -> "pd.DataFrame":
-        """One row for each window of reports: its middle on the axis and as A's step, both losses, and B's band."""
-        import numpy as np
-        import pandas as pd
-
-        aligned, band = self._curves.aligned, self._curves.band
-        values: Sequence[Any] = [[]] * len(_WINDOW_COLUMNS)
-        if aligned and band:
-            middles = np.add.reduceat(aligned.positions, band.starts) / band.sizes
-            values = (middles, list(map(aligned.step_at, middles)), band.a, band.b, band.low, band.high)
-        return pd.DataFrame(dict(zip(_WINDOW_COLUMNS, values, strict=True)), dtype=float).astype({"step": "Int64"})
+        """A table with one row for each window of steps: its position, A's step, both losses, and the tolerance."""
+        return self._compared.curves.windows()
 
     @property
     def throughput(self) -> "pd.DataFrame":
-        """One row for each rank, with its median samples a second in `a` and in `b`."""
-        import pandas as pd
+        """A table with one row for each rank: its median samples per second in `a` and in `b`."""
+        return self._compared.rank_throughput()
 
-        rates = pd.DataFrame({"a": self._sides[0].rank_rates, "b": self._sides[1].rank_rates}, dtype=float)
-        return rates.sort_index().rename_axis("rank").reset_index().astype({"rank": "Int64"})
+    def plot(self, *, ax: "Axes | None" = None) -> "Axes":
+        """Plot both loss curves, the tolerance band that B must stay in, and where they diverge.
+
+        Args:
+            ax: The matplotlib axes to draw on. None makes a new figure.
+
+        Returns:
+            The axes.
+
+        Raises:
+            HpckitError: A run has no loss, or the curves could not be aligned.
+        """
+        from hpckit.report.plots.many_runs import plot_comparison
+
+        return plot_comparison(self._compared.curves, self.names, ax)
 
     def to_dict(self) -> dict[str, Any]:
-        from hpckit.comparison.throughput import job_rate, rank_rate
+        """Return the comparison as plain data.
 
-        rates = {
-            name: {
-                "global_samples_per_s": job_rate(side),
-                "samples_per_s": rank_rate(side),
-                "ranks": {str(rank): rate for rank, rate in side.rank_rates.items()},
-            }
-            for name, side in zip("ab", self._sides, strict=True)
+        Returns:
+            What `hpckit compare --json` prints.
+        """
+        return {
+            **self._result.to_dict(),
+            "curves": self.curves,
+            "first_difference": self.first_difference,
+            "axis": self.axis,
+            "a": self.names[0],
+            "b": self.names[1],
+            "throughput": self._compared.throughput_dict(),
         }
-        outcome = {"curves": self.curves, "first_difference": self.first_difference}
-        about = {"axis": self.axis, "a": self.names[0], "b": self.names[1], "throughput": rates}
-        return {**self._result.to_dict(), **outcome, **about}
 
 
-def compare(a: Comparable, b: Comparable, repeats: Sequence[Comparable] = ()) -> Comparison:
-    """Whether B is the same experiment as A. Each is a run, or whatever `load` takes, such as anyone's logs.
+def compare(a: Loadable, b: Loadable, repeats: Sequence[Loadable] = ()) -> Comparison:
+    """Find out whether B is the same experiment as A, and what differed.
 
-    `repeats` are more runs of A with other seeds, or sweeps of them. The tolerance then comes from their spread.
+    Args:
+        a: The reference: a run, or whatever `hpckit.load` takes, such as log files.
+        b: The run to compare with it.
+        repeats: More runs of A with other seeds, or sweeps of them. The tolerance then comes from their spread.
+
+    Returns:
+        The comparison of the loss curves, the settings and the throughput.
+
+    Raises:
+        HpckitError: A run cannot be loaded, or `a` or `b` is a sweep.
     """
-    return Comparison(_one(a), _one(b), [point for each in listed(repeats) for point in _opened(each).points])
+    job_a, job_b = _single_job(a), _single_job(b)
+    return Comparison(job_a, job_b, [job for repeat in listed(repeats) for job in handle_of(load(repeat)).jobs])
 
 
-def _opened(reference: Comparable) -> Run:
-    return reference if isinstance(reference, Run) else load(reference)
-
-
-def _one(reference: Comparable) -> Run:
-    run = _opened(reference)
-    if isinstance(run, Sweep):
-        raise HpckitError(f"{run.name} is a sweep. Compare one of its points, such as {run.points[0].path}.")
-    return run
-
-
-def _side(run: Run) -> "Side":
-    from hpckit.comparison.side import Side
-    from hpckit.comparison.traces import FOR_TRACES
-
-    if isinstance(run, LoggedRun):
-        return Side.of(run._read(run._files(), FOR_TRACES))
-    return Side.of(run._observe(sampled=True))
+def _single_job(reference: Loadable) -> JobHandle:
+    handle = handle_of(load(reference))
+    first = handle.jobs[0]
+    if first.key != handle.key:
+        raise HpckitError(f"{handle.name} is a sweep. Compare one of its points, such as {first.path}.")
+    return first

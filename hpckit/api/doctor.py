@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from hpckit.api.drafts import PathLike, draft
-from hpckit.api.run import Run
+from hpckit.api.run import Run, read_run
 from hpckit.api.sites import resolve_site
 from hpckit.api.submission import submit_draft
 from hpckit.model.errors import HpckitError
@@ -43,7 +43,7 @@ def start(site_reference: PathLike | None, run_dir: PathLike | None, keys: Mappi
 def judge(run: Run) -> CheckResult:
     from hpckit import doctor
 
-    return CheckResult(doctor.judge(run._observe()))
+    return CheckResult(doctor.judge(read_run(run)))
 
 
 def _queues(site: Site, keys: Mapping[str, Any]) -> list[Queue]:

@@ -1,59 +1,64 @@
-"""What a function's ranks returned. This is the one place that unpickles."""
+"""Reads what a function job returned on each rank. This is the only module that unpickles."""
 
 import pickle
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, NoReturn
 
 from hpckit.model.errors import HpckitError
 from hpckit.records.processes import Process
-from hpckit.store.files import stat_regular_file
-from hpckit.store.permissions import who_else_can_write
+from hpckit.records.run_records import RunRecords
+from hpckit.store.files import stat_regular_file, who_else_can_write
 from hpckit.store.run_directory import RunDirectory
-
-if TYPE_CHECKING:
-    from hpckit.records.run_records import RunRecords
 
 
 class RankError(Exception):
-    """Carries a rank's own traceback, as the cause of its error."""
+    """The traceback of a rank, attached to its error as the cause."""
 
 
 def require_function(directory: RunDirectory) -> None:
-    if not (getattr(directory, "sweep", directory).path / "function").is_dir():
+    if not (directory.whole.path / "function").is_dir():
         raise HpckitError(f"{directory.name} ran a command, which returns nothing. Read its `metrics` or its `logs`.")
 
 
-def read_results(observed: "RunRecords", trust: bool) -> list[Any]:
-    from hpckit.diagnosis import failure
-
+def read_results(records: RunRecords, trust: bool) -> list[Any]:
+    """Return the ranks' return values if the run completed, and otherwise raise the error that ended it."""
     if not trust:
-        _require_own_results(observed)
-    name = observed.directory.name
-    if observed.status.state == "completed":
-        by_wrapper = {process.record: process for process in observed.processes}
-        found = [_load(process) for process in by_wrapper.values()]
-        if not found or not all("value" in result for result in found):
-            raise HpckitError(f"a rank of {name} left without returning, as after sys.exit(0). See its `logs`.")
-        return [result["value"] for result in found]
-    cause = next(iter(failure.check(observed)), None)
-    summary = f"{name} is {observed.status.state}" + (f": {cause.message}. To mend it: {cause.fix}" if cause else "")
-    at_fault = [
-        process for process in observed.processes if cause and process.exception and process.rank in cause.ranks
-    ]
-    for process in sorted(at_fault, key=lambda process: process.exception.time if process.exception else 0)[:1]:
+        _require_private(records)
+    if records.status.state != "completed":
+        _raise_failure(records)
+    one_per_wrapper = {process.record: process for process in records.processes}
+    results = [_unpickle(process) for process in one_per_wrapper.values()]
+    if not results or not all("value" in result for result in results):
+        name = records.directory.name
+        raise HpckitError(f"a rank of {name} exited without returning, as after sys.exit(0). See its `logs`.")
+    return [result["value"] for result in results]
+
+
+def _raise_failure(records: RunRecords) -> NoReturn:
+    """Raise the first exception of a rank at fault, or else an HpckitError that gives the cause."""
+    from hpckit.diagnosis.engine import diagnose_run
+
+    summary = f"{records.directory.name} is {records.status.state}"
+    causes = diagnose_run(records)
+    if not causes:
+        raise HpckitError(summary)
+    cause = causes[0]
+    raised = [(each.exception.time, each) for each in records.processes if each.exception and each.rank in cause.ranks]
+    if raised:
+        _, first = min(raised, key=lambda pair: pair[0])
         try:
-            result = _load(process)
-        except HpckitError:
-            break
+            result = _unpickle(first)
+        except HpckitError:  # the cause says more than an unpickling error would
+            result = {}
         if isinstance(result.get("error"), Exception):
-            raise result["error"] from RankError(f"{process.name}\n{result['traceback']}")
-    raise HpckitError(summary)
+            raise result["error"] from RankError(f"{first.name}\n{result['traceback']}")
+    raise HpckitError(f"{summary}: {cause.message}. Fix: {cause.fix}")
 
 
-def _require_own_results(observed: "RunRecords") -> None:
-    for file in filter(stat_regular_file, map(_result_file, observed.processes)):
-        if problem := who_else_can_write(file, observed.directory.whole.path):
-            fix = "If you trust all who could have written it, call results(trust=True)."
+def _require_private(records: RunRecords) -> None:
+    for file in filter(stat_regular_file, map(_result_file, records.processes)):
+        if problem := who_else_can_write(file, records.directory.whole.path):
+            fix = "If you trust everyone who could have written it, call results(trust=True)."
             raise HpckitError(f"{problem}, and unpickling its results could run any code as you. {fix}")
 
 
@@ -61,7 +66,7 @@ def _result_file(process: Process) -> Path:
     return process.record.with_suffix(".result.pkl")
 
 
-def _load(process: Process) -> dict[str, Any]:
+def _unpickle(process: Process) -> dict[str, Any]:
     path = _result_file(process)
     try:
         return dict(pickle.loads(path.read_bytes())) if stat_regular_file(path) else {}

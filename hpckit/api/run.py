@@ -1,271 +1,364 @@
-"""A run, live or ended."""
+"""`Run`, the public object for a run or a sweep, and its read-only base, which existing logs share."""
 
-import os
+import copy
 import time
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from abc import ABCMeta
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar, cast
 
-from hpckit.api.stacks import ask_for_stacks
+from hpckit.api.handle import Handle, concat_tables, plot_jobs, report_sources
+from hpckit.api.logs_handle import LogsHandle
+from hpckit.api.run_handles import DirectoryHandle, open_directory
 from hpckit.model.errors import HpckitError
 from hpckit.model.stack import StackGroup
-from hpckit.model.status import Progress, State, Status
+from hpckit.model.status import ENDED_STATES, State
 from hpckit.model.text import printable
-from hpckit.records.history import read_history
-from hpckit.records.log_stream import LogReader, labelled_logs
-from hpckit.records.run_records import RunRecords
 from hpckit.report.check_result import CheckResult
-from hpckit.report.html.cell import cell_progress
-from hpckit.report.terminal.status import Overview
-from hpckit.schedulers import CANCEL_WAIT_S, NotItsJobError, get_scheduler
-from hpckit.schedulers.monitor import Monitor
-from hpckit.store.files import stat_regular_file
-from hpckit.store.records import read_events
+from hpckit.report.html import notebook
 from hpckit.store.run_directory import RunDirectory
-from hpckit.tables.progress import read_progress
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+    from hpckit.report.tables import Table
     from hpckit.tables.run_data import RunData
 
-_LATE_FILES_S = 30
+_MAX_POINTS_SHOWN = 30
+HandleT = TypeVar("HandleT", bound=Handle, covariant=True)
 
 
-class Run:
-    """A view of a run directory; get one from `hpckit.submit` or `hpckit.load`.
+@dataclass(frozen=True)
+class RunStatus:
+    """The status of a run, a sweep or existing logs at one moment. What is not known is None.
 
-    Each table is read afresh when it is asked for, so those of a running job grow.
+    Attributes:
+        state: `pending`, `running`, `completed`, `failed`, `timeout` or `cancelled`.
+        reason: Why it waits, or how it ended. This is for people, and its wording may change.
+        attempt: The latest attempt, counted from 0.
+        step: The latest training step.
+        loss: The latest training loss; None if that is NaN or Inf.
+        global_samples_per_s: The recent throughput of all ranks together.
+        counts: For a sweep, the number of points in each state.
     """
 
-    def __init__(self, directory: RunDirectory) -> None:
-        self._directory = directory
-        self._monitor = Monitor(directory)
-        self._earlier_steps: dict[tuple[int, int], int] = {}
+    state: State | None
+    reason: str | None
+    attempt: int | None
+    step: int | None
+    loss: float | None
+    global_samples_per_s: float | None
+    counts: dict[str, int] | None
+    _record: dict[str, Any] = field(repr=False)
+
+    @property
+    def ended(self) -> bool:
+        """Whether the run, or every point of the sweep, has ended."""
+        return self.state in ENDED_STATES
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the status as plain data.
+
+        Returns:
+            What `hpckit status --json` prints, which also has the history of attempts, or a sweep's points.
+        """
+        return copy.deepcopy(self._record)
+
+
+class RunView(Generic[HandleT], metaclass=ABCMeta):
+    """What can be read of a run, a sweep or existing logs.
+
+    Every access reads the files again, so the tables of a running job grow. A sweep's tables hold all its points,
+    which the `run` column tells apart.
+    """
+
+    def __init__(self, handle: HandleT) -> None:
+        self._handle = handle
 
     def __repr__(self) -> str:
-        """One line, which asks nothing of the scheduler: a list may hold a thousand."""
-        return f"<hpckit.Run {printable(f'{self.name}: {self._last_known()}')}>"
+        # This must not ask the scheduler: a list may hold a thousand runs.
+        return f"<hpckit.Run {printable(f'{self.name}: {self._handle.describe()}')}>"
 
     def __str__(self) -> str:
-        from hpckit.api.displays import run_as_text
-
-        return run_as_text(self, self.check())
+        result = self.check()
+        return notebook.run_as_text(self._handle.overview(), result)
 
     def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, str]:
-        from hpckit.api.displays import run_as_html, run_as_text
-
         result = self.check()
-        return {"text/plain": run_as_text(self, result), "text/html": run_as_html(self, result)}
+        points = _points_table(self.points) if self._is_sweep else None
+        return notebook.run_display(self._handle.overview(), result, points)
 
     def __fspath__(self) -> str:
         return str(self.path)
 
     @property
     def name(self) -> str:
-        return self._directory.name
+        """The name of the run directory, or of the log file or its directory."""
+        return self._handle.name
 
     @property
     def path(self) -> Path:
-        return self._directory.path
+        """The run directory. For existing logs, the file, or the directory that holds them all."""
+        return self._handle.path
 
     @property
     def job_id(self) -> str | None:
-        return self._directory.scheduler_job().get("job_id")
+        """The scheduler's id of the latest job, if one is known."""
+        return self._handle.job_id
 
     @property
     def state(self) -> State | None:
-        """None only for log files, which do not say."""
-        return self._monitor.status().state
+        """The current state. For existing logs it is None, unless the scheduler's accounting is among the files."""
+        self._handle.refresh()
+        return self._handle.state
 
     @property
     def metrics(self) -> "pd.DataFrame":
-        """One row for each report by one rank from one source."""
-        from hpckit.tables.cache import cached
-        from hpckit.tables.run_data import RunData
-
-        paths = [file for attempt in self._directory.attempts() for file in attempt.rank_files()]
-        files = list(map(os.fspath, [*paths, *filter(stat_regular_file, [self._directory.plan_source])]))
-        return cached(
-            os.fspath(self.path),
-            files,
-            lambda: (RunData.of_run(self._directory, self._monitor.last_known()).metrics, []),
-        )
+        """A table with one row for each report by one rank from one source."""
+        return concat_tables(self._handle.jobs, "metrics")
 
     @property
     def curve(self) -> "pd.DataFrame":
-        """One row for each training step of the whole job."""
-        from hpckit.tables.metrics import public
-
-        return public(self._observe().curve)
+        """A table with one row for each training step of the whole job."""
+        return concat_tables(self._handle.jobs, "curve")
 
     @property
     def ranks(self) -> "pd.DataFrame":
-        """One row for each process."""
-        return self._observe().rank_table
+        """A table with one row for each process."""
+        return concat_tables(self._handle.jobs, "ranks")
 
-    @property
+    @cached_property
     def points(self) -> list["Run"]:
         """A sweep's runs, in order. A plain run is its own only point."""
-        return [self]
+        return RunList(map(view_of, self._handle.jobs)) if self._is_sweep else [cast(Run, self)]
 
-    def results(self, trust: bool = False) -> list[Any]:
-        """Wait, and give what the job's function returned on each rank, or raise the first error that it raised.
+    def status(self) -> RunStatus:
+        """Read the state and the progress, as `hpckit status` does.
 
-        This unpickles, and so runs code from the run directory. A run that another user owns or can write to is
-        refused, unless `trust` is true.
+        The scheduler is asked no more often than the site profile's `poll_interval_s` allows.
+
+        Returns:
+            The status at this moment. It does not update itself.
         """
-        from hpckit.api.results import read_results, require_function
-
-        require_function(self._directory)
-        self.wait()
-        return read_results(RunRecords(self._directory, self._monitor.status()), trust)
+        self._handle.refresh()
+        record = self._handle.status_record()
+        return RunStatus(
+            state=record["state"],
+            reason=record.get("reason"),
+            attempt=record.get("attempt"),
+            step=record.get("step"),
+            loss=record.get("loss"),
+            global_samples_per_s=record.get("global_samples_per_s"),
+            counts=record.get("counts"),
+            _record=record,
+        )
 
     def check(self) -> CheckResult:
-        """The findings and their verdict; for a live run, those so far."""
-        from hpckit.checks.runner import run_checks
+        """Check whether the run was right, as `hpckit check` does.
 
-        return CheckResult(run_checks(self._observe(sampled=True)))
+        Returns:
+            The verdict and the findings, with the root cause first. For a running job, those so far.
+
+        Raises:
+            HpckitError: A log file is gone, or cannot be read.
+        """
+        self._handle.refresh()
+        return self._handle.check()
 
     def plot(
         self, kind: str | None = None, *, by: str | None = None, metric: str = "loss", ax: "Axes | None" = None
     ) -> "Figure | Axes":
-        """A figure of all that there is to draw, or the axes of one `kind` of plot. See `hpckit.plot`."""
-        from hpckit.api.plotting import plot
+        """Plot this run, as `hpckit.plot` does.
 
-        return plot(self, kind, by=by, metric=metric, ax=ax)
+        Args:
+            kind: `loss`, `validation`, `throughput` or `ranks`; for a sweep `loss`, `sweep` or `scaling`.
+            by: The parameter that tells a sweep's points apart.
+            metric: The final metric that the `sweep` plot shows.
+            ax: The matplotlib axes to draw on.
+
+        Returns:
+            Without `kind` and `ax`, a figure with every plot that applies. Otherwise the axes of one plot.
+
+        Raises:
+            HpckitError: `kind`, `by` or `metric` is unknown, or the run lacks the data for that plot.
+        """
+        return plot_jobs(self._handle.jobs, self.name, kind, by, metric, ax)
+
+    @property
+    def _is_sweep(self) -> bool:
+        return self._handle.jobs[0] is not self._handle
+
+
+class Run(RunView[DirectoryHandle]):
+    """A run or a sweep, live or ended. Get one from `hpckit.submit` or `hpckit.load`.
+
+    Every access reads the run directory again, so the tables of a running job grow. A sweep's tables hold all its
+    points, which the `run` column tells apart.
+    """
 
     def wait(self, timeout_s: float | None = None) -> "Run":
-        """Return when the run has ended, failed or not. TimeoutError and an interrupt leave the job running.
+        """Wait until the run has ended, successfully or not. In a notebook, the cell shows the progress.
 
-        In a notebook, the cell shows the progress.
+        The job keeps running after a timeout or an interrupt.
+
+        Args:
+            timeout_s: The most seconds to wait. None waits for as long as it takes.
+
+        Returns:
+            This run.
+
+        Raises:
+            TimeoutError: The run has not ended after `timeout_s`.
+            HpckitError: The run has not ended, and its scheduler cannot be reached from this machine.
         """
         started = time.monotonic()
-        with cell_progress(self._overview) as show:
-            for status in self._watch():
+        with notebook.cell_progress(lambda status: self._handle.overview()) as show:
+            for status in self._handle.watch():
                 show(status)
                 if not status.ended and timeout_s is not None and time.monotonic() - started >= timeout_s:
                     raise TimeoutError(f"{self.name} is still {status.state} after {timeout_s:g} s")
         return self
 
     def cancel(self) -> None:
-        """Stop the job. A run that has ended stays as it is."""
-        if self._monitor.status().ended:
-            return
-        self._require_own_job()
-        jobs = self._directory.scheduler_jobs()
-        if not jobs:
-            raise HpckitError(f"{self.name} has no job that hpckit started. Stop it where it was started.")
-        supervised = jobs[0].get("run_dir")  # by a local supervisor: this run, or its sweep
-        if supervised in (None, str(self.path)):
-            get_scheduler(jobs[0]["scheduler"]).cancel(jobs)
-        if supervised:
-            self._directory.save_outcome(Status("cancelled"))  # which is how a sweep's supervisor learns of it
-        if supervised != str(self.path) and (attempt := self._directory.current_attempt()):
-            _wait_until(lambda: "end" in attempt.batch_events(), CANCEL_WAIT_S)
-        if not self._monitor.status().ended:
-            self._directory.save_outcome(Status("cancelled", "CANCELLED"))
+        """Stop the job, or all points of a sweep. A run that has ended stays as it is.
+
+        Raises:
+            HpckitError: hpckit did not start the job, this is a copy of the run, or the scheduler does not answer.
+        """
+        self._handle.cancel()
 
     def resume(self, time: str | int | None = None, force: bool = False) -> "Run":
-        """Start the next attempt of an ended run, and return at once. `time` is a new limit, as in a job file.
+        """Submit the next attempt of an ended run, and return at once.
 
-        A run that has completed is refused, as its program would overwrite its results, unless `force` is true.
+        Of a sweep, this resumes the points that ended without completing.
+
+        Args:
+            time: A new time limit, written as in a job file. None keeps the one that it was submitted with.
+            force: Also resume what has completed. The program may then overwrite its results.
+
+        Returns:
+            This run.
+
+        Raises:
+            HpckitError: There is nothing to resume, the run was moved or is damaged, or the scheduler refuses the job.
         """
-        from hpckit.api.resumption import resume
-
-        resume(self._directory, self._monitor.status(), time, force)
-        self._monitor = Monitor(self._directory)
+        self._handle.resume(time, force)
         return self
 
-    def stacks(self) -> list[StackGroup]:
-        """Ask a live job where each rank's Python stands, and group equal stacks. Takes a few seconds at most."""
-        return ask_for_stacks(self._directory, self._monitor.status())
-
     def logs(self, rank: int | None = None, follow: bool = False, attempt: int | None = None) -> Iterator[str]:
-        """The lines of one rank's log as they are, or of all logs with labels. `follow` goes on until the run ends."""
-        plan, reader, labels = self._directory.plan, LogReader(), {}
-        if rank is not None and plan and not 0 <= rank < plan.world_size:
-            raise HpckitError(f"{self.name} has no rank {rank}. Give one from 0 to {plan.world_size - 1}.")
-        chosen = next((each for each in self._directory.attempts() if each.number == attempt), None)
-        if attempt is not None and chosen is None:
-            raise HpckitError(f"{self.name} has no attempt {attempt}. `hpckit status` lists them, counted from 0.")
-        for finished in (status.ended for status in self._watch()) if follow else [True]:
-            labels = labelled_logs(self._directory, rank, chosen or self._directory.latest_attempt())
-            for path, label in labels.items():
-                for line in reader.new_lines(path, finished):
-                    yield line if rank is not None else f"[{label}] " + line.removesuffix("\n") + "\n"
-        if rank is not None and not labels and self._monitor.status().ended:
-            raise HpckitError(f"rank {rank} of {self.name} never started. Leave out the rank to see the job's own log.")
+        """Read what the ranks and the batch script printed. A sweep gives one point after another.
 
-    def _require_own_job(self) -> None:
-        for point in self.points:
-            if isinstance(problem := point._monitor.out_of_reach, NotItsJobError):
-                raise HpckitError(f"{self.name} was left as it is: {problem}")
+        Args:
+            rank: Read only this rank's log, without labels. None reads all, and labels each line.
+            follow: Keep reading until the run has ended.
+            attempt: The attempt to read, counted from 0. None reads the latest.
 
-    def _observe(self, sampled: bool = False) -> "RunData":
-        from hpckit.tables.run_data import RunData
+        Returns:
+            An iterator over the lines, with their line endings.
 
-        return RunData.of_run(self._directory, self._monitor.status(), sampled)
+        Raises:
+            HpckitError: While iterating, if there is no such rank or attempt, or the rank never started.
+        """
+        return self._handle.logs(rank, follow, attempt)
 
-    def _last_known(self) -> str:
-        return self._overview(self._monitor.last_known()).line()
+    def stacks(self) -> list[StackGroup]:
+        """Get each rank's Python stack, which takes a few seconds. An ended run gives the last that it recorded.
 
-    def _overview(self, status: Status | None = None) -> Overview:
-        attempt = self._directory.latest_attempt()
-        status = status or self._monitor.status()
-        hang = attempt.watchdog_events()[-1:] if attempt and status.state == "running" else []
-        if hang and hang[0].get("event") == "hang":
-            status = Status("running", "hangs; see `hpckit stacks`")
-        return Overview(
-            path=self.path,
-            short_path=self._directory.short_path,
-            plan=self._directory.plan,
-            job_id=self.job_id,
-            attempt=attempt.number if attempt else None,
-            status=status,
-            progress=self._progress(attempt.number if attempt else 0, status),
-            history=read_history(self._directory, status),
-            git=self._directory.git,
-            created=self._directory.created,
+        Returns:
+            One group for each set of ranks that have the same stack.
+
+        Raises:
+            HpckitError: No rank is running and no stack was recorded, or a sweep has not exactly one running point.
+        """
+        return self._handle.stacks()
+
+    def results(self, trust: bool = False) -> list[Any]:
+        """Wait for a function job, and return what the function returned on each rank.
+
+        This unpickles, and so runs code from the run directory.
+
+        Args:
+            trust: Read the results even if another user owns the run or can write to it.
+
+        Returns:
+            The return values in rank order. For a sweep, one such list for each point.
+
+        Raises:
+            HpckitError: The job ran a command, it did not complete, or its results are untrusted or unreadable.
+            Exception: The first error that the function raised, with the rank's traceback as its cause.
+        """
+        from hpckit.api.results import require_function
+
+        require_function(self._handle.directory)
+        self.wait()
+        return self._handle.results(trust)
+
+
+class NotARunError(HpckitError, AttributeError):
+    """Existing logs were given where a run directory is needed."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(
+            f"{name} is not a run directory: it has no run.json. For log files, use `check` and `collect`."
         )
 
-    def _progress(self, attempt: int, status: Status) -> Progress:
-        """With the step that `curve` gives it, although a later attempt may count from 1 again."""
-        progress = read_progress(self._directory)
-        if not attempt or progress.step is None:
-            return progress
-        key = (attempt, progress.step.bit_length())  # the curve is costly, and its first steps settle the matter
-        if key not in self._earlier_steps:
-            from hpckit.tables.run_data import RunData
 
-            curve = RunData.of_run(self._directory, status, sampled=True, two_hosts=True).curve
-            shifts = curve.loc[curve["_attempt"] == attempt, "_shift"]
-            self._earlier_steps[key] = int(shifts.iloc[-1]) if len(shifts) else 0
-        return replace(progress, step=progress.step + self._earlier_steps[key])
+@Run.register  # the manual calls all that `hpckit.load` returns a Run, so `isinstance` must agree
+class LogsView(RunView[LogsHandle]):
+    """Existing logs. There is no job to wait for, cancel or resume, so it lacks the methods that `Run` adds."""
 
-    def _watch(self) -> Iterator[Status]:
-        """The status, again and again, until the run has ended and its files are all there."""
-        started, waited = time.monotonic(), False
-        while not (status := self._monitor.status()).ended:
-            if self._monitor.out_of_reach:
-                raise HpckitError(f"{self.name} has not ended, and cannot be followed: {self._monitor.out_of_reach}")
-            yield status
-            waited = True
-            time.sleep(min(0.1 + (time.monotonic() - started) / 100, 2))
-        if waited and status.state == "completed":
-            _wait_until(self._all_ranks_ended, _LATE_FILES_S)  # NFS shows other nodes' files late
-        yield status
-
-    def _all_ranks_ended(self) -> bool:
-        attempt, plan = self._directory.latest_attempt(), self._directory.plan
-        ended = ["end" in read_events(files.record) for files in attempt.wrappers()] if attempt else []
-        return all(ended) and (plan is None or len(ended) >= plan.wrappers)
+    def __getattr__(self, name: str) -> NoReturn:
+        if name in vars(Run) and not name.startswith("_"):
+            raise NotARunError(self._handle.short_path)
+        raise AttributeError(f"'{type(self).__name__}' object has no attribute '{name}'")
 
 
-def _wait_until(condition: Callable[[], bool], longest_s: float) -> None:
-    deadline = time.monotonic() + longest_s
-    while not condition() and time.monotonic() < deadline:
-        time.sleep(0.2)
+class RunList(list[Run]):
+    """The points of a sweep: a list that displays as a table."""
+
+    def __str__(self) -> str:
+        return str(_points_table(self))
+
+    def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, str]:
+        return notebook.table_display(_points_table(self))
+
+
+def view_of(handle: Handle) -> Run:
+    """Wrap a handle in its public object."""
+    if isinstance(handle, DirectoryHandle):
+        return Run(handle)
+    return cast(Run, LogsView(cast(LogsHandle, handle)))
+
+
+def run_for(directory: RunDirectory) -> Run:
+    return Run(open_directory(directory))
+
+
+def handle_of(view: RunView[HandleT]) -> HandleT:
+    return view._handle
+
+
+def submitted_handle(run: Run) -> DirectoryHandle:
+    """Return the handle of a run that was just submitted. It is pending, which saves a query to the scheduler."""
+    handle = handle_of(run)
+    for each in handle.runs:
+        each.mark_submitted()
+    return handle
+
+
+def read_run(run: Run) -> "RunData":
+    """Read a plain run as it is now."""
+    (job,) = handle_of(run).jobs
+    job.refresh()
+    return job.read()
+
+
+def _points_table(points: Sequence[Run]) -> "Table":
+    from hpckit.report.summary import points_table
+
+    jobs = [job for point in points[:_MAX_POINTS_SHOWN] for job in handle_of(point).jobs]
+    return points_table(report_sources(jobs), len(points))

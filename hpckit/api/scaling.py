@@ -1,19 +1,20 @@
-"""Scaling studies: a job at several sizes, or runs that exist."""
+"""Scaling studies: plans a job at several sizes, and compares the throughput of runs."""
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from hpckit.api.drafts import Draft, PathLike, draft
+from hpckit.api.handle import refresh_all
+from hpckit.api.run_handles import open_directory
 from hpckit.api.sites import resolve_site
 from hpckit.model.errors import HpckitError
 from hpckit.report.check_result import CheckResult
-from hpckit.schedulers.monitor import Monitor, statuses
 from hpckit.store.lookup import find_runs
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_SIZES = ("nodes", "ranks", "ranks_per_node")
+_SIZE_KEYS = ("nodes", "ranks", "ranks_per_node")
 
 
 def draft_study(
@@ -25,32 +26,38 @@ def draft_study(
     here: bool,
     weak: bool | None,
 ) -> Draft:
-    """One of `keys` lists the sizes. `weak` is None where the job decides: strong if it has a global batch."""
-    listed = [key for key in _SIZES if "," in keys.get(key, "")]
-    if len(listed) != 1:
+    """Plan a sweep over the sizes that one of `keys` lists, like `{"nodes": "1,2,4"}`.
+
+    Weak scaling grows the global batch with the size, and strong scaling keeps it. With `weak` None, scaling is strong
+    if the job has a global batch.
+    """
+    size_keys = [key for key in _SIZE_KEYS if "," in keys.get(key, "")]
+    if len(size_keys) != 1:
         raise HpckitError("give the sizes in one of --nodes, --ranks and --ranks-per-node, like `--nodes 1,2,4`.")
-    (key,), site = listed, resolve_site(site_reference)
-    # One at a time, or they would compete for the file system and the network.
-    shared = {"max_parallel": 1, **{name: value for name, value in keys.items() if name != key}}
-    points: list[dict[str, object]] = [{key: size.strip()} for size in keys[key].split(",") if size.strip()]
-    first = draft(reference, args, site, run_dir, {**shared, "sweep": points[:1]}, here)
-    if first.job.global_batch is None and weak is False:
+    size_key, site = size_keys[0], resolve_site(site_reference)
+    sizes = [size.strip() for size in keys[size_key].split(",") if size.strip()]
+    # The sizes run one at a time, or they would compete for the file system and the network.
+    shared = {"max_parallel": 1, **{name: value for name, value in keys.items() if name != size_key}}
+    points: list[dict[str, object]] = [{size_key: size} for size in sizes]
+    global_batch = draft(reference, args, site, run_dir, {**shared, "sweep": points[:1]}, here).job.global_batch
+    if global_batch is None and weak is False:
         raise HpckitError(
             "strong scaling keeps the job's global_batch, and it has none. Set it, and use it in the command."
         )
-    if weak and first.job.global_batch:
-        for point in points:  # the ranks grow as this one size does
-            if not str(point[key]).isdecimal():
-                raise HpckitError(f"{key}: must be whole numbers, like 1,2,4. Found '{point[key]}'.")
-            point["global_batch"] = first.job.global_batch * int(str(point[key])) // int(str(points[0][key]))
+    if weak and global_batch:
+        for point, size in zip(points, sizes, strict=True):
+            if not size.isdecimal():
+                raise HpckitError(f"{size_key}: must be whole numbers, like 1,2,4. Found '{size}'.")
+            point["global_batch"] = global_batch * int(size) // int(sizes[0])
     return draft(reference, args, site, run_dir, {**shared, "sweep": points}, here)
 
 
-def read_study(references: Sequence[Any]) -> tuple["pd.DataFrame", CheckResult]:
+def read_study(references: Sequence[PathLike | None]) -> tuple["pd.DataFrame", CheckResult]:
+    """Return the speed-up and efficiency of runs, sweeps or directories of runs, and the findings on them."""
     from hpckit.comparison.scaling import study
-    from hpckit.tables.run_data import RunData
 
-    runs = list({run.path: run for reference in references for run in find_runs(reference)}.values())
-    found = statuses([Monitor(run) for run in runs])
-    table, findings = study([RunData.of_run(run, status, True) for run, status in zip(runs, found, strict=True)])
+    directories = {run.path: run for reference in references for run in find_runs(reference)}
+    jobs = [job for directory in directories.values() for job in open_directory(directory).jobs]
+    refresh_all(jobs)
+    table, findings = study([job.read(sampled=True) for job in jobs])
     return table, CheckResult(findings)

@@ -1,4 +1,4 @@
-"""Lints and imports other people's sbatch scripts."""
+"""Lints sbatch scripts, and imports them as job files."""
 
 import os
 import sys
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from hpckit.model.errors import HpckitError
-from hpckit.model.finding import Finding
+from hpckit.model.finding import Finding, redact
 from hpckit.model.limits import SCRIPT_BYTES
 from hpckit.model.secrets import secrets_in
 from hpckit.model.text import counted
@@ -20,10 +20,10 @@ if TYPE_CHECKING:
 
 
 def lint(paths: Sequence[str], site: str | None) -> tuple[CheckResult, list[HpckitError]]:
-    """The findings, and an error for each file that is no script. One of those does not stop the others."""
+    """Return the findings, and an error for each file that cannot be linted, which does not stop the others."""
     sites = Sites(_named_site(site) if site is not None else None, _all_sites)
     findings: list[Finding] = []
-    errors, clean = [], 0
+    errors = []
     for path in dict.fromkeys(paths):
         try:
             script = _read(path)
@@ -31,16 +31,15 @@ def lint(paths: Sequence[str], site: str | None) -> tuple[CheckResult, list[Hpck
         except HpckitError as error:
             errors.append(error)
         else:
-            findings += CheckResult(found, secrets_in(script.text)).findings if found else []
-            clean += not found
-    # A script that was not read to its end must not hide behind the others' pass.
-    if clean and not findings and not errors:
-        findings.append(Finding("lint", "pass", f"no mistake found in {counted(clean, 'script')}"))
+            findings += redact(found, secrets_in(script.text)) if found else []
+    # No `pass` beside another finding, or a script that was not read to its end would pass too.
+    if paths and not findings and not errors:
+        findings.append(Finding("lint", "pass", f"no mistake found in {counted(len(set(paths)), 'script')}"))
     return CheckResult(findings), errors
 
 
 def import_script(path: str) -> str:
-    """The text of a job file."""
+    """Convert an sbatch script, and return the text of the job file."""
     from hpckit.scripts.importing import job_file
 
     script = _read(path)
@@ -51,7 +50,7 @@ def _read(path: str) -> Script:
     if path == "-":
         return Script("stdin", sys.stdin.buffer.read(SCRIPT_BYTES + 1))
     if os.path.isdir(path):
-        raise HpckitError(f"{path} is a folder. Name the scripts in it, such as {os.path.join(path, '*.sbatch')}.")
+        raise HpckitError(f"{path} is a directory. Name the scripts in it, such as {os.path.join(path, '*.sbatch')}.")
     try:
         with open(path, "rb") as file:
             return Script(path, file.read(SCRIPT_BYTES + 1))

@@ -5,8 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from hpckit.api.drafts import Draft, PathLike, draft, draft_call
-from hpckit.api.run import Run
-from hpckit.api.sweep import run_for
+from hpckit.api.run import Run, run_for
 from hpckit.launch.functions import Call
 from hpckit.launch.preparation import prepared_run, share_with_group
 from hpckit.schedulers import Extras

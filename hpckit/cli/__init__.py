@@ -1,4 +1,4 @@
-"""The `hpckit` command. Each command imports what it needs when it runs, which keeps `--help` quick."""
+"""The `hpckit` command. Each subcommand imports what it needs when it runs, which keeps `--help` quick."""
 
 import atexit
 import gc
@@ -8,17 +8,19 @@ from typing import Any
 import click
 
 import hpckit
-from hpckit.cli import comparing, completion, following, launching, reading, reporting, scaling, scripts, sites, status
-from hpckit.cli.output import pipe_may_close, tell
+from hpckit.cli import check, compare, completion, control, lint, sites, status, submit
 from hpckit.model.errors import HpckitError, HpckitWarning
+from hpckit.report.terminal.streams import debug_log, pipe_may_close, print_message
 
 
-class _Commands(click.Group):
+class _MainGroup(click.Group):
+    """Lists the commands in the order given, and turns errors and warnings into one line each."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 
     def main(self, *args: Any, **options: Any) -> Any:
-        # Imports and records make many objects and next to no cycles, so collecting them is time lost.
+        # Imports and records make many objects and hardly any cycles, so garbage collection would waste time.
         gc.set_threshold(200_000)
         atexit.register(gc.freeze)
         completion.rejoin_words()
@@ -27,43 +29,49 @@ class _Commands(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         with warnings.catch_warnings():
             warnings.simplefilter("always", HpckitWarning)
-            warnings.showwarning = lambda message, *details, **more: tell(f"warning: {message}")
+            warnings.showwarning = lambda message, *details, **more: print_message(f"warning: {message}")
             try:
                 with pipe_may_close():
                     return super().invoke(ctx)
+                return None
             except HpckitError as error:
-                tell(f"error: {error}")
-                ctx.exit(2)
+                problem = str(error)
             except OSError as error:
-                tell(f"error: {error.filename or 'a file'}: {error.strerror or error}")
-                ctx.exit(2)
+                problem = f"{error.filename or 'a file'}: {error.strerror or error}"
             except UnicodeEncodeError as error:
-                click.echo(
-                    f"error: this locale's {error.encoding} cannot hold the job's text. Set LC_ALL=C.UTF-8.", err=True
-                )
-                ctx.exit(2)
+                problem = f"this locale's {error.encoding} cannot encode the job's text. Set LC_ALL=C.UTF-8."
             except KeyboardInterrupt:
                 ctx.exit(130)
+        print_message(f"error: {problem}")
+        ctx.exit(2)
 
 
-@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    cls=_MainGroup,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    commands=[
+        *(submit.run, submit.submit, submit.render, submit.record),
+        *(status.status, control.logs, control.wait, control.cancel, control.resume, control.stacks),
+        *(check.check, check.collect, compare.compare, check.report, compare.scale),
+        *(lint.lint, lint.import_, sites.site, sites.doctor),
+    ],
+)
 @click.version_option(hpckit.__version__, message="hpckit %(version)s")
-def main() -> None:
+@click.option(
+    "--verbose",
+    "-v",
+    is_flag=True,
+    help="Log scheduler commands, the reader of each file and crashed checks to standard error.",
+)
+@click.pass_context
+def main(ctx: click.Context, verbose: bool) -> None:
     """Run distributed PyTorch jobs on Slurm, and learn whether they ran right.
 
     \b
         hpckit run --nodes 2 --ranks-per-node 2 -- python train.py
 
-    RUN is a run directory, a run's or job's name, or a job id. Left out, it is the latest run started from
-    this folder.
+    RUN is a run directory, a run's or job's name, or a job id. If it is left out, it is the latest run that was
+    started from this directory.
     """
-
-
-for _command in (
-    *(launching.run, launching.submit, launching.render, launching.record),
-    *(status.status, following.logs, following.wait, following.cancel, following.resume, following.stacks),
-    *(reading.check, reading.collect, comparing.compare, reporting.report, scaling.scale),
-    *(scripts.lint, scripts.import_),
-    *(sites.site, sites.doctor),
-):
-    main.add_command(_command)
+    if verbose:
+        ctx.with_resource(debug_log())

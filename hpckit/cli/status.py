@@ -1,109 +1,71 @@
-"""`status`."""
+"""The command `status`."""
 
+import itertools
 import json
-import math
-import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 import click
 
-import hpckit
 from hpckit.cli import completion
 from hpckit.cli.output import json_option, print_json
 from hpckit.model.errors import HpckitError
+from hpckit.report.terminal.streams import print_message
 
 if TYPE_CHECKING:
-    from hpckit.api.logged_run import LoggedRun
-    from hpckit.api.run import Run
-    from hpckit.report.terminal.status import Overview
+    from hpckit.api.run_handles import DirectoryHandle
 
 
 @click.command()
 @click.argument("run", required=False, metavar="[RUN | LOG]", shell_complete=completion.runs_and_logs)
-@click.option("--all", "-a", "every", is_flag=True, help="List the recent runs; RUN may be a folder of them.")
-@click.option("--watch", "-w", is_flag=True, help="Keep it up to date until all has ended.")
+@click.option("--all", "-a", "list_all", is_flag=True, help="List the recent runs. RUN may be a directory of runs.")
+@click.option("--watch", "-w", is_flag=True, help="Keep the display up to date until everything has ended.")
 @json_option
-def status(run: str | None, every: bool, watch: bool, as_json: bool) -> None:
-    """Say where a run stands, and draw its loss and rate."""
-    from hpckit.api.logged_run import LoggedRun
-    from hpckit.api.watching import Watch, watch_all
+def status(run: str | None, list_all: bool, watch: bool, as_json: bool) -> None:
+    """Show a run's status, and chart its loss and throughput."""
+    from hpckit.api.selection import Selection
+    from hpckit.report.terminal.status import show_logs
 
-    if every:
-        watcher = watch_all(run)
-        _list_runs(watcher.follow() if watch else [watcher.look()], watch, as_json, run)
-    elif isinstance(loaded := hpckit.load(run), LoggedRun):
-        if watch:
-            raise HpckitError("a log does not say when its job has ended. Use `watch -n 60 hpckit status LOG`.")
-        _show_logs(loaded, as_json)
+    if list_all:
+        _list_runs(run, watch, as_json)
+        return
+    selection = Selection([run])
+    if selection.logs is None:
+        _show_run(selection.one_run(), watch, as_json)
+    elif watch:
+        raise HpckitError("a log does not say when its job has ended. Use `watch -n 60 hpckit status LOG`.")
+    elif as_json:
+        print_json(selection.logs.status_record())
     else:
-        looks = Watch(lambda: [loaded.path]).follow() if watch else [[loaded._overview()]]
-        _show_run(loaded, (overview for look in looks for overview in look), watch, as_json)
+        show_logs(selection.logs.overview(), selection.logs.status_series())
 
 
-def _list_runs(looks: Iterable[list["Overview"]], watch: bool, as_json: bool, folder: str | None) -> None:
-    from hpckit.api.watching import recent
-    from hpckit.report.terminal.live import show_runs
+def _list_runs(directory: str | None, watch: bool, as_json: bool) -> None:
+    from hpckit.api.watching import poller_for_all, recent
+    from hpckit.report.terminal.status import show_runs
 
+    poller = poller_for_all(directory)
+    polls = poller.poll_until_ended() if watch else [poller.poll()]
     if as_json:
-        _print_changes(({"runs": [each.to_dict() for each in recent(look)]} for look in looks), watch)
-    elif not show_runs(((recent(look), len(look)) for look in looks), watch):
-        click.echo("no run can be read." if folder else "no run has been started from this folder.", err=True)
+        _print_changes(({"runs": [each.to_dict() for each in recent(poll)]} for poll in polls), watch)
+    elif not show_runs(((recent(poll), len(poll)) for poll in polls), watch):
+        print_message("no run can be read." if directory else "no run has been started from this directory.")
 
 
-def _show_run(run: "Run", overviews: Iterable["Overview"], watch: bool, as_json: bool) -> None:
-    from hpckit.report.terminal.live import show_run
+def _show_run(handle: "DirectoryHandle", watch: bool, as_json: bool) -> None:
+    from hpckit.api.watching import RunPoller
+    from hpckit.report.terminal.status import show_run
 
+    handle.refresh()
+    polls = RunPoller(lambda: [handle.path], [handle]).poll_until_ended() if watch else [[handle.overview()]]
+    overviews = itertools.chain.from_iterable(polls)
     if as_json:
         _print_changes((overview.to_dict() for overview in overviews), watch)
     else:
-        show_run(overviews, _chart_of(run), watch)
+        show_run(overviews, lambda overview: handle.status_series(), watch)
 
 
-def _chart_of(run: "Run") -> Callable[["Overview", int, bool], list[str]]:
-    """While the run goes on, drawing takes at most a tenth of the time."""
-    series: list[Any] = []
-    read_at = -math.inf
-
-    def chart(overview: "Overview", width: int, unicode: bool) -> list[str]:
-        nonlocal series, read_at
-        if overview.attempt is None:  # nothing to draw, and so no need for pandas
-            return []
-        from hpckit.api.charts import quick_series
-        from hpckit.report.terminal.chart import draw
-
-        if (started := time.monotonic()) >= read_at or overview.status.ended:
-            series = quick_series(run, overview.status)
-            read_at = started + 10 * (time.monotonic() - started)
-        return draw(series, width, unicode)
-
-    return chart
-
-
-def _show_logs(run: "LoggedRun", as_json: bool) -> None:
-    from hpckit.report.series import series_of
-    from hpckit.report.terminal.chart import draw
-    from hpckit.report.terminal.console import Terminal
-
-    series, state = series_of(run._sampled()), run.state
-    loss = next((each for each in series if each.name == "loss"), None)
-    if as_json:
-        step = int(loss.steps[-1]) if loss and loss.step_unit == "step" else None
-        value = loss.values[-1] if loss and math.isfinite(loss.values[-1]) else None
-        print_json(
-            {"run": run.name, "run_dir": None, "job_id": run.job_id, "state": state, "step": step, "loss": value}
-        )
-        return
-    last = f"{loss.step_unit} {loss.steps[-1]:,.0f}  loss {loss.values[-1]:.4g}" if loss else "no training loss"
-    terminal = Terminal()
-    terminal.show(terminal.wrapped(f"{run.short_path}: {f'{state}  ' if state else ''}{last}"))
-    terminal.show(draw(series, terminal.chart_width, terminal.has_unicode))
-
-
-def _print_changes(records: Iterator[dict[str, Any]], watch: bool) -> None:
-    """While watching, a line for each change."""
-    before = None
-    for record in records:
-        if record != before:
-            click.echo(json.dumps(record, indent=None if watch else 2))
-        before = record
+def _print_changes(records: Iterable[dict[str, Any]], watch: bool) -> None:
+    """Print each record that differs from the one before; while watching, on one line."""
+    for record, _ in itertools.groupby(records):
+        click.echo(json.dumps(record, indent=None if watch else 2))

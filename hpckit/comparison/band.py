@@ -1,4 +1,8 @@
-"""How far one curve may stray from another, and where it strays further. docs/compare.md gives the method."""
+"""The tolerance band around A's loss, and where B leaves it. docs/compare.md gives the method.
+
+Widths are in the logarithm of the loss, so 0.03 is about 3%. The constants are empirical, and err towards `equivalent`.
+benchmarks/compare_rates.py measures the error rates that they give: run it again after changing one.
+"""
 
 from dataclasses import dataclass
 
@@ -9,128 +13,166 @@ from numpy.typing import NDArray
 
 from hpckit.readers.frames import Numbers
 
-_LAG = 0.5  # another seed may be this share of the steps ahead or behind
-_SHARE_OF_FALL = 0.045
-_FLOOR, _LOWEST_FLOOR = 0.03, 0.01
-_SETTLES_AFTER = 300  # steps, from which those three shrink with the root of the steps
-_MEMORISED = 3  # a fall of the logarithm after which seeds differ as much in a long run as in a short one
-_STANDARD_ERRORS = 1.5
-_OF_ONE_REPORT = 0.2
-_IN_A_ROW = 5
-_SAME_START_STEPS, _SAME_START = 50, 0.25
-_KNOWN_CAUSE = 0.4
-_STUDENT = (63.7, 9.9, 5.8, 4.6, 4.0, 3.7, 3.5, 3.4, 3.2, 3.0)  # 99% on both sides, by degrees of freedom
+# The allowance for batch noise.
+_NOISE_STANDARD_ERRORS = 1.5  # modest, since one window outside the band is not yet a difference
+_NOISE_CORRELATED = 0.2  # of one report's deviation; neighbouring batches are correlated, so not all averages out
+# The allowance for another seed.
+_SEED_LAG = 0.5  # a seed may be ahead or behind by this fraction of the steps so far
+_SEED_SHARE_OF_DROP = 0.045  # and may end better by this fraction of the drop so far
+_SEED_MARGIN, _MIN_SEED_MARGIN = 0.03, 0.01  # so that a flat, smooth loss still has a band
+_SETTLING_STEPS = 300  # seeds matter less in long runs: from here those three shrink with the root of the steps
+_MEMORISING_DROP = 3  # but a loss that fell to e**-3 is memorising its data, where seeds keep differing
+# Factors that narrow the allowance for another seed.
+_SAME_START_STEPS, _SAME_START_FACTOR = 50, 0.25  # runs with the same weights and batches stay close at first
+_KNOWN_CAUSE_FACTOR = 0.4  # a gap is more likely real if the learning rates are known to differ
+# What counts as leaving the band, as windows in a row and their distance in half-widths. One spike must not count.
+_WINDOWS_OUTSIDE = 5
+_WINDOWS_FAR_OUTSIDE, _FAR = 3, 2
+_FAR_AT_END = 3  # the mean of the last two windows, as a late gap has no room for more
+# With repeats: Student's t for a two-sided 99% interval, by degrees of freedom.
+_T_99 = {1: 63.66, 2: 9.92, 3: 5.84, 4: 4.60, 5: 4.03, 6: 3.71, 7: 3.50, 8: 3.36, 9: 3.25, 10: 3.17, 20: 2.85}
+_NORMAL_99 = 2.576
+_MIN_REPEAT_DEVIATIONS = 3  # so that erratic repeats can widen the band beyond the usual one
 
 
 @dataclass(frozen=True)
 class Band:
-    """One entry for each window of reports. The losses are the windows' means."""
+    """The band, with one entry for each window of consecutive reports."""
 
     starts: NDArray[np.intp]
     sizes: NDArray[np.intp]
-    a: Numbers
+    a: Numbers  # the mean loss of A
     b: Numbers
     low: Numbers
     high: Numbers
-    excess: Numbers  # B's distance from the band's middle, in half-widths
+    distance: Numbers  # of B from the band's middle, in half-widths: beyond -1 and 1 it is outside
 
-    def stretch_outside(self) -> tuple[int, int] | None:
-        """The first windows in which B stays out on one side: several in a row, or fewer at twice the distance."""
-        count = len(self.excess)
-        usual = min(_IN_A_ROW, max(count // 3, 3))
-        found = [
-            (int(index), int(index) + length)
-            for length, distance in ((usual, 1), (3, 2))
-            for side in (self.excess, -self.excess)
-            for index in np.flatnonzero(sliding_window_view(side, length).min(axis=1) > distance)[:1]
-        ]
-        ends_far_out = abs(self.excess[-2:].sum()) > 6 and np.abs(self.excess[-2:]).min() > 2
-        return min(found, default=(count - 2, count) if ends_far_out else None)
+    def window_means(self, values: Numbers) -> Numbers:
+        """Average something that has a value for each report."""
+        return _window_means(values, self.starts)
+
+    def first_departure(self) -> tuple[int, int] | None:
+        """Return the first range of windows (start, stop) in which B stays outside the band on one side."""
+        count = len(self.distance)
+        in_a_row = min(_WINDOWS_OUTSIDE, max(count // 3, _WINDOWS_FAR_OUTSIDE))  # fewer in a short run
+        departures = []
+        for length, threshold in ((in_a_row, 1), (_WINDOWS_FAR_OUTSIDE, _FAR)):
+            for signed in (self.distance, -self.distance):
+                starts = np.flatnonzero(sliding_window_view(signed, length).min(axis=1) > threshold)
+                if len(starts):
+                    departures.append((int(starts[0]), int(starts[0]) + length))
+        if departures:
+            return min(departures)
+        last_two = self.distance[-2:]
+        ends_far_outside = abs(last_two.mean()) > _FAR_AT_END and np.abs(last_two).min() > _FAR
+        return (count - 2, count) if ends_far_outside else None
 
 
 def make_band(losses: list[Numbers], updates: Numbers, same_start: bool, known_cause: bool) -> Band:
-    """`losses` are those of A, B and any repeats of A, report by report. At least three reports."""
+    """Build the band.
+
+    Args:
+        losses: The aligned losses of A, B and any repeats of A, with at least three reports.
+        updates: The optimizer steps taken at each report.
+        same_start: Whether A and B began with the same weights and batches.
+        known_cause: Whether the records show a reason for the curves to differ.
+    """
     starts = _window_starts(len(updates))
     sizes = np.diff(starts, append=len(updates))
-    means = [np.add.reduceat(each, starts) / sizes for each in losses]
-    offset = _offset(np.array(means))
+    means = [_window_means(each, starts) for each in losses]
+    offset = _log_offset(np.array(means))
     logs = [np.log(each + offset) for each in means]
-    steps = np.add.reduceat(updates, starts) / sizes
-    noises = [_noise(each, starts, sizes) / (mean + offset) for each, mean in zip(losses[:2], means, strict=False)]
-    noise = np.sqrt(np.mean(np.square(noises), axis=0))
-    paired = same_start & (steps <= _SAME_START_STEPS)
-    if same_start:  # a hard batch is hard for both
-        of_gap = _noise(losses[0] - losses[1], starts, sizes) * np.sqrt(2) / (means[0] + means[1] + 2 * offset)
-        noise = np.where(paired, np.minimum(of_gap, noise), noise)
-    of_batches = noise * (_STANDARD_ERRORS * np.sqrt(2 / sizes) + _OF_ONE_REPORT)
-    of_seeds = _seed_allowance((logs[0] + logs[1]) / 2, steps, float(np.median(np.diff(updates))))
-    narrowed = np.where(paired, _SAME_START, 1) * (_KNOWN_CAUSE if known_cause else 1)
-    middle, width = logs[0], of_batches + of_seeds * narrowed
-    if repeats := logs[2:]:
-        middle, width = _from_repeats([logs[0], *repeats], width, of_batches)
-    low, high = (np.exp(middle + side * width) - offset for side in (-1, 1))
+    steps = _window_means(updates, starts)
+
+    relative_noises = [_noise(losses[run], starts) / (means[run] + offset) for run in (0, 1)]
+    noise = np.sqrt(np.mean(np.square(relative_noises), axis=0))
+    is_paired = same_start & (steps <= _SAME_START_STEPS)
+    if same_start:  # a hard batch is hard for both, so the gap is less noisy than either loss
+        gap_noise = _noise(losses[0] - losses[1], starts) * np.sqrt(2) / (means[0] + means[1] + 2 * offset)
+        noise = np.where(is_paired, np.minimum(gap_noise, noise), noise)
+    noise_width = noise * (_NOISE_STANDARD_ERRORS * np.sqrt(2 / sizes) + _NOISE_CORRELATED)
+    seed_width = _seed_allowance((logs[0] + logs[1]) / 2, steps, float(np.median(np.diff(updates))))
+    narrowing = np.where(is_paired, _SAME_START_FACTOR, 1) * (_KNOWN_CAUSE_FACTOR if known_cause else 1)
+    middle, width = logs[0], noise_width + seed_width * narrowing
+    if len(logs) > 2:
+        middle, width = _prediction_interval([logs[0], *logs[2:]], width, noise_width)
+
+    low, high = np.exp(middle - width) - offset, np.exp(middle + width) - offset
     return Band(starts, sizes, means[0], means[1], low, high, (logs[1] - middle) / np.maximum(width, 1e-9))
 
 
-def where_gap_opens(a: Numbers, b: Numbers, band: Band, stretch: tuple[int, int]) -> int:
-    """The report at which the gap that takes B out of the band begins."""
+def gap_start(a: Numbers, b: Numbers, band: Band, departure: tuple[int, int]) -> int:
+    """Return the index of the report at which the gap that takes B out of the band begins to open."""
     bounds = np.append(band.starts, len(a))
-    first, stop = bounds[stretch[0]], bounds[stretch[1]]
+    first, stop = bounds[departure[0]], bounds[departure[1]]
     level = np.repeat(np.abs(band.a) + np.abs(band.b) + 1e-30, band.sizes)
-    gap = (np.sign(band.excess[stretch[0]]) * (b - a) / level)[:stop]
-    half_open = _rises_above(gap, float(np.median(gap[first:])) / 2)
-    width = max(int(band.sizes[stretch[0]]), 2)
+    gap = (np.sign(band.distance[departure[0]]) * (b - a) / level)[:stop]
+    half_open = _change_point(gap, float(np.median(gap[first:])) / 2)
+    width = max(int(band.sizes[departure[0]]), 2)
     before, after = gap[max(half_open - width, 0) : half_open], gap[half_open : half_open + width]
-    if half_open < 3 or before.mean() < after.mean() / 4:  # a jump
+    is_jump = half_open < 3 or before.mean() < after.mean() / 4
+    if is_jump:
         return half_open
+    # A gradual gap began earlier, where it first rose above the noise.
     noise = 1.5 * float(np.median(np.abs(np.diff(gap[:half_open]))))
-    return _rises_above(gap[: half_open + width], min(noise, float(after.mean()) / 2))
+    return _change_point(gap[: half_open + width], min(noise, float(after.mean()) / 2))
 
 
-def _rises_above(values: Numbers, level: float) -> int:
-    """The index from which they are above that level on the whole (Page's cumulative sum)."""
+def student_t_99(degrees_of_freedom: int) -> float:
+    """Return Student's t for a two-sided 99% interval. Beyond ten it is nearly linear in 1 / degrees of freedom."""
+    known = [*(-1 / degrees for degrees in _T_99), 0]
+    return float(np.interp(-1 / degrees_of_freedom, known, [*_T_99.values(), _NORMAL_99]))
+
+
+def _change_point(values: Numbers, level: float) -> int:
+    """Return the index from which the values are mostly above `level`, by Page's cumulative sum."""
     return int(np.argmax(np.cumsum((values - level)[::-1])[::-1]))
 
 
 def _window_starts(count: int) -> NDArray[np.intp]:
-    """Short at first, where a loss changes quickly, and a twenty-fifth of the reports at most."""
-    shortest = min(4, max(count // 20, 1))
+    """Split the reports into windows: short at first, where a loss changes quickly, and at most 1/25 of them."""
+    min_size = min(4, max(count // 20, 1))
+    max_size = max(count // 25, min_size)
     starts = [0]
     while True:
-        size = min(max(starts[-1] // 4, shortest), max(count // 25, shortest))
-        if count - starts[-1] - size < max(shortest, size // 2):
+        size = min(max(starts[-1] // 4, min_size), max_size)
+        remaining = count - starts[-1] - size
+        if remaining < max(min_size, size // 2):  # too few for a window of their own
             return np.array(starts)
         starts.append(starts[-1] + size)
 
 
-def _offset(means: Numbers) -> float:
-    """Added before the logarithm, so that losses which have all but vanished are equal, and negative ones work."""
+def _window_means(values: Numbers, starts: NDArray[np.intp]) -> Numbers:
+    return np.asarray(np.add.reduceat(values, starts) / np.diff(starts, append=len(values)))
+
+
+def _log_offset(means: Numbers) -> float:
+    """Return what to add before the logarithm, so that losses near zero count as equal and negative ones work."""
     if means.min() > 0:
         return 1e-3 * float(means[:, 0].min())
     return float(np.ptp(means) / 4 - means.min()) or 1.0
 
 
-def _noise(losses: Numbers, starts: NDArray[np.intp], sizes: NDArray[np.intp]) -> Numbers:
-    """The standard deviation of one report in each window, from second differences, which a trend hardly affects."""
-    bends = np.pad(np.abs(np.diff(losses, 2)), 1, mode="edge") * np.sqrt(np.pi / 12)
-    of_windows = pd.Series(np.add.reduceat(bends, starts) / sizes)
-    return of_windows.rolling(5, center=True, min_periods=1).median().to_numpy()
+def _noise(losses: Numbers, starts: NDArray[np.intp]) -> Numbers:
+    """Estimate one report's standard deviation in each window, from second differences, which ignore a trend."""
+    deviations = np.pad(np.abs(np.diff(losses, 2)), 1, mode="edge") * np.sqrt(np.pi / 12)
+    return pd.Series(_window_means(deviations, starts)).rolling(5, center=True, min_periods=1).median().to_numpy()
 
 
-def _seed_allowance(logs: Numbers, steps: Numbers, spacing: float) -> Numbers:
-    """What the loss falls in the time that another seed may be ahead, and a share of all that it has fallen."""
+def _seed_allowance(logs: Numbers, steps: Numbers, report_interval: float) -> Numbers:
+    """Return the half-width for another seed: for being ahead or behind, for ending better, and a margin."""
     trend = np.minimum.accumulate(logs)
-    fall, unsettled = logs[0] - trend, np.minimum(np.sqrt(_SETTLES_AFTER / steps), 1)
-    lag = _LAG * unsettled * steps + max(2, spacing / 2)
+    drop, decay = logs[0] - trend, np.minimum(np.sqrt(_SETTLING_STEPS / steps), 1)
+    lag = _SEED_LAG * decay * steps + max(2, report_interval / 2)
     earlier, later = np.maximum(steps - lag, steps[0]), np.minimum(steps + lag, steps[-1])
     slope = (np.interp(earlier, steps, trend) - np.interp(later, steps, trend)) / np.maximum(later - earlier, 1e-9)
-    share = _SHARE_OF_FALL * np.clip((fall / _MEMORISED) ** 2, unsettled, 1)
-    return np.asarray(slope * lag + share * fall + np.maximum(_FLOOR * unsettled, _LOWEST_FLOOR))
+    share = _SEED_SHARE_OF_DROP * np.clip((drop / _MEMORISING_DROP) ** 2, decay, 1)
+    return np.asarray(slope * lag + share * drop + np.maximum(_SEED_MARGIN * decay, _MIN_SEED_MARGIN))
 
 
-def _from_repeats(logs: list[Numbers], usual: Numbers, of_batches: Numbers) -> tuple[Numbers, Numbers]:
-    """A prediction interval. Few repeats make that very wide, so the usual band bounds it, unless they leave that."""
+def _prediction_interval(logs: list[Numbers], usual_width: Numbers, noise_width: Numbers) -> tuple[Numbers, Numbers]:
+    """Return the middle and half-width from repeats. Few repeats make that very wide, so the usual band caps it."""
     variance = pd.Series(np.var(logs, axis=0, ddof=1)).rolling(5, center=True, min_periods=1).mean().to_numpy()
-    spread = np.sqrt(variance * (1 + 1 / len(logs)))
-    student = _STUDENT[min(len(logs) - 2, len(_STUDENT) - 1)]
-    return np.mean(logs, axis=0), np.maximum.reduce([np.minimum(student * spread, usual), 3 * spread, of_batches])
+    deviation = np.sqrt(variance * (1 + 1 / len(logs)))
+    capped = np.minimum(student_t_99(len(logs) - 1) * deviation, usual_width)
+    return np.mean(logs, axis=0), np.maximum.reduce([capped, _MIN_REPEAT_DEVIATIONS * deviation, noise_width])

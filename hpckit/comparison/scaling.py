@@ -1,22 +1,23 @@
-"""How a job's speed grows with its ranks, and why it does not."""
+"""Scaling studies: how a job's throughput grows with its ranks, and what limits it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pandas as pd
 
 from hpckit.checks.runner import run_checks
 from hpckit.model.errors import HpckitError
-from hpckit.model.finding import Finding, by_severity
+from hpckit.model.finding import CHECK_ERROR, Finding, by_severity
 from hpckit.model.text import counted
 from hpckit.tables.metrics import column
 from hpckit.tables.run_data import RunData
 
 ID = "scaling"
-_NO_GAIN = 0.15  # of the gain that the added ranks could have brought
-_LARGE_SHARE = 0.3  # of a step
-_REPEATED_WORK = ("mpi-launcher-mismatch", "world-size", "sharding")
-_REASONS = (*_REPEATED_WORK, "nccl-socket-fallback", "backend", "straggler", "placement")
+_MIN_GAIN = 0.15  # of the ideal gain from the added ranks; less is within the noise between two runs
+_LARGE_SHARE = 0.3  # of a step, from which a wait is named as the reason
+_DUPLICATED_WORK = ("mpi-launcher-mismatch", "world-size", "sharding")
+# The findings that can explain poor scaling, the likeliest first.
+_CAUSES = (*_DUPLICATED_WORK, "nccl-socket-fallback", "backend", "straggler", "placement")
 
 
 @dataclass(frozen=True)
@@ -24,12 +25,13 @@ class _Size:
     data: RunData
     ranks: int
     batch: float | None
-    rate: float | None  # samples a second that are not another rank's over again
+    throughput: float | None  # in samples/s, without those that another rank also processed
     cause: Finding | None
+    crashed_checks: list[Finding]
 
 
 def study(runs: Sequence[RunData]) -> tuple[pd.DataFrame, list[Finding]]:
-    """Each run is held against the smallest that has a rate."""
+    """Return the table and findings of a scaling study. The baseline is the smallest run that has a throughput."""
     sizes = sorted(map(_measure, runs), key=lambda size: size.ranks)
     if len({size.ranks for size in sizes}) < 2:
         raise HpckitError("a scaling study needs runs of two sizes or more. Give sizes like `--nodes 1,2,4`, or runs.")
@@ -40,7 +42,7 @@ def study(runs: Sequence[RunData]) -> tuple[pd.DataFrame, list[Finding]]:
             "nodes": pd.array([getattr(size.data.plan, "nodes", None) for size in sizes], "Int64"),
             "world_size": pd.array([size.ranks for size in sizes], "Int64"),
             "global_batch": pd.Series([size.batch for size in sizes], dtype=float).round().astype("Int64"),
-            "global_samples_per_s": pd.Series([size.rate for size in sizes], dtype=float),
+            "global_samples_per_s": pd.Series([size.throughput for size in sizes], dtype=float),
         }
     )
     timed = table.dropna(subset="global_samples_per_s")
@@ -54,56 +56,59 @@ def study(runs: Sequence[RunData]) -> tuple[pd.DataFrame, list[Finding]]:
 def _measure(data: RunData) -> _Size:
     ranks = data.plan.world_size if data.plan else len(data.ranks)
     findings = run_checks(data)
-    problems = {each.id: each for each in reversed(findings) if each.status in ("fail", "warn")}
-    cause = next((problems[name] for name in _REASONS if name in problems), None)
-    rate = data.throughput.global_samples_per_s if data.throughput else None
-    batch = data.curve["samples"].astype(float).diff().div(data.curve["step"].astype(float).diff()).median()
+    crashed = [each for each in findings if each.reason == CHECK_ERROR]
+    problems = [each for each in findings if each.status in ("fail", "warn")]
     if data.state in ("failed", "pending"):
-        return _Size(data, ranks, None, None, next(iter(problems.values()), None) and findings[0])
-    if rate and cause and cause.status == "fail" and cause.id in _REPEATED_WORK:
-        # Ranks that repeat one another's work have done no more than one of them.
-        copies = len(cause.ranks) // max((rank.library_world_size or 1) for rank in data.ranks) or 1
-        copies = len(cause.ranks) if cause.id == "sharding" else copies
-        rate, batch = rate / copies, batch / copies
-    return _Size(data, ranks, None if pd.isna(batch) else batch, rate, cause)
+        return _Size(data, ranks, None, None, problems[0] if problems else None, crashed)
+    candidates = [each for each in problems if each.id in _CAUSES]
+    cause = min(candidates, key=lambda finding: _CAUSES.index(finding.id), default=None)
+    throughput = data.throughput.global_samples_per_s if data.throughput else None
+    batch = data.curve["samples"].astype(float).diff().div(data.curve["step"].astype(float).diff()).median()
+    if throughput and cause and cause.status == "fail" and cause.id in _DUPLICATED_WORK:
+        # Ranks that duplicate one another's work have done no more than one of them.
+        group_size = 1 if cause.id == "sharding" else max((rank.library_world_size or 1) for rank in data.ranks)
+        copies = len(cause.ranks) // group_size or 1
+        throughput, batch = throughput / copies, batch / copies
+    return _Size(data, ranks, None if pd.isna(batch) else batch, throughput, cause, crashed)
 
 
 def _findings(sizes: list[_Size]) -> list[Finding]:
-    findings, before = [], None
+    findings, previous = [], None
     for size in sizes:
         name = f"{counted(size.ranks, 'rank')} ({size.data.name})"
+        findings += [replace(each, message=f"on {name}, {each.message}") for each in size.crashed_checks]
         if size.data.state in ("timeout", "cancelled"):
-            message = f"{name} did not complete ({size.data.state}), so its rate covers only a part"
-            findings.append(Finding(ID, "warn", message, fix="see `hpckit check` on it, and resume the study"))
-        if size.rate is None and size.data.state == "failed":
+            message = f"{name} did not complete ({size.data.state}), so its throughput covers only a part"
+            findings.append(Finding(ID, "warn", message, fix="run `hpckit check` on it, and resume the study"))
+        if size.throughput is None and size.data.state == "failed":
             why = f": {size.cause.message}" if size.cause else ""
             findings.append(Finding(ID, "fail", f"{name} failed{why}", fix=size.cause.fix if size.cause else ""))
-        elif size.rate is None:
+        elif size.throughput is None:
             fix = "let it train on a DataLoader, or report hpckit.log(global_samples_per_s=...)"
-            findings.append(Finding(ID, "unknown", f"{name} has no rate in samples a second", fix=fix))
-        elif before is None or before.rate is None or before.ranks == size.ranks:
-            before = size
+            findings.append(Finding(ID, "unknown", f"{name} has no throughput in samples/s", fix=fix))
         else:
-            findings.append(_step_up(before, size, size.rate / before.rate))
-            before = size
+            if previous and previous.throughput and previous.ranks < size.ranks:
+                findings.append(_judge_speedup(previous, size, size.throughput / previous.throughput))
+            previous = size
     return findings
 
 
-def _step_up(before: _Size, size: _Size, gain: float) -> Finding:
-    said = f"{counted(size.ranks, 'rank')} ran {gain:.2f} times as fast as {before.ranks}"
+def _judge_speedup(previous: _Size, size: _Size, speedup: float) -> Finding:
+    message = f"{counted(size.ranks, 'rank')} ran {speedup:.2f} times as fast as {previous.ranks}"
     cause = size.cause
-    if cause and cause.status == "fail":
-        return Finding(ID, "fail", f"{said}: {cause.message} ({cause.id})", cause.ranks, cause.evidence, cause.fix)
-    if gain - 1 > _NO_GAIN * (size.ranks / before.ranks - 1):
-        return Finding(ID, "pass", said)
-    said += ", so the added ranks gave no more speed"
+    if cause is None or cause.status != "fail":
+        if speedup - 1 > _MIN_GAIN * (size.ranks / previous.ranks - 1):
+            return Finding(ID, "pass", message)
+        message += ", so the added ranks gave no more speed"
     if cause:
-        return Finding(ID, "warn", f"{said}: {cause.message} ({cause.id})", cause.ranks, cause.evidence, cause.fix)
-    reason, fix = _where_the_time_goes(size.data)
-    return Finding(ID, "warn", f"{said}: {reason}", fix=fix)
+        message = f"{message}: {cause.message} ({cause.id})"
+        return Finding(ID, cause.status, message, cause.ranks, cause.evidence, cause.fix)
+    reason, fix = _find_bottleneck(size.data)
+    return Finding(ID, "warn", f"{message}: {reason}", fix=fix)
 
 
-def _where_the_time_goes(data: RunData) -> tuple[str, str]:
+def _find_bottleneck(data: RunData) -> tuple[str, str]:
+    """Return why a run is slow, and the fix."""
     steps = data.recorded[data.recorded["source"] == "probe"]
     step_s = column(steps, "step_time_s")
     loading = (column(steps, "data_time_s").fillna(0) / step_s).dropna().median()
@@ -111,11 +116,11 @@ def _where_the_time_goes(data: RunData) -> tuple[str, str]:
     cores = {rank.host: len(rank.placement.cpus or ()) for rank in data.ranks}
     unbound = len({rank.cpus for rank in data.ranks}) == 1 and len(cores) == 1
     if loading > _LARGE_SHARE:
-        fix = "use more DataLoader workers, or put the data on a disk that is nearer or that the ranks do not share"
+        fix = "use more DataLoader workers, or put the data on a node-local or faster disk"
         return f"{loading:.0%} of each step is spent waiting for data", fix
     if unbound and 0 < max(cores.values()) < len(data.ranks):
         return f"the ranks share {counted(max(cores.values()), 'core')}", "measure where each rank has cores of its own"
     if waiting > _LARGE_SHARE:
-        fix = "give each rank more work for each exchange, with a larger batch or grad_accum, and check the network"
+        fix = "give each rank more work between all-reduces, with a larger batch or grad_accum, and check the network"
         return f"{waiting:.0%} of each step is spent in collectives", fix
     return "the records show no reason", "profile a step: a part that does not shrink with the batch may dominate it"

@@ -1,64 +1,57 @@
-"""Did the script get through its set-up, and start every rank from the run directory?"""
+"""Checks that the test job got through its set-up, and started every rank from the run directory."""
 
 import re
 from dataclasses import replace
 
-from hpckit.diagnosis import failure
-from hpckit.diagnosis.blame import failed_line
-from hpckit.diagnosis.endings import without_script_path
-from hpckit.doctor.results import Examined
+from hpckit.diagnosis.engine import diagnose_run
+from hpckit.diagnosis.shell_errors import script_error
+from hpckit.doctor.stages import DoctorRun
 from hpckit.model.finding import Finding
 from hpckit.model.text import counted
 from hpckit.readers.log_lines import LogTail
-from hpckit.records.run_records import RunRecords
 
 _SHARED = "shared-directory"
-_CANNOT_SEE = re.compile(
+# What bash prints on a node that cannot read or write the run directory.
+_NO_ACCESS = re.compile(
     r"/rank\.sh: (No such file|Permission denied)|/attempts/\d+/\S*.*: (Permission denied|Read-only)"
 )
-_COMPLAINT = re.compile(r"module\(s\) are unknown|Unable to locate a modulefile|Lmod has detected")
-_RUNS_DIR = "set `runs_dir` to a folder that every node can write, such as one on scratch, and give no other --run-dir"
-_KEYS_OF_THE_LAUNCH = {"mpiexec": "`mpiexec`, `mpi_flavour` or `modules`", "torchrun": "`launcher`, `srun` or `setup`"}
+_FIX_RUNS_DIR = "set `runs_dir` to a directory that every node can write, such as on scratch, and leave out --run-dir"
+_LAUNCHER_KEYS = {"mpiexec": "`mpiexec`, `mpi_flavour` or `modules`", "torchrun": "`launcher`, `srun` or `setup`"}
 
 
-def check(examined: Examined) -> list[Finding]:
-    observed, plan = examined.observed, examined.plan
-    if observed.attempt is None:
-        if observed.status.state == "cancelled":
-            return []
-        return [Finding(_SHARED, "fail", "the job's first node left nothing in the run directory", fix=_RUNS_DIR)]
-    tail = LogTail(observed.attempt.batch_log)
-    if line := next(filter(_CANNOT_SEE.search, tail.lines), None):
-        seen = ", ".join(sorted({rank.host for rank in examined.ranks})[:4])
-        message = "a node cannot use the run directory" + (f"; only {seen} could" if seen else "")
-        return [Finding(_SHARED, "fail", message, [], tail.evidence([line]), _RUNS_DIR)]
-    if len(examined.ranks) >= plan.world_size:
-        hosts = counted(len({rank.host for rank in examined.ranks}), "host")
-        shared = Finding(_SHARED, "pass", f"{counted(len(examined.ranks), 'rank')} on {hosts} read and wrote it")
-        untested = "the ranks have no Python, so nothing but the run directory was tested"
-        no_python = Finding("setup", "warn", untested, fix="load one in `modules` or `setup`, or in the `container`")
-        return [shared, no_python] if observed.status.state == "completed" and not examined.ran else [shared]
-    if observed.status.state == "completed" and examined.ranks:
-        message = f"only {len(examined.ranks)} of {plan.world_size} ranks left a record"
-        return [Finding(_SHARED, "fail", message, fix=f"{_RUNS_DIR}; or remove what changes the size from `srun`")]
-    if observed.status.state not in ("failed", "completed"):
+def check_start(run: DoctorRun) -> list[Finding]:
+    attempt, state, plan = run.records.attempt, run.records.status.state, run.plan
+    if attempt is None:
+        message = "the job's first node left nothing in the run directory"
+        return [] if state == "cancelled" else [Finding(_SHARED, "fail", message, fix=_FIX_RUNS_DIR)]
+    tail = LogTail(attempt.batch_log)
+    if line := next(filter(_NO_ACCESS.search, tail.lines), None):
+        others = f"; only {', '.join(run.hosts[:4])} could" if run.hosts else ""
+        message = f"a node cannot use the run directory{others}"
+        return [Finding(_SHARED, "fail", message, [], tail.evidence([line]), _FIX_RUNS_DIR)]
+    if len(run.ranks) >= plan.world_size:
+        message = f"{counted(len(run.ranks), 'rank')} on {counted(len(run.hosts), 'node')} read and wrote it"
+        findings = [Finding(_SHARED, "pass", message)]
+        if state == "completed" and not run.has_results:
+            message = "the ranks have no Python, so only the run directory was tested"
+            fix = "load one in `modules` or `setup`, or in the `container`"
+            findings.append(Finding("setup", "warn", message, fix=fix))
+        return findings
+    if state == "completed" and run.ranks:
+        message = f"only {len(run.ranks)} of {plan.world_size} ranks left a record"
+        return [Finding(_SHARED, "fail", message, fix=f"{_FIX_RUNS_DIR}; or remove what changes the size from `srun`")]
+    if state not in ("failed", "completed"):
         return []
-    if "launch" not in observed.attempt.batch_events() and not any("mpi_flavour" in line for line in tail.last(1)):
-        failed_at = observed.attempt.batch_events().get("failed_line", {}).get("log_bytes")
-        said = [line for line in tail.last_before(failed_at, 30) if not failure.is_routine(line)]
-        failed = failed_line(observed.attempt.batch_file, observed.attempt.path / "setup.sh", plan)
-        line = next(filter(_COMPLAINT.search, said), "".join(said[-1:]))
-        line = line or next((f"`{each.text}` failed" for each in failed), "`setup` ended before the launch")
-        key = "`modules` or `before_modules`" if "module" in line.lower() else "`setup`"
-        return [Finding("setup", "fail", without_script_path(line), [], tail.evidence([line]), f"correct {key}")]
-    keys = (
-        "`container`" if plan.container else _KEYS_OF_THE_LAUNCH.get(plan.launcher, "`srun`, `node` or `gpu_request`")
-    )
-    message = f"{plan.launcher} started {len(examined.ranks)} of {counted(plan.world_size, 'rank')}"
+    if "setup_ended" in attempt.batch_events():
+        error, evidence = script_error(run.records)
+        keys = "`modules` or `before_modules`" if "module" in error.lower() else "`setup`"
+        return [Finding("setup", "fail", error or "`setup` ended before the launch", [], evidence, f"correct {keys}")]
+    keys = "`container`" if plan.container else _LAUNCHER_KEYS.get(plan.launcher, "`srun`, `node` or `gpu_request`")
+    message = f"{plan.launcher} started {len(run.ranks)} of {counted(plan.world_size, 'rank')}"
     return [Finding("launch", "fail", message, [], tail.evidence(tail.last(200)[:3]), f"correct {keys}")]
 
 
-def how_it_ended(observed: RunRecords) -> list[Finding]:
-    return [
-        replace(each, fix=f"{each.fix}; a profile's `setup` and `env` apply too") for each in failure.check(observed)
-    ]
+def diagnose_failure(run: DoctorRun) -> list[Finding]:
+    """Explain a failure that none of the doctor's own checks found."""
+    causes = diagnose_run(run.records)
+    return [replace(each, fix=f"{each.fix}; a profile's `setup` and `env` apply too") for each in causes]

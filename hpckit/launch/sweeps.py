@@ -4,7 +4,7 @@ import itertools
 import json
 import math
 import warnings
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -158,17 +158,6 @@ def params_of(values: Values) -> Values:
 
 def describe(values: Values) -> str:
     return " ".join(f"{key.removeprefix('params.')}={value}" for key, value in values.items())
-
-
-def parse_grid(settings: Collection[str]) -> dict[str, list[str]]:
-    """Parse the values of --sweep, each of the form `KEY=A,B,C`."""
-    grid: dict[str, list[str]] = {}
-    for setting in settings:
-        key, equals, values = setting.partition("=")
-        if not (equals and key.strip() and values):
-            raise HpckitError(f"--sweep takes KEY=A,B,C, like params.lr=0.1,0.01, not '{setting}'.")
-        grid.setdefault(key.strip(), []).extend(values.split(","))
-    return grid
 
 
 def _is_collection(values: object) -> bool:

@@ -1,1 +1,1 @@
-"""Findings, progress and tables, as people and other programs read them."""
+"""Presentation: findings, status and tables for a terminal, a notebook, an HTML report and other programs."""

@@ -5,31 +5,50 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from hpckit.model.finding import Finding, FindingStatus, redact, verdict
-from hpckit.model.showing import findings_as_text, render_html
+from hpckit.report.html import render_html
 
 
 @dataclass(frozen=True, init=False)
 class CheckResult:
-    """All findings about a run, the root cause first. They hold no secret that can be known by its shape or name."""
+    """All findings about a run, and their verdict. It prints as `hpckit check` does, with a line for each finding.
+
+    Args:
+        findings: The findings, with the root cause first.
+        secrets: Values to hide in their text, besides the secrets that can be recognised by their shape or name.
+
+    Attributes:
+        findings: The findings in the given order, with secrets replaced by `[hidden]`.
+    """
 
     findings: list[Finding]
 
     def __init__(self, findings: Iterable[Finding], secrets: Collection[str] = ()) -> None:
-        """`secrets` are further values to hide, such as those that the job was given."""
         object.__setattr__(self, "findings", redact(findings, secrets))
 
     @property
     def verdict(self) -> FindingStatus:
-        """`fail` or `warn` if any finding is; else `pass` if something passed and no check crashed; else `unknown`."""
+        """The status of the run as a whole.
+
+        Returns:
+            `fail` if any finding is, else `warn` if any finding is, else `pass` if some check passed and none
+            crashed, else `unknown`.
+        """
         return verdict(self.findings)
 
-    def __repr__(self) -> str:
-        return findings_as_text(self.findings, self.verdict)
-
-    def _repr_html_(self) -> str:
-        return render_html("html/verdict.html.j2", findings=self.findings, verdict=self.verdict)
-
     def to_dict(self) -> dict[str, Any]:
-        """Return the verdict and the findings, as `--json` prints them."""
+        """Convert the result to plain data, as `hpckit check --json` prints it.
+
+        Returns:
+            A dictionary with `verdict` and `findings`. Each finding has `id`, `status`, `message`, `ranks`,
+            `evidence` and `fix`.
+        """
         findings = [{key: value for key, value in asdict(each).items() if key != "reason"} for each in self.findings]
         return {"verdict": self.verdict, "findings": findings}
+
+    def __repr__(self) -> str:
+        from hpckit.report.terminal.findings import findings_as_text  # rich is slow to import
+
+        return findings_as_text(self.findings)
+
+    def _repr_html_(self) -> str:
+        return render_html("html/verdict.html.j2", result=self)

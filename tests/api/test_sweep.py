@@ -1,6 +1,5 @@
-"""Sweeps, runs that wait for others, and scaling studies."""
+"""Sweeps, and runs that wait for others."""
 
-import io
 import json
 import re
 import shutil
@@ -10,17 +9,15 @@ import pandas as pd
 import psutil
 import pytest
 from harness import PROGRAMS, eventually, processes_of
-from made_up import MadeUpRun, probed
 
 import hpckit
-from hpckit.api.scaling import draft_study
 from hpckit.schedulers.slurm.scheduler import parse_statuses
 
 AWKWARD = ["0.10", "it's $(touch ran)", "two\nlines\t{{ x }}", ""]
 CPU = ("--gpus-per-rank", 0)
 
 
-def table(machine, run):
+def runs_table(machine, run):
     return pd.DataFrame(json.loads(machine.hpckit("collect", "--table", "runs", "--json", run).stdout))
 
 
@@ -37,22 +34,25 @@ def test_a_grid_from_submission_to_resume(machine):
     }
     Path("job.yaml").write_text(json.dumps(job))
     outcome = machine.run("job.yaml", "--sweep", "ranks=1,2", "--run-dir", "a %j b")
-    assert (outcome.exit_code, outcome.report["state"], outcome.first["id"]) == (1, "failed", "rank-failed")
+    assert outcome.exit_code == 1
+    assert outcome.report["state"] == "failed"
+    assert outcome.first["id"] == "rank-failed"
     assert outcome.first["message"].startswith("point 1 (note=0.10 ranks=2): rank 1")
     for number, point in enumerate(outcome.run.points):
-        said = json.loads(next(point.logs(0)))
-        assert said["args"] == [AWKWARD[number // 2], str(point.path), "a b"]
-        assert said["env"]["NOTE"] == f"<{AWKWARD[number // 2]}>"
-    rows = table(machine, "a %j b")
+        printed = json.loads(next(point.logs(0)))
+        assert printed["args"] == [AWKWARD[number // 2], str(point.path), "a b"]
+        assert printed["env"]["NOTE"] == f"<{AWKWARD[number // 2]}>"
+    rows = runs_table(machine, "a %j b")
     assert rows[["params.note", "world_size"]].to_numpy().tolist() == [[note, n] for note in AWKWARD for n in (1, 2)]
-    assert (rows["state"].eq("failed").tolist(), rows["val.n"][7]) == ([number == 1 for number in range(8)], 7)
+    assert rows["state"].eq("failed").tolist() == [number == 1 for number in range(8)]
+    assert rows["val.n"][7] == 7
     if machine.site == "slurm":
         assert rows["job_id"].str.partition("_")[0].nunique() == 2, "an array for each size"
     assert "failed     1 (note=0.10 ranks=2)" in machine.hpckit("status").stdout
 
     assert machine.hpckit("resume", "a %j b").returncode == 0
     assert machine.wait("a %j b").report["state"] == "completed"
-    assert table(machine, "a %j b")["attempts"].tolist() == [1, 2, 1, 1, 1, 1, 1, 1]
+    assert runs_table(machine, "a %j b")["attempts"].tolist() == [1, 2, 1, 1, 1, 1, 1, 1]
     assert "nothing to resume" in machine.hpckit("resume", "a %j b").stderr
     assert hpckit.load("a %j b").ranks["run"].nunique() == 8
 
@@ -62,7 +62,7 @@ def test_a_grid_from_submission_to_resume(machine):
 
 
 @pytest.mark.slow
-def test_the_limit_holds_and_cancel_ends_all(machine):
+def test_max_parallel_holds_and_cancel_stops_points_or_all(machine):
     sweep = machine.submit(*CPU, "--sweep", "params.n=1,2,3,4,5", "--set", "max_parallel=2", "--", "sleep", 600)
     eventually(lambda: machine.status(sweep)["counts"] == {"running": 2, "pending": 3})
     machine.hpckit("cancel", sweep / "4")
@@ -71,12 +71,12 @@ def test_the_limit_holds_and_cancel_ends_all(machine):
     machine.hpckit("cancel", sweep)
     assert machine.status(sweep)["counts"] == {"cancelled": 5}
     eventually(lambda: not any(processes_of(sweep / str(number)) for number in range(5)))
-    assert table(machine, sweep)["attempts"].tolist() == [1, 1, 1, 0, 0]
+    assert runs_table(machine, sweep)["attempts"].tolist() == [1, 1, 1, 0, 0]
 
 
 @pytest.mark.slow
 @pytest.mark.cluster
-def test_a_large_sweep_is_split_and_asked_about_once(cluster):
+def test_a_large_sweep_is_split_into_arrays_and_queried_once(cluster):
     values = ",".join(map(str, range(1500)))
     sweep = cluster.submit(*CPU, "--sweep", f"params.n={values}", "--set", "sbatch.hold=true", "--", "true")
     try:
@@ -85,7 +85,8 @@ def test_a_large_sweep_is_split_and_asked_about_once(cluster):
             Path("bin", name).write_text(f'#!/bin/sh\necho {name} >>"{Path.cwd()}/calls"\nexec /usr/bin/{name} "$@"\n')
             Path("bin", name).chmod(0o755)
         status = cluster.hpckit("status", "--json", env={"PATH": f"{Path.cwd()}/bin:/usr/sbin:/usr/bin:/sbin:/bin"})
-        assert (json.loads(status.stdout)["counts"], Path("calls").read_text()) == ({"pending": 1500}, "squeue\n")
+        assert json.loads(status.stdout)["counts"] == {"pending": 1500}
+        assert Path("calls").read_text() == "squeue\n"
         queued = cluster.shell("squeue", "-h", "-o", "%K %Z").stdout
         assert sorted(re.findall(rf"(\S+) {re.escape(str(sweep))}", queued)) == ["0-1000%256", "0-498%256"]
     finally:
@@ -95,7 +96,7 @@ def test_a_large_sweep_is_split_and_asked_about_once(cluster):
 
 @pytest.mark.slow
 @pytest.mark.cluster
-def test_a_refused_array_takes_the_others_back(cluster):
+def test_a_refused_array_cancels_the_others(cluster):
     refused = cluster.hpckit(
         "submit",
         "--set",
@@ -107,7 +108,9 @@ def test_a_refused_array_takes_the_others_back(cluster):
         "--",
         "true",
     )
-    assert (refused.returncode, "Slurm refused" in refused.stderr, Path("runs").exists()) == (2, True, False)
+    assert refused.returncode == 2
+    assert "Slurm refused" in refused.stderr
+    assert not Path("runs").exists()
     assert str(Path.cwd()) not in cluster.shell("squeue", "-h", "-o", "%Z").stdout
 
 
@@ -131,9 +134,11 @@ def test_a_run_waits_for_another(machine):
     third = machine.submit("--after", second, "--", "true")
     assert [machine.status(run)["state"] for run in (second, third)] == ["pending"] * 2
     Path("go").touch()
-    assert (machine.wait(second).run.ranks["exit_code"][0], Path("made").exists()) == (1, True)
+    assert machine.wait(second).run.ranks["exit_code"][0] == 1
+    assert Path("made").exists()
     outcome = machine.wait(third)
-    assert (outcome.report["state"], outcome.run.ranks.empty) == ("cancelled", True)
+    assert outcome.report["state"] == "cancelled"
+    assert outcome.run.ranks.empty
     assert "the run that it waited for" in outcome.first["message"]
     assert "would never start" in machine.hpckit("resume", third).stderr
     assert (
@@ -154,6 +159,7 @@ def test_a_run_waits_for_another(machine):
         ("{snapshot: [true]}", "same for all points"),
         ("{" + ", ".join(f"params.p{n}: [1, 2, 3, 4]" for n in range(20)) + "}", "the limit is 100,000"),
     ],
+    ids=["unknown-key", "bad-value", "empty", "nested", "bad-arithmetic", "list", "number", "shared-key", "too-many"],
 )
 def test_a_bad_sweep_says_which_point(sweep, words):
     Path("job.yaml").write_text(f"command: echo $(({{{{ lr }}}}))\nparams: {{lr: 1}}\nsweep: {sweep}")
@@ -161,7 +167,7 @@ def test_a_bad_sweep_says_which_point(sweep, words):
         hpckit.render("job.yaml", site="local")
 
 
-def test_the_command_line_beats_the_files_sweep(cli):
+def test_options_override_the_job_files_sweep(cli):
     Path("job.yaml").write_text("command: echo {{ a }} {{ b }}\nsweep: {params: {a: [1, 2], b: [3, 4, 5]}}")
     for options, count in (((), 6), (("--set", "params.a=9"), 3), (("--sweep", "params.b=7,8"), 4)):
         assert f"first of {count} points" in cli("render", "job.yaml", "--site", "local", *options).stderr
@@ -169,49 +175,3 @@ def test_the_command_line_beats_the_files_sweep(cli):
 
 def test_tasks_that_never_started_share_a_line():
     assert list(parse_statuses("7_[3-5,9%2]|CANCELLED by 0\n7_1|COMPLETED")) == ["7_3", "7_4", "7_5", "7_9", "7_1"]
-
-
-def sized(ranks, seconds, rows=None, **how):
-    rows = [row | (rows or {}) for row in probed([1 / step for step in range(1, 61)], seconds)]
-    return MadeUpRun(f"run{ranks}", ranks).all_ranks(rows, **how).end().path
-
-
-@pytest.mark.parametrize(
-    ("seconds", "how", "status", "speedup", "words"),
-    [
-        (0.125, {}, "pass", 3.2, "3.20 times as fast"),
-        (0.1, {"group": (0, 1)}, "fail", 1, "world of size 1"),
-        (0.4, {"rows": {"data_time_s": 0.3}}, "warn", 1, "75% of each step is spent waiting for data"),
-        (0.4, {"rows": {"own_time_s": 0.1}}, "warn", 1, "75% of each step is spent in collectives"),
-        (0.4, {}, "warn", 1, "no reason"),
-    ],
-)
-def test_scale_reads_runs_and_gives_the_reason(cli, seconds, how, status, speedup, words):
-    report = json.loads(cli("scale", sized(4, seconds, **how), sized(1, 0.1), "--json").stdout)
-    assert [row["speedup"] for row in report["table"]] == pytest.approx([1, speedup])
-    assert report["table"][1]["efficiency"] == pytest.approx(speedup / 4)
-    assert (report["verdict"], words in report["findings"][0]["message"]) == (status, True)
-
-
-def test_scale_says_so_when_no_size_has_a_rate(cli):
-    runs = [MadeUpRun(f"run{ranks}", ranks).all_ranks().end().path for ranks in (1, 2)]
-    result = cli("scale", *runs)
-    assert (result.exit_code, result.stdout.count("has no rate")) == (0, 2)
-    assert [row["efficiency"] for row in json.loads(cli("scale", "--json", *runs).stdout)["table"]] == [None, None]
-
-
-@pytest.mark.parametrize(("weak", "batches"), [(None, [32, 16, 8]), (True, [32, 32, 32])])
-def test_strong_keeps_the_global_batch_and_weak_each_ranks(weak, batches):
-    made = draft_study("digits", [], "local", None, {"ranks": "2,4,8"}, False, weak)
-    assert [variant.plan.batch_per_rank for variant in made.sweep.variants] == batches
-
-
-@pytest.mark.slow
-@pytest.mark.torch
-def test_scale_runs_a_study(local):
-    result = local.hpckit("scale", "--site", "local", "--ranks", "1,2", "--", "python", PROGRAMS / "ddp.py")
-    rows = pd.read_csv(io.StringIO("\n".join(result.stdout.splitlines()[:3])), sep=r"\s+", thousands=",")
-    assert rows[["world_size", "global_batch"]].to_numpy().tolist() == [[1, 8], [2, 16]]
-    assert rows["speedup"][1] == pytest.approx(
-        rows["global_samples_per_s"][1] / rows["global_samples_per_s"][0], abs=0.01
-    )

@@ -1,11 +1,13 @@
 """A secret that is a parameter shows neither in a sweep's labels nor in the `runs` table."""
 
+import pytest
 from made_up import MadeUpRun
 from tokens import HEX, OTHER_HEX
 
 import hpckit
 
 
+@pytest.mark.slow
 def test_the_points_of_a_sweep(cli):
     grid = {"params.k": [HEX, OTHER_HEX], "params.lr": [0.5]}
     command = "false --token {{ k }} --lr {{ lr }}"

@@ -20,7 +20,9 @@ def test_follow_and_cancel(machine):
     run = machine.submit(*TWO_BY_TWO, *SLEEPER)
     eventually(lambda: ranks_started(run) == 4)
     status = machine.status(run)
-    assert (status["state"], status["world_size"], status["attempt"]) == ("running", 4, 0)
+    assert status["state"] == "running"
+    assert status["world_size"] == 4
+    assert status["attempt"] == 0
     assert machine.hpckit("check", "--strict").returncode == 1
     assert "[rank 2] rank 2 is up\n" in machine.hpckit("logs", run.name).stdout
     with machine.start(machine.python, "-m", "hpckit", "logs", "--rank", 3, "--follow") as follower:
@@ -30,7 +32,8 @@ def test_follow_and_cancel(machine):
         follower.communicate(timeout=60)
     assert follower.returncode == 0
     outcome = machine.wait(run)
-    assert (outcome.exit_code, outcome.report["state"]) == (1, "cancelled")
+    assert outcome.exit_code == 1
+    assert outcome.report["state"] == "cancelled"
     assert [(alarm["id"], alarm["ranks"]) for alarm in outcome.alarms] == [("cancelled", [])]
     assert "already cancelled" in machine.hpckit("cancel", run).stderr
     eventually(lambda: not processes_of(run))
@@ -64,9 +67,11 @@ def test_a_terminal_gets_one_live_line(local):
     assert screen.count("\n") < 20
 
 
-def test_the_local_time_limit_ends_even_a_stubborn_program(local):
+def test_the_local_time_limit_ends_even_a_program_that_ignores_term(local):
     outcome = local.run("--time", "1s", "--", "bash", "-c", "trap '' TERM; setsid -f sleep 3600; sleep 3600")
-    assert (outcome.exit_code, outcome.report["state"], outcome.first["id"]) == (1, "timeout", "time-limit")
+    assert outcome.exit_code == 1
+    assert outcome.report["state"] == "timeout"
+    assert outcome.first["id"] == "time-limit"
     eventually(lambda: not processes_of(outcome.run.path))
 
 
@@ -75,7 +80,8 @@ def test_a_local_job_can_be_cancelled_without_its_supervisor(local):
     eventually(lambda: ranks_started(run.path))
     os.kill(int(run.job_id), signal.SIGKILL)
     assert "already" not in local.hpckit("cancel", run.path).stderr
-    assert (run.state, processes_of(run.path)) == ("cancelled", [])
+    assert run.state == "cancelled"
+    assert processes_of(run.path) == []
 
 
 def test_a_local_job_that_was_killed_does_not_run_for_ever(local):
@@ -86,7 +92,8 @@ def test_a_local_job_that_was_killed_does_not_run_for_ever(local):
     os.kill(int(run.job_id), signal.SIGKILL)
     for process in processes_of(run.path):
         process.kill()
-    assert (run.wait(timeout_s=60).state, run.check().verdict) == ("failed", "fail")
+    assert run.wait(timeout_s=60).state == "failed"
+    assert run.check().verdict == "fail"
 
 
 @pytest.mark.cluster
@@ -106,11 +113,12 @@ class TestOnSlurm:
         elsewhere = subprocess.run(
             [cluster.python, "-m", "hpckit", "wait", copy], env={"PATH": ""}, capture_output=True
         )
-        assert (elsewhere.returncode, b"cannot be followed" in elsewhere.stderr) == (2, True)
+        assert elsewhere.returncode == 2
+        assert b"cannot be followed" in elsewhere.stderr
         cluster.hpckit("cancel", run)
         assert cluster.wait(run).first["id"] == "cancelled"
 
-    def test_a_program_that_leaves_politely_on_scancel_has_not_completed(self, cluster):
+    def test_a_program_that_exits_with_0_on_scancel_has_not_completed(self, cluster):
         run = cluster.submit("--", "bash", "-c", "trap 'exit 0' TERM; echo up; sleep 3600 & wait")
         eventually(lambda: ranks_started(run))
         cluster.shell("scancel", hpckit.load(run).job_id)
@@ -124,7 +132,8 @@ class TestOnSlurm:
         assert eventually(lambda: (state := cluster.status(run)["state"]) != "running" and state) == "pending"
         cluster.shell("scontrol", "update", f"job={job_id}", "StartTime=now")
         outcome = cluster.wait(run)
-        assert (outcome.report["state"], outcome.alarms) == ("completed", [])
+        assert outcome.report["state"] == "completed"
+        assert outcome.alarms == []
         assert outcome.run.ranks.groupby("attempt")["exit_code"].max().tolist() == [143, 0]
 
     def test_the_site_is_found_and_python_can_submit(self, cluster):
@@ -163,10 +172,13 @@ class TestOnSlurm:
             (("--set", "sbatch.constraint=nothing"), "Invalid feature specification"),
             (("--set", "sbatch.colour=red"), "unrecognized option"),
         ],
+        ids=["nodes", "gpus", "time", "unknown-partition", "small-partition", "constraint", "unknown-option"],
     )
     def test_a_refusal_leaves_nothing(self, cluster, options, words):
         result = cluster.hpckit("run", *options, "--", "true")
-        assert (result.returncode, result.stdout, result.stderr.count(words)) == (2, "", 1), result.stderr
+        assert result.returncode == 2, result.stderr
+        assert result.stdout == ""
+        assert result.stderr.count(words) == 1
         assert list(Path().iterdir()) == []
 
     def test_the_default_time_fits_the_partition(self, cluster):
@@ -174,5 +186,6 @@ class TestOnSlurm:
 
     def test_the_time_limit(self, cluster, overdue):
         outcome = cluster.wait(overdue)
-        assert (outcome.report["state"], outcome.first["id"]) == ("timeout", "time-limit")
+        assert outcome.report["state"] == "timeout"
+        assert outcome.first["id"] == "time-limit"
         assert "DUE TO TIME LIMIT" in outcome.first["evidence"][0]["text"]

@@ -112,7 +112,7 @@ def test_repeats_set_the_tolerance():
     erratic = [log(f"{speed}.out", losses(2, speed)) for speed in (0.25, 0.4, 2)]
     assert compared(losses(0), losses(1, 0.3)).curves == "different"
     assert compared(losses(0), losses(1, 0.3), repeats=erratic).curves == "equivalent"
-    with pytest.warns(UserWarning, match="add nothing"):
+    with pytest.warns(UserWarning, match="ignoring 1 of the repeats"):
         assert compared(losses(0), losses(1), repeats=["a.out"]).curves == "equivalent"
 
 

@@ -15,8 +15,7 @@ from made_up import MadeUpRun, probed
 from manual import page
 
 import hpckit
-from hpckit.api.logged_run import LoggedRun
-from hpckit.api.sweep import Sweep
+from hpckit.api.run import LogsView, RunStatus
 from hpckit.checks.runner import CHECKS
 from hpckit.cli import main
 from hpckit.comparison import scaling
@@ -53,7 +52,8 @@ def arguments(name, function):
 
 def members(kind):
     fields = [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
-    return {name for name in (*vars(kind), *fields) if not name.startswith("_")}
+    defined = [name for base in kind.__mro__ if base.__module__.startswith("hpckit") for name in vars(base)]
+    return {name for name in (*defined, *fields) if not name.startswith("_")}
 
 
 def python_names():
@@ -66,7 +66,7 @@ def python_names():
         yield from (
             (f"attribute {kind.__name__}.{each.name}", each.name, "reference") for each in dataclasses.fields(kind)
         )
-    for kind in filter(inspect.isclass, exported):
+    for kind in (*filter(inspect.isclass, exported), RunStatus):
         for name in members(kind):
             yield f"attribute {kind.__name__}.{name}", name, "reference"
             if inspect.isfunction(method := getattr(kind, name, None)):
@@ -169,8 +169,5 @@ def test_the_manual_lists_each_name(surface):
     assert [line for line, word, pages in surface if pages and word not in words[pages]] == []
 
 
-@pytest.mark.parametrize("kind", [Sweep, LoggedRun])
-def test_every_kind_of_run_has_the_surface_of_a_run(kind):
-    assert members(kind) <= members(hpckit.Run)
-    for name in (name for name in members(kind) if inspect.isfunction(getattr(kind, name))):
-        assert list(arguments(name, getattr(kind, name))) == list(arguments(name, getattr(hpckit.Run, name)))
+def test_existing_logs_add_nothing_to_the_surface_of_a_run():
+    assert members(LogsView) <= members(hpckit.Run)

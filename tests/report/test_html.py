@@ -119,7 +119,7 @@ def test_4096_ranks_make_a_small_page_that_names_the_slow_one(cli):
     assert len(page) < 200_000
     assert ">slow: rank 2731 on host1365<" in page
     assert re.search(r'<tr class="at-fault">\s*<td>host1365</td>\s*<td>2730-2731</td>\s*<td>2731</td>', page)
-    assert "And 2,032 more hosts" in page
+    assert "And 2,032 more nodes" in page
 
 
 def test_a_sweep_with_restarts(cli):

@@ -14,7 +14,7 @@ from made_up import MadeUpRun, logged, probed
 from matplotlib.figure import Figure
 
 import hpckit
-from hpckit.report.thinning import envelope, extremes
+from hpckit.report.plots.downsampling import envelope, extremes
 
 pytestmark = pytest.mark.slow
 FALLING = [2 * 0.97**step + 0.1 for step in range(60)]
@@ -80,7 +80,7 @@ def test_checkpoints_evaluated_afterwards_keep_their_steps():
 @pytest.mark.parametrize("finite", [[], [1.0], [1.0, 1e30, 1e308]])
 def test_a_loss_that_is_no_number_is_marked(bad, finite):
     figure = MadeUpRun(ranks=1).all_ranks(probed([*finite, bad, bad])).end().plot()
-    assert f"NaN or inf, first at {len(finite) + 1}" in drawn(figure)
+    assert f"NaN or Inf, first at {len(finite) + 1}" in drawn(figure)
 
 
 def test_a_million_steps_keep_their_spikes():
@@ -172,7 +172,7 @@ def test_scaling_against_the_ideal():
 
 
 @pytest.mark.parametrize(
-    ("then", "last"), [(3, "they part at step 31"), (np.nan, "they part at step 31"), (1, "tolerance")]
+    ("then", "last"), [(3, "they separate at step 31"), (np.nan, "they separate at step 31"), (1, "tolerance")]
 )
 def test_a_comparison_with_its_band_and_parting_step(then, last):
     losses = [*FALLING[:30], *(loss * then for loss in FALLING[30:])]
@@ -217,10 +217,10 @@ run = hpckit.load("run")
 run.wait(), run._repr_mimebundle_(), hpckit.curves(run)
 assert "matplotlib" not in sys.modules
 import matplotlib
-from hpckit.api.reporting import report
+from hpckit.api.selection import Selection
 matplotlib.rcParams["lines.linewidth"] = 7
 before = dict(dict.items(matplotlib.rcParams))
-assert run.plot()._repr_png_()[0].startswith(b"\\x89PNG") and "<svg" in report(["run"])
+assert run.plot()._repr_png_()[0].startswith(b"\\x89PNG") and "<svg" in Selection(["run"]).report()
 assert dict(dict.items(matplotlib.rcParams)) == before and "matplotlib.pyplot" not in sys.modules
 """
     subprocess.run([sys.executable, "-W", "error", "-c", program], check=True)
@@ -232,7 +232,7 @@ assert dict(dict.items(matplotlib.rcParams)) == before and "matplotlib.pyplot" n
         ("a", {"kind": "los"}, "Did you mean 'loss'"),
         ("a", {"kind": "validation"}, "needs an accuracy"),
         ("idle", {}, "needs a training loss"),
-        (["a", "b"], {"kind": "ranks"}, "is of one run"),
+        (["a", "b"], {"kind": "ranks"}, "shows one run"),
         (["a", "b"], {"kind": "scaling"}, "two sizes"),
         (["a", "b"], {"by": "lrr"}, "Did you mean 'lr'"),
         (["a", "b"], {"metric": "los"}, "Did you mean 'loss'"),

@@ -20,8 +20,7 @@ from made_up import MadeUpRun, probed, write_lines
 
 from hpckit.api import watching
 from hpckit.model.status import Status
-from hpckit.report.series import Series
-from hpckit.report.terminal.chart import draw
+from hpckit.report.terminal.chart import Series, draw
 from hpckit.schedulers import monitor
 from hpckit.schedulers.slurm import scheduler as slurm
 from hpckit.store.known_runs import add_hint
@@ -82,7 +81,7 @@ def test_one_spike_or_nan_in_a_million_steps_shows():
         **dict.fromkeys(range(53, 59), "!"),
     }
     assert (bottom[47] != "!", middle[54:], bottom[54:]) == (True, "!!!!!", "!!!!!")
-    assert [note.strip() for note in notes] == ["^ off the scale, up to 1e+09", "! not finite, first at step 800,001"]
+    assert [note.strip() for note in notes] == ["^ off the scale, up to 1e+09", "! NaN or Inf, first at step 800,001"]
 
 
 def test_a_stall_shows_in_the_rate():

@@ -15,7 +15,9 @@ from made_up import MadeUpRun, logged, probed
 
 import hpckit
 from hpckit.model.status import Status
+from hpckit.records.history import read_history
 from hpckit.store.lookup import remember
+from hpckit.store.run_directory import RunDirectory
 
 CONTRACT = {
     "metrics": "run attempt rank source split epoch step timestamp loss accuracy samples_per_s global_samples_per_s",
@@ -79,7 +81,7 @@ def test_an_update_before_the_first_batch_does_not_blank_the_samples():
 @pytest.mark.parametrize(("code", "why"), [(None, None), ("queued", "node-failure")])
 def test_an_attempt_that_began_since_the_last_look_has_not_lost_its_node(code, why):
     run = hpckit.load(MadeUpRun().all_ranks().path)
-    assert [attempt.why for attempt in run._overview(Status("pending", code=code)).history] == [why]
+    assert [attempt.why for attempt in read_history(RunDirectory(run.path), Status("pending", code=code))] == [why]
 
 
 def test_torn_lines_cost_only_themselves():

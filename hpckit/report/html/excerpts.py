@@ -1,4 +1,4 @@
-"""A finding's evidence among the lines around it."""
+"""Log excerpts that show a finding's evidence with the lines around it."""
 
 import contextlib
 import os
@@ -10,12 +10,14 @@ from hpckit.model.errors import HpckitError
 from hpckit.model.finding import Evidence, Finding
 from hpckit.model.secrets import hide_secrets
 from hpckit.readers import log_file as logfiles
-from hpckit.readers.log_lines import as_displayed
+from hpckit.readers.log_lines import LogTail, as_displayed
 
-_BEFORE, _AFTER = 8, 4
+_LINES_BEFORE, _LINES_AFTER = 8, 4
 _MAX_ITEMS = 8
-_LONGEST_LINE = 500
-_NOT_FOR_PEOPLE = (".jsonl", ".json", ".csv", ".tsv")
+_MAX_QUOTED_LINES = 40
+_TAIL_LINES = 12
+_MAX_LINE_LENGTH = 500
+_DATA_SUFFIXES = (".jsonl", ".json", ".csv", ".tsv")
 
 
 @dataclass(frozen=True)
@@ -27,42 +29,49 @@ class Line:
 
 @dataclass(frozen=True)
 class Excerpt:
-    place: str
+    title: str
     lines: list[Line]
 
 
-def excerpts_of(finding: Finding, folder: Path, secrets: Collection[str]) -> list[Excerpt]:
-    """One for each file, named from `folder`; the probe's records, which are not for people, share one."""
+def excerpts_of(finding: Finding, directory: Path, secrets: Collection[str]) -> list[Excerpt]:
+    """Make an excerpt for each cited file, named relative to `directory`. The probe's records share an untitled one."""
     by_file: dict[str, list[Evidence]] = {}
     for item in finding.evidence[:_MAX_ITEMS]:
         by_file.setdefault("" if item.file.endswith(".jsonl") else item.file, []).append(item)
-    return [
-        Excerpt(
-            os.path.abspath(file).removeprefix(f"{folder}{os.sep}") if file else "", _lines(Path(file), items, secrets)
-        )
-        for file, items in by_file.items()
-    ]
+    excerpts = []
+    for file, items in by_file.items():
+        title = os.path.abspath(file).removeprefix(f"{directory}{os.sep}") if file else ""
+        excerpts.append(Excerpt(title, _lines(Path(file), items, secrets)))
+    return excerpts
+
+
+def tail_excerpt(log: Path, directory: Path, secrets: Collection[str]) -> Excerpt | None:
+    """Make an excerpt of a log's last lines, unless it is empty."""
+    text = hide_secrets("\n".join(LogTail(log).last(_TAIL_LINES)), secrets)
+    lines = [Line(None, line[:_MAX_LINE_LENGTH]) for line in text.split("\n")]
+    return Excerpt(f"the end of {os.path.relpath(log, directory)}", lines) if text else None
 
 
 def _lines(path: Path, items: list[Evidence], secrets: Collection[str]) -> list[Line]:
-    cited = {item.line for item in items if item.line and not item.file.endswith(_NOT_FOR_PEOPLE)}
-    found = _read(path, {near for line in cited for near in range(max(line - _BEFORE, 1), line + _AFTER + 1)})
-    # Together, since a private key has many lines, and before any is cut short.
+    cited = {item.line for item in items if item.line and not item.file.endswith(_DATA_SUFFIXES)}
+    found = _read_lines(
+        path, {near for line in cited for near in range(max(line - _LINES_BEFORE, 1), line + _LINES_AFTER + 1)}
+    )
+    # Hide secrets in all lines at once, as a private key spans many, and before any line is cut.
     found = dict(zip(found, hide_secrets("\n".join(found.values()), secrets).split("\n"), strict=False))
     lines: list[Line] = []
     for number, text in found.items():
-        lines += [Line(None, "…")] * (bool(lines) and number - 1 not in found)
-        lines.append(Line(number, text[:_LONGEST_LINE], number in cited))
-    # What is quoted may be only a part of its line, or no longer in the file.
-    apart = [
-        item
-        for item in items
-        if item.text.split("\n")[0][:80].strip() not in found.get(item.line or 0, "")[:_LONGEST_LINE]
-    ]
-    return lines + [Line(None, text[:_LONGEST_LINE]) for item in apart for text in item.text.split("\n")[:40]]
+        if lines and number - 1 not in found:
+            lines.append(Line(None, "…"))
+        lines.append(Line(number, text[:_MAX_LINE_LENGTH], number in cited))
+    for item in items:  # a quote may be beyond the cut, or no longer in the file
+        quoted = item.text.split("\n")
+        if quoted[0][:80].strip() not in found.get(item.line or 0, "")[:_MAX_LINE_LENGTH]:
+            lines += [Line(None, text[:_MAX_LINE_LENGTH]) for text in quoted[:_MAX_QUOTED_LINES]]
+    return lines
 
 
-def _read(path: Path, wanted: set[int]) -> dict[int, str]:
+def _read_lines(path: Path, wanted: set[int]) -> dict[int, str]:
     found: dict[int, str] = {}
     first = 1  # the number of the line with which a block begins
     with contextlib.suppress(HpckitError):  # the file is gone
@@ -72,6 +81,7 @@ def _read(path: Path, wanted: set[int]) -> dict[int, str]:
                 lines = block.removesuffix(b"\n").split(b"\n")
                 for number in (number for number in inside if number - first < len(lines)):
                     found[number] = as_displayed(lines[number - first].decode(errors="replace"))
-            if (first := following) > max(wanted):
+            first = following
+            if first > max(wanted):
                 break
     return found

@@ -1,4 +1,4 @@
-"""The report: one HTML file that needs nothing else."""
+"""The report: one self-contained HTML file about one or several runs."""
 
 import os
 import re
@@ -8,203 +8,277 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 import hpckit
 from hpckit.checks.runner import combine
-from hpckit.model.finding import SEVERITY_ORDER, Finding, by_severity
+from hpckit.model.finding import CHECK_ERROR, SEVERITY_ORDER, Finding, by_severity
 from hpckit.model.secrets import hide_secrets
-from hpckit.model.showing import render_html
-from hpckit.model.text import counted, name_ranks
-from hpckit.model.units import format_time
-from hpckit.readers.log_lines import LogTail
+from hpckit.model.text import counted, decode, name_ranks
+from hpckit.model.units import format_number, format_time
 from hpckit.records import events as ev
+from hpckit.records.history import read_history
 from hpckit.records.processes import VERSION_NAMES
+from hpckit.records.run_records import RunRecords
 from hpckit.report.check_result import CheckResult
-from hpckit.report.digests import describe, varied
-from hpckit.report.html import tables
-from hpckit.report.html.excerpts import Excerpt, Line, excerpts_of
+from hpckit.report.html import render_html
+from hpckit.report.html.excerpts import Excerpt, excerpts_of, tail_excerpt
+from hpckit.report.html.svg import as_svg
+from hpckit.report.overview import describe_layout, format_duration
 from hpckit.report.plots.canvas import Panel
-from hpckit.report.plots.choice import Plots
-from hpckit.report.plots.svg import as_svg
-from hpckit.report.subject import Subject
+from hpckit.report.plots.catalog import RunGroup, panels_of_run
+from hpckit.report.summary import RunSource, RunSummary, format_cell, runs_table, summarize, varied_settings
+from hpckit.report.tables import Table, scaling_table
 from hpckit.store.files import read_part
 from hpckit.store.output_kinds import REPORT_MARK
 from hpckit.store.run_directory import RunDirectory
 from hpckit.store.sweep_directory import Point
+from hpckit.tables.ranks import ranks_table
 from hpckit.tables.run_data import RunData
 
-_MAX_IN_FULL = 6
-_MAX_ROWS = 200
-_MAX_ALARMS = 12
-_LONGEST_SCRIPT = 40_000
+# These keep the page small, however many runs and ranks there are.
+_MAX_RUNS_IN_FULL = 6
+_MAX_RUN_ROWS = 200
+_MAX_PLACEMENT_ROWS = 16
+_MAX_PROBLEMS = 12
+_MAX_FILES_NAMED = 10
+_MAX_SCRIPT_LENGTH = 40_000
+_MAX_VALUE_LENGTH = 2000
 
-Values = dict[str, Any]
+Section = dict[str, Any]  # the values for one <article> of report.html.j2
 
 
-def render_page(subjects: Sequence[Subject]) -> str:
-    summary, in_full = _summary(subjects) if len(subjects) > 1 else (None, list(subjects))
-    runs = [_run(subject.afresh(), f"run{number}") for number, subject in enumerate(in_full)]
+def render_page(sources: Sequence[RunSource]) -> str:
+    summary, shown = _summary_section(sources) if len(sources) > 1 else (None, list(sources))
+    runs = [_run_section(source, f"run{number}") for number, source in enumerate(shown)]
     page = render_html(
         "report.html.j2",
         secrets={secret for run in runs for secret in run.pop("secrets")},
         summary=summary,
         runs=runs,
         version=hpckit.__version__,
-        written=tables.utc(time.time()),
+        written=_utc(time.time()),
     )
-    # Not left to the template, which a user may replace: by this mark a later report knows that it may overwrite.
+    # The mark lets a later report overwrite this one. It is not left to the template, which a user may replace.
     return re.sub(r"(?i)\A(?:\s*<!doctype[^>]*>\n?)?", rf"\g<0>{REPORT_MARK}\n", page, count=1)
 
 
-def _summary(subjects: Sequence[Subject]) -> tuple[Values, list[Subject]]:
-    """With the runs that are shown in full: all of a few, and otherwise the gravest."""
-    plots = Plots(subjects)
-    digests, keys = plots.digests, varied(plots.digests)
-    gravest = sorted(range(len(digests)), key=lambda index: SEVERITY_ORDER.index(digests[index].result.verdict))
-    sweeps = {digest.name.rpartition("/")[0] for digest in digests}
-    sweep = sweeps.pop() if len(sweeps) == 1 else ""
-    labels = [
-        each.name.rpartition("/")[2] + f" ({describe(each, keys)})" * bool(keys) if sweep else each.name
-        for each in digests
-    ]
-    labels = [f"{label} #{number}" if labels.count(label) > 1 else label for number, label in enumerate(labels, 1)]
-    results = dict(zip(labels, (digest.result.findings for digest in digests), strict=True))
-    findings = combine(results, "point" if sweep else "run")
-    study = plots.study if plots.is_study else None
-    findings = by_severity([*findings, *(study[1].findings if study else ())])
-    counts = Counter(digests[index].result.verdict for index in gravest)
-    summary = {
-        "name": sweep or counted(len(digests), "run"),
-        "about": f"{counted(len(digests), 'point')}: " * bool(sweep)
-        + ", ".join(f"{count:,} {verdict}" for verdict, count in counts.items()),
-        "count": len(digests),
-        **_verdict(CheckResult(findings)),
-        "live": any(digest.state in ("pending", "running") for digest in digests),
-        "figures": _figures(plots.usual(), "all"),
-        "table": tables.runs_table([digests[index] for index in sorted(gravest[:_MAX_ROWS])], len(digests)),
-        "scaling": tables.scaling_table(study[0]) if study else None,
+def _summary_section(sources: Sequence[RunSource]) -> tuple[Section, list[RunSource]]:
+    """Summarise several runs. Also returns those to show in full: all of a few, and otherwise the worst."""
+    group = RunGroup(sources)
+    runs = group.runs
+    parents = {run.name.rpartition("/")[0] for run in runs}
+    sweep = parents.pop() if len(parents) == 1 else ""
+    findings_by_label = dict(zip(_labels(runs, bool(sweep)), (run.result.findings for run in runs), strict=True))
+    findings = combine(findings_by_label, "point" if sweep else "run")
+    scaling = group.scaling if group.is_scaling_study else None
+    worst_first = sorted(range(len(runs)), key=lambda index: SEVERITY_ORDER.index(runs[index].result.verdict))
+    counts = Counter(runs[index].result.verdict for index in worst_first)
+    verdicts = ", ".join(f"{count:,} {verdict}" for verdict, count in counts.items())
+    section = {
+        "name": sweep or counted(len(runs), "run"),
+        "about": f"{counted(len(runs), 'point')}: {verdicts}" if sweep else verdicts,
+        "count": len(runs),
+        **_verdict(CheckResult(by_severity([*findings, *(scaling[1] if scaling else ())])), runs),
+        "figures": _figures(group.panels(), "all"),
+        "table": runs_table([runs[index] for index in sorted(worst_first[:_MAX_RUN_ROWS])], len(runs)),
+        "scaling": scaling_table(scaling[0]) if scaling else None,
     }
-    alarming = [index for index in gravest if digests[index].result.verdict in ("fail", "warn")]
-    in_full = gravest if len(digests) <= _MAX_IN_FULL else alarming[:_MAX_IN_FULL] or gravest[:1]
-    return summary, [subjects[index] for index in in_full]
+    shown = worst_first
+    if len(runs) > _MAX_RUNS_IN_FULL:
+        with_problems = [index for index in worst_first if runs[index].result.verdict in ("fail", "warn")]
+        shown = with_problems[:_MAX_RUNS_IN_FULL] or worst_first[:1]
+    return section, [sources[index] for index in shown]
 
 
-def _verdict(result: CheckResult) -> Values:
-    return {"verdict": result.verdict, "findings": result.findings, "alarms": _alarms(result)}
+def _labels(runs: Sequence[RunSummary], is_sweep: bool) -> list[str]:
+    """Give each run a unique label. A sweep's point gets its number and its settings."""
+    labels = [run.name.rpartition("/")[2] if is_sweep else run.name for run in runs]
+    if is_sweep and (keys := varied_settings(runs)):
+        labels = [f"{label} ({run.describe(keys)})" for label, run in zip(labels, runs, strict=True)]
+    counts = Counter(labels)
+    return [f"{label} #{number}" if counts[label] > 1 else label for number, label in enumerate(labels, 1)]
 
 
-def _alarms(result: CheckResult) -> list[Finding]:
-    return [finding for finding in result.findings if finding.status in ("fail", "warn")][:_MAX_ALARMS]
-
-
-def _figures(panels: list[Panel], anchor: str) -> list[Values]:
-    return [{"svg": as_svg(panel, f"{anchor}-{number}"), "says": panel.says} for number, panel in enumerate(panels)]
-
-
-def _run(subject: Subject, anchor: str) -> Values:
-    observed, alarms = subject.observed, _alarms(subject.result)
+def _run_section(source: RunSource, anchor: str) -> Section:
+    run, data = summarize(source)
+    problems = _problems(run.result)
+    if data.records:
+        directory, ranks = data.records.directory.path, ranks_table(run.name, data.records.processes)
+        origin = _describe_run(run, data, data.records, ranks)
+    else:
+        files = [os.path.abspath(reading.path) for reading in data.logs.readings] if data.logs else []
+        directory, ranks = Path(os.path.commonpath(list(map(os.path.dirname, files)))), data.rank_table
+        origin = _describe_logs(run, data, files, directory)
+    evidence = [(finding, _evidence(finding, run, data, directory)) for finding in problems]
     return {
-        "name": subject.name,
+        "name": run.name,
         "anchor": anchor,
-        "secrets": subject.secrets,
-        "link": (subject.name, anchor),
-        "about": " · ".join(filter(None, _about(subject))),
-        **_verdict(subject.result),
-        "live": subject.state in ("pending", "running"),
-        "numbers": _numbers(subject),
-        "figures": _figures(Plots([subject]).usual(), anchor),
-        "placement": tables.placement_table(subject.ranks, set(alarms[0].ranks) if alarms else set()),
-        "attempts": tables.attempts_table(observed) if observed else None,
-        "evidence": [(finding, found) for finding in alarms if (found := _evidence(subject, finding))],
-        "script": _script(observed.records.directory) if observed and observed.records else "",
-        "environment": _environment(subject, observed) if observed else _files(subject),
+        "secrets": run.secrets,
+        "link": (run.name, anchor),
+        **origin,
+        **_verdict(run.result, [run]),
+        "numbers": _key_numbers(run, data),
+        "figures": _figures(panels_of_run(data), anchor),
+        "placement": _placement_table(ranks, set(problems[0].ranks) if problems else set()),
+        "evidence": [(finding, excerpts) for finding, excerpts in evidence if excerpts],
     }
 
 
-def _about(subject: Subject) -> list[str | None]:
-    if subject.source.records:
-        plan, job = subject.source.plan, subject.source.records.directory.scheduler_job().get("job_id")
-        size = (
-            f"{counted(plan.nodes, 'node')} x {counted(plan.ranks_per_node, 'rank')} on {plan.site}" if plan else None
-        )
-        return [subject.state, size, job and f"job {job}"]
-    return [
-        subject.state,
-        f"read from {counted(len(subject.source.logs.readings if subject.source.logs else []), 'log file')}",
-    ]
+def _describe_run(run: RunSummary, data: RunData, records: RunRecords, ranks: pd.DataFrame) -> Section:
+    job_id = records.directory.scheduler_job().get("job_id")
+    about = [run.state, describe_layout(run.plan) if run.plan else "", f"job {job_id}" if job_id else ""]
+    return {
+        "about": " · ".join(filter(None, about)),
+        "attempts": _attempts_table(records, data.curve),
+        "script": _script(records.directory),
+        "environment": _environment(run, records, ranks),
+    }
 
 
-def _numbers(subject: Subject) -> dict[str, str]:
-    curve, final, windows = subject.curve, subject.final, subject.windows
+def _describe_logs(run: RunSummary, data: RunData, files: list[str], directory: Path) -> Section:
+    names = [os.path.relpath(file, directory) for file in files[:_MAX_FILES_NAMED]]
+    if len(files) > len(names):
+        names.append(f"and {len(files) - len(names):,} more")
+    facts = {"directory": str(directory), "files": ", ".join(names), "read as": ", ".join(data.printed_sources)}
+    return {
+        "about": " · ".join(filter(None, [run.state, f"read from {counted(len(files), 'log file')}"])),
+        "attempts": None,
+        "script": "",
+        "environment": {name: text for name, text in facts.items() if text},
+    }
+
+
+def _verdict(result: CheckResult, runs: Sequence[RunSummary]) -> Section:
+    is_live = any(run.state in ("pending", "running") for run in runs)
+    return {"verdict": result.verdict, "findings": result.findings, "problems": _problems(result), "live": is_live}
+
+
+def _problems(result: CheckResult) -> list[Finding]:
+    """Return the findings for the top of a section: failures, warnings, and every check that crashed."""
+    faults = [finding for finding in result.findings if finding.status in ("fail", "warn")]
+    return [*faults[:_MAX_PROBLEMS], *(finding for finding in result.findings if finding.reason == CHECK_ERROR)]
+
+
+def _figures(panels: list[Panel], anchor: str) -> list[dict[str, str]]:
+    return [{"svg": as_svg(each, f"{anchor}-{number}"), "caption": each.caption} for number, each in enumerate(panels)]
+
+
+def _key_numbers(run: RunSummary, data: RunData) -> dict[str, str]:
     numbers = {
-        f"last {subject.unit}": tables.figure(curve["step"].max() if len(curve) else None),
-        "final loss": tables.figure(final.get("loss")),
-        "validation loss": tables.figure(final.get("val.loss")),
-        "validation accuracy": f"{final['val.accuracy']:.1%}" if "val.accuracy" in final else "",
+        f"last {run.step_unit}": format_cell(run.last_step),
+        "final loss": format_cell(run.final.get("loss")),
+        "validation loss": format_cell(run.final.get("val.loss")),
+        "validation accuracy": f"{run.final['val.accuracy']:.1%}" if "val.accuracy" in run.final else "",
     }
-    if windows:
-        rate, _, unit = windows.format(windows.steady_rate()).partition(" ")
-        numbers[unit] = rate
-    if (elapsed_s := curve["elapsed_s"].max()) >= 1:
+    if data.throughput:
+        title = f"{data.throughput.unit}/s" + ("" if data.throughput.of_job else " (as printed)")
+        numbers[title] = format_number(data.throughput.steady_rate())
+    elapsed_s = data.curve["elapsed_s"].max()
+    if elapsed_s >= 1:
         numbers["training time"] = format_time(round(elapsed_s))
     return {name: text for name, text in numbers.items() if text}
 
 
-def _folder(subject: Subject) -> Path:
-    if subject.source.records:
-        return subject.source.records.directory.path
-    return Path(
-        os.path.commonpath(
-            [
-                os.path.dirname(os.path.abspath(each.path))
-                for each in (subject.source.logs.readings if subject.source.logs else [])
-            ]
-        )
-    )
+def _evidence(finding: Finding, run: RunSummary, data: RunData, directory: Path) -> list[Excerpt]:
+    """Return a finding's excerpts. If the root cause cites no log, add the end of the log of a rank at fault."""
+    excerpts = excerpts_of(finding, directory, run.secrets)
+    if finding is not run.result.findings[0] or any(each.title for each in excerpts):
+        return excerpts
+    logs = [rank.log for rank in data.ranks if rank.rank in finding.ranks[:1]]
+    tail = tail_excerpt(logs[0], directory, run.secrets) if logs else None
+    return [*excerpts, tail] if tail else excerpts
 
 
-def _evidence(subject: Subject, finding: Finding) -> list[Excerpt]:
-    """Where only the probe speaks of the root cause, the end of the log of a rank at fault is added."""
-    found = excerpts_of(finding, _folder(subject), subject.secrets)
-    if subject.observed and finding is subject.result.findings[0] and not any(each.place for each in found):
-        for rank in [rank for rank in subject.observed.ranks if rank.rank in finding.ranks[:1]][:1]:
-            if ending := hide_secrets("\n".join(LogTail(rank.log).last(12)), subject.secrets):
-                lines = [Line(None, text[:500]) for text in ending.split("\n")]
-                found.append(Excerpt(f"the end of {os.path.relpath(rank.log, _folder(subject))}", lines))
-    return found
+def _placement_table(ranks: pd.DataFrame, at_fault: set[int]) -> Table:
+    """Make a row for each of a few ranks, and else for each node."""
+    ranks = ranks.dropna(subset="rank").sort_values("rank")
+    if len(ranks) > _MAX_PLACEMENT_ROWS:
+        return _placement_by_node(ranks, at_fault)
+    cells = {name: ["" if pd.isna(cell) else str(cell) for cell in ranks[name]] for name in ranks.columns}
+    groups = zip(cells["library_rank"], cells["library_world_size"], cells["backend"], strict=True)
+    columns = {
+        "rank": cells["rank"],
+        "at fault": ["yes" if rank in at_fault else "" for rank in ranks["rank"]],
+        "host": cells["host"],
+        "local rank": cells["local_rank"],
+        "in its group": [f"{rank} of {size} {backend}".strip() if rank else "" for rank, size, backend in groups],
+        "GPUs": cells["devices"],
+        "CPUs": cells["cpus"],
+        "exit code": cells["exit_code"],
+    }
+    return Table.without_empty_columns(columns)
+
+
+def _placement_by_node(ranks: pd.DataFrame, at_fault: set[int]) -> Table:
+    nodes = [(str(host), rows) for host, rows in ranks.groupby(ranks["host"].fillna(""), sort=False)]
+    faulty_first = sorted(nodes, key=lambda node: at_fault.isdisjoint(node[1]["rank"]))
+    shown = faulty_first[:_MAX_PLACEMENT_ROWS]
+
+    def distinct(name: str) -> list[str]:
+        return [", ".join(map(str, rows[name].dropna().unique()[:8])) for _, rows in shown]
+
+    def ranges(numbers: set[int]) -> str:
+        return name_ranks(numbers).partition(" ")[2]
+
+    columns = {
+        "host": [host for host, _ in shown],
+        "ranks": [ranges(set(rows["rank"])) for _, rows in shown],
+        "at fault": [ranges(at_fault & set(rows["rank"])) for _, rows in shown],
+        "group size": distinct("library_world_size"),
+        "backend": distinct("backend"),
+        "GPUs": distinct("devices"),
+        "exit codes": distinct("exit_code"),
+    }
+    note = f"And {counted(len(nodes) - len(shown), 'more node')}; `hpckit collect --table ranks` lists every rank."
+    return Table.without_empty_columns(columns, note if len(nodes) > len(shown) else "")
+
+
+def _attempts_table(records: RunRecords, curve: pd.DataFrame) -> Table:
+    history = read_history(records.directory, records.status)
+    spans = curve.groupby("_attempt")["step"].agg(["min", "max"])
+    steps_kept = {attempt: f"{first:,}-{last:,}" for attempt, first, last in spans.itertuples()}
+    columns = {
+        "attempt": [str(each.attempt) for each in history],
+        "outcome": [each.why or "running" for each in history],
+        "steps kept": [steps_kept.get(each.attempt, "") for each in history],
+        "ran for": list(map(format_duration, history)),
+        "started": [_utc(each.started) if each.started else "" for each in history],
+        "job": [str(each.job_id or "") for each in history],
+    }
+    return Table.without_empty_columns(columns)
 
 
 def _script(directory: RunDirectory) -> str:
-    script = read_part(directory.script, 0, 4 * _LONGEST_SCRIPT + 1)
+    max_bytes = 4 * _MAX_SCRIPT_LENGTH + 1
+    script = read_part(directory.script, 0, max_bytes)
     if not script and isinstance(directory, Point) and directory.sweep.index:
-        script = read_part(directory.variant.script, 0, 4 * _LONGEST_SCRIPT + 1)
-    text = script.decode(errors="replace").rstrip()
-    return text if len(text) <= _LONGEST_SCRIPT else text[:_LONGEST_SCRIPT].rpartition("\n")[0] + "\n# … (cut short)"
+        script = read_part(directory.variant.script, 0, max_bytes)
+    text = decode(script).rstrip()
+    if len(text) <= _MAX_SCRIPT_LENGTH:
+        return text
+    return text[:_MAX_SCRIPT_LENGTH].rpartition("\n")[0] + "\n# … (truncated)"
 
 
-def _environment(subject: Subject, observed: RunData) -> dict[str, str]:
-    assert observed.records
-    git = observed.records.directory.git or {}
-    found = {key: text for key, text in subject.settings.items() if key not in ("world_size", "nodes")}
+def _environment(run: RunSummary, records: RunRecords, ranks: pd.DataFrame) -> dict[str, str]:
+    git = records.directory.git or {}
+    facts = {key: text for key, text in run.settings.items() if key not in ("world_size", "nodes")}
     for name, title in VERSION_NAMES.items():
-        groups = subject.ranks.dropna(subset=[name, "rank"]).groupby(name)["rank"]
-        named = [f"{value} ({name_ranks(ranks)})" if len(groups) > 1 else str(value) for value, ranks in groups]
-        found[title] = "; ".join(named[:4])
-    said = next(filter(None, (rank.last(ev.Environment) for rank in observed.ranks)), ev.Environment())
-    found |= {
-        "interpreter": said.executable,
-        "modules": " ".join(said.modules or ()),
-        "launcher": observed.plan.launcher if observed.plan else "",
+        groups = ranks.dropna(subset=[name, "rank"]).groupby(name)["rank"]
+        versions = [f"{value} ({name_ranks(group)})" if len(groups) > 1 else str(value) for value, group in groups]
+        facts[title] = "; ".join(versions[:4])
+    recorded = next(filter(None, (rank.last(ev.Environment) for rank in records.ranks)), ev.Environment())
+    facts |= {
+        "interpreter": recorded.executable,
+        "modules": " ".join(recorded.modules or ()),
+        "launcher": run.plan.launcher if run.plan else "",
         "commit": f"{git.get('commit') or ''}{', with changes' if git.get('dirty') else ''}",
-        "run directory": str(observed.records.directory.path),
-        **dict(sorted((said.variables or {}).items())),
+        "run directory": str(records.directory.path),
+        **dict(sorted((recorded.variables or {}).items())),
     }
-    return {name: hide_secrets(str(text), subject.secrets)[:2000] for name, text in found.items() if text}
+    return {name: hide_secrets(str(text), run.secrets)[:_MAX_VALUE_LENGTH] for name, text in facts.items() if text}
 
 
-def _files(subject: Subject) -> dict[str, str]:
-    readings = subject.source.logs.readings if subject.source.logs else []
-    names = [os.path.relpath(each.path, _folder(subject)) for each in readings]
-    formats = subject.source.printed_sources
-    more = f", and {len(names) - 10:,} more" if len(names) > 10 else ""
-    found = {"folder": str(_folder(subject)), "files": ", ".join(names[:10]) + more, "read as": ", ".join(formats)}
-    return {name: text for name, text in found.items() if text}
+def _utc(seconds: float) -> str:
+    """Format a time in UTC, as the reader may be in another time zone."""
+    return time.strftime("%Y-%m-%d %H:%M UTC", time.gmtime(seconds))

@@ -1,1 +1,1 @@
-"""Plots. Only this package imports matplotlib, and it leaves pyplot and the settings alone."""
+"""Plots. Only this package imports matplotlib, and it leaves pyplot and the global settings alone."""

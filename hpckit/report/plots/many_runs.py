@@ -1,4 +1,4 @@
-"""The plots of several jobs: their losses, a sweep by parameter, and scaling."""
+"""Plots of several runs: their losses, a sweep by parameter, scaling, and a comparison."""
 
 import math
 from collections.abc import Sequence
@@ -10,12 +10,14 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.ticker import FuncFormatter, NullLocator
 
+from hpckit.comparison.align import Aligned
+from hpckit.comparison.curves import CurveComparison
 from hpckit.model.errors import HpckitError, suggest
 from hpckit.readers.frames import Numbers
-from hpckit.report.digests import Digest, describe, short_key, varied
 from hpckit.report.plots import canvas
 from hpckit.report.plots.canvas import BLUE, GREEN, GREY, LITERAL, ORANGE, PURPLE, RED, SKY, Panel
-from hpckit.report.thinning import stretch_starts
+from hpckit.report.plots.downsampling import bin_starts, extremes
+from hpckit.report.summary import RunSummary, short_key, varied_settings
 
 _COLOURS = (BLUE, ORANGE, GREEN, PURPLE, SKY, RED, GREY)
 _DASHES = ("-", "--", "-.", ":")
@@ -23,55 +25,57 @@ _MARKERS = "osD^vP*"
 _MAX_GROUPS = 12
 _MAX_CURVES = 60
 _MAX_TICKS = 8
+_COMPARISON_STYLES: tuple[dict[str, Any], ...] = ({"color": BLUE}, {"color": ORANGE, "linestyle": "--"})
 
 
-def setting_named(digests: Sequence[Digest], by: str | None) -> str | None:
-    """`lr` is short for `params.lr`. Left out, it is the setting that takes the most values."""
+def _choose_setting(runs: Sequence[RunSummary], by: str | None) -> str | None:
+    """Resolve `by`, where `lr` is short for `params.lr`. The default is the setting with the most values."""
     if by is None:
-        return max(varied(digests), key=lambda key: len(_values_of(digests, key)), default=None)
-    known = {name: key for digest in digests for key in digest.settings for name in (short_key(key), key)}
+        return max(varied_settings(runs), key=lambda key: len(_distinct_values(runs, key)), default=None)
+    known = {name: key for run in runs for key in run.settings for name in (short_key(key), key)}
     if by not in known:
         raise HpckitError(f"these runs have no parameter '{by}'. {suggest(by, known)}")
     return known[by]
 
 
-def _values_of(digests: Sequence[Digest], key: str) -> set[str]:
-    return {digest.settings[key] for digest in digests if key in digest.settings}
+def _distinct_values(runs: Sequence[RunSummary], key: str) -> set[str]:
+    return {run.settings[key] for run in runs if key in run.settings}
 
 
-def losses(digests: Sequence[Digest], by: str | None) -> Panel | None:
-    """A few runs each get a name; many are told apart by one setting."""
-    trained = [digest for digest in digests if len(digest.losses[0]) or digest.broke_at is not None]
+def losses(runs: Sequence[RunSummary], by: str | None) -> Panel | None:
+    """Plot each run's loss. A few runs are named in the legend; many are grouped by one setting."""
+    trained = [run for run in runs if len(run.losses[0]) or run.non_finite_from is not None]
     if not trained:
         return None
-    shown = [trained[index] for index in stretch_starts(len(trained), _MAX_CURVES)]
+    shown = [trained[index] for index in bin_starts(len(trained), _MAX_CURVES)]
     title = "Loss" if len(shown) == len(trained) else f"Loss of {len(shown)} of {len(trained):,} runs"
-    key = setting_named(digests, by)
+    key = _choose_setting(runs, by)
     if key and (by or len(shown) > _MAX_GROUPS):
-        shown.sort(key=lambda digest: _order(digest.settings.get(key, "")))
-        names = [describe(digest, [key]) or f"no {short_key(key)}" for digest in shown]
+        shown.sort(key=lambda run: _sort_key(run.settings.get(key, "")))
+        names = [run.describe([key]) or f"no {short_key(key)}" for run in shown]
     else:
-        names = [describe(digest, varied(digests)) for digest in shown]
-        telling = all(names) and len(set(names)) == len(names) and max(map(len, names)) <= 40
-        names = names if telling else [digest.name for digest in shown]
+        names = [run.describe(varied_settings(runs)) for run in shown]
+        are_unique = all(names) and len(set(names)) == len(names) and max(map(len, names)) <= 40
+        names = names if are_unique else [run.name for run in shown]
     return Panel(lambda ax: _draw_losses(ax, shown, names, title), "The training loss of each run.")
 
 
-def _draw_losses(ax: Axes, digests: list[Digest], names: list[str], title: str) -> None:
-    canvas.frame(ax, title, " or ".join(sorted({digest.unit for digest in digests})), "loss")
+def _draw_losses(ax: Axes, runs: list[RunSummary], names: list[str], title: str) -> None:
+    canvas.label_axes(ax, title, " or ".join(sorted({run.step_unit for run in runs})), "loss")
     groups, lines, marks = list(dict.fromkeys(names)), dict[str, Any](), []
-    for digest, name in zip(digests, names, strict=True):
+    for run, name in zip(runs, names, strict=True):
         style = _style(groups.index(name), len(groups))
-        steps, values = digest.losses[0], canvas.drawable(digest.losses[1])
-        if len(digest.trend[0]):
+        steps, values = run.losses[0], canvas.drawable(run.losses[1])
+        if len(run.trend[0]):
             ax.plot(steps, values, color=style["color"], alpha=0.25, linewidth=0.5)
-            steps, values = digest.trend[0], canvas.drawable(digest.trend[1])
+            steps, values = run.trend[0], canvas.drawable(run.trend[1])
         (lines[name],) = ax.plot(steps, values, linewidth=1.3, marker="." if len(steps) < 2 else "", **style)
-        if digest.broke_at is not None:
-            marks.append((canvas.mark_at_top(ax, [digest.broke_at], style["color"]), "turns NaN or inf"))
-    canvas.scale_for(ax, np.concatenate([digest.losses[1] for digest in digests]))
-    named = groups if len(groups) <= _MAX_GROUPS else [groups[round(at)] for at in np.linspace(0, len(groups) - 1, 6)]
-    canvas.legend(ax, [(lines[name], name) for name in named] + marks[:1])
+        if run.non_finite_from is not None:
+            marks.append((canvas.mark_at_top(ax, [run.non_finite_from], style["color"]), "turns NaN or Inf"))
+    canvas.choose_y_scale(ax, np.concatenate([run.losses[1] for run in runs]))
+    if len(groups) > _MAX_GROUPS:  # the colours form a scale, of which a few samples are enough
+        groups = [groups[round(at)] for at in np.linspace(0, len(groups) - 1, 6)]
+    canvas.legend(ax, [(lines[name], name) for name in groups] + marks[:1])
 
 
 def _style(index: int, count: int) -> dict[str, Any]:
@@ -80,40 +84,41 @@ def _style(index: int, count: int) -> dict[str, Any]:
     return {"color": _COLOURS[index % len(_COLOURS)], "linestyle": _DASHES[index % len(_DASHES)]}
 
 
-def _order(text: str) -> tuple[float, str]:
-    """Numbers by their value, then words."""
+def _sort_key(text: str) -> tuple[float, str]:
+    """Sort numbers by their value, and words after them."""
     try:
         return (float(text), text) if math.isfinite(float(text)) else (math.inf, text)
     except ValueError:
         return math.inf, text
 
 
-def sweep(digests: Sequence[Digest], by: str | None, metric: str) -> Panel | None:
-    key, known = setting_named(digests, by), {name for digest in digests for name in digest.final}
+def sweep(runs: Sequence[RunSummary], by: str | None, metric: str) -> Panel | None:
+    """Plot each run's final value of `metric` against one setting."""
+    key, known = _choose_setting(runs, by), {name for run in runs for name in run.final}
     if metric not in known | {"loss"}:
         raise HpckitError(f"none of these runs has a final '{metric}'. {suggest(metric, known)}")
-    if key is None or metric not in known or (by is None and len(_values_of(digests, key)) < 2):
+    if key is None or metric not in known or (by is None and len(_distinct_values(runs, key)) < 2):
         return None
-    says = f"The final {metric} of each run, by {short_key(key)}."
-    return Panel(lambda ax: _draw_sweep(ax, [each for each in digests if key in each.settings], key, metric), says)
+    caption = f"The final {metric} of each run, by {short_key(key)}."
+    return Panel(lambda ax: _draw_sweep(ax, [each for each in runs if key in each.settings], key, metric), caption)
 
 
-def _draw_sweep(ax: Axes, digests: list[Digest], key: str, metric: str) -> None:
+def _draw_sweep(ax: Axes, runs: list[RunSummary], key: str, metric: str) -> None:
     title = canvas.label(f"Final {metric} by {short_key(key)}")
-    canvas.frame(ax, title, short_key(key), metric, whole_x=False)
-    place, numeric = _place_values(ax, sorted({digest.settings[key] for digest in digests}, key=_order))
-    others = [other for other in varied(digests) if other != key]
+    canvas.label_axes(ax, title, short_key(key), metric, integer_x=False)
+    place, numeric = _place_values(ax, sorted({run.settings[key] for run in runs}, key=_sort_key))
+    others = [other for other in varied_settings(runs) if other != key]
     points = pd.DataFrame(
         {
-            "x": [place[digest.settings[key]] for digest in digests],
-            "y": canvas.drawable(np.array([digest.final.get(metric, np.nan) for digest in digests])),
-            "group": [describe(digest, others) for digest in digests],
-            "state": [digest.state or "completed" for digest in digests],
+            "x": [place[run.settings[key]] for run in runs],
+            "y": canvas.drawable(np.array([run.final.get(metric, np.nan) for run in runs])),
+            "group": [run.describe(others) for run in runs],
+            "state": [run.state or "completed" for run in runs],
         }
     )
-    # The last value of a run that stopped early, or has yet to end, is no final one.
+    # The last value of a run that stopped early, or is still running, is not final.
     done = points[(points["state"] == "completed") & points["y"].notna()]
-    entries: list[tuple[Any, str]] = []
+    entries: canvas.LegendEntries = []
     if done["group"].nunique() > len(_COLOURS):
         ax.plot(done["x"], done["y"], "o", color=BLUE, markersize=3, alpha=0.6)
     else:
@@ -122,17 +127,17 @@ def _draw_sweep(ax: Axes, digests: list[Digest], key: str, metric: str) -> None:
             ax.plot(means.index, means, color=colour, linewidth=1.2 if numeric else 0)
             (dots,) = ax.plot(group["x"], group["y"], linestyle="", marker=_MARKERS[index], color=colour)
             entries += [(dots, str(name))] if name else []
-    lost = points.drop(done.index).query("state not in ('pending', 'running')")
-    if len(lost):
-        entries.append((canvas.mark_at_top(ax, lost["x"].to_numpy(float)), "stopped early, or no number"))
+    unfinished = points.drop(done.index).query("state not in ('pending', 'running')")
+    if len(unfinished):
+        entries.append((canvas.mark_at_top(ax, unfinished["x"].to_numpy(float)), "stopped early, or no value"))
         ax.margins(y=0.12)
-    canvas.scale_for(ax, done["y"].to_numpy(float))
+    canvas.choose_y_scale(ax, done["y"].to_numpy(float))
     canvas.legend(ax, entries)
 
 
 def _place_values(ax: Axes, texts: list[str]) -> tuple[dict[str, float], bool]:
-    """Where each value stands on the x axis, whose ticks read as they were typed; and whether they are numbers."""
-    numbers = np.array([_order(text)[0] for text in texts])
+    """Set up the x axis, with ticks as the values were typed. Returns their positions, and whether all are numbers."""
+    numbers = np.array([_sort_key(text)[0] for text in texts])
     numeric = bool(np.isfinite(numbers).all()) and len(set(numbers)) == len(texts)
     places = numbers if numeric else np.arange(len(texts), dtype=float)
     if numeric and len(texts) > 2 and numbers[0] > 0 and _unevenness(np.log(numbers)) < _unevenness(numbers):
@@ -141,7 +146,7 @@ def _place_values(ax: Axes, texts: list[str]) -> tuple[dict[str, float], bool]:
     if numeric and len(texts) > _MAX_TICKS:
         ax.xaxis.set_major_formatter(canvas.ShortNumbers())
     else:
-        shown = stretch_starts(len(texts), 2 * _MAX_TICKS)
+        shown = bin_starts(len(texts), 2 * _MAX_TICKS)
         labels = [canvas.label(texts[index], 16) for index in shown]
         slanted: dict[str, Any] = {"rotation": 25, "ha": "right"} if sum(map(len, labels)) > 44 else {}
         ax.set_xticks(places[shown], labels, **slanted, **LITERAL)
@@ -153,7 +158,7 @@ def _unevenness(places: Numbers) -> float:
 
 
 def scaling(table: pd.DataFrame) -> Panel | None:
-    """`table` is a scaling study's."""
+    """Plot the speed-up in a scaling study's table."""
     timed = table.dropna(subset="speedup").astype({"world_size": float})
     means = timed.groupby("world_size")[["speedup", "efficiency"]].mean()
     if len(means) < 2:
@@ -161,14 +166,14 @@ def scaling(table: pd.DataFrame) -> Panel | None:
 
     def draw(ax: Axes) -> None:
         sizes = means.index.to_numpy(float)
-        canvas.frame(ax, "Scaling", "ranks", "speed-up", whole_x=False)
+        canvas.label_axes(ax, "Scaling", "ranks", "speed-up", integer_x=False)
         (ideal,) = ax.plot(sizes, sizes / sizes[0], color=GREY, linestyle="--", linewidth=1.2)
         (measured,) = ax.plot(sizes, means["speedup"], color=BLUE, linewidth=1.4)
         (dots,) = ax.plot(timed["world_size"], timed["speedup"], "o", color=BLUE)
         ax.set_xscale("log", base=2)
         ax.set_yscale("log", base=2)
         ax.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:,.4g}x"))
-        ticks = sizes[:: -(-len(sizes) // _MAX_TICKS)]
+        ticks = sizes[:: math.ceil(len(sizes) / _MAX_TICKS)]
         ax.set_xticks(ticks, [f"{size:,.0f}" for size in ticks])
         ax.minorticks_off()
         ax.margins(0.08, 0.15)
@@ -177,4 +182,50 @@ def scaling(table: pd.DataFrame) -> Panel | None:
             ax.annotate(f"{efficiency:.0%}", (size, speedup), fontsize="small", **below, **LITERAL)
         canvas.legend(ax, [((measured, dots), "measured, with efficiency"), (ideal, "ideal")])
 
-    return Panel(draw, "The steady rate of each size against that of the smallest.")
+    return Panel(draw, "The steady throughput of each size, relative to the smallest.")
+
+
+def plot_comparison(curves: CurveComparison, names: tuple[str, str], ax: Axes | None) -> Axes:
+    """Plot both losses, the band that B must stay in, and the step at which they separate."""
+    aligned = curves.aligned
+    if aligned is None:
+        raise HpckitError(f"cannot plot the comparison: {curves.message}. Fix: {curves.fix}.")
+    caption = "The mean of both losses in each window, and the band that B must stay in."
+    return canvas.draw_alone(Panel(lambda ax: _draw_comparison(ax, curves, aligned, names), caption), ax)
+
+
+def _draw_comparison(ax: Axes, curves: CurveComparison, aligned: Aligned, names: tuple[str, str]) -> None:
+    axis, x_by_run, shared_x = _comparison_axis(aligned)
+    canvas.label_axes(ax, f"The curves are {curves.outcome}" if curves.outcome != "unknown" else "Loss", axis, "loss")
+    if axis == "epoch":
+        ax.locator_params("x", integer=False)
+    band, values = curves.band, [canvas.drawable(trace.loss) for trace in aligned.traces[:2]]
+    faint: dict[str, Any] = {"alpha": 0.35, "linewidth": 0.7, "linestyle": "-"} if band else {}
+    lines = [ax.plot(*extremes(x_by_run[run], values[run]), **(_COMPARISON_STYLES[run] | faint))[0] for run in (0, 1)]
+    marks: canvas.LegendEntries = []
+    if band:
+        middles = band.window_means(shared_x)
+        means = [canvas.drawable(band.a), canvas.drawable(band.b)]
+        lines = [ax.plot(middles, means[run], linewidth=1.8, zorder=3, **_COMPARISON_STYLES[run])[0] for run in (0, 1)]
+        low, high = canvas.drawable(band.low), canvas.drawable(band.high)
+        marks.append((ax.fill_between(middles, low, high, color=BLUE, alpha=0.18, linewidth=0), "tolerance"))
+    first_non_finite = np.concatenate([x_by_run[run][np.isnan(values[run])][:1] for run in (0, 1)])
+    if len(first_non_finite):
+        marks.append((canvas.mark_at_top(ax, first_non_finite), "first NaN or Inf"))
+    if curves.outcome == "different" and curves.first_difference is not None:
+        x = np.interp(curves.first_difference, aligned.traces[0].step, x_by_run[0])
+        line = ax.axvline(float(x), color=RED, linestyle=":", linewidth=1.5)
+        marks.append((line, f"they separate at {aligned.traces[0].unit} {curves.first_difference:,}"))
+    canvas.choose_y_scale(ax, np.concatenate(values))
+    canvas.legend(ax, [*((lines[run], f"{'AB'[run]}: {canvas.label(names[run], 37)}") for run in (0, 1)), *marks])
+
+
+def _comparison_axis(aligned: Aligned) -> tuple[str, list[Numbers], Numbers]:
+    """Return the x axis's name, each run's x values and the shared ones: steps, if a step is the same work in both."""
+    a, b = aligned.traces[:2]
+    if a.unit == b.unit and len(aligned.positions):
+        steps = aligned.interpolate(0, a.step)
+        if np.allclose(steps, aligned.interpolate(1, b.step), rtol=0, atol=0.5):
+            return a.unit, [a.step, b.step], steps
+    name = "samples seen" if aligned.axis == "samples" else aligned.axis
+    return name, aligned.own_positions[:2], aligned.positions

@@ -1,5 +1,6 @@
-"""Findings on a terminal. What is wrong comes first and in full; all else takes a line."""
+"""The text layout of findings, for the terminal and for `repr`, and of stacks."""
 
+import io
 import os
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
@@ -7,104 +8,133 @@ from typing import TYPE_CHECKING
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
-from hpckit.model.finding import CHECK_ERROR, SKIPPED, Evidence, Finding
+from hpckit.model.finding import CHECK_ERROR, SKIPPED, Evidence, Finding, verdict
 from hpckit.model.stack import StackGroup, is_library
 from hpckit.model.status import State
 from hpckit.model.text import printable
-from hpckit.report.check_result import CheckResult
 from hpckit.report.terminal.console import Terminal
 
 if TYPE_CHECKING:
-    from hpckit.report.series import Series
+    from hpckit.report.check_result import CheckResult
+    from hpckit.report.terminal.chart import Series
 
 _STYLES = {"fail": "bold red", "warn": "bold yellow", "pass": "green", "unknown": "dim"}
 _INDENT = " " * 9
-_LONGEST_MESSAGE = 400
-_IN_FULL = 1
-_HEADLINES = ("world-size", "loss-curve", "throughput")
+_REPR_WIDTH = 100
+_MAX_MESSAGE_LENGTH = 400
+_MAX_PATH_LENGTH = 1000
+_MAX_EVIDENCE_ITEMS, _MAX_EVIDENCE_LINES, _MAX_EVIDENCE_WIDTH = 4, 12, 200
+_HEADLINE_CHECKS = ("world-size", "loss-curve", "throughput")  # their messages are of interest even when they pass
 
 
 def print_findings(
-    result: CheckResult, path: str, state: State | None, in_full: bool = False, series: Sequence["Series"] = ()
+    result: "CheckResult", path: str, state: State | None, in_full: bool = False, series: Sequence["Series"] = ()
 ) -> None:
-    """Log files have no state. `series` are drawn above the verdict."""
+    """Print the findings, a chart of `series` and the verdict.
+
+    Args:
+        result: The findings.
+        path: What was checked, for the verdict's line.
+        state: The run's state. Existing logs may have none.
+        in_full: Give every finding its own line. Otherwise the routine ones are only named.
+        series: The loss and the throughput to draw.
+    """
     terminal = Terminal()
-    alarms = [finding for finding in result.findings if finding.status in ("fail", "warn")]
-    fixes_shown: set[str] = set()
-    # Routine passes share a line; while something is wrong, all passes do, and all unknowns.
-    brief = [finding for finding in result.findings if finding not in alarms and not _own_line(finding, bool(alarms))]
-    brief = [] if in_full else brief
-    for finding in (finding for finding in result.findings if finding not in brief):
-        _show_entry(terminal, finding.status, f"{finding.id}: {_shorten(finding.message, _LONGEST_MESSAGE)}")
-        if finding in alarms[:_IN_FULL]:
-            lines = _evidence_lines(finding, min(terminal.line_width, 200) - len(_INDENT))
-            terminal.show(Text(_INDENT + terminal.safe(line), style="dim") for line in lines)
-        if _worth_a_fix(finding, result, state) and finding.fix not in fixes_shown:
-            fixes_shown.add(finding.fix)
-            terminal.show(terminal.wrapped(f"fix: {finding.fix}", _INDENT, _INDENT))
-    for status in ("pass", "unknown"):
-        if names := ", ".join(dict.fromkeys(finding.id for finding in brief if finding.status == status)):
-            _show_entry(terminal, status, names)
+    terminal.show(_layout(result.findings, terminal, state, in_full))
     if series:
         from hpckit.report.terminal.chart import draw
 
         terminal.show(draw(series, terminal.chart_width, terminal.has_unicode))
     label = "verdict so far: " if state in ("pending", "running") else "verdict: "
-    about = f"({_shorten(path, 1000)}{f', {state}' if state else ''})"
-    verdict = Text("\n".join(terminal.wrapped(f"{label}{result.verdict} {about}")))
-    verdict.stylize(_STYLES[result.verdict], len(label), len(label) + len(result.verdict))
-    terminal.show([verdict])
+    subject = _shorten(path, _MAX_PATH_LENGTH) + (f", {state}" if state else "")
+    line = Text("\n".join(terminal.wrapped(f"{label}{result.verdict} ({subject})")))
+    line.stylize(_STYLES[result.verdict], len(label), len(label) + len(result.verdict))
+    terminal.show([line])
 
 
-def _show_entry(terminal: Terminal, status: str, text: str) -> None:
-    lines = Text(terminal.safe(text)).wrap(terminal, terminal.line_width - len(_INDENT), overflow="fold")
-    body = f"\n{_INDENT}".join(line.plain.rstrip() for line in lines)
-    terminal.show([Text.assemble((status.ljust(len(_INDENT)), _STYLES[status]), body)])
-
-
-def _own_line(finding: Finding, alarmed: bool) -> bool:
-    if finding.reason in (SKIPPED, CHECK_ERROR) or finding.id == "expectation":
-        return True
-    return not alarmed and (finding.id in _HEADLINES or finding.status == "unknown")
+def findings_as_text(findings: Sequence[Finding]) -> str:
+    """Lay out all findings and the verdict as plain text."""
+    lines = _layout(findings, Terminal(file=io.StringIO(), line_width=_REPR_WIDTH), state=None, in_full=True)
+    return "\n".join([*(line.plain for line in lines), f"verdict: {verdict(findings)}"])
 
 
 def print_stacks(groups: list[StackGroup]) -> None:
     terminal = Terminal()
     for group in groups:
-        terminal.show(Text(line, style="bold") for line in terminal.wrapped(_shorten(group.heading(), 1000)))
+        heading = terminal.wrapped(_shorten(group.heading(), _MAX_PATH_LENGTH))
+        terminal.show(Text(line, style="bold") for line in heading)
         for frame in group.frames:
-            lines = terminal.wrapped(_shorten(str(frame), 1000), "  ", "      ")
+            lines = terminal.wrapped(_shorten(str(frame), _MAX_PATH_LENGTH), "  ", "      ")
             terminal.show(Text(line, style="dim" if is_library(frame.file) else "") for line in lines)
 
 
-def _worth_a_fix(finding: Finding, result: CheckResult, state: State | None) -> bool:
-    """What a check lacks is beside the point while something else is wrong, or in a job that trains nothing."""
-    if finding.status == "unknown" and finding.fix:
-        return state in ("completed", None) and (
-            result.verdict == "pass" or finding is result.findings[0] or finding.id == "expectation"
-        )
-    return bool(finding.fix)
+def _layout(findings: Sequence[Finding], terminal: Terminal, state: State | None, in_full: bool) -> list[Text]:
+    """Give each problem its fix, and the first problem its evidence."""
+    problems = [finding for finding in findings if finding.status in ("fail", "warn")]
+    lines: list[Text] = []
+    only_named: list[Finding] = []
+    fixes_shown: set[str] = set()
+    for finding in findings:
+        if not in_full and not _needs_own_line(finding, bool(problems)):
+            only_named.append(finding)
+            continue
+        message = f"{finding.id}: {_shorten(finding.message, _MAX_MESSAGE_LENGTH)}"
+        lines.append(_entry(terminal, finding.status, message))
+        if problems and finding is problems[0]:
+            evidence = _evidence_lines(finding, min(terminal.line_width, _MAX_EVIDENCE_WIDTH) - len(_INDENT))
+            lines += [Text(_INDENT + terminal.sanitize(line), style="dim") for line in evidence]
+        is_new_fix = finding.fix not in fixes_shown and _fix_is_relevant(finding, findings, state)
+        if finding.fix and (is_new_fix or finding.reason == CHECK_ERROR):
+            fixes_shown.add(finding.fix)
+            lines += map(Text, terminal.wrapped(f"fix: {finding.fix}", _INDENT, _INDENT))
+    for status in ("pass", "unknown"):
+        if names := ", ".join(dict.fromkeys(finding.id for finding in only_named if finding.status == status)):
+            lines.append(_entry(terminal, status, names))
+    return lines
+
+
+def _entry(terminal: Terminal, status: str, text: str) -> Text:
+    lines = Text(terminal.sanitize(text)).wrap(terminal, terminal.line_width - len(_INDENT), overflow="fold")
+    body = f"\n{_INDENT}".join(line.plain.rstrip() for line in lines)
+    return Text.assemble((status.ljust(len(_INDENT)), _STYLES[status]), body)
+
+
+def _needs_own_line(finding: Finding, has_problems: bool) -> bool:
+    if finding.status in ("fail", "warn") or finding.reason in (SKIPPED, CHECK_ERROR) or finding.id == "expectation":
+        return True
+    return not has_problems and (finding.id in _HEADLINE_CHECKS or finding.status == "unknown")
+
+
+def _fix_is_relevant(finding: Finding, findings: Sequence[Finding], state: State | None) -> bool:
+    """Leave out how to give a check its evidence while something else is wrong, or if the job trains nothing."""
+    if finding.status != "unknown":
+        return True
+    if state not in ("completed", None):
+        return False
+    return verdict(findings) == "pass" or finding is findings[0] or finding.id == "expectation"
 
 
 def _evidence_lines(finding: Finding, width: int) -> list[str]:
-    shown = finding.evidence[:4]
-    places = dict.fromkeys(item.file for item in shown)
+    by_file: dict[str, list[Evidence]] = {}
+    for item in finding.evidence[:_MAX_EVIDENCE_ITEMS]:
+        by_file.setdefault(item.file, []).append(item)
     lines = []
-    for file in places:
-        items = [item for item in shown if item.file == file]
-        # A line number points into a log, where there is more to read. The probe's records are not for people.
-        place = [_place(items[-1])] if items[-1].line or file.endswith((".log", ".out")) else []
-        texts = [line for item in items for line in item.text.split("\n")]
-        lines += [*place, *("  " * bool(place) + _shorten(text, width - 2) for text in texts)]
-    return lines[:12]
+    for file, items in by_file.items():
+        indent = ""
+        # Only a log is worth opening. The probe's records are not for people.
+        if items[-1].line or file.endswith((".log", ".out")):
+            lines.append(_location(items[-1]))
+            indent = "  "
+        lines += [indent + _shorten(text, width - 2) for item in items for text in item.text.split("\n")]
+    return lines[:_MAX_EVIDENCE_LINES]
 
 
-def _place(evidence: Evidence) -> str:
+def _location(evidence: Evidence) -> str:
     file = evidence.file.removeprefix(os.getcwd() + os.sep)
-    return _shorten(f"{file}:{evidence.line}" if evidence.line else file, 1000)
+    return _shorten(f"{file}:{evidence.line}" if evidence.line else file, _MAX_PATH_LENGTH)
 
 
-def _shorten(text: str, longest: int) -> str:
-    """Also keeps control codes, from a log or a name, away from the terminal."""
+def _shorten(text: str, max_length: int) -> str:
+    """Remove control codes, and cut the text to `max_length` terminal cells."""
     text = printable(text)
-    return text if cell_len(text) <= longest else set_cell_size(text, longest - 3) + "..."
+    return text if cell_len(text) <= max_length else set_cell_size(text, max_length - 3) + "..."

@@ -1,0 +1,285 @@
+"""The handles of a run directory and of a sweep."""
+
+import os
+import time
+from abc import abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from hpckit.api import control
+from hpckit.api.control import TrackedRun
+from hpckit.api.handle import Handle, JobHandle, TableName
+from hpckit.launch.sweeps import describe
+from hpckit.model.errors import HpckitError
+from hpckit.model.stack import StackGroup
+from hpckit.model.status import Progress, State, Status
+from hpckit.model.text import counted
+from hpckit.records.attempts import read_processes
+from hpckit.records.history import read_history
+from hpckit.records.log_stream import LogReader, labelled_logs
+from hpckit.records.processes import Process
+from hpckit.records.run_records import RunRecords
+from hpckit.records.stacks import group_stacks, position, recorded_stack
+from hpckit.report.check_result import CheckResult
+from hpckit.report.overview import Overview, PointOverview, SweepOverview
+from hpckit.runtime.recorder import tick_s
+from hpckit.store.files import is_plain_folder, stat_regular_file
+from hpckit.store.run_directory import Attempt, RunDirectory
+from hpckit.store.run_secrets import run_secrets, shown_values
+from hpckit.store.sweep_directory import Point, SweepDirectory
+from hpckit.tables.progress import read_progress
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from hpckit.report.terminal.chart import Series
+    from hpckit.tables.run_data import RunData
+
+_STACK_TIMEOUT_S = 4
+_MAX_CHARTED_HOSTS = 8
+# A sweep is in the first of these states that any of its points is in.
+_STATE_PRIORITY: tuple[State, ...] = ("running", "pending", "failed", "timeout", "cancelled", "completed")
+
+
+class DirectoryHandle(Handle):
+    """A run or a sweep: what hpckit has a directory for, and can therefore control."""
+
+    def __init__(self, directory: RunDirectory, runs: Sequence[TrackedRun]) -> None:
+        self.directory, self.runs = directory, runs
+        self.name, self.path, self.key = directory.name, directory.path, directory.path
+
+    @property
+    @abstractmethod
+    def status(self) -> Status: ...
+
+    @abstractmethod
+    def overview(self) -> Overview: ...
+
+    @abstractmethod
+    def logs(self, rank: int | None, follow: bool, attempt: int | None) -> Iterator[str]: ...
+
+    @abstractmethod
+    def stacks(self) -> list[StackGroup]: ...
+
+    @abstractmethod
+    def results(self, trust: bool) -> list[Any]: ...
+
+    @property
+    def job_id(self) -> str | None:
+        return self.directory.scheduler_job().get("job_id")
+
+    @property
+    def state(self) -> State:
+        return self.status.state
+
+    def status_record(self) -> dict[str, Any]:
+        return self.overview().to_dict()
+
+    def watch(self) -> Iterator[Status]:
+        for _ in control.watch(self.directory, self.runs):
+            yield self.status
+
+    def cancel(self) -> bool:
+        return control.cancel(self.directory, self.runs)
+
+    def resume(self, time_limit: str | int | None, force: bool) -> None:
+        control.resume(self.directory, self.runs, time_limit, force)
+
+
+class RunHandle(DirectoryHandle, JobHandle):
+    """A plain run, or one point of a sweep."""
+
+    def __init__(self, run: TrackedRun) -> None:
+        super().__init__(run.directory, [run])
+        self._run = run
+        self._step_offsets: dict[tuple[int, int], int] = {}
+
+    @property
+    def status(self) -> Status:
+        return self._run.status
+
+    def describe(self) -> str:
+        control.refresh(self.runs, may_ask=False)
+        return self.overview().line()
+
+    def overview(self) -> Overview:
+        directory, status, attempt = self.directory, self.status, self.directory.latest_attempt()
+        if attempt and status.state == "running" and _is_hung(attempt):
+            status = Status("running", "hangs; see `hpckit stacks`", "hang")
+        return Overview(
+            path=self.path,
+            short_path=directory.short_path,
+            plan=directory.plan,
+            job_id=self.job_id,
+            attempt=attempt.number if attempt else None,
+            status=status,
+            progress=self._progress(attempt.number if attempt else 0),
+            history=read_history(directory, status),
+            git=directory.git,
+            created=directory.created,
+        )
+
+    def read(self, sampled: bool = False, two_hosts: bool = False) -> "RunData":
+        from hpckit.tables.run_data import RunData
+
+        return RunData.of_run(self.directory, self.status, sampled, two_hosts)
+
+    def table(self, name: TableName) -> "pd.DataFrame":
+        from hpckit.tables.cache import cached
+        from hpckit.tables.metrics import public
+
+        if name == "curve":
+            return public(self.read().curve)
+        if name == "ranks":
+            return self.read().rank_table
+        control.refresh(self.runs, may_ask=False)
+        files = [file for attempt in self.directory.attempts() for file in attempt.rank_files()]
+        if stat_regular_file(self.directory.plan_source):
+            files.append(self.directory.plan_source)
+        return cached(str(self.path), list(map(str, files)), lambda: (self.read().metrics, []))
+
+    def secrets(self) -> set[str]:
+        return run_secrets(self.directory)
+
+    def status_series(self) -> list["Series"]:
+        attempt = self.directory.latest_attempt()
+        if attempt is None:
+            return []
+        from hpckit.report.terminal.chart import series_of
+
+        return series_of(self.read(sampled=True, two_hosts=len(attempt.hosts()) > _MAX_CHARTED_HOSTS))
+
+    def logs(self, rank: int | None, follow: bool, attempt: int | None) -> Iterator[str]:
+        directory, plan = self.directory, self.directory.plan
+        if rank is not None and plan and not 0 <= rank < plan.world_size:
+            raise HpckitError(f"{self.name} has no rank {rank}. Give one from 0 to {plan.world_size - 1}.")
+        attempts: dict[int | None, Attempt] = {each.number: each for each in directory.attempts()}
+        if attempt is not None and attempt not in attempts:
+            raise HpckitError(f"{self.name} has no attempt {attempt}. `hpckit status` lists them, counted from 0.")
+        reader, labels = LogReader(), {}
+        passes = (status.ended for status in self.watch()) if follow else [True]
+        for is_last_pass in passes:
+            labels = labelled_logs(directory, rank, attempts.get(attempt) or directory.latest_attempt())
+            for path, label in labels.items():
+                for line in reader.new_lines(path, is_last_pass):
+                    yield line if rank is not None else f"[{label}] " + line.removesuffix("\n") + "\n"
+        if rank is not None and not labels and self._run.monitor.status().ended:
+            raise HpckitError(f"rank {rank} of {self.name} never started. Leave out the rank to see the job's own log.")
+
+    def stacks(self) -> list[StackGroup]:
+        self.refresh()
+        name, attempt = self.directory.short_path, self.directory.latest_attempt()
+        ranks = self._ranks_of(attempt) if attempt and self.state != "pending" else []
+        if attempt is None or not ranks:
+            raise HpckitError(f"{name} is {self.state}, and has no running rank to ask. See `hpckit status`.")
+        if not self.status.ended:
+            return self._request_stacks(attempt, _STACK_TIMEOUT_S + 2 * tick_s(len(ranks)))
+        recorded = [recorded_stack(rank, None) for rank in ranks]
+        if not any(recorded):
+            raise HpckitError(f"{name} has ended, and recorded no stacks. Ask while a job runs.")
+        return group_stacks(map(position, ranks, recorded))
+
+    def results(self, trust: bool) -> list[Any]:
+        from hpckit.api.results import read_results
+
+        return read_results(RunRecords(self.directory, self.status), trust)
+
+    def _ranks_of(self, attempt: Attempt) -> list[Process]:
+        return [process for process in read_processes(attempt, self.directory.plan) if process.is_rank]
+
+    def _request_stacks(self, attempt: Attempt, timeout_s: float) -> list[StackGroup]:
+        if not is_plain_folder(attempt.requests):
+            raise HpckitError(f"{attempt.requests} is not a directory, so the ranks cannot be asked. Create it again.")
+        request = f"stacks-{os.urandom(6).hex()}"
+        (attempt.requests / request).touch()
+        deadline = time.monotonic() + timeout_s
+        while True:
+            time.sleep(0.6)
+            positions = [position(rank, recorded_stack(rank, request)) for rank in self._ranks_of(attempt)]
+            if all(each.frames or each.exited for each in positions) or time.monotonic() > deadline:
+                return group_stacks(positions)
+
+    def _progress(self, attempt: int) -> Progress:
+        """Read the latest progress. Its step is numbered as in `curve`, even if the attempt counts from 1 again."""
+        progress = read_progress(self.directory)
+        if attempt == 0 or progress.step is None:
+            return progress
+        # The curve is costly and an attempt's first steps decide the offset, so reread only when the step has doubled.
+        key = (attempt, progress.step.bit_length())
+        if key not in self._step_offsets:
+            curve = self.read(sampled=True, two_hosts=True).curve
+            offsets = curve.loc[curve["_attempt"] == attempt, "_shift"]
+            self._step_offsets[key] = int(offsets.iloc[-1]) if len(offsets) else 0
+        return replace(progress, step=progress.step + self._step_offsets[key])
+
+
+class SweepHandle(DirectoryHandle):
+    def __init__(self, directory: SweepDirectory) -> None:
+        super().__init__(directory, [TrackedRun(point) for point in directory.points])
+        self._points = directory.points
+
+    @cached_property
+    def jobs(self) -> list[RunHandle]:
+        return [RunHandle(run) for run in self.runs]
+
+    @property
+    def status(self) -> Status:
+        return Status(min({run.status.state for run in self.runs}, key=_STATE_PRIORITY.index))
+
+    def describe(self) -> str:
+        return f"a sweep of {counted(len(self.runs), 'point')}"
+
+    def overview(self) -> SweepOverview:
+        return SweepOverview(
+            path=self.path,
+            short_path=self.directory.short_path,
+            plan=self.directory.plan,
+            job_id=self.job_id,
+            attempt=None,
+            status=self.status,
+            progress=Progress(),
+            git=self.directory.git,
+            created=self.directory.created,
+            points=[
+                PointOverview(point.name, _label(point), shown_values(point), run.status)
+                for point, run in zip(self._points, self.runs, strict=True)
+            ],
+        )
+
+    def check(self) -> CheckResult:
+        from hpckit.checks.runner import combine
+
+        findings = {_label(point): job.check().findings for point, job in zip(self._points, self.jobs, strict=True)}
+        return CheckResult(combine(findings))
+
+    def logs(self, rank: int | None, follow: bool, attempt: int | None) -> Iterator[str]:
+        self.refresh()
+        for job in self.jobs:
+            if follow or len(job.directory.attempts()) > (attempt or 0):
+                yield from (f"[{job.path.name}] {line}" for line in job.logs(rank, follow, attempt))
+
+    def stacks(self) -> list[StackGroup]:
+        self.refresh()
+        running = [job for job in self.jobs if job.state == "running"]
+        if len(running) != 1:
+            example = (running or self.jobs)[0].directory.short_path
+            raise HpckitError(f"{len(running)} points of this sweep are running. Name one, like {example}.")
+        return running[0].stacks()
+
+    def results(self, trust: bool) -> list[Any]:
+        return [job.results(trust) for job in self.jobs]
+
+
+def open_directory(directory: RunDirectory) -> DirectoryHandle:
+    return SweepHandle(directory) if isinstance(directory, SweepDirectory) else RunHandle(TrackedRun(directory))
+
+
+def _is_hung(attempt: Attempt) -> bool:
+    events = attempt.watchdog_events()
+    return bool(events) and events[-1].get("event") == "hang"
+
+
+def _label(point: Point) -> str:
+    return f"{point.path.name} ({describe(shown_values(point))})"

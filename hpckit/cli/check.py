@@ -1,0 +1,96 @@
+"""The commands `check`, `collect` and `report`, which read runs and existing logs."""
+
+import os
+import sys
+from pathlib import Path
+from typing import Any
+
+import click
+
+from hpckit.cli import completion
+from hpckit.cli.output import give_verdict, json_option, output_option, strict_option
+from hpckit.model.errors import HpckitError
+from hpckit.report.terminal.streams import for_stdout, print_message
+
+_FORMATS = ("csv", "json", "parquet")
+_runs_argument = click.argument("runs", nargs=-1, metavar="[RUN | LOG]...", shell_complete=completion.runs_and_logs)
+
+
+@click.command()
+@click.argument("paths", nargs=-1, metavar="[RUN | LOG...]", shell_complete=completion.runs_and_logs)
+@json_option
+@strict_option
+def check(paths: tuple[str, ...], as_json: bool, strict: bool) -> None:
+    """Check whether a run was right, and if not, say why.
+
+    LOG is an existing log file, a directory or a glob. All of them are read as one job.
+    """
+    from hpckit.api.selection import Selection
+
+    give_verdict(Selection(paths or [None]).one(), as_json, strict)
+
+
+@click.command()
+@_runs_argument
+@click.option(
+    "--table",
+    type=click.Choice(("metrics", "curve", "ranks", "runs"), case_sensitive=False),
+    help="Default: metrics, or runs for saved output of sacct and scontrol.",
+)
+@click.option(
+    "--format",
+    "file_format",
+    type=click.Choice(_FORMATS, case_sensitive=False),
+    help="Default: the output file's extension, else csv.",
+)
+@output_option
+@click.option("--json", "as_json", is_flag=True, help="Short for --format json.")
+def collect(runs: tuple[str, ...], table: Any, file_format: str | None, output: Path | None, as_json: bool) -> None:
+    """Write a table of runs or logs as CSV, JSON or Parquet.
+
+    RUN may be a sweep or a directory of runs. LOG is an existing log file, a directory or a glob.
+    """
+    from hpckit.api.selection import Selection
+    from hpckit.report.export import export
+
+    extension = output.suffix.lower().removeprefix(".") if output else ""
+    if file_format is None:
+        if extension in ("xlsx", "xls", "tsv", "jsonl", "feather", "pkl", "h5"):
+            raise HpckitError(f"cannot write .{extension}. Name the file .csv, .json or .parquet.")
+        by_extension = extension if extension in _FORMATS else "csv"
+        file_format = "json" if as_json else by_extension
+    if file_format == "parquet" and output is None and sys.stdout.isatty():
+        raise HpckitError("cannot print Parquet to a terminal. Give a file with -o.")
+    selection = Selection(runs or [None])
+    file = selection.output_file(output, "table") if output else None
+    frame = selection.collect(table)
+    if frame.empty:
+        print_message(f"warning: the {table or 'metrics'} table has no rows; `hpckit check` says why.")
+    if file:
+        file.write(export(frame, file_format))
+    else:
+        click.echo(for_stdout(export(frame, file_format)), nl=False)
+
+
+@click.command()
+@_runs_argument
+@output_option
+def report(runs: tuple[str, ...], output: Path | None) -> None:
+    """Write an HTML report on runs, a sweep or existing logs.
+
+    It is one file with the verdict, plots and evidence, and needs no server or network.
+    """
+    from hpckit.api.selection import Selection
+
+    if output is None and sys.stdout.isatty():
+        raise HpckitError("cannot print HTML to a terminal. Give a file with -o, like `-o report.html`.")
+    if output and output.suffix.lower() in (".pdf", ".png", ".svg", ".md", ".docx", ".json", ".csv"):
+        raise HpckitError(f"cannot write {output.suffix}. Name the file .html; a browser prints that to PDF.")
+    selection = Selection(runs or [None])
+    if output is None:
+        click.echo(selection.report().encode(), nl=False)
+        return
+    file = selection.output_file(output, "report")
+    file.write(selection.report().encode())
+    if not file.is_stream:
+        click.echo(os.fsencode(file.path))

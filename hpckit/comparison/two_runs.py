@@ -1,0 +1,224 @@
+"""Decides whether two runs are the same experiment, from their loss curves, their recipes and their checks."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import pandas as pd
+
+from hpckit.checks import frozen_weights, loss_curve, replicas, sharding, throughput, world_size
+from hpckit.checks.runner import run_checks
+from hpckit.comparison.align import align, choose_axis
+from hpckit.comparison.curves import CurveComparison, compare_curves
+from hpckit.comparison.differences import Difference, differences, frozen_part, learning_rate_factor, same_weights
+from hpckit.comparison.inputs import Recipe, Trace, printed_traces, recipe_of, recorded_traces
+from hpckit.model.errors import warn
+from hpckit.model.finding import CHECK_ERROR, Finding, FindingStatus
+from hpckit.model.units import format_rate
+from hpckit.tables.metrics import column
+from hpckit.tables.run_data import RunData
+from hpckit.tables.secrets import secrets_behind
+
+_STATUS: dict[str, FindingStatus] = {
+    "identical": "pass",
+    "equivalent": "pass",
+    "different": "fail",
+    "unknown": "unknown",
+}
+# A run that fails one of these does not train what its recipe says.
+_TRAINING_CHECKS = (world_size.ID, frozen_weights.ID, replicas.ID, sharding.ID)
+_FINAL_METRICS = ("val.accuracy", "test.accuracy", "val.loss", "test.loss")
+_SUSPECT_LR_FACTOR = 1.5  # narrows the band
+_DIFFERENT_LR_FACTOR = 2.9  # `different` whatever the band says; 3, less the rounding of a printed learning rate
+_MIN_COVERAGE = 0.8  # of the longer run, below which `length` warns
+_SLOWDOWN_RATIO = 0.7  # shared file systems and networks make smaller slowdowns common
+_MIN_TIMED_S = 30  # a shorter run is mostly warm-up
+
+
+@dataclass(frozen=True)
+class JobThroughput:
+    """One run's throughput in samples/s."""
+
+    total: float | None
+    per_rank: float | None  # the total over the world size, so that pipeline stages do not each count all samples
+    by_rank: "pd.Series[float]"  # the median that each rank measured
+
+
+@dataclass(frozen=True)
+class ComparedRuns:
+    curves: CurveComparison
+    findings: list[Finding]  # the curves, failed checks, differences, length and throughput, in this order
+    throughputs: dict[str, JobThroughput]  # of `a` and `b`
+    secrets: set[str] = field(repr=False)
+
+    def rank_throughput(self) -> pd.DataFrame:
+        """Return a row for each rank, with its median samples/s in `a` and in `b`."""
+        table = pd.DataFrame({name: each.by_rank for name, each in self.throughputs.items()}, dtype=float)
+        return table.sort_index().rename_axis("rank").reset_index().astype({"rank": "Int64"})
+
+    def throughput_dict(self) -> dict[str, Any]:
+        return {
+            name: {
+                "global_samples_per_s": each.total,
+                "samples_per_s": each.per_rank,
+                "ranks": {str(rank): value for rank, value in each.by_rank.items()},
+            }
+            for name, each in self.throughputs.items()
+        }
+
+
+def compare_runs(a: RunData, b: RunData, repeats: Sequence[RunData]) -> ComparedRuns:
+    """Compare B with A. `repeats` are runs of A with other seeds, whose spread then sets the tolerance."""
+    recipes = recipe_of(a), recipe_of(b)
+    recorded = [recorded_traces(data) for data in (a, b, *repeats)]
+    faults_a = _training_faults(a, "A") if recorded[0] else []
+    faults_b = _training_faults(b, "B") if recorded[1] else []
+    failed_a, failed_b = ({each.id for each in faults if each.status == "fail"} for faults in (faults_a, faults_b))
+    curves = _compare_losses(_choose_traces([a, b, *repeats], recorded), *recipes, failed_a ^ failed_b)
+
+    causes = [_as_finding(difference, curves) for difference in differences(*recipes, curves)]
+    causes.sort(key=lambda finding: finding.status != "warn")
+    fix = curves.fix
+    if curves.outcome == "different" and not (failed_a or failed_b or causes):
+        fix = _unexplained_fix(both_recorded=all(recorded[:2]))
+    message = f"{curves.outcome}: {curves.message}{_final_metric(a, b)}"
+    throughputs = _job_throughput(a, recipes[0], bool(recorded[0])), _job_throughput(b, recipes[1], bool(recorded[1]))
+    findings = [
+        Finding(loss_curve.ID, _STATUS[curves.outcome], message, fix=fix),
+        *faults_b,
+        *faults_a,
+        *causes,
+        *_length_warning(curves),
+        _compare_throughput(a, b, *throughputs),
+    ]
+    if curves.outcome == "unknown":  # the verdict must not be `pass` on throughput alone
+        findings = [replace(each, status="unknown") if each.status == "pass" else each for each in findings]
+    secrets = secrets_behind(a) | secrets_behind(b)
+    return ComparedRuns(curves, findings, {"a": throughputs[0], "b": throughputs[1]}, secrets)
+
+
+def _training_faults(data: RunData, name: str) -> list[Finding]:
+    """Return the training checks that the run fails, and those that crashed and so may have missed a failure."""
+    faults = [
+        each for each in run_checks(data, _TRAINING_CHECKS) if each.status == "fail" or each.reason == CHECK_ERROR
+    ]
+    return [replace(fault, message=f"in {name}, {fault.message}") for fault in faults]
+
+
+def _choose_traces(runs: Sequence[RunData], recorded: list[list[Trace]]) -> list[Trace | None]:
+    """Choose one loss of each run, from the same source if possible, since a printed loss may be a running mean."""
+    available = recorded
+    if not _common_sources(recorded):  # only then are the logs read
+        available = [[*traces, *printed_traces(data)] for data, traces in zip(runs, recorded, strict=True)]
+    by_source = [{trace.source: trace for trace in reversed(traces)} for traces in available]
+    choices = [[traces[source] for traces in by_source] for source in _common_sources(available)]
+    if all(available):
+        choices += [[traces[0] for traces in available], [traces[-1] for traces in available]]
+    for choice in choices:
+        if choose_axis(choice):
+            return [*choice]
+    return [traces[0] if traces else None for traces in available]
+
+
+def _common_sources(available: list[list[Trace]]) -> list[str]:
+    common = set.intersection(*({trace.source for trace in traces} for traces in available))
+    return [trace.source for trace in available[0] if trace.source in common]
+
+
+def _compare_losses(traces: list[Trace | None], a: Recipe, b: Recipe, failed_in_one: set[str]) -> CurveComparison:
+    trace_a, trace_b, *repeats = traces
+    if trace_a is None or trace_b is None:
+        names = " or ".join(name for name, trace in (("A", trace_a), ("B", trace_b)) if trace is None)
+        fix = "report one with hpckit.log(loss=...), or describe the log's lines in a file in log_formats/"
+        return CurveComparison("unknown", f"no training loss was found in {names}", fix=fix)
+    distinct = {trace.loss.tobytes(): trace for trace in repeats if trace}
+    distinct.pop(trace_a.loss.tobytes(), None)
+    if ignored := len(repeats) - len(distinct):
+        warn(f"ignoring {ignored} of the repeats, which have no loss or a duplicate one. Give runs with other seeds.")
+    used = [trace_a, trace_b, *distinct.values()]
+    axis = choose_axis(used)
+    if axis is None:
+        units = " and the other in ".join(dict.fromkeys(f"{trace.unit}s" for trace in used))
+        return CurveComparison("unknown", f"one counts in {units}", fix="report the step and the epoch with each loss")
+    aligned = align(used, axis)
+    lr_factor = learning_rate_factor(a, b, aligned)
+    curves = compare_curves(aligned, lr_factor >= _SUSPECT_LR_FACTOR, bool(same_weights(a, b)))
+    if curves.outcome != "equivalent" or curves.first_difference is None:
+        return curves
+    # The curves can hide what the records show for certain.
+    if failed_in_one:
+        cause = f"only one of them fails `{min(failed_in_one)}`"
+    elif lr_factor >= _DIFFERENT_LR_FACTOR:
+        cause = f"one learning rate is {lr_factor:.3g} times the other"
+    elif frozen_part(a, b):
+        cause = "a part of the model learns in only one of them"
+    else:
+        return curves
+    return replace(curves, outcome="different", message=f"{cause}. The losses alone do not show it: {curves.message}")
+
+
+def _as_finding(difference: Difference, curves: CurveComparison) -> Finding:
+    """Warn of a difference if the curves differ, or if it changes the experiment and they are not identical."""
+    if curves.outcome == "different" or (difference.changes_experiment and curves.outcome != "identical"):
+        return Finding(difference.id, "warn", difference.message, fix=difference.fix)
+    return Finding(difference.id, "pass", difference.message)
+
+
+def _unexplained_fix(both_recorded: bool) -> str:
+    if not both_recorded:
+        return "run both with `hpckit run` or `hpckit record`, which record the batch, the seed and the versions"
+    return (
+        "nothing that was recorded differs. Look at the data itself, and at files that the program reads; "
+        "or give repeats of A, in case this recipe varies more than most"
+    )
+
+
+def _length_warning(curves: CurveComparison) -> list[Finding]:
+    if curves.aligned is None or curves.outcome not in ("identical", "equivalent"):
+        return []
+    a, b = curves.aligned.coverage[:2]
+    if min(a, b) >= _MIN_COVERAGE:
+        return []
+    longer, shorter = ("B", "A") if b < a else ("A", "B")
+    message = f"{shorter} covers only {min(a, b):.0%} of {longer}, and the rest was not compared"
+    return [Finding("length", "warn", message, fix=f"run {shorter} for as long as {longer}")]
+
+
+def _final_metric(a: RunData, b: RunData) -> str:
+    """Quote one held-out metric. It does not count for the verdict, as a single value of each run says too little."""
+    final_a, final_b = a.final_values(printed=True), b.final_values(printed=True)
+    for name in _FINAL_METRICS:
+        if name in final_a and name in final_b:
+            return f". {name} is {final_a[name]:.4g} in A, {final_b[name]:.4g} in B"
+    return ""
+
+
+def _job_throughput(data: RunData, recipe: Recipe, has_recorded_loss: bool) -> JobThroughput:
+    total = data.throughput.global_samples_per_s if data.throughput else None
+    metrics = data.recorded if has_recorded_loss else data.printed
+    if data.logs and not data.printing_replicas:  # what they print may be the whole job's throughput
+        metrics = metrics.head(0)
+    rows = metrics[(metrics["split"] == "train") & metrics["rank"].notna()]
+    by_rank = column(rows, "samples_per_s").groupby(rows["rank"]).median().dropna()
+    return JobThroughput(total, total / recipe.world_size if total and recipe.world_size else None, by_rank)
+
+
+def _compare_throughput(a: RunData, b: RunData, job_a: JobThroughput, job_b: JobThroughput) -> Finding:
+    in_a, in_b = a.throughput, b.throughput
+    if in_a is None or in_b is None:
+        names = " or ".join(name for name, measured in (("A", in_a), ("B", in_b)) if measured is None)
+        return Finding(throughput.ID, "unknown", f"no throughput is known for {names}")
+    message = f"{in_a.format(in_a.steady_rate())} in A, {in_b.format(in_b.steady_rate())} in B"
+    if (in_a.unit, in_a.of_job) != (in_b.unit, in_b.of_job):
+        return Finding(throughput.ID, "unknown", f"{message}, which are not comparable")
+    ratio = in_b.steady_rate() / in_a.steady_rate()
+    message += f" ({ratio:.2f}x)"
+    if job_a.per_rank and job_b.per_rank:
+        per_rank = f"{format_rate(job_a.per_rank, 'samples')} and {format_rate(job_b.per_rank, 'samples')}"
+        message += f"; for each rank {per_rank} ({job_b.per_rank / job_a.per_rank:.2f}x)"
+    layouts = [(plan.site, plan.nodes, plan.ranks_per_node) for plan in (a.plan, b.plan) if plan]
+    same_hardware = len(layouts) == 2 and layouts[0] == layouts[1]
+    if same_hardware and ratio < _SLOWDOWN_RATIO and min(in_a.seconds.sum(), in_b.seconds.sum()) >= _MIN_TIMED_S:
+        fix = "run `hpckit check` on B to look for a straggler, and compare the nodes, the versions and the variables"
+        return Finding(throughput.ID, "warn", f"{message}, on the same site and layout", fix=fix)
+    return Finding(throughput.ID, "pass", message)

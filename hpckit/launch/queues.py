@@ -1,3 +1,0 @@
-"""Until api/resumption.py calls `resume_extras`."""
-
-from hpckit.launch.layout import place as place
