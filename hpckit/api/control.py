@@ -145,7 +145,8 @@ def _require_intact(whole: RunDirectory, directories: Sequence[RunDirectory]) ->
             f"this run was submitted as {first.plan.run_dir}, and its script writes there. Move it back to resume it."
         )
     note = whole.read(whole.submitting_file)
-    if note and "scheduler" not in note and not whole.attempts() and not whole.submission():
+    never_submitted = not whole.submission() and not first.attempts()
+    if note and "scheduler" not in note and never_submitted:
         raise HpckitError(f"{whole.short_path} is incomplete: its submission was interrupted. Submit the job again.")
     required, optional = [], whole.helpers()
     for directory in directories:

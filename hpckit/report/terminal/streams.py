@@ -46,11 +46,13 @@ def debug_log() -> Iterator[None]:
     level = logger.level
     logger.setLevel(logging.DEBUG)
     logger.addHandler(handler)
+    logger.propagate = False  # a root handler, as a plug-in may install, would print the secrets
     try:
         yield
     finally:
         logger.removeHandler(handler)
         logger.setLevel(level)
+        logger.propagate = True
 
 
 class _RedactingHandler(logging.Handler):
