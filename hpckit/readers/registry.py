@@ -46,11 +46,11 @@ def read_files(paths: Sequence[Path], only: frozenset[str] | None = None, of_ran
     max_rows = max(_MAX_SAMPLED_ROWS // len(paths), _MIN_SAMPLED_ROWS_PER_FILE)
     thread_per_file = len(paths) >= _MIN_FILES_FOR_FILE_THREADS
     text_reader = TextReader(len(paths), of_ranks, use_threads=not thread_per_file)
-    readers = [*_plugin_readers(), *(() if of_ranks else _STRUCTURED_READERS.items()), ("text", text_reader.read)]
+    readers = [*_plugin_readers(), *(() if of_ranks else _STRUCTURED_READERS.items())]
 
     def read(path: Path) -> Reading:
         file = InputFile(path, read_head(path), _BLOCK_BYTES, only, max_rows)
-        name, reading = next((name, found) for name, reader in readers if (found := reader(file)))
+        name, reading = _first_reading(readers, file) or ("text", text_reader.read(file))
         if not of_ranks:
             cleanup.apply_file_label(reading, label_of_path(path))
         cleanup.clean_rows(reading)
@@ -59,6 +59,13 @@ def read_files(paths: Sequence[Path], only: frozenset[str] | None = None, of_ran
         return reading
 
     return list(in_threads(read, paths, thread_per_file))
+
+
+def _first_reading(readers: list[tuple[str, Reader]], file: InputFile) -> tuple[str, Reading] | None:
+    for name, reader in readers:
+        if reading := reader(file):
+            return name, reading
+    return None
 
 
 def _summary(reading: Reading) -> str:

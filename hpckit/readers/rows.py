@@ -69,7 +69,7 @@ class Rows(dict[str, NDArray[Any]]):
 
     @property
     def size(self) -> int:
-        return len(self["_kind"]) if self else 0
+        return len(next(iter(self.values()), ()))
 
     def column(self, name: str) -> Numbers:
         """Return a column, or a read-only one of NaN if there is none."""

@@ -143,3 +143,15 @@ def test_slurms_records_are_the_runs_table(cli):
 def test_saccts_json_of_old_and_new_slurm(state):
     Path("sacct.json").write_text(json.dumps({"jobs": [{"job_id": 41, "name": "train", "state": state}]}, indent=2))
     assert hpckit.runs("sacct.json")[["job_id", "state"]].to_numpy().tolist() == [["41", "timeout"]]
+
+
+SLURM_RECORDS = {
+    "sacct in columns": "JobID   State    Elapsed\n----- ------- ----------\n41    TIMEOUT   00:01:40\n",
+    "scontrol": "JobId=41 JobName=train\n   JobState=TIMEOUT Reason=TimeLimit\n   RunTime=00:01:40\n",
+}
+
+
+@pytest.mark.parametrize("kind", SLURM_RECORDS)
+def test_other_layouts_of_slurms_records(kind):
+    Path("job.txt").write_text(SLURM_RECORDS[kind])
+    assert hpckit.runs("job.txt")[["job_id", "state", "elapsed_s"]].to_numpy().tolist() == [["41", "timeout", 100]]

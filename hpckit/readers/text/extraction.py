@@ -104,7 +104,6 @@ def distinct_labels(labels: Rows) -> set[Label]:
 
 
 def _values(shapes: Shapes, first_numbers: Indices, cells: list[Cell | None], cell_of_row: Indices) -> Numbers:
-    """Extract one column."""
     factors = np.array([cell.factor if cell else np.nan for cell in cells])
     places = [cell.place if cell else None for cell in cells]
     has_place = np.array([place is not None for place in places])
@@ -126,10 +125,10 @@ def _values(shapes: Shapes, first_numbers: Indices, cells: list[Cell | None], ce
     return values
 
 
-def _timestamps(shapes: Shapes, lines: Indices, first_numbers: Indices) -> Numbers:
+def _timestamps(shapes: Shapes, lines: Indices, nth_number: Indices) -> Numbers:
     """Convert timestamps like `2024-03-01 12:00:00,123` to seconds. A log gives no time zone, so UTC is assumed."""
-    selected = np.flatnonzero(first_numbers >= 0)
-    characters = np.ascontiguousarray(shapes.bytes_from(lines[selected], first_numbers[selected], 23).T)
+    selected = np.flatnonzero(nth_number >= 0)
+    characters = np.ascontiguousarray(shapes.bytes_from(lines[selected], nth_number[selected], 23).T)
     digits = characters - np.uint8(ord("0"))  # wraps around, so only digits are below 10
     starts = range(2, 18, 3)
     year, month, day, hour, minute, second = (digits[at].astype(np.int32) * 10 + digits[at + 1] for at in starts)
