@@ -48,17 +48,9 @@ def make_draft(
     grid: Mapping[str, Any] | None = None,
     current_code: bool = False,
 ) -> Draft:
-    """Plan and render a job without writing anything.
+    """Plan and render a job file, a command or a run to repeat. The arguments are those of `hpckit.submit`.
 
-    Args:
-        reference: A job file, a named job, or a run to repeat.
-        words: The command, or further arguments for the job's.
-        find_site: Returns the site. It may ask a cluster, so it is called only once the job has been validated.
-        run_dir: The run directory, or None for a new one in the usual place.
-        keys: Overrides of the job's keys.
-        here: The site is the allocation that this process is in.
-        grid: The command line's sweep.
-        current_code: Repeat a run even if its code has changed.
+    `grid` is the command line's sweep. `find_site` may ask a cluster, so it is called only once the job is valid.
     """
     rerun = None
     if reference is not None and is_run(Path(reference)):

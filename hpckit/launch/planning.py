@@ -3,17 +3,17 @@
 import difflib
 import re
 from collections.abc import Collection, Sequence
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 from hpckit.launch.code.snapshot import Snapshot
-from hpckit.launch.containers import plan_container
 from hpckit.launch.layout import place, place_in_allocation, place_on_machine
+from hpckit.model.container import CLEAR_THE_ENVIRONMENT, NO_IMAGE, Container
 from hpckit.model.documents import Document, read_document
 from hpckit.model.errors import warn
 from hpckit.model.job import Job, validate_job
 from hpckit.model.launchers import find_launcher, mpiexec_layout_option
 from hpckit.model.placement import Placement
-from hpckit.model.plan import PLAN_VALUES, Plan
+from hpckit.model.plan import PLAN_VALUES, ContainerPlan, Plan
 from hpckit.model.profiles import read_fabric, read_site
 from hpckit.model.site import Site
 from hpckit.model.stages import mismatches
@@ -29,17 +29,7 @@ _REPLACES_PYTHONPATH = re.compile(r"\bPYTHONPATH=(?!\S*\$\{?PYTHONPATH)")
 def make_plan(
     job: Job, source: Document, site: Site, run_dir: Path, here: bool, snapshot: Snapshot | None, swept: Collection[str]
 ) -> Plan:
-    """Decide everything about a job on a site.
-
-    Args:
-        job: The job, with a name and an absolute workdir.
-        source: The document that the job was read from, for error messages.
-        site: The site, with its nodes and queues.
-        run_dir: The run directory, or the sweep's.
-        here: The site is the allocation that this process is in.
-        snapshot: The copy of the code that the job runs in, if any.
-        swept: The parameters that differ between the points that share this plan.
-    """
+    """Decide everything about a job on a site. The parameters in `swept` are left to each point of a sweep."""
     job_dir = source.job_dir or _job_dir(source)
     if snapshot:
         job = job.model_copy(update={"workdir": str(snapshot.locate(Path(job.workdir or "")))})
@@ -111,7 +101,7 @@ def make_plan(
         env=job.env,
         command=job.command.rstrip("\n"),
         mpiexec=mpiexec,
-        container=plan_container(job, source, site, placement, [run_dir, job_dir]),
+        container=_plan_container(job, source, site, placement, [run_dir, job_dir]),
         **get_scheduler(site.scheduler).plan_options(job, source, site, placement, gpu_bind, here),
     )
 
@@ -204,6 +194,66 @@ def _batch_per_rank(job: Job, source: Document, replicas: int, world_size: int) 
             f"Use {f'{below} or ' if below else ''}{below + parts}, or another number of ranks.",
         )
     return job.global_batch // parts
+
+
+def _plan_container(
+    job: Job, source: Document, site: Site, placement: Placement, directories: Sequence[Path]
+) -> ContainerPlan | None:
+    """Plan the job's container, if it has one. The job needs `directories` inside it, besides its workdir."""
+    container = _merge_with_site(job, source, site)
+    if container is None or container.image is None:
+        return None
+    workdir, runtime = job.workdir or "", container.runtime
+    if runtime == "pyxis" and (site.one_machine or (job.launcher or site.launcher) == "mpiexec"):
+        problem = "Pyxis is part of srun, so it works neither on site local nor under launcher mpiexec."
+        raise source.error(("container",), f"{problem} Use launcher srun on a cluster, or `container: none`.")
+    for option in container.options:
+        if option in CLEAR_THE_ENVIRONMENT:
+            problem = f"{option} would keep the rank variables, the probe and NCCL's settings out of the container."
+            raise source.error(("container", "options"), f"{problem} Remove it; `env` overrides single variables.")
+    return ContainerPlan(
+        runtime=runtime,
+        image=container.image,
+        # Shifter shows the site's file systems by itself, and refuses to mount many of them.
+        own_directories=[] if runtime == "shifter" else _outermost([workdir, *map(str, directories)], source),
+        mounts=[_complete_mount(mount, workdir) for mount in container.mounts],
+        gpu_vendor=placement.node.gpu_vendor if container.gpus and placement.layout.gpus_per_rank else None,
+        options=container.options,
+        entry=container.entry,
+    )
+
+
+def _complete_mount(mount: str, workdir: str) -> str:
+    """Give a mount an absolute source and a target."""
+    path, *rest = re.split(r":(?![-+])", mount)  # not at the colon of ${NAME:-default}
+    path = re.sub(r"^~(?=/|$)", "${HOME}", path)
+    path = path if path.startswith(("/", "$", "{{")) else str(PurePosixPath(workdir, path))
+    return ":".join([path, *(rest or [path])])
+
+
+def _merge_with_site(job: Job, source: Document, site: Site) -> Container | None:
+    """Lay the job's container keys over the site's. The site's options are dropped for another runtime."""
+    of_site = site.container.model_dump(exclude_unset=True) if site.container else {}
+    of_job = job.container.model_dump(exclude_unset=True) if job.container else {}
+    if site.container and of_job.get("runtime", site.container.runtime) != site.container.runtime:
+        of_site = {key: value for key, value in of_site.items() if key in ("image", "mounts")}
+    container = Container(**of_site | of_job | {"mounts": of_site.get("mounts", []) + of_job.get("mounts", [])})
+    if of_job and not container.image:
+        raise source.error(("container",), f"has no image, and the profile of {site.name} names none. Add `image`.")
+    return None if container.image in (None, NO_IMAGE) else container
+
+
+def _outermost(directories: list[str], source: Document) -> list[str]:
+    """Return the directories that are inside no other. The root is never mounted: it would hide the image."""
+    paths = [path for path in dict.fromkeys(map(PurePosixPath, directories)) if path.name]
+    kept = [str(path) for path in paths if not any(other in path.parents for other in paths)]
+    for directory in kept:
+        if re.search(r'[:,"\n]', directory):
+            problem = (
+                f"{directory} has to be mounted, and no runtime can mount a path with a colon, comma or quote in it."
+            )
+            raise source.error(("container",), f"{problem} Rename the directory, or use another.")
+    return kept
 
 
 def warn_about_likely_mistakes(job: Job, source: Document, plan: Plan) -> None:

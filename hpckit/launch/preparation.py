@@ -10,9 +10,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 
 import hpckit
-from hpckit.launch.code.git import describe_repository
 from hpckit.launch.code.snapshot import LISTING
-from hpckit.launch.code.sources import list_sources
+from hpckit.launch.code.sources import describe_repository, list_sources
 from hpckit.launch.script.render import RUNTIME, SHELL
 from hpckit.model.documents import to_yaml
 from hpckit.model.errors import HpckitError, warn

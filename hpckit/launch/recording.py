@@ -13,7 +13,7 @@ from hpckit.launch.preparation import install_runtime
 from hpckit.model.errors import HpckitError
 from hpckit.model.schedulers import SCHEDULERS
 from hpckit.schedulers import EnclosingJob, get_scheduler
-from hpckit.schedulers.recorded import was_killed
+from hpckit.schedulers.monitor import was_killed
 from hpckit.store.records import read_events
 from hpckit.store.run_directory import RunDirectory
 

@@ -206,10 +206,7 @@ class Plan(BaseModel):
     def fill(self, text: str, keep: Collection[str] = (), convert: Callable[[str], str] = str) -> str:
         """Put the values into a command, set-up line or variable of this plan, for reading rather than running.
 
-        Args:
-            text: Text with placeholders. Those without a value stay as they are.
-            keep: Paths (`run_dir`, `job_dir`) to show as placeholders, even where they were written out.
-            convert: Applied to each value, such as `shlex.quote`.
+        The paths in `keep` (`run_dir`, `job_dir`) are shown as placeholders. `convert` is applied to each value.
         """
         values = self.values
 
@@ -227,14 +224,6 @@ class Plan(BaseModel):
     def values(self) -> dict[str, str]:
         """What each placeholder stands for."""
         return self.params | {name: str(getattr(self, name)) for name in PLAN_VALUES if getattr(self, name)}
-
-    @property
-    def shell_values(self) -> dict[str, str]:
-        return {}
-
-    @property
-    def point_variables(self) -> dict[str, str]:
-        return {}
 
     @property
     def one_machine(self) -> bool:

@@ -6,6 +6,7 @@ docs/architecture.md has the table of states and transitions.
 import contextlib
 import math
 import os
+import socket
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -16,13 +17,14 @@ from hpckit.model.errors import HpckitError
 from hpckit.model.plan import Plan
 from hpckit.model.schedulers import SCHEDULERS
 from hpckit.model.status import STOPPED, Status
+from hpckit.model.waits import wait_s
+from hpckit.records.attempts import read_processes
 from hpckit.schedulers import NotItsJobError, OutOfReachError, get_scheduler
-from hpckit.schedulers.control import SUBMISSION_TIMEOUT_S, recover_submission
-from hpckit.schedulers.recorded import query_enclosing_job, recorded_status
+from hpckit.schedulers.control import SUBMISSION_TIMEOUT_S, is_same_process, recover_submission
 from hpckit.store.files import Record, read_tail
 from hpckit.store.lookup import find_run
 from hpckit.store.records import read_events
-from hpckit.store.run_directory import Attempt, RunDirectory
+from hpckit.store.run_directory import Attempt, RunDirectory, is_job
 from hpckit.store.sweep_directory import SweepDirectory
 
 _DEFAULT_POLL_INTERVAL_S = 30
@@ -116,7 +118,7 @@ def statuses(monitors: Sequence[Monitor], may_ask: bool = True) -> list[Status]:
             if not isinstance(monitor.out_of_reach, NotItsJobError):
                 due.append(monitor)
         elif may_ask and status.state == "running":  # only the files of `hpckit record` say that
-            query_enclosing_job(monitor.directory)
+            _query_enclosing_job(monitor.directory)
             monitor._queried_at, decided[monitor] = time.monotonic(), _status_from_files(monitor.directory)
     if may_ask:
         _recover_submissions(due)
@@ -218,7 +220,7 @@ def _save_accounting(unsuccessful: Sequence[Monitor]) -> None:
 def _status_from_files(directory: RunDirectory) -> Status | None:
     """Return the run's status if its own files decide it, or None if only the scheduler knows."""
     if directory.recorded:
-        return recorded_status(directory)
+        return _recorded_status(directory)
     attempt = directory.current_attempt()
     events = attempt.batch_events() if attempt else {}
     exit_code = events.get("end", {}).get("exit_code")
@@ -268,3 +270,51 @@ def _status_from_log(directory: RunDirectory) -> Status | None:
     log, plan = directory.scheduler_log(), directory.plan
     scheduler = directory.scheduler_job().get("scheduler") or (plan.submitted_to if plan else None)
     return get_scheduler(scheduler).status_from_log(read_tail(log, 4096)) if log and scheduler else None
+
+
+def _recorded_status(directory: RunDirectory) -> Status:
+    """Return the status of a run that `hpckit record` made, from its wrappers or else from the job it ran in."""
+    status = _status_from_wrappers(directory)
+    return status if status.ended else directory.outcome() or status
+
+
+def _query_enclosing_job(directory: RunDirectory) -> None:
+    """Store the outcome of the job around the latest attempt if it ended unsuccessfully, as its ranks are then gone."""
+    attempt = directory.latest_attempt()
+    job = directory.read(attempt.submission_file) if attempt else {}
+    if attempt and is_job(job):
+        with contextlib.suppress(HpckitError):  # the run may be read far from its cluster
+            answer = get_scheduler(job["scheduler"]).query([job]).get(job["job_id"])
+            if answer and answer.ended and answer.state != "completed":
+                attempt.save_outcome(answer)
+
+
+def was_killed(record: Path) -> bool:
+    """Tell whether a wrapper on this host is gone without having recorded its end."""
+    start = read_events(record).get("start", {})
+    if start.get("host") != socket.gethostname() or not start.keys() >= {"pid", "time"}:
+        return False
+    return not is_same_process(start["pid"], start["time"]) and "end" not in read_events(record)
+
+
+def _status_from_wrappers(directory: RunDirectory) -> Status:
+    attempt = directory.latest_attempt()
+    records = {files.record: read_events(files.record) for files in attempt.wrappers()} if attempt else {}
+    if attempt is None or not records:
+        return Status("pending")
+    ends = [events["end"] for events in records.values() if "end" in events]
+    killed = sum("end" not in events and was_killed(path) for path, events in records.items())
+    failed = killed or any(end["exit_code"] and not end.get("terminated") for end in ends)
+    last_end = max((end.get("time", 0) for end in ends), default=time.time())
+    quiet = time.time() - last_end > wait_s("HPCKIT_LATE_RANK_S", 30)
+    # After a failure there may be no launcher to end the other ranks, or to record that they were ended.
+    if len(ends) + killed < len(records) and not (failed and quiet):
+        return Status("running")
+    if failed:
+        return Status("failed")
+    if any(end.get("terminated") for end in ends):
+        return Status("cancelled", code="cancelled")
+    # Ranks that are missing from a world that did form wrote to another disk. Others may not have started yet.
+    ranks = [process for process in read_processes(attempt, None) if process.is_rank]
+    expected = max((rank.world_size or 1 for rank in ranks if rank.library_world_size != rank.world_size), default=1)
+    return Status("completed" if quiet or len(ranks) >= expected else "running")

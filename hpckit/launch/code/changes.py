@@ -6,8 +6,7 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from hpckit.launch.code.git import GitError, current_commit
-from hpckit.launch.code.sources import SCRIPT_SUFFIXES, checksum
+from hpckit.launch.code.sources import SCRIPT_SUFFIXES, GitError, checksum, current_commit
 from hpckit.model.errors import HpckitError, warn
 from hpckit.records.used_code import name_files, read_used_code
 from hpckit.store.run_directory import RunDirectory

@@ -7,8 +7,7 @@ import tempfile
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from hpckit.launch.code.git import GitError, git, repository_of
-from hpckit.launch.code.sources import CONFIG_SUFFIXES, SCRIPT_SUFFIXES, is_source
+from hpckit.launch.code.sources import CONFIG_SUFFIXES, SCRIPT_SUFFIXES, GitError, git, is_source, repository_of
 from hpckit.model.errors import HpckitError
 from hpckit.store.files import entries, is_plain_folder, read_bytes, write_atomically
 

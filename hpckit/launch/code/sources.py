@@ -1,19 +1,22 @@
-"""Lists a job's source files with their checksums at submission, so that later edits can be detected."""
+"""Describes a job's code at submission, by its git commit and the checksums of its source files."""
 
 import contextlib
 import hashlib
 import itertools
+import logging
 import os
 import re
+import shlex
+import subprocess
 from collections import deque
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from hpckit.launch.code.git import GitError, git, repository_of
+from hpckit.model.errors import HpckitError, warn
 from hpckit.model.limits import MAX_SOURCE_FILE_BYTES, MAX_SOURCE_FILES
 from hpckit.model.plan import Plan
 from hpckit.model.text import decode
-from hpckit.store.files import is_plain_folder, read_bytes, stat_regular_file
+from hpckit.store.files import Record, is_plain_folder, read_bytes, stat_regular_file
 
 SCRIPT_SUFFIXES = (".py", ".sh", ".bash", ".pl", ".r", ".jl", ".lua")
 CONFIG_SUFFIXES = (".yaml", ".yml", ".toml", ".cfg", ".conf", ".ini", ".gin", ".jsonnet", ".nml", ".env")
@@ -35,6 +38,8 @@ _WRITTEN = re.compile(
     re.MULTILINE,
 )
 _BUILDS = re.compile(r"\b(make|cmake|ninja|cargo)\b")
+_GIT_TIMEOUT_S = 120
+_log = logging.getLogger(__name__)
 
 
 def is_source(path: Path) -> bool:
@@ -138,3 +143,52 @@ def _named_in(text: str, plan: Plan, sources: list[Path]) -> tuple[list[Path], l
         if found == [path] and not (made or in_snapshot) and os.path.islink(link):  # it may be pointed elsewhere
             named.append(link)
     return named, written
+
+
+class GitError(HpckitError):
+    """git is missing, refused, or did not answer."""
+
+
+def git(directory: Path, *arguments: str, may_be_false: bool = False) -> list[str]:
+    """Run git and return its output, split at NULs. With `may_be_false`, exit code 1 is an empty answer."""
+    command = ["git", "-c", "core.fsmonitor=", "--no-optional-locks", *arguments]
+    try:
+        result = subprocess.run(
+            command, cwd=directory, stdin=subprocess.DEVNULL, capture_output=True, timeout=_GIT_TIMEOUT_S
+        )
+    except (OSError, ValueError, subprocess.TimeoutExpired) as error:
+        raise GitError(f"git did not run in {directory}: {error}. Install or load it.") from error
+    _log.debug("%s (in %s): exit status %d", shlex.join(command), directory, result.returncode)
+    if result.returncode and not (may_be_false and result.returncode == 1):
+        raise GitError(f"git cannot read {directory}: {' '.join(os.fsdecode(result.stderr).split())}")
+    return [os.fsdecode(part) for part in result.stdout.split(b"\0") if part]
+
+
+def repository_of(directory: Path) -> Path | None:
+    """Return the real path of the repository that holds `directory` and does not ignore it."""
+    directory = directory.resolve()
+    if not any(
+        os.path.isfile(each / ".git") or os.path.lexists(each / ".git/HEAD") for each in (directory, *directory.parents)
+    ):
+        return None
+    top = Path("".join(git(directory, "rev-parse", "--show-toplevel")).removesuffix("\n"))
+    return None if top != directory and git(directory, "check-ignore", ".", may_be_false=True) else top
+
+
+def current_commit(directory: Path) -> str | None:
+    """Return the commit of HEAD. Unlike `git status`, this runs none of an untrusted repository's filters."""
+    if repository_of(directory) is None:
+        return None
+    return "".join(git(directory, "rev-parse", "--verify", "--quiet", "HEAD", may_be_false=True)).strip() or None
+
+
+def describe_repository(directory: Path) -> Record:
+    """Return the `git` entry of run.json (the commit, and whether the tree is dirty), or else `git_error`."""
+    try:
+        if (commit := current_commit(directory)) is None:
+            return {"git": None}
+        changes = git(directory, "status", "--porcelain", "-z", "--untracked-files=normal", "--ignore-submodules=none")
+    except GitError as error:
+        warn(f"the run will not record its commit, as {error}")
+        return {"git": None, "git_error": str(error)}
+    return {"git": {"commit": commit, "dirty": bool(changes)}}

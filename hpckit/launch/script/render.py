@@ -1,15 +1,14 @@
 """Turns a plan's values into shell text, and renders the batch script from the templates."""
 
 import json
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import jinja2
 
 import hpckit
-from hpckit.launch.containers import container_environment, container_words
-from hpckit.launch.quoting import heredoc_end, quote
-from hpckit.launch.script.placeholders import Placeholders
+from hpckit.launch.quoting import Placeholders, heredoc_end, quote
 from hpckit.launch.strict_shell import strict
 from hpckit.model.documents import Document, Key
 from hpckit.model.errors import HpckitError
@@ -21,6 +20,8 @@ from hpckit.store.run_directory import FORMAT_VERSION
 
 RUNTIME = PACKAGE / "runtime"
 SHELL = RUNTIME / "shell"
+_GPU_FLAGS = {"nvidia": "--nv", "amd": "--rocm"}
+_VALUE_INSIDE = "@INSIDE@"  # the rank wrapper puts the container's own value here
 
 
 @dataclass(frozen=True)
@@ -41,13 +42,7 @@ class _ShellText:
 
 
 class Script:
-    """The batch script of a plan.
-
-    Args:
-        plan: The plan.
-        source: The job's document, to which an error in a placeholder is attributed.
-        swept: For a variant of a sweep, the values that each swept parameter takes at its points.
-    """
+    """The batch script of a plan. For a variant of a sweep, `swept` has each swept parameter's values."""
 
     def __init__(self, plan: Plan, source: Document, swept: Mapping[str, Sequence[str]] | None = None) -> None:
         self._plan, self._source, self._is_variant = plan, source, swept is not None
@@ -112,8 +107,8 @@ class Script:
             env=variables(plan.env, of_site=False),
             command=self._fill(as_shell, plan.command, ("command",)).rstrip("\n"),
             mpiexec=[self._fill(as_word, word, ("mpiexec",), mpiexec_is_of_site) for word in plan.mpiexec],
-            container=container_words(plan, lambda text: self._fill(as_word, text, ("container",))),
-            container_env=variables(container_environment(plan), of_site=False),
+            container=_container_words(plan, lambda text: self._fill(as_word, text, ("container",))),
+            container_env=variables(_container_environment(plan), of_site=False),
             variables=self._placeholders.variables,
         )
 
@@ -124,6 +119,31 @@ class Script:
             if of_site:
                 raise HpckitError(f"profile {self._plan.site}: {'.'.join(map(str, key))}: {error}") from error
             raise self._source.error(key, str(error)) from error
+
+
+def _container_words(plan: Plan, to_word: Callable[[str], str]) -> list[str]:
+    """Return the shell words that enter the container. `to_word` fills in and quotes one of the user's values."""
+    container = plan.container
+    if container is None:
+        return []
+    image, workdir, options = to_word(container.image), quote(plan.workdir), list(map(to_word, container.options))
+    mounts = [*(quote(f"{path}:{path}") for path in container.own_directories), *map(to_word, container.mounts)]
+    if container.runtime == "shifter":
+        words = ["shifter", f"--image={image}", *(f"--volume={mount}" for mount in mounts), *options]
+    elif container.runtime == "pyxis":  # these are options of srun
+        words = [f"--container-image={image}", f"--container-mounts={','.join(mounts)}"]
+        words += [f"--container-workdir={workdir}", *options]
+    else:
+        program = '"$hpckit_apptainer"' if container.runtime == "apptainer" else container.runtime
+        gpus = [_GPU_FLAGS[container.gpu_vendor]] if container.gpu_vendor else []
+        words = [program, "exec", *gpus, *(f"--bind={mount}" for mount in mounts), f"--pwd={workdir}", *options, image]
+    return [*words, *map(to_word, container.entry)]
+
+
+def _container_environment(plan: Plan) -> dict[str, str]:
+    """Return the job's variables for the rank wrapper to set again inside, as the image may overwrite them."""
+    env = plan.env if plan.container else {}
+    return {name: re.sub(rf"\${name}\b|\$\{{{name}\}}", _VALUE_INSIDE, value) for name, value in env.items()}
 
 
 def _add_filters(environment: jinja2.Environment) -> None:

@@ -11,7 +11,7 @@ import socket
 import subprocess
 import sys
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -28,8 +28,7 @@ from hpckit.model.status import Status
 from hpckit.model.waits import wait_s
 from hpckit.schedulers import CANCEL_WAIT_S, Batch, EnclosingJob, Extras, OutOfReachError, ScriptParts
 from hpckit.schedulers.commands import log_command, run_command
-from hpckit.schedulers.local.processes import end_job, job_processes, wait_until_gone
-from hpckit.schedulers.slurm.environment import variables_to_unset
+from hpckit.schedulers.slurm.sbatch import variables_to_unset
 from hpckit.store.files import Record, read_bytes
 from hpckit.store.run_directory import Attempt, RunDirectory
 from hpckit.store.sweep_directory import Point
@@ -39,6 +38,7 @@ _SUPERVISOR = "hpckit.schedulers.local.supervisor"
 # Earlier releases had these two files elsewhere. Their supervisors may still run, and their runs may be resumed.
 _OLD_SUPERVISOR = "hpckit.schedulers.local_supervisor"
 _OLD_AND_NEW_TASK_RUNNER = (b"/hpckit/schedulers/local_tasks.py", b"/hpckit/runtime/local_tasks.py")
+JOB_VARIABLE = "HPCKIT_LOCAL_JOB"
 
 
 def describe(site: Site) -> Site:
@@ -111,7 +111,7 @@ def find(run: RunDirectory, since: float, known: Collection[str]) -> Record | No
 
 
 def running_in(path: Path) -> list[str]:
-    return [str(pid) for pid in _find_supervisors(path, deadline=0) if job_processes(str(pid), str(path))]
+    return [str(pid) for pid in _find_supervisors(path, deadline=0) if _job_processes(str(pid), str(path))]
 
 
 def identity_problem(job: Record) -> str | None:
@@ -119,7 +119,7 @@ def identity_problem(job: Record) -> str | None:
 
 
 def query(jobs: Sequence[Record]) -> dict[str, Status]:
-    alive = (job for job in _distinct(jobs) if _supervisor(job) or job_processes(job["job_id"], job["run_dir"]))
+    alive = (job for job in _distinct(jobs) if _supervisor(job) or _job_processes(job["job_id"], job["run_dir"]))
     return {job["job_id"]: Status("running") for job in alive}
 
 
@@ -135,7 +135,7 @@ def cancel(jobs: Sequence[Record]) -> None:
     for job in _distinct(jobs):
         if supervisor := _supervisor(job):
             supervisor.terminate()
-            wait_until_gone([supervisor], wait_s("HPCKIT_CANCEL_WAIT_S", CANCEL_WAIT_S))
+            _wait_until_gone([supervisor], wait_s("HPCKIT_CANCEL_WAIT_S", CANCEL_WAIT_S))
         else:  # the supervisor was killed, and its job went on
             end_job(job["job_id"], job["run_dir"])
 
@@ -206,3 +206,40 @@ def _count_gpus() -> int:
         problem = f"`nvidia-smi --list-gpus` exited with status {result.returncode}: {output}"
         raise HpckitError(f"cannot count this machine's GPUs: {problem}\n{fix}")
     return min(allowed, sum(line.startswith("GPU ") for line in result.stdout.splitlines()))
+
+
+def _job_processes(job_id: str, run_dir: str) -> list[psutil.Process]:
+    """Return the processes that inherited the job's environment variables."""
+    found = []
+    for process in psutil.process_iter():
+        with contextlib.suppress(psutil.Error):
+            environment = process.environ()
+            inside = f"{environment.get('HPCKIT_RUN_DIR')}/".startswith(f"{run_dir}/")  # as a sweep's points are
+            if inside and environment.get(JOB_VARIABLE) == job_id:
+                found.append(process)
+    return found
+
+
+def end_job(job_id: str, run_dir: str, descendants: Iterable[psutil.Process] = ()) -> None:
+    """Send TERM and then KILL to a job's processes. Parents go first, so that no shell reacts to its child's death."""
+    processes = list(dict.fromkeys([*descendants, *_job_processes(job_id, run_dir)]))
+    for process in processes:
+        with contextlib.suppress(psutil.Error):
+            process.terminate()
+    _wait_until_gone(processes, wait_s("HPCKIT_KILL_WAIT_S", 5))
+    for process in {*processes, *_job_processes(job_id, run_dir)}:
+        with contextlib.suppress(psutil.Error):
+            process.kill()
+
+
+def _wait_until_gone(processes: list[psutil.Process], timeout_s: float) -> None:
+    deadline = time.monotonic() + timeout_s
+    while any(map(_is_alive, processes)) and time.monotonic() < deadline:
+        time.sleep(0.05)
+
+
+def _is_alive(process: psutil.Process) -> bool:
+    try:
+        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False

@@ -17,7 +17,7 @@ import psutil
 
 from hpckit.model.plan import warning_s
 from hpckit.model.status import STOPPED, Status
-from hpckit.schedulers.local.processes import JOB_VARIABLE, end_job
+from hpckit.schedulers.local.scheduler import JOB_VARIABLE, end_job
 from hpckit.schedulers.monitor import Monitor, statuses
 from hpckit.store.files import write_atomically
 from hpckit.store.run_directory import Attempt, RunDirectory

@@ -36,7 +36,7 @@ def plan_options(
 
 
 def resume_options(job: Job, site: Site, queue: Queue, time_s: int) -> dict[str, str]:
-    options = {"partition": queue.partition, "qos": queue.qos, "signal": warning_signal(time_s)}
+    options = {"partition": queue.partition, "qos": queue.qos, "signal": _warning_signal(time_s)}
     chosen = {name: value for name, value in options.items() if value and name not in job.sbatch | site.sbatch}
     return {"time": _time_limit(time_s), **chosen}
 
@@ -86,7 +86,7 @@ def _sbatch_options(
         warn(f"{source.where('memory')}: left out, as {site.name} refuses --mem and gives memory by its own rule.")
     if given.get("account", "false") != "false":
         given["account"] = _account(given["account"], site)
-    options |= {"time": _time_limit(placement.time_s), "signal": warning_signal(placement.time_s)}
+    options |= {"time": _time_limit(placement.time_s), "signal": _warning_signal(placement.time_s)}
     if given.pop("requeue", None) == "true" and job.max_requeues is None and "requeue" in job.sbatch:
         warn(f"{source.where('sbatch', 'requeue')}: has no effect. To have the job requeued, set max_requeues.")
     # By default Slurm would restart any program, which could overwrite its earlier results.
@@ -101,7 +101,7 @@ def _sbatch_options(
     return {option: value for option, value in options.items() if value and (value != "false" or option == "job-name")}
 
 
-def warning_signal(time_s: int) -> str | None:
+def _warning_signal(time_s: int) -> str | None:
     """Return sbatch's --signal. Only the batch shell gets it: it would kill a launcher or DataLoader workers."""
     return f"B:USR1@{max(warning_s(time_s), 1)}" if time_s else None
 

@@ -2,10 +2,11 @@
 
 import contextlib
 import io
+import os
 import re
 import tempfile
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import psutil
@@ -14,7 +15,6 @@ from hpckit.model.errors import HpckitError, warn
 from hpckit.schedulers import Batch, Extras, SubmissionRefusedError, UnansweredError
 from hpckit.schedulers.commands import log_command
 from hpckit.schedulers.slurm.commands import call, require, require_cluster
-from hpckit.schedulers.slurm.environment import sbatch_variables, variables_to_unset
 from hpckit.store.files import Record
 from hpckit.store.run_directory import RunDirectory
 from hpckit.store.sweep_directory import Point
@@ -56,6 +56,20 @@ _UNANSWERED = re.compile(
     r"timed? ?out|(send|receive|shutdown) failure|zero bytes|unexpected (message|missing)|connection reset|broken pipe",
     re.IGNORECASE,
 )
+# Settings of the site or the user, as opposed to facts about an enclosing job.
+_SETTINGS = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_MPI_TYPE", "SLURM_JWT", "SLURM_TIME_FORMAT", "HPCKIT_PATH")
+_RANK_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "NODE_RANK", "GROUP_RANK")
+_ALWAYS_UNSET = (*_RANK_VARIABLES, "SBATCH_WAIT", "SBATCH_ARRAY_INX", "SLURM_CLUSTERS", "SBATCH_CLUSTERS")
+_MPI_RANK_PREFIXES = ("PMI_", "PMIX_", "OMPI_COMM_WORLD_", "MPI_LOCAL", "PALS_")
+_DEVICE_VARIABLES = ("CUDA_VISIBLE_DEVICES", "ROCR_VISIBLE_DEVICES", "HIP_VISIBLE_DEVICES", "GPU_DEVICE_ORDINAL")
+# These describe an allocation. Slurm's others describe its tasks, and srun would take them for options.
+_ALLOCATION_VARIABLE = re.compile(r"SLURM_(JOB_?\w+|NODELIST|NNODES|MEM_PER_\w+|CLUSTER_NAME|SUBMIT_\w+|TMPDIR)|TMPDIR")
+_SBATCH_VARIABLES = {  # where the variable's name is not the option's
+    "time": ("SBATCH_TIMELIMIT",),
+    "mem": ("SBATCH_MEM_PER_NODE", "SBATCH_MEM_PER_CPU", "SBATCH_MEM_PER_GPU"),
+    "gpus-per-node": ("SBATCH_GPUS_PER_NODE", "SBATCH_GPUS", "SBATCH_GPUS_PER_TASK", "SBATCH_GRES"),
+    "output": ("SBATCH_OUTPUT", "SBATCH_ERROR"),
+}
 
 
 def batches(runs: Sequence[RunDirectory]) -> list[Batch]:
@@ -93,7 +107,7 @@ def submit(batch: Batch, extras: Extras, follows: Record | None) -> Record:
     arguments = [*first.whole.script_arguments, *(str(run.number) for run in batch.runs if isinstance(run, Point))]
     unset = variables_to_unset(owner.plan.sbatch if owner.plan else (), queued=True)
     # These options go as variables, which the job passes on to a successor that it submits.
-    variables = [f"{sbatch_variables(option)[0]}={value}" for option, value in extras.options.items()]
+    variables = [f"{_sbatch_variables(option)[0]}={value}" for option, value in extras.options.items()]
     env = ["env", *(word for name in unset for word in ("-u", name)), *variables]
     job_id = _run_sbatch([*env, "sbatch", *options, str(owner.script), *arguments])
     return {"job_id": job_id, "workdir": str(owner.path)}
@@ -185,3 +199,33 @@ def _explain_refusal(stderr: str) -> SubmissionRefusedError:
     _, fix, profile_keys = next(row for row in _REFUSALS if re.search(row[0], stderr, re.IGNORECASE))
     quoted = "\n".join(f"  {line}" for line in stderr.splitlines() or ["`sbatch` failed without a message."])
     return SubmissionRefusedError(f"Slurm refused the job:\n{quoted}\n{fix}", stderr, profile_keys)
+
+
+def _sbatch_variables(option: str) -> tuple[str, ...]:
+    """Return the environment variables that override an sbatch option."""
+    return _SBATCH_VARIABLES.get(option, ("SBATCH_" + option.upper().replace("-", "_"),))
+
+
+def variables_to_unset(
+    directives: Iterable[str] = (), queued: bool = False, keep_allocation: bool = False
+) -> list[str]:
+    """List the variables of an enclosing job, and those that would override one of the script's `directives`.
+
+    A `queued` job gets devices of its own. With `keep_allocation`, the new job runs inside the enclosing one.
+    """
+    names = {*_ALWAYS_UNSET, *(name for option in directives for name in _sbatch_variables(option))}
+    prefixes: tuple[str, ...] = ()
+    if "SLURM_JOB_ID" in os.environ:
+        prefixes += ("SLURM_", "SLURMD_", "SRUN_", *_MPI_RANK_PREFIXES)
+        names.update(_DEVICE_VARIABLES if queued else ())
+        if os.environ["SLURM_JOB_ID"] in os.environ.get("TMPDIR", ""):  # it is removed when that job ends
+            names.add("TMPDIR")
+    if "OMPI_COMM_WORLD_RANK" in os.environ:  # its launcher's variables would keep a new launcher from starting
+        prefixes += ("OMPI_", "PRTE_", "PMIX_")
+    if "HPCKIT_RUN_DIR" in os.environ:
+        prefixes += ("HPCKIT_", "TORCHELASTIC_", *_MPI_RANK_PREFIXES)
+        names.update(("OMP_NUM_THREADS", "NNODES", "NPROC_PER_NODE"))
+        if os.environ.get("NCCL_DEBUG_FILE", "").endswith(".nccl.txt"):
+            prefixes += ("NCCL_DEBUG",)
+    unset = [name for name in os.environ if name in names or (name.startswith(prefixes) and name not in _SETTINGS)]
+    return [name for name in unset if not (keep_allocation and _ALLOCATION_VARIABLE.fullmatch(name))]

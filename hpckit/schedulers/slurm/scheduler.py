@@ -13,12 +13,12 @@ from hpckit.model.site import Site
 from hpckit.model.status import STOPPED, State, Status, StatusCode
 from hpckit.model.text import parse_ranges
 from hpckit.schedulers import EnclosingJob
-from hpckit.schedulers.slurm import allocation, options, sbatch, sinfo
+from hpckit.schedulers.slurm import options, sbatch, sinfo
 from hpckit.schedulers.slurm.commands import CommandFailedError, call, means_no_accounting, require
 from hpckit.store.files import Record, write_atomically
 from hpckit.store.run_directory import Attempt, RunDirectory
 
-describe_allocation = allocation.describe
+describe_allocation = sinfo.describe_allocation
 plan_options, resume_options, script_parts = options.plan_options, options.resume_options, options.script_parts
 batches, submit = sbatch.batches, sbatch.submit
 dependency_problem, is_submitting = sbatch.dependency_problem, sbatch.is_submitting
