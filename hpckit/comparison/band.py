@@ -69,14 +69,7 @@ class Band:
 
 
 def make_band(losses: list[Numbers], updates: Numbers, same_start: bool, known_cause: bool) -> Band:
-    """Build the band.
-
-    Args:
-        losses: The aligned losses of A, B and any repeats of A, with at least three reports.
-        updates: The optimizer steps taken at each report.
-        same_start: Whether A and B began with the same weights and batches.
-        known_cause: Whether the records show a reason for the curves to differ.
-    """
+    """Build the band from the aligned losses of A, B and any repeats of A, which have at least three reports."""
     starts = _window_starts(len(updates))
     sizes = np.diff(starts, append=len(updates))
     means = [_window_means(each, starts) for each in losses]

@@ -277,7 +277,7 @@ def _fill(text: str, plan: Plan) -> str:
 
 
 def _words(command: str) -> list[str]:
-    """Split a command, ignoring quotes: plans of earlier releases have them around each value that needs them."""
+    """Split a command, ignoring quotes: an earlier release's plan does not show if a placeholder stood in any."""
     return command.replace("'", "").replace('"', "").split()
 
 

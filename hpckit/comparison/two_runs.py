@@ -1,8 +1,8 @@
 """Decides whether two runs are the same experiment, from their loss curves, their recipes and their checks."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import pandas as pd
 
@@ -15,6 +15,7 @@ from hpckit.comparison.inputs import Recipe, Trace, printed_traces, recipe_of, r
 from hpckit.model.errors import warn
 from hpckit.model.finding import CHECK_ERROR, Finding, FindingStatus
 from hpckit.model.units import format_rate
+from hpckit.store.files import Record
 from hpckit.tables.metrics import column
 from hpckit.tables.run_data import RunData
 from hpckit.tables.secrets import secrets_behind
@@ -36,35 +37,19 @@ _MIN_TIMED_S = 30  # a shorter run is mostly warm-up
 
 
 @dataclass(frozen=True)
-class JobThroughput:
-    """One run's throughput in samples/s."""
-
-    total: float | None
-    per_rank: float | None  # the total over the world size, so that pipeline stages do not each count all samples
-    by_rank: "pd.Series[float]"  # the median that each rank measured
-
-
-@dataclass(frozen=True)
 class ComparedRuns:
     curves: CurveComparison
     findings: list[Finding]  # the curves, failed checks, differences, length and throughput, in this order
-    throughputs: dict[str, JobThroughput]  # of `a` and `b`
+    throughputs: dict[str, Record]  # of `a` and `b`, as in the JSON
     secrets: set[str] = field(repr=False)
 
     def rank_throughput(self) -> pd.DataFrame:
         """Return a row for each rank, with its median samples/s in `a` and in `b`."""
-        table = pd.DataFrame({name: each.by_rank for name, each in self.throughputs.items()}, dtype=float)
-        return table.sort_index().rename_axis("rank").reset_index().astype({"rank": "Int64"})
+        table = pd.DataFrame({name: each["ranks"] for name, each in self.throughputs.items()}, dtype=float)
+        return table.rename(index=int).sort_index().rename_axis("rank").reset_index().astype({"rank": "Int64"})
 
-    def throughput_dict(self) -> dict[str, Any]:
-        return {
-            name: {
-                "global_samples_per_s": each.total,
-                "samples_per_s": each.per_rank,
-                "ranks": {str(rank): value for rank, value in each.by_rank.items()},
-            }
-            for name, each in self.throughputs.items()
-        }
+    def throughput_dict(self) -> dict[str, Record]:
+        return copy.deepcopy(self.throughputs)
 
 
 def compare_runs(a: RunData, b: RunData, repeats: Sequence[RunData]) -> ComparedRuns:
@@ -89,7 +74,7 @@ def compare_runs(a: RunData, b: RunData, repeats: Sequence[RunData]) -> Compared
         *faults_a,
         *causes,
         *_length_warning(curves),
-        _compare_throughput(a, b, *throughputs),
+        _compare_throughput(a, b, *(each["samples_per_s"] for each in throughputs)),
     ]
     if curves.outcome == "unknown":  # the verdict must not be `pass` on throughput alone
         findings = [replace(each, status="unknown") if each.status == "pass" else each for each in findings]
@@ -193,17 +178,22 @@ def _final_metric(a: RunData, b: RunData) -> str:
     return ""
 
 
-def _job_throughput(data: RunData, recipe: Recipe, has_recorded_loss: bool) -> JobThroughput:
+def _job_throughput(data: RunData, recipe: Recipe, has_recorded_loss: bool) -> Record:
     total = data.throughput.global_samples_per_s if data.throughput else None
     metrics = data.recorded if has_recorded_loss else data.printed
     if data.logs and not data.printing_replicas:  # what they print may be the whole job's throughput
         metrics = metrics.head(0)
     rows = metrics[(metrics["split"] == "train") & metrics["rank"].notna()]
     by_rank = column(rows, "samples_per_s").groupby(rows["rank"]).median().dropna()
-    return JobThroughput(total, total / recipe.world_size if total and recipe.world_size else None, by_rank)
+    return {
+        "global_samples_per_s": total,
+        # Not the ranks' own figures, as each stage of a pipeline counts all samples.
+        "samples_per_s": total / recipe.world_size if total and recipe.world_size else None,
+        "ranks": {str(rank): value for rank, value in by_rank.items()},
+    }
 
 
-def _compare_throughput(a: RunData, b: RunData, job_a: JobThroughput, job_b: JobThroughput) -> Finding:
+def _compare_throughput(a: RunData, b: RunData, per_rank_a: float | None, per_rank_b: float | None) -> Finding:
     in_a, in_b = a.throughput, b.throughput
     if in_a is None or in_b is None:
         names = " or ".join(name for name, measured in (("A", in_a), ("B", in_b)) if measured is None)
@@ -213,9 +203,9 @@ def _compare_throughput(a: RunData, b: RunData, job_a: JobThroughput, job_b: Job
         return Finding(throughput.ID, "unknown", f"{message}, which are not comparable")
     ratio = in_b.steady_rate() / in_a.steady_rate()
     message += f" ({ratio:.2f}x)"
-    if job_a.per_rank and job_b.per_rank:
-        per_rank = f"{format_rate(job_a.per_rank, 'samples')} and {format_rate(job_b.per_rank, 'samples')}"
-        message += f"; for each rank {per_rank} ({job_b.per_rank / job_a.per_rank:.2f}x)"
+    if per_rank_a and per_rank_b:
+        per_rank = f"{format_rate(per_rank_a, 'samples')} and {format_rate(per_rank_b, 'samples')}"
+        message += f"; for each rank {per_rank} ({per_rank_b / per_rank_a:.2f}x)"
     layouts = [(plan.site, plan.nodes, plan.ranks_per_node) for plan in (a.plan, b.plan) if plan]
     same_hardware = len(layouts) == 2 and layouts[0] == layouts[1]
     if same_hardware and ratio < _SLOWDOWN_RATIO and min(in_a.seconds.sum(), in_b.seconds.sum()) >= _MIN_TIMED_S:

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from harness import ROOT
+from harness import ROOT, exhaustive
 from made_up import MadeUpRun, probed
 
 import hpckit
+from hpckit.comparison.band import student_t_99
 
 pytestmark = pytest.mark.slow
 STEPS = np.arange(1, 401)
@@ -54,7 +55,7 @@ def test_noise_alone_is_never_different(noise, count):
 
 
 @pytest.mark.parametrize("speed", [0, 0.1, 0.25, 5, 10])
-def test_another_pace_is_different_either_way_round(speed):
+def test_faster_or_slower_learning_is_different_either_way_round(speed):
     a, b = losses(0), losses(1, speed)
     there, back = compared(a, b), compared(b, a)
     assert there.curves == back.curves == "different"
@@ -64,7 +65,7 @@ def test_another_pace_is_different_either_way_round(speed):
 
 @pytest.mark.parametrize("seed", [0, 1], ids=["same batches", "other batches"])
 @pytest.mark.parametrize("step", [50, 200, 340])
-def test_the_step_at_which_they_part(seed, step):
+def test_the_step_at_which_the_curves_separate(seed, step):
     comparison = compared(losses(0), losses(seed) + 0.8 * (step <= STEPS))
     assert comparison.curves == "different"
     assert abs(comparison.first_difference - step) <= 2 * seed
@@ -76,7 +77,7 @@ def test_a_lone_spike_or_overflow_is_no_difference():
     assert compared(losses(0), spiked).curves == "equivalent"
 
 
-def test_a_loss_that_stops_being_finite_is():
+def test_a_loss_that_stays_nan_is_different():
     comparison = compared(losses(0), np.where(STEPS < 123, losses(1), np.nan))
     assert (comparison.curves, comparison.first_difference) == ("different", 123)
     assert compared(np.full(400, np.nan), np.full(400, np.nan)).curves == "unknown"
@@ -114,6 +115,16 @@ def test_repeats_set_the_tolerance():
     assert compared(losses(0), losses(1, 0.3), repeats=erratic).curves == "equivalent"
     with pytest.warns(UserWarning, match="ignoring 1 of the repeats"):
         assert compared(losses(0), losses(1), repeats=["a.out"]).curves == "equivalent"
+
+
+@pytest.mark.parametrize(("degrees", "expected"), [(1, 63.657), (3, 5.841), (10, 3.169), (15, 2.947), (60, 2.660)])
+def test_students_t_matches_the_published_table(degrees, expected):
+    assert student_t_99(degrees) == pytest.approx(expected, abs=0.01)
+
+
+def test_an_equivalent_run_says_where_it_first_differs():
+    comparison = compared(losses(0), np.where(STEPS < 18, losses(0), losses(1)))
+    assert messages(comparison)["loss-curve"].startswith("equivalent: B first differs at step 18, and stays within")
 
 
 def test_logs_are_aligned_on_samples_steps_or_epochs():
@@ -164,6 +175,7 @@ def test_a_batch_that_grew_with_the_ranks_is_the_first_cause():
         ([1e-7, 1e-7, 1, 1], [0, 0, 1, 1], False),
         ([1, 1, 1, 1], [0, 1, 1, 1], False),
     ],
+    ids=["frozen in B", "frozen in A", "frozen in both", "moves by rounding alone", "one tensor only"],
 )
 def test_a_part_that_learns_in_only_one_run_makes_it_different(pace_in_a, pace_in_b, frozen):
     def weights(paces):
@@ -179,13 +191,11 @@ def test_a_part_that_learns_in_only_one_run_makes_it_different(pace_in_a, pace_i
 
     a, b = run("a", losses(0), 1, events=weights(pace_in_a)), run("b", losses(1), 1, events=weights(pace_in_b))
     comparison = hpckit.compare(a, b)
-    assert (comparison.curves, "frozen-part" in messages(comparison)) == (
-        "different" if frozen else "equivalent",
-        frozen,
-    )
+    assert comparison.curves == ("different" if frozen else "equivalent")
+    assert ("frozen-part" in messages(comparison)) == frozen
 
 
-def test_the_large_batch_rule_is_no_wrong_rate():
+def test_the_large_batch_rule_explains_a_higher_learning_rate():
     larger = run("b", losses(1, steps=STEPS[3::4]), ranks=8, lr=0.4)
     comparison = hpckit.compare(run("a", losses(0)), larger)
     assert (comparison.curves, comparison.verdict) == ("equivalent", "warn")
@@ -200,6 +210,16 @@ def test_a_point_of_a_sweep_has_the_parameters_of_the_same_run_alone():
     for point, same in zip(points, alone, strict=True):
         assert messages(hpckit.compare(point, same)).keys() & {"parameters", "variables"} == set()
     assert messages(hpckit.compare(points[0], alone[1]))["parameters"] == "a is 1 in A, x y in B"
+
+
+def test_a_run_of_an_earlier_release_has_the_parameters_of_the_same_job_today():
+    job = {"command": 'echo {{ a }} "{{ a }}" {{ run_dir }}/x', "params": {"a": "x y"}, "env": {"NOTE": "{{ a }}"}}
+    earlier, today = run("earlier", losses(), **job), run("today", losses(), **job)
+    plan_file, value = earlier.path / "plan.json", '"${HPCKIT_VALUE_a}"'
+    quoted = {"command": f"echo {value} {value} {earlier.path}/x", "env": {"NOTE": value}}
+    plan = json.loads(plan_file.read_text()) | quoted | {"shell_values": {"HPCKIT_VALUE_a": "x y"}}
+    plan_file.write_text(json.dumps(plan))
+    assert list(messages(hpckit.compare("earlier", today))) == ["loss-curve", "throughput"]
 
 
 def test_versions_variables_parameters_and_code_are_named_and_no_secret_is():
@@ -231,7 +251,7 @@ def test_the_command_gives_json_and_an_exit_status(cli):
     assert cli("compare", "a", log("short.out", [1, 2]), "--strict").exit_code == 1
 
 
-def test_a_slower_run_warns_only_in_the_same_place():
+def test_a_slower_run_warns_only_on_the_same_site_and_layout():
     def slow(name, ranks):
         return MadeUpRun(name, ranks).all_ranks(probed(map(float, losses()), 0.3, 16 // ranks)).end()
 
@@ -241,14 +261,14 @@ def test_a_slower_run_warns_only_in_the_same_place():
 
 @pytest.fixture(scope="module")
 def trained(tmp_path_factory):
-    folder, made = tmp_path_factory.mktemp("trained"), {}
+    directory, made = tmp_path_factory.mktemp("trained"), {}
 
     def train(options="", nodes=1, ranks_per_node=2):
         args = [sys.executable, ROOT / "benchmarks" / "recipes.py", "convolutional", "--steps", 60, *options.split()]
         sizes = {"nodes": nodes, "ranks_per_node": ranks_per_node, "cpus_per_rank": 1}
         key = (options, nodes, ranks_per_node)
         if key not in made:
-            made[key] = hpckit.submit(args=args, site="local", run_dir=folder / str(len(made)), **sizes).wait()
+            made[key] = hpckit.submit(args=args, site="local", run_dir=directory / str(len(made)), **sizes).wait()
         return made[key]
 
     return train
@@ -259,11 +279,14 @@ def trained(tmp_path_factory):
     ("how", "curves", "causes"),
     [
         ({"ranks_per_node": 1}, "equivalent", ["world-size", "batch-norm"]),
-        ({"options": "--seed 1", "ranks_per_node": 1}, "equivalent", ["initial-weights", "data-order", "world-size"]),
         ({"options": "--rate-factor 0.1"}, "different", ["learning-rate", "parameters"]),
-        ({"options": "--fault frozen-stage", "ranks_per_node": 1}, "different", []),
-        ({"options": "--fault same-data"}, "different", ["sharding", "data-order"]),
+        exhaustive(
+            {"options": "--seed 1", "ranks_per_node": 1}, "equivalent", ["initial-weights", "data-order", "world-size"]
+        ),
+        exhaustive({"options": "--fault frozen-stage", "ranks_per_node": 1}, "different", []),
+        exhaustive({"options": "--fault same-data"}, "different", ["sharding", "data-order"]),
     ],
+    ids=["one rank", "lower learning rate", "another seed", "frozen stage", "same data"],
 )
 def test_real_runs(trained, how, curves, causes):
     comparison = hpckit.compare(trained(), trained(**how))

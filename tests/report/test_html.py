@@ -43,7 +43,7 @@ def browser():
 
 @pytest.fixture
 def show(browser):
-    """Opens a file on a phone's screen. Afterwards nothing may have been fetched, logged or run."""
+    """Open a file on a phone's screen. Afterwards nothing may have been fetched, logged or run."""
     context, happened = browser.new_context(viewport={"width": 360, "height": 700}), []
 
     def show(file):
@@ -74,8 +74,9 @@ def test_the_page_of_a_failed_run(cli, show):
     assert "rank 1 on host0 raised ValueError: </pre>" in page.inner_text(".cause")
     assert page.locator(".cause").bounding_box()["y"] < 300, "on the first screen"
     parts = ["Rank placement", "Attempts", "Evidence", "Other checks", "Script", "Environment"]
-    assert (page.locator("h2").all_inner_texts(), page.locator("figure svg").count()) == (parts, 4)
-    assert page.locator(".at-fault td").all_inner_texts()[:3] == ["1", "yes", "host0"]
+    assert page.locator("h2").all_inner_texts() == parts
+    assert page.locator("figure svg").count() == 4
+    assert page.locator(".at-fault td").all_inner_texts()[:3] == ["1", "1", "host0"]
     assert page.inner_text("mark[data-line='32']") == f"ValueError: {IN_LOG}"
     assert re.fullmatch(r"line 23\n.*\nafterwards", page.inner_text(".excerpt"), re.DOTALL)
     assert page.evaluate("document.documentElement.scrollWidth") == 360, "no scrolling sideways"
@@ -118,7 +119,7 @@ def test_4096_ranks_make_a_small_page_that_names_the_slow_one(cli):
     page = report(cli, made.end().path)
     assert len(page) < 200_000
     assert ">slow: rank 2731 on host1365<" in page
-    assert re.search(r'<tr class="at-fault">\s*<td>host1365</td>\s*<td>2730-2731</td>\s*<td>2731</td>', page)
+    assert re.search(r'<tr class="at-fault">\s*<td>2730-2731</td>\s*<td>2731</td>\s*<td>host1365</td>', page)
     assert "And 2,032 more nodes" in page
 
 
@@ -162,7 +163,7 @@ def test_secrets_stay_out_of_the_page(cli):
     ("words", "said"),
     [
         (("nothing", "-o", "out.html"), "no run has the path"),
-        (("job.log", "-o", "no/out.html"), "there is no folder no"),
+        (("job.log", "-o", "no/out.html"), "there is no directory no"),
         (("job.log", "-o", "out.pdf"), "a browser prints that"),
         (("job.log", "-o", "job.log"), "was left as it is"),
     ],
@@ -170,5 +171,6 @@ def test_secrets_stay_out_of_the_page(cli):
 def test_bad_input_writes_nothing(cli, words, said):
     Path("job.log").write_text("step 1 loss 2\n")
     result = cli("report", *words)
-    assert (result.exit_code, said in result.stderr) == (2, True)
+    assert result.exit_code == 2
+    assert said in result.stderr
     assert {path.name: path.read_text() for path in Path().iterdir()} == {"job.log": "step 1 loss 2\n"}

@@ -78,7 +78,7 @@ def test_checkpoints_evaluated_afterwards_keep_their_steps():
 
 @pytest.mark.parametrize("bad", [float("nan"), float("inf")])
 @pytest.mark.parametrize("finite", [[], [1.0], [1.0, 1e30, 1e308]])
-def test_a_loss_that_is_no_number_is_marked(bad, finite):
+def test_a_loss_that_is_nan_or_inf_is_marked(bad, finite):
     figure = MadeUpRun(ranks=1).all_ranks(probed([*finite, bad, bad])).end().plot()
     assert f"NaN or Inf, first at {len(finite) + 1}" in drawn(figure)
 
@@ -94,7 +94,7 @@ def test_a_million_steps_keep_their_spikes():
     assert [point for point in points if not 1 <= point[1] <= 2] == [[123_457, 9], [777_778, 0.2]]
 
 
-def test_thinning_keeps_ends_gaps_and_the_whole_band():
+def test_downsampling_keeps_ends_gaps_and_the_whole_band():
     x, y = np.arange(10_000.0), np.ones(10_000)
     y[4000:5000], y[7001] = np.nan, 5
     thin_x, thin_y = extremes(x, y)
@@ -174,7 +174,7 @@ def test_scaling_against_the_ideal():
 @pytest.mark.parametrize(
     ("then", "last"), [(3, "they separate at step 31"), (np.nan, "they separate at step 31"), (1, "tolerance")]
 )
-def test_a_comparison_with_its_band_and_parting_step(then, last):
+def test_a_comparison_with_its_band_and_first_difference(then, last):
     losses = [*FALLING[:30], *(loss * then for loss in FALLING[30:])]
     comparison = hpckit.compare(trained("a"), MadeUpRun("$b$").all_ranks(probed(losses)).end())
     ax = comparison.plot()
@@ -195,7 +195,7 @@ def test_a_comparison_of_other_batches_is_drawn_by_samples():
         hpckit.compare("a", MadeUpRun("idle").all_ranks().end()).plot()
 
 
-def test_names_are_no_formulas():
+def test_names_are_not_typeset_as_formulas():
     runs = [trained(f"$a^{number}$ $\\x$", params={"_note": f"{AWKWARD}{number}"}) for number in range(2)]
     assert ">$a^0$ $\\x$<" in drawn(runs[0].plot())
     text = drawn(hpckit.plot(runs))

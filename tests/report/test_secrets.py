@@ -39,6 +39,7 @@ def all_findings(cli, run):
     return [*printed, repr(run.check().findings), run.check()._repr_html_(), *run._repr_mimebundle_().values()]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("keys", WAYS_TO_GIVE.values(), ids=WAYS_TO_GIVE)
 def test_what_a_job_was_given_is_hidden_where_it_printed_it_bare(cli, monkeypatch, keys):
     if "MINE" in str(keys):
@@ -55,7 +56,7 @@ def test_an_inherited_secret_is_hidden(cli, monkeypatch):
     assert_without([*all_findings(cli, crashed("run", crash(HEX))), cli("check", "job.out").output], HEX)
 
 
-def test_anyones_logs(cli):
+def test_existing_logs(cli):
     Path("job.out").write_text(f"+ export WANDB_API_KEY={HEX}\n" + "line\n" * 50 + crash(f"{HEX} {HUGGING_FACE}"))
     assert_without(all_findings(cli, hpckit.load("job.out")), HEX, HUGGING_FACE)
 
@@ -74,6 +75,7 @@ def test_the_report_with_lines_that_are_cut_short(cli):
     assert_without([page], HEX, OTHER_HEX, HUGGING_FACE, AWS_SECRET)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("keys", "said"),
     [
@@ -83,6 +85,7 @@ def test_the_report_with_lines_that_are_cut_short(cli):
         (lambda key: {"command": f"wandb login {key} && python x.py"}, "the commands differ in a secret"),
         (lambda key: {"command": f"python x.py --password 'my own {key}'"}, "the commands differ in a secret"),
     ],
+    ids=["parameter", "short password", "placeholder", "command", "quoted in the command"],
 )
 def test_compare_says_that_a_secret_differs_and_no_more(cli, keys, said):
     for name, key in (("a", HEX), ("b", OTHER_HEX)):

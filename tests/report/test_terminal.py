@@ -54,7 +54,7 @@ def rows_of(values, unicode=True):
     return [line[MARGIN:].ljust(59) for line in lines[:3]], lines[3:]
 
 
-def test_check_and_status_draw_the_loss_and_the_rate(cli):
+def test_check_and_status_draw_the_loss_and_the_throughput(cli):
     MadeUpRun().all_ranks(probed(FALLING)).end()
     Path("own.log").write_text("".join(f"step {n} loss {x:.3f} 160 samples/s\n" for n, x in enumerate(FALLING, 1)))
     for words in (("check", "run"), ("status", "run"), ("check", "own.log"), ("status", "own.log")):
@@ -80,11 +80,12 @@ def test_one_spike_or_nan_in_a_million_steps_shows():
         **{35: "█", 41: "^", 47: "!"},
         **dict.fromkeys(range(53, 59), "!"),
     }
-    assert (bottom[47] != "!", middle[54:], bottom[54:]) == (True, "!!!!!", "!!!!!")
+    assert bottom[47] != "!"
+    assert middle[54:] == bottom[54:] == "!!!!!"
     assert [note.strip() for note in notes] == ["^ off the scale, up to 1e+09", "! NaN or Inf, first at step 800,001"]
 
 
-def test_a_stall_shows_in_the_rate():
+def test_a_stall_shows_in_the_throughput():
     seconds = np.full(10_000, 0.1)
     seconds[5000] = 600
     top = draw([Series("steps/s", np.arange(10_000.0), 1 / seconds, seconds=seconds)], 80, True)[0][MARGIN:]
@@ -120,7 +121,29 @@ def test_no_color_and_a_locale_without_utf8():
         assert "\x1b" not in in_terminal(*words, NO_COLOR="1")
     assert "####" in in_terminal("status", "bad", LC_ALL="C")
     screen = in_terminal("check", "bad", PYTHONIOENCODING="ascii")
-    assert (screen.isascii(), "planted ?" in screen, "####" in screen) == (True, True, True)
+    assert screen.isascii()
+    assert "planted ?" in screen
+    assert "####" in screen
+
+
+def test_a_table_in_a_pipe_is_plain_and_unwrapped(cli, monkeypatch):
+    monkeypatch.setenv("COLUMNS", "40")
+    name = f"[bold]:smile:{'long name ' * 20}end"
+    MadeUpRun(f"runs/{name}", ranks=1).all_ranks(probed(FALLING)).end()
+    MadeUpRun("runs/語", ranks=2).all_ranks(probed(FALLING)).end()
+    for words in (("status", "--all", "runs"), ("scale", "runs")):
+        header, *rows = cli(*words).stdout.split("\n")[:3]
+        (long,), (wide,) = ([row for row in rows if row.startswith(start)] for start in (name, "語"))
+        assert long.index("completed") == header.lower().index("state")
+        assert wide.index("completed") == header.lower().index("state") - 1, "語 fills two cells"
+
+
+@pytest.mark.slow
+def test_a_narrow_window_drops_columns_and_keeps_the_name():
+    MadeUpRun(f"runs/{'x' * 25}").all_ranks(probed(FALLING)).end()
+    header, row = in_terminal("status", "--all", "runs", COLUMNS="42", NO_COLOR="1").splitlines()
+    assert header.split() == ["RUN", "STATE", "STEP"]
+    assert row.split() == ["x" * 25, "completed", "200"]
 
 
 def test_a_pipe_gets_no_codes_but_logs_as_they_are(cli):
@@ -172,7 +195,7 @@ def test_watching_asks_once_for_all_and_keeps_to_the_strictest_site(cli, monkeyp
     assert told == [["pending"], ["pending", "Priority"], ["cancelled"]]
 
 
-def test_the_list_has_the_newest_and_all_that_go_on(cli, monkeypatch):
+def test_the_list_has_the_newest_and_all_that_still_run(cli, monkeypatch):
     assert (cli("status", "--all").stdout, cli("status", "--all", "nowhere").exit_code) == ("", 2)
     monkeypatch.setattr(slurm, "query", lambda jobs: {"7": Status("pending", "Resources")})
     queued("oldest", "7", 10)
@@ -182,8 +205,12 @@ def test_the_list_has_the_newest_and_all_that_go_on(cli, monkeypatch):
     Path("runs/r5/run.json").write_text('{"format": 99}')
     result = cli("status", "--all")
     lines = [line.split() for line in result.stdout.splitlines()]
-    assert (lines[1][:2], lines[1][-2:], lines[-2][-1]) == (["r21", "completed"], ["2", "0.5"], "Resources")
-    assert (len(lines), lines[-1][:3], "format 99" in result.stderr) == (23, ["and", "1", "older"], True)
+    assert lines[1][:2] == ["r21", "completed"]
+    assert lines[1][-2:] == ["2", "0.5"]
+    assert lines[-2][-1] == "Resources"
+    assert len(lines) == 23, "a header, the twenty newest, the queued one, and the count of the rest"
+    assert lines[-1][:3] == ["and", "1", "older"]
+    assert "format 99" in result.stderr
     assert len(json.loads(cli("status", "--all", "runs", "--json").stdout)["runs"]) == 21
 
 

@@ -23,9 +23,8 @@ from hpckit.records.run_records import RunRecords
 from hpckit.report.check_result import CheckResult
 from hpckit.report.html import render_html
 from hpckit.report.html.excerpts import Excerpt, excerpts_of, tail_excerpt
-from hpckit.report.html.svg import as_svg
 from hpckit.report.overview import describe_layout, format_duration
-from hpckit.report.plots.canvas import Panel
+from hpckit.report.plots.canvas import Panel, as_svg
 from hpckit.report.plots.catalog import RunGroup, panels_of_run
 from hpckit.report.summary import RunSource, RunSummary, format_cell, runs_table, summarize, varied_settings
 from hpckit.report.tables import Table, scaling_table
@@ -44,6 +43,16 @@ _MAX_PROBLEMS = 12
 _MAX_FILES_NAMED = 10
 _MAX_SCRIPT_LENGTH = 40_000
 _MAX_VALUE_LENGTH = 2000
+_PLACEMENT_TITLES = {
+    "host": "host",
+    "local_rank": "local rank",
+    "library_rank": "rank in group",
+    "library_world_size": "group size",
+    "backend": "backend",
+    "devices": "GPUs",
+    "cpus": "CPUs",
+    "exit_code": "exit code",
+}
 
 Section = dict[str, Any]  # the values for one <article> of report.html.j2
 
@@ -191,47 +200,24 @@ def _evidence(finding: Finding, run: RunSummary, data: RunData, directory: Path)
 
 
 def _placement_table(ranks: pd.DataFrame, at_fault: set[int]) -> Table:
-    """Make a row for each of a few ranks, and else for each node."""
+    """Make a row for each of a few ranks; and else for each node, those with a rank at fault first."""
     ranks = ranks.dropna(subset="rank").sort_values("rank")
-    if len(ranks) > _MAX_PLACEMENT_ROWS:
-        return _placement_by_node(ranks, at_fault)
-    cells = {name: ["" if pd.isna(cell) else str(cell) for cell in ranks[name]] for name in ranks.columns}
-    groups = zip(cells["library_rank"], cells["library_world_size"], cells["backend"], strict=True)
-    columns = {
-        "rank": cells["rank"],
-        "at fault": ["yes" if rank in at_fault else "" for rank in ranks["rank"]],
-        "host": cells["host"],
-        "local rank": cells["local_rank"],
-        "in its group": [f"{rank} of {size} {backend}".strip() if rank else "" for rank, size, backend in groups],
-        "GPUs": cells["devices"],
-        "CPUs": cells["cpus"],
-        "exit code": cells["exit_code"],
-    }
-    return Table.without_empty_columns(columns)
-
-
-def _placement_by_node(ranks: pd.DataFrame, at_fault: set[int]) -> Table:
-    nodes = [(str(host), rows) for host, rows in ranks.groupby(ranks["host"].fillna(""), sort=False)]
-    faulty_first = sorted(nodes, key=lambda node: at_fault.isdisjoint(node[1]["rank"]))
-    shown = faulty_first[:_MAX_PLACEMENT_ROWS]
-
-    def distinct(name: str) -> list[str]:
-        return [", ".join(map(str, rows[name].dropna().unique()[:8])) for _, rows in shown]
+    by_node = len(ranks) > _MAX_PLACEMENT_ROWS
+    groups = [rows for _, rows in ranks.groupby(ranks["host"].fillna("") if by_node else ranks.index, sort=False)]
+    shown = sorted(groups, key=lambda rows: by_node and at_fault.isdisjoint(rows["rank"]))[:_MAX_PLACEMENT_ROWS]
 
     def ranges(numbers: set[int]) -> str:
         return name_ranks(numbers).partition(" ")[2]
 
     columns = {
-        "host": [host for host, _ in shown],
-        "ranks": [ranges(set(rows["rank"])) for _, rows in shown],
-        "at fault": [ranges(at_fault & set(rows["rank"])) for _, rows in shown],
-        "group size": distinct("library_world_size"),
-        "backend": distinct("backend"),
-        "GPUs": distinct("devices"),
-        "exit codes": distinct("exit_code"),
+        "ranks" if by_node else "rank": [ranges(set(rows["rank"])) for rows in shown],
+        "at fault": [ranges(at_fault & set(rows["rank"])) for rows in shown],
     }
-    note = f"And {counted(len(nodes) - len(shown), 'more node')}; `hpckit collect --table ranks` lists every rank."
-    return Table.without_empty_columns(columns, note if len(nodes) > len(shown) else "")
+    for name, title in _PLACEMENT_TITLES.items():
+        if not (by_node and name in ("local_rank", "library_rank", "cpus")):
+            columns[title] = [", ".join(map(str, rows[name].dropna().unique()[:8])) for rows in shown]
+    note = f"And {counted(len(groups) - len(shown), 'more node')}; `hpckit collect --table ranks` lists every rank."
+    return Table.without_empty_columns(columns, note if len(groups) > len(shown) else "")
 
 
 def _attempts_table(records: RunRecords, curve: pd.DataFrame) -> Table:

@@ -1,12 +1,16 @@
-"""What all plots share: figures, colours, labels, axes and legends."""
+"""What all plots share: figures, colours, labels, axes, legends and SVG output."""
 
 import io
 import math
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
+from xml.etree import ElementTree
 
+import matplotlib.style
 import numpy as np
+from markupsafe import Markup
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
@@ -25,6 +29,9 @@ GREY = "#767676"
 # For any text that holds a name, so that `$a$` is not typeset as a formula.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
 PANEL_INCHES = (5.0, 3.3)
+_SVG_INCHES = (4.3, 3.2)  # so that the labels can still be read on a phone
+_SVG_SETTINGS = {"svg.fonttype": "none", "svg.hashsalt": "hpckit", "font.sans-serif": ["DejaVu Sans"]}
+_THEME_COLOURS = {"#000000": "currentColor", BLUE: "var(--line)"}
 _LOG_SCALE_RATIO = 50  # the ratio of the largest value to the smallest
 _MAX_LABEL_LENGTH = 40
 _CHARACTERS_PER_INCH = 16.5  # in a legend
@@ -152,3 +159,34 @@ def _legend_columns(names: list[str], inches: float) -> int:
             rows = math.ceil(len(names) / columns)
             return math.ceil(len(names) / rows)
     return 1
+
+
+def as_svg(panel: Panel, name: str) -> Markup:
+    """Draw a panel as inline SVG in the colours of the page. `name` prefixes its ids, and must be unique."""
+    # The report looks the same whatever the user's matplotlib style is.
+    with matplotlib.style.context(["default", _SVG_SETTINGS]), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")  # a browser has it
+        figure = draw_alone(panel, inches=_SVG_INCHES).get_figure()
+        assert isinstance(figure, Figure)
+        figure.savefig(drawn := io.BytesIO(), format="svg", transparent=True, dpi=72)
+    root = ElementTree.fromstring(drawn.getvalue())
+    for element in root.iter():
+        element.tag = element.tag.rpartition("}")[2]
+        element.attrib = {
+            key.rpartition("}")[2]: _inline_attribute(key, value, name) for key, value in element.attrib.items()
+        }
+        element[:] = [child for child in element if not child.tag.endswith(("}metadata", "}style"))]
+    root.attrib = {"viewBox": root.attrib["viewBox"], "role": "img", "aria-label": panel.caption}
+    return Markup(ElementTree.tostring(root, encoding="unicode"))
+
+
+def _inline_attribute(key: str, value: str, name: str) -> str:
+    if key == "style":
+        for fixed, themed in _THEME_COLOURS.items():
+            value = value.replace(fixed, themed)
+        return value
+    if key == "id":
+        return f"{name}-{value}"
+    if key == "clip-path" or (key.endswith("href") and value.startswith("#")):
+        return value.replace("#", f"#{name}-")
+    return " ".join(value.split()) if key == "d" else value

@@ -30,15 +30,7 @@ _HEADLINE_CHECKS = ("world-size", "loss-curve", "throughput")  # their messages 
 def print_findings(
     result: "CheckResult", path: str, state: State | None, in_full: bool = False, series: Sequence["Series"] = ()
 ) -> None:
-    """Print the findings, a chart of `series` and the verdict.
-
-    Args:
-        result: The findings.
-        path: What was checked, for the verdict's line.
-        state: The run's state. Existing logs may have none.
-        in_full: Give every finding its own line. Otherwise the routine ones are only named.
-        series: The loss and the throughput to draw.
-    """
+    """Print the findings, a chart of `series` and the verdict. Unless `in_full`, routine findings are only named."""
     terminal = Terminal()
     terminal.show(_layout(result.findings, terminal, state, in_full))
     if series:
