@@ -6,10 +6,14 @@ import gzip
 import io
 import itertools
 import lzma
+import os
 import re
 import zlib
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
+from typing import TypeVar
 
 from hpckit.model.errors import HpckitError, warn
 from hpckit.model.finding import Evidence
@@ -17,11 +21,15 @@ from hpckit.model.limits import MAX_LOG_LINE_BYTES
 from hpckit.model.text import decode_stream, strip_ansi
 from hpckit.store.files import read_part, read_tail
 
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
 BLOCK_BYTES = 2 << 20
 HEAD_BYTES = 64 << 10
 _MAX_DOCUMENT_BYTES = 64 << 20
 _TAIL_BYTES = 128 << 10
 _MAX_DISPLAYED_CHARACTERS = 2000
+_MAX_THREADS = 4  # a login node is shared
 _DECOMPRESSORS: dict[bytes, Callable[[io.BufferedReader], io.BufferedIOBase]] = {
     rb"\x1f\x8b": gzip.open,
     rb"\xfd7zXZ": lzma.open,
@@ -109,6 +117,23 @@ def _cut_long_lines(data: bytes) -> bytes:
         return data
     shortened = _LONG_LINE.sub(lambda line: line[0][: half - 1] + b" " + line[0][-half:], data)
     return shortened.decode(errors="ignore").encode()  # a cut may fall inside a character
+
+
+def in_threads(work: Callable[[Item], Result], items: Iterable[Item], enabled: bool = True) -> Iterator[Result]:
+    """Map `work` over files or blocks in order, only a few ahead of the consumer. Arrow and numpy release the GIL."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    threads = min(cores, _MAX_THREADS)
+    if not enabled or threads == 1:
+        yield from map(work, items)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        pending: deque[Future[Result]] = deque()
+        for item in items:
+            pending.append(pool.submit(work, item))
+            if len(pending) > threads + 1:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
 
 
 def as_displayed(line: str) -> str:

@@ -15,12 +15,11 @@ from hpckit.model.plugins import load_plugins
 from hpckit.model.text import counted, decode
 from hpckit.readers import cleanup, csv, json, sacct, tensorboard
 from hpckit.readers.columns import Tables, mappings_to_table, read_tables
-from hpckit.readers.log_file import read_head
+from hpckit.readers.log_file import in_threads, read_head
 from hpckit.readers.rank_labels import label_of_path
 from hpckit.readers.reports import BUILT_IN_SOURCES
 from hpckit.readers.rows import InputFile, Reading, Skipped
 from hpckit.readers.text.reader import TextReader
-from hpckit.readers.threads import in_threads
 
 logger = logging.getLogger(__name__)
 
