@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from hpckit.model.finding import Finding, FindingStatus, redact, verdict
-from hpckit.report.html import render_html
+from hpckit.report.templates import render_html
 
 
 @dataclass(frozen=True, init=False)

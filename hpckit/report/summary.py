@@ -12,7 +12,7 @@ from hpckit.model.status import State
 from hpckit.model.units import format_number
 from hpckit.readers.frames import Numbers
 from hpckit.report.check_result import CheckResult
-from hpckit.report.plots.downsampling import extremes, running_mean
+from hpckit.report.downsampling import extremes, running_mean
 from hpckit.report.tables import Table
 from hpckit.store.sweep_directory import Point
 from hpckit.tables.curve import non_finite_tail

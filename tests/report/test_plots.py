@@ -14,7 +14,7 @@ from made_up import MadeUpRun, logged, probed
 from matplotlib.figure import Figure
 
 import hpckit
-from hpckit.report.plots.downsampling import envelope, extremes
+from hpckit.report.downsampling import envelope, extremes
 
 pytestmark = pytest.mark.slow
 FALLING = [2 * 0.97**step + 0.1 for step in range(60)]

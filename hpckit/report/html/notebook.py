@@ -10,9 +10,9 @@ from hpckit.model.status import Status
 from hpckit.model.text import printable
 from hpckit.model.units import format_time
 from hpckit.report.check_result import CheckResult
-from hpckit.report.html import render_html
 from hpckit.report.overview import LogsOverview, Overview
 from hpckit.report.tables import Table
+from hpckit.report.templates import render_html
 
 _UPDATE_INTERVAL_S = 1.0
 

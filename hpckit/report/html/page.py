@@ -21,13 +21,13 @@ from hpckit.records.history import read_history
 from hpckit.records.processes import VERSION_NAMES
 from hpckit.records.run_records import RunRecords
 from hpckit.report.check_result import CheckResult
-from hpckit.report.html import render_html
 from hpckit.report.html.excerpts import Excerpt, excerpts_of, tail_excerpt
 from hpckit.report.overview import describe_layout, format_duration
 from hpckit.report.plots.canvas import Panel, as_svg
 from hpckit.report.plots.catalog import RunGroup, panels_of_run
 from hpckit.report.summary import RunSource, RunSummary, format_cell, runs_table, summarize, varied_settings
 from hpckit.report.tables import Table, scaling_table
+from hpckit.report.templates import render_html
 from hpckit.store.files import read_part
 from hpckit.store.output_kinds import REPORT_MARK
 from hpckit.store.run_directory import RunDirectory

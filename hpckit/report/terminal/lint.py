@@ -2,17 +2,20 @@
 
 import os
 import sys
+from typing import TYPE_CHECKING
 
 import click
 
 from hpckit.model.finding import Finding
-from hpckit.report.check_result import CheckResult
+
+if TYPE_CHECKING:
+    from hpckit.report.check_result import CheckResult
 
 _COLOURS = {"fail": "red", "warn": "yellow"}
 _MAX_LENGTH = 400
 
 
-def print_lint_findings(result: CheckResult) -> None:
+def print_lint_findings(result: "CheckResult") -> None:
     lines = [*(line for finding in result.findings for line in _lines(finding)), f"verdict: {result.verdict}"]
     text = "\n".join(lines).encode(sys.stdout.encoding, "backslashreplace").decode(sys.stdout.encoding)
     click.echo(text, color=False if os.environ.get("NO_COLOR") else None)

@@ -1,4 +1,4 @@
-"""Reduces a long curve to a few hundred points that still show every spike. It does not import matplotlib."""
+"""Reduces a long curve to a few hundred points that still show every spike."""
 
 import numpy as np
 from numpy.typing import NDArray
