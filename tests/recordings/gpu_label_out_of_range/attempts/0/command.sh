@@ -1,0 +1,1 @@
+python on_gpu.py label_out_of_range

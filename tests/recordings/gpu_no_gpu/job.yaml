@@ -1,0 +1,5 @@
+name: on_gpu
+command: python on_gpu.py no_gpu
+ranks: 1
+time: 00:02:00
+workdir: /home/user/project

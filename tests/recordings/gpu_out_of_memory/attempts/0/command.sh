@@ -1,0 +1,1 @@
+python on_gpu.py out_of_memory
