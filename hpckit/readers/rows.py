@@ -192,10 +192,3 @@ def writer_numbers(rows: Mapping[str, NDArray[Any]]) -> Indices | None:
             part = np.nan_to_num(rows[name], nan=-1).astype(np.intp) + 1
             numbers = part if numbers is None else numbers << 20 | part
     return numbers
-
-
-def count(rows: Rows) -> int:  # this and `get` go once tables/ uses the methods
-    return rows.size
-
-
-get = Rows.column

@@ -11,7 +11,7 @@ import pandas as pd
 
 from hpckit.readers.rank_labels import Label
 from hpckit.readers.registry import read_files
-from hpckit.readers.rows import Reading, count, get
+from hpckit.readers.rows import Reading
 from hpckit.readers.world_size import Claim
 from hpckit.store.files import Record
 from hpckit.tables.ranks import ranks_frame
@@ -53,7 +53,7 @@ class ExistingLogs:
 
     def skip_reasons(self) -> list[str]:
         """Say why each of the first files without metrics gave none."""
-        empty = [reading for reading in self.readings if not count(reading.rows)]
+        empty = [reading for reading in self.readings if not reading.rows.size]
         reasons = [f"{reading.path} {reading.skipped.message}" for reading in empty[:3] if reading.skipped]
         return [*reasons, f"{len(empty) - 3:,} more files gave no metrics either"] if len(empty) > 3 else reasons
 
@@ -98,7 +98,7 @@ def _read_world(readings: Sequence[Reading]) -> World:
     if locals_seen and size == per_node and len({writer.task for writer in writers} - {None}) <= 1:
         writers = {replace(each, rank=each.local_rank) if each.local_rank is not None else each for each in writers}
         for rows in (reading.rows for reading in readings if "_local_rank" in reading.rows):
-            rows["_rank"] = np.where(np.isnan(rows["_local_rank"]), get(rows, "_rank"), rows["_local_rank"])
+            rows["_rank"] = np.where(np.isnan(rows["_local_rank"]), rows.column("_rank"), rows["_local_rank"])
     if locals_seen or any(writer.task not in (None, writer.rank) for writer in writers):
         # The tasks are torchrun's agents, and their numbers are no ranks.
         writers = {
@@ -152,7 +152,7 @@ def _best_statement(statements: list[Statement]) -> Statement | None:
 
 def _of_last_job(reading: Reading) -> list[Claim]:
     """Return the world-size statements that belong to the last job in this file."""
-    if not count(reading.rows):
+    if not reading.rows.size:
         return reading.claims
     lines = np.array([claim.line for claim in reading.claims])
     trained = np.searchsorted(reading.rows["_line"][reading.rows["_split"] == 0], lines)
@@ -170,10 +170,10 @@ def _number_attempts(readings: list[Reading]) -> None:
     """Number `slurm-12.out` and `slurm-15.out` as attempts one after the other, and not as two ranks."""
     jobs: dict[int, list[Reading]] = {}
     for reading in readings:
-        if count(reading.rows) and (job_id := job_id_of(reading.path)):
+        if reading.rows.size and (job_id := job_id_of(reading.path)):
             jobs.setdefault(job_id, []).append(reading)
     earlier = 0
     for job in sorted(jobs) if len(jobs) > 1 else ():
         for reading in jobs[job]:
-            reading.rows["_attempt"] = np.nan_to_num(get(reading.rows, "_attempt")) + earlier
+            reading.rows["_attempt"] = np.nan_to_num(reading.rows.column("_attempt")) + earlier
         earlier = int(max(reading.rows["_attempt"].max() for reading in jobs[job])) + 1

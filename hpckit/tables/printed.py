@@ -10,7 +10,7 @@ from hpckit.model.text import valid_text
 from hpckit.readers.frames import constant, metrics_frame, repeated, texts, whole_numbers
 from hpckit.readers.metric_names import LossKind
 from hpckit.readers.registry import read_files
-from hpckit.readers.rows import SPLIT_NAMES, Reading, count, get, writer_numbers
+from hpckit.readers.rows import SPLIT_NAMES, Reading, writer_numbers
 from hpckit.readers.text.reports import Kind
 from hpckit.readers.threads import in_threads
 from hpckit.records.processes import Process
@@ -31,12 +31,12 @@ def table_of_rank_logs(run: str, processes: list[Process], only: frozenset[str] 
     readings = read_files([process.log for process in owners], only, of_ranks=True)
     ranks_of = {(each.log, each.local_rank): each.rank for each in processes if not each.owns_log}
     for reading, process in zip(readings, owners, strict=True):
-        if count(rows := reading.rows):
-            rank = get(rows, "_rank") if process.rank is None else np.full(count(rows), float(process.rank))
+        if (rows := reading.rows).size:
+            rank = rows.column("_rank") if process.rank is None else np.full(rows.size, float(process.rank))
             for local_rank in np.unique(np.nan_to_num(rows["_local_rank"], nan=-1)) if "_local_rank" in rows else ():
                 if (known := ranks_of.get((process.log, int(local_rank)))) is not None:
                     rank = np.where(rows["_local_rank"] == local_rank, known, rank)
-            rows["_rank"], rows["_attempt"] = rank, np.full(count(rows), float(process.attempt))
+            rows["_rank"], rows["_attempt"] = rank, np.full(rows.size, float(process.attempt))
             rows.pop("_lap", None)
     return printed_table(run, readings, with_files=False)
 
@@ -46,8 +46,8 @@ def printed_table(run: str, readings: Sequence[Reading], with_files: bool = True
 
     With `hidden`, `_process` is equal for the rows of one writer in one file, and `_part` marks one loss of several.
     """
-    readings = [reading for reading in readings if count(reading.rows)]
-    sizes = [count(reading.rows) for reading in readings]
+    readings = [reading for reading in readings if reading.rows.size]
+    sizes = [reading.rows.size for reading in readings]
     present = {name for reading in readings for name in reading.rows}
 
     def joined(name: str, otherwise: float = np.nan) -> Any:
