@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 import hpckit
-from hpckit.cli import check, compare, completion, control, lint, sites, status, submit
+from hpckit.cli import check, compare, completion, control, lint, sites, submit
 from hpckit.model.errors import HpckitError, HpckitWarning
 from hpckit.report.terminal.streams import debug_log, pipe_may_close, print_message
 
@@ -51,7 +51,7 @@ class _MainGroup(click.Group):
     context_settings={"help_option_names": ["-h", "--help"]},
     commands=[
         *(submit.run, submit.submit, submit.render, submit.record),
-        *(status.status, control.logs, control.wait, control.cancel, control.resume, control.stacks),
+        *(control.status, control.logs, control.wait, control.cancel, control.resume, control.stacks),
         *(check.check, check.collect, compare.compare, check.report, compare.scale),
         *(lint.lint, lint.import_, sites.site, sites.doctor),
     ],

@@ -197,6 +197,6 @@ def record(run_dir: str, share: str, command: tuple[str, ...]) -> None:
     \b
         srun hpckit record --run-dir DIR -- python train.py
     """
-    from hpckit.api import recording
+    from hpckit.api.recording import record as record_rank
 
-    sys.exit(recording.record(run_dir, command, share))
+    sys.exit(record_rank(run_dir, command, share))

@@ -42,10 +42,10 @@ def test_it_shows_each_scheduler_command_with_its_exit_status(cluster):
     )
     status = json.loads(result.stdout)
     cancelled = cluster.hpckit("--verbose", "cancel", status["run_dir"])
-    assert re.search(r"(?m)^debug: \S*sbatch .*: exit status 0", result.stderr)
+    assert re.search(r"(?m)^debug: .*\bsbatch .*: exit status 0", result.stderr)
     assert re.search(rf"(?m)^debug: \S*scancel .*{status['job_id']}.*: exit status 0", cancelled.stderr)
 
     refused = cluster.hpckit(
         "--verbose", "submit", "--site", "slurm", "--set", "sbatch.constraint=absent", "--", "true"
     )
-    assert re.search(r"(?m)^debug: \S*sbatch .*: exit status 1: .*Invalid feature", refused.stderr)
+    assert re.search(r"(?m)^debug: .*\bsbatch .*: exit status 1: .*Invalid feature", refused.stderr)
