@@ -19,6 +19,7 @@ def test_it_names_the_reader_and_keeps_json_clean(cli):
     assert quiet.stderr == ""
 
 
+@pytest.mark.usefixtures("allow_check_crashes")
 @pytest.mark.parametrize("given_in", ["environment", "params"])
 def test_a_crashed_check_shows_its_traceback_without_secrets_or_control_codes(cli, monkeypatch, given_in):
     def crash(data):
