@@ -1,6 +1,6 @@
-"""How often `hpckit compare` is wrong, on real runs: python benchmarks/compare_rates.py FOLDER
+"""How often `hpckit compare` is wrong, on real runs: python benchmarks/compare_rates.py DIRECTORY
 
-Trains what FOLDER does not hold yet, on site local, and then compares each healthy run with the others of its recipe.
+Trains the runs that DIRECTORY lacks, on site local, and compares each healthy run with the others of its recipe.
 """
 
 import itertools
@@ -22,15 +22,15 @@ HEALTHY = {
     **{f"seed-{seed}": (1, 1 + seed % 2, f"--seed {seed}") for seed in range(21, 26)},
 }
 FAULTY = {
-    **{f"rate x{factor}": (1, 1, f"--seed 26 --rate-factor {factor}") for factor in (0.1, 0.33, 3, 10)},
+    **{f"lr x{factor}": (1, 1, f"--seed 26 --rate-factor {factor}") for factor in (0.1, 0.33, 3, 10)},
     "frozen stage": (1, 1, "--seed 26 --fault frozen-stage"),
     "same data": (1, 2, "--seed 26 --fault same-data"),
 }
 
 
-def trained(folder: Path, recipe: str, name: str) -> Path:
+def trained(directory: Path, recipe: str, name: str) -> Path:
     nodes, ranks_per_node, options = {**HEALTHY, **FAULTY}[name]
-    path = folder / f"{recipe}-{name.replace(' ', '-')}"
+    path = directory / f"{recipe}-{name.replace(' ', '-')}"
     if not path.exists():
         sizes = {"nodes": nodes, "ranks_per_node": ranks_per_node, "cpus_per_rank": 1}
         args = [sys.executable, PROGRAM, recipe, *options.split()]
@@ -38,10 +38,10 @@ def trained(folder: Path, recipe: str, name: str) -> Path:
     return path
 
 
-def main(folder: Path) -> None:
+def main(directory: Path) -> None:
     rows = []
     for recipe in RECIPES:
-        runs = {name: trained(folder, recipe, name) for name in (*HEALTHY, *FAULTY)}
+        runs = {name: trained(directory, recipe, name) for name in (*HEALTHY, *FAULTY)}
         logs = {name: next(path.glob("attempts/0/*/rank0-*.log")) for name, path in runs.items()}
         for a, b in (*itertools.combinations(HEALTHY, 2), *itertools.product(HEALTHY, FAULTY)):
             others = [logs[name] for name in HEALTHY if name.startswith("seed") and name not in (a, b)][:3]
