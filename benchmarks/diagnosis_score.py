@@ -1,9 +1,9 @@
 """Scores the diagnosis on logs whose causes are known.
 
-    python benchmarks/diagnosis_score.py FOLDER
+    python benchmarks/diagnosis_score.py DIRECTORY
 
-FOLDER/expected.tsv has the columns `file`, `expected` and, optionally, `rank`. `file` is a log, or a folder or glob
-with the logs of one job. `expected` is a cause's id, several with `|` between them, or `none` for a healthy log.
+DIRECTORY/expected.tsv has the columns `file`, `expected` and, optionally, `rank`. `file` is a log, or a directory or
+glob with the logs of one job. `expected` is a cause's id, several with `|` between them, or `none` for a healthy log.
 """
 
 import argparse
@@ -12,19 +12,19 @@ import sys
 from collections import Counter
 from pathlib import Path
 
-from hpckit.diagnosis.from_logs import diagnose_files as diagnose
+from hpckit.diagnosis.engine import diagnose_files
 
 
-def score(folder: Path, verbose: bool) -> Counter[str]:
+def score(directory: Path, verbose: bool) -> Counter[str]:
     counts: Counter[str] = Counter()
-    with (folder / "expected.tsv").open(newline="") as table:
+    with (directory / "expected.tsv").open(newline="") as table:
         rows = [row for row in csv.DictReader(table, delimiter="\t") if not row["file"].endswith(".sbatch")]
     for row in rows:
-        path = folder / row["file"]
-        files = [path] if path.is_file() else sorted(path.iterdir() if path.is_dir() else folder.glob(row["file"]))
+        path = directory / row["file"]
+        files = [path] if path.is_file() else sorted(path.iterdir() if path.is_dir() else directory.glob(row["file"]))
         if not files:
-            sys.exit(f"{folder / 'expected.tsv'} names {row['file']}, which does not exist")
-        findings = diagnose(files)
+            sys.exit(f"{directory / 'expected.tsv'} names {row['file']}, which does not exist")
+        findings = diagnose_files(files)
         first = findings[0] if findings else None
         if row["expected"] == "none":
             right = first is None
@@ -44,10 +44,10 @@ def score(folder: Path, verbose: bool) -> Counter[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("folder", type=Path)
+    parser.add_argument("directory", type=Path)
     parser.add_argument("-v", "--verbose", action="store_true", help="also list the logs that were judged right")
     options = parser.parse_args()
-    counts = score(options.folder, options.verbose)
+    counts = score(options.directory, options.verbose)
     print(f"right cause first: {counts['right']} of {counts['faulty']} ({counts['only_warned']} as a warning)")
     print(f"right rank: {counts['right_ranks']} of {counts['ranks']}")
     print(f"of {counts['healthy']} healthy: {counts['failed']} fail, {counts['alarmed'] - counts['failed']} warn")

@@ -1,28 +1,21 @@
-"""Did the job stand still, and for which rank did the others wait?"""
+"""Checks whether the job stopped making progress, and finds the rank that the others waited for."""
 
 from collections import Counter
 from dataclasses import replace
 
-from hpckit.diagnosis.endings import read_ending
-from hpckit.diagnosis.signatures import signatures
+from hpckit.diagnosis.run_events import process_events
 from hpckit.model.finding import Evidence, Finding, FindingStatus
 from hpckit.model.text import name_ranks
 from hpckit.records import events as ev
 from hpckit.records.processes import Process, rank_numbers
-from hpckit.records.stacks import (
-    Position,
-    group_stacks,
-    position,
-    position_when_it_raised,
-    ranks_behind,
-    recorded_stack,
-)
+from hpckit.records.stacks import Position, group_stacks, position, position_when_it_raised, recorded_stack
+from hpckit.runtime.stacks import GRADIENT_ALL_REDUCE
 from hpckit.tables.run_data import RunData
 
 ID = "hang"
 TIMEOUT_ID = "collective-timeout"
 RECOVERED = "recovered"
-_LONG_SILENCE_S = 60
+_MIN_IDLE_S = 60
 _SAME_COLLECTIVES = (
     "give every rank equally many batches (or use DDP's join) and the same collectives; "
     "if that rank's work is meant to take so long, raise the timeout"
@@ -30,35 +23,33 @@ _SAME_COLLECTIVES = (
 
 
 def check(data: RunData) -> list[Finding]:
-    finding = _timed_out(data) or _seen_by_watchdog(data) or _silent(data)
+    finding = _timed_out(data) or _seen_by_watchdog(data) or _idle(data)
     return [finding] if finding else []
 
 
 def _timed_out(data: RunData) -> Finding | None:
-    """The ranks that time out are the innocent ones."""
-    endings = {id(rank): ending for rank in data.ranks if (ending := read_ending(rank))}
-    timeouts = [
-        ending for ending in endings.values() if ending.blame == "suffered" and signatures().timeout(ending.lines)
-    ]
-    if not timeouts:
+    """Blame a collective's timeout on the ranks that were not waiting in it."""
+    failures = {id(each.process): each for each in process_events(data.records)} if data.records else {}
+    timeouts = [each for each in failures.values() if each.id == TIMEOUT_ID]
+    if not timeouts or not any(id(rank) in failures for rank in data.ranks):
         return None
-    first = min(ending.time for ending in timeouts)
-    if any(ending.blame == "own" and ending.time < first for ending in endings.values()):
+    earliest = min(timeouts, key=lambda each: each.time or 0)
+    first = earliest.time or 0
+    if any(each.kind == "own" and not each.with_lost_peer and (each.time or 0) < first for each in failures.values()):
         return None  # they waited for a rank that had crashed
 
     def place(rank: Process) -> Position:
-        stack, ending = recorded_stack(rank, "failure"), endings.get(id(rank))
-        # The guilty rank may lose its peers later, too. Its stack from before that is the better witness.
-        suffered = ending is not None and ending.blame == "suffered"
-        if (
-            ending
-            and suffered
-            and (signatures().timeout(ending.lines) or ending.time <= (stack.time if stack else first + 1))
-        ):
-            return position_when_it_raised(rank, "".join(ending.lines))
-        return position(rank, stack)
+        stack, failure = recorded_stack(rank, "failure"), failures.get(id(rank))
+        if failure is None or failure.kind == "own":
+            return position(rank, stack)
+        # The rank at fault may lose its peers later, too. Then its stack from before that is the better evidence.
+        if failure.id != TIMEOUT_ID and (failure.time or 0) > (stack.time if stack else first + 1):
+            return position(rank, stack)
+        return position_when_it_raised(rank, failure.line.text)
 
-    return replace(_finding("fail", "a collective timed out", [place(rank) for rank in data.ranks]), id=TIMEOUT_ID)
+    finding = _finding("fail", "a collective timed out", [place(rank) for rank in data.ranks])
+    error = earliest.log.evidence(earliest.line.number, earliest.line.text)
+    return replace(finding, id=TIMEOUT_ID, evidence=[*finding.evidence, error])
 
 
 def _seen_by_watchdog(data: RunData) -> Finding | None:
@@ -75,47 +66,65 @@ def _seen_by_watchdog(data: RunData) -> Finding | None:
     return _finding("warn", what, positions)
 
 
-def _silent(data: RunData) -> Finding | None:
-    """Without hang_after, ranks still record their stacks once they have been idle for long."""
+def _idle(data: RunData) -> Finding | None:
+    """Find a stall without hang_after, from the stacks that ranks record once they have been idle for long."""
     if data.state in ("completed", "failed"):
         return None
     stacks = [recorded_stack(rank, None) for rank in data.ranks]
     since = [
-        each.time - each.idle_s
-        for each in stacks
-        if each and each.step and each.idle_s and each.idle_s >= _LONG_SILENCE_S
+        each.time - each.idle_s for each in stacks if each and each.step and each.idle_s and each.idle_s >= _MIN_IDLE_S
     ]
-    signs_of_life = [data.last_report_time, *(beat.time for rank in data.ranks for beat in rank.events(ev.Heartbeat))]
-    if not since or any(time > max(since) + _LONG_SILENCE_S / 4 for time in signs_of_life):
+    activity = [data.last_report_time, *(beat.time for rank in data.ranks for beat in rank.events(ev.Heartbeat))]
+    if not since or any(time > max(since) + _MIN_IDLE_S / 4 for time in activity):
         return None
     positions = [position(rank, stack) for rank, stack in zip(data.ranks, stacks, strict=True)]
     if not any(each.waiting_in for each in positions) or len(since) < len(positions) / 2:
         return None
-    return _finding("warn", f"no rank made progress for over {_LONG_SILENCE_S} s", positions)
+    return _finding("warn", f"no rank made progress for over {_MIN_IDLE_S} s", positions)
 
 
 def _finding(status: FindingStatus, what: str, positions: list[Position]) -> Finding:
-    behind = ranks_behind(positions)
+    behind = _ranks_behind(positions)
     at_fault = {id(each) for each in behind}
     rest = [each for each in positions if id(each) not in at_fault]
-    message, fix = what, "the stacks show where the ranks stand; if they were at work there, raise hang_after"
+    message, fix = what, "the stacks show where the ranks are; if they were working there, raise hang_after"
     if collectives := Counter(each.waiting_in for each in rest if each.waiting_in):
-        ((collective, _),) = collectives.most_common(1)
+        collective = collectives.most_common(1)[0][0]
         others = name_ranks(rank_numbers([each.process for each in rest if each.waiting_in == collective]))
-        message += f": {f'{_describe_behind(behind)}, while ' if behind else ''}{others} waited in {collective}"
+        message += f": {_describe_behind(behind)}, while " if behind else ": "
+        message += f"{others} waited in {collective}"
         if len(collectives) > 1:
-            message += f", and others in {', '.join(sorted(map(str, collectives.keys() - {collective}))[:3])}"
-        fix = (
-            _SAME_COLLECTIVES
-            if behind or len(collectives) > 1
-            else "compare the stacks; if they are alike, suspect the network"
-        )
+            message += f", and others in {', '.join(sorted(collectives.keys() - {collective})[:3])}"
+        fix = "compare the stacks; if they are alike, suspect the network"
+        if behind or len(collectives) > 1:
+            fix = _SAME_COLLECTIVES
     files = {each.process.rank: each.process.evidence("").file for each in positions}
     evidence = []
     for group in (group_stacks(behind)[:2] + group_stacks(rest))[:4]:
         lines = [group.heading(), *(f"  {frame}" for frame in group.own_frames()[-3:])]
         evidence.append(Evidence(files[next(iter(group.ranks), None)], None, "\n".join(lines)))
     return Finding(ID, status, message, rank_numbers([each.process for each in behind]), evidence, fix)
+
+
+def _ranks_behind(positions: list[Position]) -> list[Position]:
+    """Return the ranks that the others wait for, or none if the stacks do not tell."""
+    waiting = [each for each in positions if each.waiting_in]
+    if not waiting:
+        return []
+    failing = [each for each in waiting if each.handling]
+    if 0 < len(failing) < len(waiting):
+        return failing
+    if len(waiting) < len(positions):
+        return [each for each in positions if not each.waiting_in]
+    sequences = {each.sequence for each in positions}
+    collectives = Counter(each.waiting_in for each in positions)
+    if None not in sequences and len(sequences) > 1 and len(collectives) == 1:
+        return [each for each in positions if each.sequence == min(filter(None, sequences), default=0)]
+    # All wait, but not for the same thing: a clear minority is at fault, in a tie those that left training.
+    usual, count = collectives.most_common(1)[0]
+    if count <= len(positions) / 2:
+        usual = next((name for name in collectives if name in (GRADIENT_ALL_REDUCE, "broadcast")), None)
+    return [each for each in positions if each.waiting_in != usual] if usual else []
 
 
 def _describe_behind(behind: list[Position]) -> str:

@@ -1,5 +1,6 @@
 """The registry of checks, and the one runner that calls them for a run and for existing logs."""
 
+import contextlib
 import logging
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
@@ -25,8 +26,9 @@ from hpckit.checks import (
     throughput,
     world_size,
 )
-from hpckit.diagnosis.engine import diagnose
-from hpckit.model.errors import warn
+from hpckit.diagnosis.engine import diagnose, explains
+from hpckit.diagnosis.signatures import CauseFileError
+from hpckit.model.errors import HpckitError, warn
 from hpckit.model.finding import CHECK_ERROR, SEVERITY_ORDER, SKIPPED, Finding, by_severity, redact
 from hpckit.model.plugins import load_plugins
 from hpckit.model.text import counted
@@ -67,6 +69,7 @@ CHECKS = (
 )
 _DIAGNOSIS = Check("diagnosis", diagnose, needs="metrics")
 _CAN_END_A_JOB = (mpi_launcher.ID, hang.ID, hang.TIMEOUT_ID, stages.ID)
+_RESULTS_OF_A_HANG = ("job-failed", "cancelled", "early-exit")
 
 
 def run_checks(data: RunData, only: Collection[str] | None = None) -> list[Finding]:
@@ -124,27 +127,33 @@ def _isolated(check: Check, data: RunData) -> list[Finding]:
             if not isinstance(finding, Finding) or finding.status not in SEVERITY_ORDER:
                 raise TypeError(f"{finding!r} is not a Finding with one of the statuses {', '.join(SEVERITY_ORDER)}")
         return findings
+    except CauseFileError:
+        raise  # without its causes, the diagnosis would pass a job that failed
     except Exception as error:
-        _log.debug("the check %s raised", check.id, exc_info=True)
+        with contextlib.suppress(OSError, HpckitError):  # the traceback is shown only with the job's secrets hidden
+            _log.debug("the check %s raised", check.id, exc_info=True, extra={"secrets": secrets_behind(data)})
         message = f"this check crashed with {type(error).__name__}: {error}"
         fix = "report this, with the traceback that `hpckit --verbose check` shows"
         return [Finding(check.id, "unknown", message, fix=fix, reason=CHECK_ERROR)]
 
 
 def _root_cause_first(findings: list[Finding], causes: list[Finding]) -> list[Finding]:
-    """Put how the job ended first, unless a check explains that, and a missed expectation after what may explain it."""
-    # A fault that both a check and the diagnosis find is reported once, at the higher severity.
-    for index, cause in enumerate(causes):
-        if same := [each for each in findings if each.id == cause.id and each.status in ("fail", "warn")]:
-            causes[index] = by_severity([same[0], cause])[0]
-            findings = [each for each in findings if each is not same[0]]
+    """Order the findings: those that explain how the job ended, how it ended, other problems, and then the rest."""
     problems = [each for each in findings if each.status in ("fail", "warn")]
-    ended_it = [each for each in problems if each.id in _CAN_END_A_JOB and each.status == "fail"]
-    if ended_it and ended_it[0].id in (hang.ID, hang.TIMEOUT_ID):
-        causes = [cause for cause in causes if cause.id not in ("job-failed", "cancelled", "early-exit")]
-    elif not ended_it and causes and not causes[0].ranks:
-        ended_it = [each for each in problems if each.id == hang.ID and each.reason != hang.RECOVERED]
+    others = [each for each in findings if each.status not in ("fail", "warn")]
+    # A fault that both a check and the diagnosis find is reported once: the check's, unless that is less severe.
+    for index, cause in enumerate(causes):
+        if same := next((each for each in problems if each.id == cause.id), None):
+            causes[index] = by_severity([same, cause])[0]
+            problems[problems.index(same)] = causes[index]
     failures = [each for each in causes if each.status == "fail"]
-    rest = [each for each in by_severity([*causes, *problems]) if each not in (*ended_it, *failures)]
-    rest.sort(key=lambda each: (each.status == "unknown", each.id == expectation.ID))
-    return [*ended_it, *failures, *rest, *findings[len(problems) :]]
+    failed_checks = [each for each in problems if each.status == "fail"]
+    first = [each for each in failed_checks if each.id in _CAN_END_A_JOB or (failures and explains(each, failures[0]))]
+    if first and first[0].id in (hang.ID, hang.TIMEOUT_ID):
+        causes = [each for each in causes if each.id not in _RESULTS_OF_A_HANG]
+    elif not first and causes and not causes[0].ranks:
+        first = [each for each in problems if each.id == hang.ID and each.reason != hang.RECOVERED]
+    first += [each for each in causes if each.status == "fail"]
+    rest = by_severity([*causes, *problems])
+    rest.sort(key=lambda each: (each.status == "unknown", each.id == expectation.ID))  # after what may explain it
+    return [*{id(each): each for each in [*first, *rest]}.values(), *others]

@@ -1,135 +1,126 @@
-"""Cuts a file down to its last job, and tells whether that job got over its errors."""
+"""Cuts a scanned log down to its last job, and decides whether that job survived its errors."""
 
 import itertools
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Literal
 
-from hpckit.diagnosis.scan import Clue, Trail
+from hpckit.diagnosis.scan import Log, LogLine, Outcome
 
-# `failed`: something certainly died, and that is how the file ends. `last words`: it ends in an error, of which nobody
-# says that it was fatal. `went on`: something died, and work followed. `fine`: none of these.
-Outcome = Literal["failed", "last words", "went on", "fine"]
-MUCH_PROGRESS = 20  # lines; fewer may just have been waiting in a buffer when the process died
-_GRACE_PROGRESS = 200  # a program may work on between Slurm's SIGTERM and its SIGKILL
-_LAST_LINES, _MORE_THAN_AN_EPILOG = 40, 1000
+# In lines of progress:
+MIN_REAL_PROGRESS = 20  # fewer may only have been waiting in a buffer when the process died
+_MAX_GRACE_PROGRESS = 200  # a program may work on between Slurm's SIGTERM and its SIGKILL
+_MAX_STRAY_PROGRESS = 2  # a closing summary often looks like a line or two of progress
+# In lines of any kind:
+_MAX_LINES_AFTER_ERROR = 40
+_MAX_EPILOG_LINES = 1000
 
 
-@dataclass(frozen=True)
-class Job:
-    trail: Trail
-    clues: list[Clue]
-    first_line: int
-    outcome: Outcome
-
-    @property
-    def finished(self) -> bool:
-        """Whether the file ends with the program saying that it is done."""
-        last = self.trail.progress - 2
-        return self.outcome == "fine" and any(clue.has("finished") and clue.progress >= last for clue in self.clues)
-
-    @cached_property
-    def has_inner_launcher(self) -> bool:
-        """Whether srun's tasks start the ranks, rather than being them."""
-        return bool(self.marked("inner_launcher"))
-
-    def marked(self, *marks: str) -> list[Clue]:
-        return [clue for clue in self.clues if clue.has(*marks)]
+def keep_last_job(log: Log) -> None:
+    """Drop the lines of earlier jobs in the same file, and set the log's outcome."""
+    if start := _start_of_last_job(log):
+        log.first_line, log.lines = log.lines[start - 1].number + 1, log.lines[start:]
+    log.outcome = _outcome(log)
 
 
-def last_job(trail: Trail) -> Job:
-    start = _start_of_last_job(trail)
-    clues = trail.clues[start:]
-    return Job(trail, clues, trail.clues[start - 1].line + 1 if start else 0, _outcome(trail, clues))
+def is_finished(log: Log) -> bool:
+    """Say whether the log ends with the program reporting that it is done."""
+    ends = log.marked("finished")
+    return log.outcome == "ok" and bool(ends) and log.progress - ends[-1].progress <= _MAX_STRAY_PROGRESS
 
 
-def is_death(clue: Clue) -> bool:
-    """Whether it proves that a process ended badly."""
-    uncaught = clue.crash is not None and clue.crash.fate == "uncaught"
-    return uncaught or clue.has("exit") or clue.strength in ("scheduler", "fatal", "likely")
+def is_death(line: LogLine) -> bool:
+    """Say whether a line proves that a process ended badly."""
+    uncaught = line.traceback is not None and line.traceback.kind == "uncaught"
+    return uncaught or line.has("exit") or line.strength in ("scheduler", "fatal", "likely")
 
 
-def is_alarm(clue: Clue) -> bool:
-    if clue.crash and clue.crash.fate == "aside":
-        return False
-    return is_death(clue) or clue.crash is not None or clue.strength == "patterns" or clue.has("gave_up")
+def is_error(line: LogLine) -> bool:
+    """Say whether a line shows an error that may have ended a process."""
+    if line.traceback:
+        return line.traceback.kind != "ignored"
+    return is_death(line) or line.strength == "patterns" or line.has("gave_up")
 
 
-def is_secondary(clue: Clue) -> bool:
-    """Whether it may be no more than the result of another process's death."""
-    if clue.cause and clue.strength != "hints":
-        return clue.cause.order == "symptom" or clue.strength == "likely"
-    return clue.crash is None or clue.has("lost_peer", "stopped", "relayed", "vague")
+def _may_be_secondary(line: LogLine) -> bool:
+    """Say whether an error may be no more than the result of another process's death."""
+    if line.cause and line.strength != "hints":
+        return line.cause.order == "symptom" or line.strength == "likely"
+    return line.traceback is None or line.has("lost_peer", "stopped", "relayed", "vague")
 
 
-def _started_after(last: Clue, clues: list[Clue]) -> bool:
-    return any(clue.has("start") and clue.line > last.line for clue in clues)
-
-
-def _only_a_step_was_stopped(clues: list[Clue], alarms: list[Clue]) -> bool:
-    """Slurm ends a step that a script has left in the background, such as a GPU monitor, with the same words."""
-    stop = next((clue.line for clue in clues if clue.has("step_stopped")), None)
-    return stop is not None and all(
-        clue.line >= stop
-        and clue.crash is None
-        and (clue.strength == "likely" or clue.has("stopped"))
-        and clue.strength != "scheduler"
-        for clue in alarms
-    )
-
-
-def _is_signal_or_wait(clue: Clue) -> bool:
-    return clue.strength == "likely" or (clue.cause is not None and not clue.cause.at_start)
-
-
-def _start_of_last_job(trail: Trail) -> int:
-    clues, start = trail.clues, 0
-    died = ended = requeued = False
-    alarms = [index for index, clue in enumerate(clues) if is_alarm(clue)]
-    last_primary = max((index for index in alarms if not is_secondary(clues[index])), default=-1)
-    for index, following in itertools.pairwise([*alarms, len(clues)]):
-        clue, is_last = clues[index], following == len(clues)
-        died = died or is_death(clue)
-        ended = ended or clue.strength == "scheduler" or clue.has("exit")
-        progress = (trail.progress if is_last else clues[following].progress) - clue.progress
-        between = clues[index + 1 : following]
-        restarted = any(each.has("start") for each in between)
-        requeued = requeued or clue.has("requeue")
-        if is_last:
-            # Without a launcher's word, a start may be the dead program's own, flushed after its traceback.
-            finished = any(each.has("finished") and each.progress > clue.progress for each in between)
-            is_new = progress > 0 and ((restarted and (ended or finished)) or (requeued and finished))
-        elif following <= last_primary:
-            is_new = progress >= MUCH_PROGRESS or (restarted and (ended or progress > 0))
+def _start_of_last_job(log: Log) -> int:
+    """Return the index in `log.lines` that follows the last error of an earlier job."""
+    lines = log.lines
+    errors = [index for index, line in enumerate(lines) if is_error(line)]
+    last_own_error = max((index for index in errors if not _may_be_secondary(lines[index])), default=-1)
+    start = 0
+    died = reported = requeued = False  # `reported`: a launcher or the scheduler confirmed the death
+    for index, next_index in itertools.pairwise([*errors, len(lines)]):
+        error, between = lines[index], lines[index + 1 : next_index]
+        died = died or is_death(error)
+        reported = reported or error.strength == "scheduler" or error.has("exit")
+        requeued = requeued or error.has("requeue")
+        restarted = any(line.has("start") for line in between)
+        if next_index == len(lines):
+            # An unconfirmed restart may be the dead program's own banner, flushed after its traceback.
+            finished = any(line.has("finished") and line.progress > error.progress for line in between)
+            is_new_job = log.progress > error.progress and (
+                (restarted and reported) or (finished and (restarted or requeued))
+            )
+        elif next_index <= last_own_error:
+            # The later error stands by itself, so any sign of a new job will do.
+            progress = lines[next_index].progress - error.progress
+            is_new_job = progress >= MIN_REAL_PROGRESS or (restarted and (reported or progress > 0))
         else:
-            is_new = ended and restarted and progress > 0
-        if died and is_new:
-            start, died, ended, requeued = index + 1, False, False, False
+            # Only timeouts and the like follow, which this death may have caused however much later they come.
+            is_new_job = restarted and reported and lines[next_index].progress > error.progress
+        if died and is_new_job:
+            start = index + 1
+            died = reported = requeued = False
     return start
 
 
-def _outcome(trail: Trail, clues: list[Clue]) -> Outcome:
-    alarms = [clue for clue in clues if is_alarm(clue)]
-    if not alarms:
-        return "fine"
-    last, deaths = alarms[-1], [clue for clue in alarms if is_death(clue)]
-    ends = [clue for clue in clues if clue.has("finished")]
-    told = any(clue.has("exit") or clue.strength in ("scheduler", "fatal") for clue in deaths)
-    was_done = ends and ends[-1].line < alarms[0].line and last.progress - ends[-1].progress <= 1
-    if was_done and not told and all(is_secondary(clue) and not _is_signal_or_wait(clue) for clue in alarms):
-        return "fine"  # the ranks tripped over each other on the way out
-    if _only_a_step_was_stopped(clues, alarms):
-        return "fine" if was_done or trail.progress - last.progress >= MUCH_PROGRESS else "last words"
-    if deaths:
-        since = max(deaths[-1].progress, last.progress if is_secondary(last) else 0)
-        # A script's own `echo finished` follows a crash too, but no work lies between the two.
-        finished = any(clue.progress >= since + 2 for clue in ends)
-        by_scheduler = deaths[-1].strength == "scheduler"
-        if by_scheduler and trail.lines - last.line > _MORE_THAN_AN_EPILOG and _started_after(last, clues):
-            return "went on"
-        if not finished and trail.progress - since < (_GRACE_PROGRESS if by_scheduler else MUCH_PROGRESS):
-            return "failed"
-        return "went on" if by_scheduler or any(clue.crash or clue.has("exit") for clue in deaths) else "fine"
-    got_over = trail.progress - last.progress > 2 or any(clue.line > last.line for clue in ends)
-    last_line = max(clue.line for clue in clues if clue is last or clue.has("lost_peer", "stopped", "vague"))
-    return "fine" if got_over or trail.lines - last_line > _LAST_LINES else "last words"
+def _outcome(log: Log) -> Outcome:
+    errors = [line for line in log.lines if is_error(line)]
+    if not errors:
+        return "ok"
+    last, ends = errors[-1], log.marked("finished")
+    was_done = bool(ends) and ends[-1].number < errors[0].number and last.progress - ends[-1].progress <= 1
+    if was_done and all(map(_is_shutdown_noise, errors)):
+        return "ok"
+    if _only_a_step_was_stopped(log, errors):
+        return "ok" if was_done or log.progress - last.progress >= MIN_REAL_PROGRESS else "ends-with-error"
+    if deaths := [line for line in errors if is_death(line)]:
+        return _outcome_after_death(log, deaths, last)
+    if log.progress - last.progress > _MAX_STRAY_PROGRESS or (ends and ends[-1].number > last.number):
+        return "ok"
+    last_number = max(line.number for line in (last, *log.marked("lost_peer", "stopped", "vague")))
+    return "ok" if log.line_count - last_number > _MAX_LINES_AFTER_ERROR else "ends-with-error"
+
+
+def _outcome_after_death(log: Log, deaths: list[LogLine], last_error: LogLine) -> Outcome:
+    by_scheduler = deaths[-1].strength == "scheduler"
+    restarted = any(line.number > last_error.number for line in log.marked("start"))
+    if by_scheduler and restarted and log.line_count - last_error.number > _MAX_EPILOG_LINES:
+        return "continued"  # in a format of progress that we do not know
+    since = last_error.progress if _may_be_secondary(last_error) else deaths[-1].progress
+    # A script's own `echo finished` follows a crash too, but then no work lies between the two.
+    finished = any(line.progress - since >= _MAX_STRAY_PROGRESS for line in log.marked("finished"))
+    if not finished and log.progress - since < (_MAX_GRACE_PROGRESS if by_scheduler else MIN_REAL_PROGRESS):
+        return "failed"
+    return "continued" if by_scheduler or any(line.traceback or line.has("exit") for line in deaths) else "ok"
+
+
+def _is_shutdown_noise(line: LogLine) -> bool:
+    """Say whether ranks that exit at different times can cause this error, as they do a lost connection."""
+    if line.has("exit") or line.strength in ("scheduler", "fatal", "likely"):
+        return False
+    return _may_be_secondary(line) and (line.cause is None or line.cause.at_start)
+
+
+def _only_a_step_was_stopped(log: Log, errors: list[LogLine]) -> bool:
+    """Slurm ends a step that a script left in the background, such as a GPU monitor, as if it were cancelled."""
+    stops = log.marked("step_stopped")
+    if not stops or errors[0].number < stops[0].number:
+        return False
+    if any(line.traceback or line.strength == "scheduler" for line in errors):
+        return False
+    return all(line.strength == "likely" or line.has("stopped") for line in errors)

@@ -1,111 +1,138 @@
-"""Puts a root cause, and all that followed from it, into one finding."""
+"""Words a root cause, and all that followed from it, as one finding."""
 
-import re
-from collections import Counter
+import textwrap
 
-from hpckit.diagnosis.culprits import exits, place, rank_of
-from hpckit.diagnosis.faults import Fault
-from hpckit.diagnosis.last_job import Job
-from hpckit.diagnosis.root_cause import Root
-from hpckit.diagnosis.signatures import fields
-from hpckit.model.finding import Evidence, Finding
+from hpckit.diagnosis.events import EXCEPTION, JOB_FAILED, RANK_FAILED, TIMEOUTS, FailureEvent
+from hpckit.diagnosis.scan import LogLine
+from hpckit.diagnosis.shell_errors import without_script_path
+from hpckit.diagnosis.signatures import named_groups
+from hpckit.model.finding import Evidence, Finding, FindingStatus
 from hpckit.model.text import name_ranks
-from hpckit.readers.log_lines import clean_line
+from hpckit.readers.log_file import clean_line
 
-_LONGEST_QUOTE = 200
-_NEARBY = 30  # lines
-_READ_ON = "read the log before this line; under torchrun, give main() the @record decorator to keep its traceback"
+_MAX_QUOTE_CHARACTERS = 300
+_NEARBY_LINES = 30
 _FIND_THE_PEER = "find the first error in the logs of the other ranks and nodes, and give them all to `hpckit check`"
 
 
-def failure_finding(root: Root, jobs: list[Job]) -> Finding:
-    fault, cause = root.fault, root.fault.cause
-    if cause is None:
-        return _without_a_cause(root, jobs)
-    alike = [each for each in root.others if _kind(each) == _kind(fault)]
-    ranks, host, local_rank = place([each.clue for each in (fault, *alike)], root.job, jobs)
-    if cause.blames == "rank":
-        who = _name(ranks[:1], host, local_rank)
-        also = f"; so did {name_ranks(ranks[1:])}" if ranks[1:] else ""
+def describe(root: FailureEvent, events: list[FailureEvent], status: FindingStatus, doubt: str = "") -> Finding:
+    """Make the finding for `root`. It ends with `doubt`, or else with the consequences that `events` show."""
+    alike = [each for each in events if each.group == root.group and (each.process or each.id != RANK_FAILED)]
+    if _blames_a_rank(root):
+        # A launcher's line about many tasks is most often about those that it killed.
+        others = [rank for each in alike if each.process or each.rank is not None for rank in each.ranks]
+        ranks = list(dict.fromkeys([*root.ranks, *others]))
+        message = f"{_subject(root, ranks)} {_what_happened(root)}"
+        if len(ranks) > 1:
+            message += f"; so did {name_ranks(ranks[1:])}"
     else:
-        named = fields(cause.scheduler + cause.patterns, fault.clue.text)
-        ranks, who = [int(named["rank"])] if "rank" in named else [], "the job"
-        also = f" ({named['host']})" if "host" in named else _who_waited([fault, *alike], jobs)
-    guess = "probably " if fault.clue.strength in ("likely", "hints") else ""
-    said = _quote(fault.clue.crash.message if fault.clue.crash else fault.clue.text)
-    what = f"raised {said}" if cause.id == "python-exception" else f"{guess}{cause.summary}"
-    if fault.clue.crash and cause.id != "python-exception":
-        what += f": {said}"
-    message = f"{who} {what}{also}{_aftermath(root, [each for each in root.others if each.id != cause.id])}"
-    return Finding(cause.id, root.status, message, sorted(ranks), _evidence(fault), cause.fix)
+        named = named_groups(root.cause.scheduler + root.cause.patterns, root.line.text)
+        ranks = [int(named["rank"])] if "rank" in named else []
+        message = f"the job {_what_happened(root)}"
+        waiting = {each.rank for each in alike if each.rank is not None}
+        if root.summary:
+            ranks = list(root.ranks)
+        elif "host" in named:
+            message += f" ({named['host']})"
+        elif waiting and root.id == "collective-timeout":
+            message += f"; {name_ranks(waiting)} only waited"
+    if ending := doubt or _consequences(root, events, ranks):
+        message += f"; {ending}"
+    fix = root.fix or (_FIND_THE_PEER if root.id == JOB_FAILED and root.line.has("lost_peer") else root.cause.fix)
+    return Finding(root.id, status, message, sorted(ranks), _evidence(root), fix)
 
 
-def _without_a_cause(root: Root, jobs: list[Job]) -> Finding:
-    end, job = root.fault.clue, root.job
-    complaints = [each for each in job.marked("complaint") if not each.has("exit", "stopped", "relayed", "lost_peer")]
-    near = [each for each in complaints if -2 <= end.line - each.line <= _NEARBY and each.progress >= end.progress - 1]
-    evidence = list(dict.fromkeys(each.evidence for each in [*near[-2:], end]))
-    lost = [each.clue for each in (root.fault, *root.others) if each.clue.has("lost_peer")]
-    told = [each for each in exits(job) if (each.code or each.signal) and not each.was_stopped]
-    sufferers = {rank_of(clue, job) for clue in lost if clue.file == end.file}
-    innocent = [each for each in told if lost and (None in sufferers or not each.ranks or sufferers >= set(each.ranks))]
-    first = next((each for each in told if each not in innocent), None)
-    if first is None and lost:
-        message = "a rank lost a peer, and no rank in these logs shows a fault of its own"
-        return Finding("job-failed", root.status, message, [], [lost[0].evidence], _FIND_THE_PEER)
-    if first is None:
-        message = f"the job failed: {_quote(evidence[0].text)}{_aftermath(root, root.others)}"
-        return Finding("job-failed", root.status, message, [], evidence, "read the log before this line")
-    ranks, host, local_rank = place([first.clue], job, jobs)
-    signal = first.signal.strip() or first.code.partition("-")[2]
-    how = f"was ended by a signal ({signal})" if signal else f"exited with code {first.code}"
-    reason = f" after: {_quote(near[-1].text)}" if near else ", and the log does not say why"
-    message = f"{_name(ranks, host, local_rank)} {how}{reason}{_aftermath(root, root.others)}"
-    return Finding("rank-failed", root.status, message, sorted(ranks), evidence, _READ_ON)
+def _blames_a_rank(event: FailureEvent) -> bool:
+    """A run's records name the rank that failed first, even where the fault is the whole job's."""
+    if event.process is None:
+        return event.cause.blames == "rank" and bool(event.ranks or (event.line.text and not event.summary))
+    is_innocent = event.id in (*TIMEOUTS, JOB_FAILED) or event.cause.order == "last"
+    return event.cause.blames == "rank" or not is_innocent
 
 
-def _kind(fault: Fault) -> tuple[str, str]:
-    """Equal for ranks that failed alike."""
-    crash = fault.clue.crash
-    return fault.id, crash.name if crash and fault.id == "python-exception" else fault.kind
+def _subject(event: FailureEvent, ranks: list[int]) -> str:
+    if ranks:
+        name = name_ranks(ranks[:1])
+    elif event.local_rank is not None:
+        name = f"local rank {event.local_rank}"
+    else:
+        name = "the program" if event.process else "a process"
+    return f"{name} on {event.host}" if event.host else name
 
 
-def _name(ranks: list[int], host: str | None, local_rank: int | None) -> str:
-    who = name_ranks(ranks) if ranks else "a process" if local_rank is None else f"local rank {local_rank}"
-    return f"{who} on {host}" if host else who
+def _what_happened(event: FailureEvent) -> str:
+    line = event.line
+    text = _quote(line.traceback.message if line.traceback else line.text)
+    if event.summary:
+        return event.summary
+    if event.id == EXCEPTION:
+        return f"raised {text}"
+    errors = _errors_before(event)
+    if event.id == RANK_FAILED:
+        silent = "" if event.process else ", and the log does not say why"
+        return _how_it_exited(event) + (f" after: {_quote(errors[-1].text)}" if errors else silent)
+    if event.id == JOB_FAILED and line.has("lost_peer"):
+        return "failed: a rank lost its connection to another, and no rank logged an error of its own"
+    if event.id == JOB_FAILED:
+        return f"failed: {_quote(errors[0].text) if errors else text}"
+    summary = f"probably {event.cause.summary}" if line.strength in ("likely", "hints") else event.cause.summary
+    if not line.text and event.signal:
+        return f"{summary}: it {_how_it_exited(event)}"
+    if not line.text and event.process and event.evidence:
+        return f"{summary}: {_quote(event.evidence[0].text)}"
+    is_notice = event.from_scheduler or line.has("exit") or event.id in TIMEOUTS  # which adds nothing to the summary
+    return f"{summary}: {text}" if event.raised or (event.process and text and not is_notice) else summary
 
 
-def _who_waited(faults: list[Fault], jobs: list[Job]) -> str:
-    of_file = {job.trail.path: job for job in jobs}
-    ranks = {rank for each in faults if (rank := rank_of(each.clue, of_file[each.clue.file])) is not None}
-    return f"; {name_ranks(ranks)} only waited" if ranks and faults[0].id == "collective-timeout" else ""
+def _how_it_exited(event: FailureEvent) -> str:
+    if event.signal.startswith("SIG") and event.exit_code:
+        return f"was killed by {event.signal} (exit code {event.exit_code})"
+    signal = event.signal or event.exit_code.partition("-")[2]
+    return f"was killed by a signal ({signal})" if signal else f"exited with code {event.exit_code}"
 
 
-def _aftermath(root: Root, others: list[Fault]) -> str:
-    if root.job.outcome == "went on":
-        return "; the log goes on after that, so this may not have ended the job"
-    if root.status == "warn":
-        return "; nothing says whether that ended the job"
-    names = Counter(name for each in others if (name := _consequence(each)))
-    return f"; what follows from it: {', '.join(names)}" if names else ""
+def _errors_before(event: FailureEvent) -> list[LogLine]:
+    """Return the last two lines that look like errors, just before an exit that names no cause."""
+    if event.id not in (RANK_FAILED, JOB_FAILED) or event.line.has("lost_peer"):
+        return []
+    return [
+        line
+        for line in event.log.marked("error")
+        if not line.has("exit", "stopped", "relayed", "lost_peer")
+        and -2 <= event.line.number - line.number <= _NEARBY_LINES
+        and line.progress >= event.line.progress - 1
+    ][-2:]
 
 
-def _consequence(fault: Fault) -> str:
-    if fault.id in ("collective-timeout", "rendezvous-timeout"):
+def _consequences(root: FailureEvent, events: list[FailureEvent], at_fault: list[int]) -> str:
+    if root.id == JOB_FAILED or (root.from_scheduler and root.cause.blames == "job"):
+        return ""
+    ranks_by_effect: dict[str, set[int]] = {}
+    for each in events:
+        if each.id != root.id and each.rank not in at_fault and (effect := _effect(each)):
+            ranks_by_effect.setdefault(effect, set()).update(each.ranks)
+    effects = [f"{effect} on {name_ranks(ranks)}" if ranks else effect for effect, ranks in ranks_by_effect.items()]
+    return f"this led to {' and '.join(effects)}" if effects else ""
+
+
+def _effect(event: FailureEvent) -> str:
+    if event.id in TIMEOUTS:
         return "timeouts"
-    if fault.clue.has("lost_peer") or fault.id == "infiniband-error":
+    if event.line.has("lost_peer") or event.id == "infiniband-error":
         return "lost connections"
-    if fault.id == "time-limit":
-        return "the time limit"
-    return "processes told to stop" if fault.clue.has("stopped") or fault.id == "cancelled" else ""
+    return "the time limit" if event.id == "time-limit" and event.time is None else ""
 
 
-def _evidence(fault: Fault) -> list[Evidence]:
-    clue, crash = fault.clue, fault.clue.crash
-    frame = [Evidence(str(clue.file), crash.frame_line, clean_line(crash.frame))] if crash and crash.frame else []
-    return [clue.evidence, *frame]
+def _evidence(event: FailureEvent) -> list[Evidence]:
+    lines = [*_errors_before(event), *filter(None, [event.raised]), event.line]
+    places: list[tuple[int | None, str]] = [(line.number, line.text) for line in lines]
+    if event.raised and event.raised.traceback:
+        places.insert(0, (event.raised.traceback.frame_line, event.raised.traceback.frame))
+    cited = [event.log.evidence(number, text) for number, text in places if text]
+    return list(dict.fromkeys([*cited, *event.evidence]))
 
 
 def _quote(text: str) -> str:
-    text = re.sub(r"\s+", " ", clean_line(text)).strip()
-    return text if len(text) <= _LONGEST_QUOTE else f"{text[:_LONGEST_QUOTE]}..."
+    """Shorten a line between words, since a secret that was cut in two could no longer be hidden."""
+    text = without_script_path(clean_line(text))
+    return textwrap.shorten(text, _MAX_QUOTE_CHARACTERS, placeholder=" ...", break_on_hyphens=False)

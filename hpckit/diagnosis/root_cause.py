@@ -1,165 +1,182 @@
-"""Among all that went wrong in a job's files, what came first?"""
+"""Ranks failure events, to find the one that the others follow from."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import replace
 
-from hpckit.diagnosis.culprits import exits, rank_of
-from hpckit.diagnosis.faults import Fault, faults_of
-from hpckit.diagnosis.last_job import Job, is_alarm
-from hpckit.model.finding import FindingStatus
+from hpckit.diagnosis.events import EXCEPTION, JOB_FAILED, RANK_FAILED, TIMEOUTS, FailureEvent
+from hpckit.diagnosis.last_job import is_error
+from hpckit.diagnosis.scan import Log
+from hpckit.diagnosis.signatures import built_in
 
-_NEARBY, _LAST_FEW = 10, 4  # lines
-
-
-@dataclass(frozen=True)
-class Root:
-    fault: Fault
-    status: FindingStatus
-    job: Job
-    others: list[Fault]
+_NEARBY_LINES = 10
 
 
-def root_cause(jobs: list[Job]) -> Root | None:
-    status = _status(jobs)
-    if status is None:
-        return _only_a_hint(jobs)
-    faults = [fault for job in jobs if job.outcome != "fine" or not job.finished for fault in _before_the_stop(job)]
-    ailing = [job for job in jobs if job.outcome != "fine"]
-    fault = _own(faults, ailing) or _ending(faults, ailing) or _unexplained(faults, ailing)
-    fault = _explained(fault, faults)
-    job = next(job for job in jobs if job.trail.path == fault.clue.file)
-    everything = [each for job in ailing for each in faults_of(job)]
-    return Root(fault, status, job, [each for each in everything if each.clue is not fault.clue])
+def root_cause(events: list[FailureEvent]) -> FailureEvent:
+    """Return the root cause among one or more events.
+
+    A process's own error beats timeouts, signals and the scheduler, and those beat errors that name no cause. Events
+    with a time are ordered by it. The others have only their order within a file, where buffering can reverse it.
+    """
+    candidates = _before_the_stop(events)
+    root = _first_by_clock(candidates) or _own_error(candidates) or _external(candidates)
+    root = root or _unexplained(candidates, events)
+    return _with_rank_and_host(deepest_cause(root, candidates), events)
 
 
-def _status(jobs: list[Job]) -> FindingStatus | None:
-    outcomes = {job.outcome for job in jobs}
-    if "failed" in outcomes:
-        return "fail"
-    if "last words" in outcomes and not any(job.finished for job in jobs):
-        last = [clue for job in jobs if job.outcome == "last words" for clue in job.clues if is_alarm(clue)]
-        done = any(job.marked("finished") for job in jobs)
-        return "fail" if any(each.has("gave_up") or (each.has("exception") and not done) for each in last) else "warn"
-    return "warn" if "went on" in outcomes else None
+def deepest_cause(event: FailureEvent, events: list[FailureEvent]) -> FailureEvent:
+    """Follow `explains` to the deepest cause, such as from a missing GPU to the driver that is too old."""
+    root, seen = event, {event.id}
+    while deeper := [each for each in events if each.id not in seen and _explains(each, root)]:
+        root = deeper[0]
+        seen.add(root.id)
+    if root.line.strength == "likely":
+        root = next((each for each in events if each.id == root.id and each.from_scheduler), root)
+    if event.process and event.kind == "own" and not root.process and root.ranks in ((), event.ranks):
+        return replace(root, process=event.process, ranks=event.ranks, host=event.host)
+    return root
 
 
-def _only_a_hint(jobs: list[Job]) -> Root | None:
-    """A log that breaks off at an error without a traceback; or a script that only says that a command is missing."""
-    if any(job.marked("finished") for job in jobs):
-        return None
-    idle = not any(job.trail.progress for job in jobs)
-    for job in jobs:
-        faults = [each for each in faults_of(job) if each.clue.progress == job.trail.progress]
-        for fault in (each for each in faults if job.trail.lines - each.clue.line < _LAST_FEW):
-            if fault.kind == "vague" or (idle and fault.id in ("env-not-loaded", "bad-command")):
-                return Root(_explained(fault, faults), "warn", job, [])
-    return None
-
-
-def _before_the_stop(job: Job) -> list[Fault]:
-    """Whatever a process says once the scheduler is ending the job is a consequence."""
-    faults = faults_of(job)
-    stop = next((each for each in faults if _is_stop(each)), None)
-    ending = next(iter(job.marked("step_stopped")), None)
-    return [
-        fault
-        for fault in faults
-        if fault.clue.strength == "scheduler"
-        or (
-            not (stop and stop.precedes(fault))
-            and not (ending and ending.line < fault.clue.line and fault.kind == "ending" and fault.id != "cancelled")
-        )
-    ]
-
-
-def _is_stop(fault: Fault) -> bool:
-    return fault.clue.strength == "scheduler" and fault.id != "host-oom"
-
-
-def _own(faults: list[Fault], jobs: list[Job]) -> Fault | None:
-    ailing = {job.trail.path for job in jobs}
-    own = [each for each in faults if each.kind == "own"]
-    if any(map(_is_stop, faults)) and not any(each.kind in ("suffered", "ending") for each in _unstopped(faults)):
-        # Where a file shows no progress at all, an error that is not known to be fatal may be hours old.
-        exited = {job.trail.path for job in jobs if job.marked("exit")}
-        own = [each for each in own if each.clue.progress or each.clue.file in exited or not _is_survivable(each)]
-    certain = [each for each in own if each.certain or each.clue.crash]
-    first = next((each for each in certain if each.certain), None) or next(iter(certain), None)
-    if first is None:
-        # A library's own complaint, such as NCCL's, counts unless the program has a reason that is all its own.
-        return min(own, key=lambda each: each.clue.file not in ailing, default=None)
-    # An exception that was printed just before, and not by Python's exit, was most likely logged and raised again.
-    earlier = (each for each in certain if each.precedes(first) and each.clue.progress == first.clue.progress)
-    return next((each for each in earlier if each.id != "python-exception" or each.certain), first)
-
-
-def _is_survivable(fault: Fault) -> bool:
-    """Programs catch what befalls one rank, but not a job that cannot start."""
-    return not fault.certain and (fault.cause is None or fault.cause.blames == "rank")
-
-
-def _unstopped(faults: list[Fault]) -> list[Fault]:
-    return [each for each in faults if not _is_stop(each) and not each.clue.has("stopped")]
-
-
-def _ending(faults: list[Fault], jobs: list[Job]) -> Fault | None:
-    """The first timeout, signal or word of the scheduler, unless a process had already ended for another reason."""
-    endings = [each for each in faults if each.kind == "ending"]
-    if not endings:
-        return None
-    firsts = list({each.clue.file: each for each in reversed(endings)}.values())[::-1]
-    first = min(firsts, key=_rank_across_files)
-    job = next((job for job in jobs if job.trail.path == first.clue.file), None)
-    if job is None or first.id not in ("cancelled", "time-limit", "collective-timeout", "rendezvous-timeout"):
-        return first
-    earlier = (each for each in faults if each.clue.file == first.clue.file and each.clue.line < first.clue.line)
-    crashes = [each.clue.line for each in earlier if each.kind == "vague" and each.certain]
-    before = [each for each in exits(job) if each.clue.line < first.clue.line and not each.was_stopped]
-    if first.id in ("cancelled", "time-limit"):
-        if first.clue.strength == "likely":  # srun also stops the other nodes when a worker has failed on one
-            quiet = (each for each in jobs if all(fault.clue.file != each.trail.path for fault in endings))
-            before += [told for each in quiet for told in exits(each) if told.local_rank is not None]
-        return None if crashes or any(not each.was_stopped for each in before) else first
-    waiting = {rank_of(each.clue, job) for each in endings if each.id == first.id}
-    left = before and before[0].code and before[0].ranks and waiting.isdisjoint([None, *before[0].ranks])
-    return None if left or any(first.clue.line - line > _NEARBY for line in crashes) else first
-
-
-def _rank_across_files(fault: Fault) -> int:
-    """Files have no common clock, so the kind decides: a death, then a wait, then being stopped."""
-    if fault.id in ("segfault", "host-oom", "node-failure"):
-        return 0
-    return 1 if fault.cause and fault.cause.order == "symptom" else 2 if fault.clue.strength == "scheduler" else 3
-
-
-def _unexplained(faults: list[Fault], jobs: list[Job]) -> Fault:
-    """The best that can be said when no line names a cause."""
-    job = next((job for job in jobs if job.marked("exit", "gave_up")), jobs[0])
-    end = next(iter(job.marked("exit", "gave_up") or [clue for clue in job.clues if is_alarm(clue)]))
-    vague = sorted((each for each in faults if each.kind == "vague"), key=lambda each: each.clue.crash is None)
-    started = any(each.trail.progress for each in jobs)
-    never_met = not started and bool(vague or any(each.clue.has("lost_peer") for each in faults))
-    for hint in (each for each in reversed(faults) if each.kind == "hint" and each.cause):
-        is_near = hint.clue.file == end.file and -2 <= end.line - hint.clue.line <= _NEARBY and not vague
-        if is_near or (never_met and hint.cause and "job-failed" in hint.cause.explains):
-            return hint
-    return vague[0] if vague else Fault(end, "suffered", None, True)
-
-
-def _explained(fault: Fault, faults: list[Fault]) -> Fault:
-    """Follows `explains` to the deepest cause, such as from no GPU to the driver that is too old."""
-    seen = {fault.id}
-    while deeper := next((each for each in faults if each.id not in seen and _explains(each, fault)), None):
-        fault = deeper
-        seen.add(fault.id)
-    told = (each for each in faults if each.id == fault.id and each.clue.strength == "scheduler")
-    return next(told, fault) if fault.clue.strength == "likely" else fault
-
-
-def _explains(one: Fault, other: Fault) -> bool:
-    if one.cause is None or other.id not in one.cause.explains:
+def _explains(deeper: FailureEvent, event: FailureEvent) -> bool:
+    if event.id not in deeper.cause.explains:
         return False
-    if one.clue.strength == "scheduler":
+    if deeper.from_scheduler:
         return True
-    if other.id == "python-exception":  # which may be about anything
-        return one.kind == "own" and (one.precedes(other) or one.clue.file != other.clue.file)
-    return one.clue.strength != "likely" or other.clue.strength != "scheduler" or one.precedes(other)
+    if event.id in (RANK_FAILED, JOB_FAILED) or (event.kind == "own" and event.time is not None):
+        return False  # the hints that bear on these have been weighed already
+    if event.id == EXCEPTION:  # which may be about anything
+        return deeper.kind == "own" and (deeper.precedes(event) or deeper.log is not event.log)
+    return deeper.line.strength != "likely" or not event.from_scheduler or deeper.precedes(event)
+
+
+def _is_stop(event: FailureEvent) -> bool:
+    return event.from_scheduler and event.id != "host-oom"  # an OOM kill ends one process, and not the job
+
+
+def _before_the_stop(events: list[FailureEvent]) -> list[FailureEvent]:
+    """Drop what processes reported once the scheduler was ending the job, or srun the step."""
+    stops = [each for each in events if _is_stop(each)]
+    stop_time = min((each.time for each in stops if each.time is not None), default=math.inf)
+    job_stopped = {each.log: each.line.number for each in reversed(stops)}
+    step_stopped: dict[Log, float] = {}
+    for log in {each.log for each in events}:
+        step_stopped[log] = min((line.number for line in log.marked("step_stopped")), default=math.inf)
+
+    def is_consequence(event: FailureEvent) -> bool:
+        if event.from_scheduler or event.kind == "exit":
+            return False
+        if stops and event.time is not None:
+            return event.time >= stop_time
+        if event.line.number >= job_stopped.get(event.log, math.inf):
+            return True
+        return event.kind == "external" and event.id != "cancelled" and event.line.number > step_stopped[event.log]
+
+    return [each for each in events if not is_consequence(each)]
+
+
+def _first_by_clock(events: list[FailureEvent]) -> FailureEvent | None:
+    timed = [each for each in events if each.kind == "own" and each.time is not None]
+    return min(timed, key=lambda each: (each.with_lost_peer, each.time), default=None)
+
+
+def _own_error(events: list[FailureEvent]) -> FailureEvent | None:
+    own = [each for each in events if each.kind == "own"]
+    others_noticed = any(
+        each.kind in ("secondary", "external") and not _is_stop(each) and not each.line.has("stopped")
+        for each in events
+    )
+    if any(map(_is_stop, events)) and not others_noticed:
+        own = [each for each in own if not _may_be_long_past(each)]
+    deaths = [each for each in own if each.certain] or [each for each in own if each.raised]
+    if not deaths:  # a library's own warning, such as NCCL's
+        return min(own, key=lambda each: each.log.outcome == "ok", default=None)
+    first = deaths[0]
+    # A known error that was printed just before it was most likely logged, and then raised as another.
+    for each in own:
+        if each.raised and each.id != EXCEPTION and each.precedes(first) and each.line.progress == first.line.progress:
+            return each
+    return first
+
+
+def _may_be_long_past(event: FailureEvent) -> bool:
+    """In a log that shows no progress, a rank may have caught this error hours before the job was stopped."""
+    can_be_caught = not event.certain and event.cause.blames == "rank"
+    return can_be_caught and not event.line.progress and not event.log.marked("exit")
+
+
+def _external(events: list[FailureEvent]) -> FailureEvent | None:
+    """Return the first timeout, signal or scheduler's notice, unless a process had already died for another reason."""
+    first_of_log: dict[Log, FailureEvent] = {}
+    for each in events:
+        if each.kind == "external":
+            first_of_log.setdefault(each.log, each)
+    first = min(first_of_log.values(), key=lambda each: (_order_across_logs(each), each.time or 0), default=None)
+    if first is None or first.log.outcome == "ok":
+        return first
+    earlier = [each for each in events if each.log is first.log and each.line.number < first.line.number]
+    crashes = [each for each in earlier if each.kind == "vague" and each.certain]
+    exits = [each for each in earlier if each.kind == "exit" and not each.was_stopped]
+    if first.id in ("cancelled", "time-limit"):
+        if first.line.strength == "likely":  # srun also stops the other nodes when a worker has failed on one
+            elsewhere = [each for each in events if each.kind == "exit" and each.log not in first_of_log]
+            exits += [each for each in elsewhere if each.local_rank is not None and not each.was_stopped]
+        return None if crashes or exits else first
+    if first.id in TIMEOUTS:
+        waiting = {each.rank for each in events if each.id == first.id}
+        if exits and exits[0].exit_code and exits[0].ranks and waiting.isdisjoint([None, *exits[0].ranks]):
+            return None
+        if any(first.line.number - each.line.number > _NEARBY_LINES for each in crashes):
+            return None  # a nearer one is the timeout's own wrapper
+    return first
+
+
+def _order_across_logs(event: FailureEvent) -> int:
+    """Logs have no common clock, so the kind decides: a death, then a wait, then being stopped."""
+    if event.id in ("segfault", "host-oom", "node-failure"):
+        return 0
+    if event.cause.order == "symptom":
+        return 1
+    return 2 if event.from_scheduler else 3
+
+
+def _unexplained(candidates: list[FailureEvent], events: list[FailureEvent]) -> FailureEvent:
+    """Return the best that can be said when no line names a cause: a hint, a vague error, an exit, a lost peer."""
+    exits = [each for each in events if each.kind == "exit"]
+    errors = [each for each in events if each.log.outcome != "ok" and is_error(each.line)]
+    end = (exits or [each for each in errors if each.line.has("gave_up")] or errors or events[-1:])[0]
+    vague = sorted((each for each in candidates if each.kind == "vague"), key=lambda each: each.raised is None)
+    lost = [each for each in events if each.line.has("lost_peer") and each.kind != "exit"]
+    never_connected = bool(vague or lost) and not any(each.log.progress for each in events)
+    for hint in reversed([each for each in candidates if each.kind == "hint"]):
+        is_at_end = hint.log is end.log and -2 <= end.line.number - hint.line.number <= _NEARBY_LINES
+        if (is_at_end and not vague) or (never_connected and JOB_FAILED in hint.cause.explains):
+            return hint
+    if vague:
+        return vague[0]
+    victims = {each.rank for each in lost}
+    for each in exits:
+        may_be_a_victim = bool(lost) and (None in victims or victims >= set(each.ranks))
+        if each.id == RANK_FAILED and not each.was_stopped and not may_be_a_victim:
+            return each
+    last = lost[0] if lost else end
+    return replace(last, cause=built_in().by_id[JOB_FAILED]) if last.line.text else last
+
+
+def _with_rank_and_host(root: FailureEvent, events: list[FailureEvent]) -> FailureEvent:
+    """Complete an event whose own line names no rank or host, from like events and the launchers' reports."""
+    exits = [each for each in events if each.kind == "exit" and not each.was_stopped]
+    ranks = root.ranks
+    if not ranks and root.cause.blames == "rank":
+        alike = [each.ranks for each in events if each.group == root.group and each.rank is not None]
+        ranks = alike[0] if alike and root.kind != "exit" else _only_reported_rank(root, exits, events)
+    hosts = {each.host for each in exits if each.host and (not ranks or ranks[0] in each.ranks)}
+    return replace(root, ranks=ranks, host=root.host or (hosts.pop() if len(hosts) == 1 else None))
+
+
+def _only_reported_rank(root: FailureEvent, exits: list[FailureEvent], events: list[FailureEvent]) -> tuple[int, ...]:
+    """Return the one rank that the launchers name, if it cannot be one that only lost a peer."""
+    victims = {each.rank for each in events if each.raised and each.line.has("lost_peer")}
+    matching = [
+        each for each in exits if root.exit_code in ("", each.exit_code) and root.local_rank in (None, each.local_rank)
+    ]
+    named = {rank for each in matching for rank in each.ranks if rank not in victims}
+    return tuple(named) if len(named) == 1 and (root.exit_code or None not in victims) else ()

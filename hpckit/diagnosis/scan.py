@@ -1,152 +1,251 @@
-"""Boils a log of any size down to the lines that bear on how its job ended."""
+"""Reduces a log of any size to the lines that bear on how its job ended."""
 
-import itertools
 import re
 from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
 
-from hpckit.diagnosis.divergence import Divergence
-from hpckit.diagnosis.interleaved import Crash, TracebackFollower
-from hpckit.diagnosis.matching import Block, Sign, matched_blocks
-from hpckit.diagnosis.signatures import Cause, Strength, signatures
+from hpckit.diagnosis.signatures import Cause, Indices, Match, Signatures, Strength, matching, signatures
+from hpckit.diagnosis.tracebacks import Traceback, TracebackParser
 from hpckit.model.finding import Evidence
-from hpckit.readers.log_lines import clean_line
+from hpckit.model.text import ESCAPE_SEQUENCE
+from hpckit.readers.log_file import BLOCK_BYTES, LogTail, blocks, clean_line, to_utf8
 from hpckit.readers.rank_labels import Label, has_task_labels, label_of_path, split_label
 
-_FIRST_KEPT, _LAST_KEPT = 100, 400  # of each kind of clue, so that a flood of one kind hides no other
+# failed: a process certainly died, and the log ends there. ends-with-error: nothing says that its last error was
+# fatal. continued: a process died, and work followed.
+Outcome = Literal["ok", "failed", "ends-with-error", "continued"]
+_FIRST_KEPT, _LAST_KEPT = 100, 400  # lines of each kind, so that a flood of one kind hides no other
 _MAX_KINDS = 300
-_MAX_FOLLOWED = 300_000  # lines read one by one; after that, only the ends of each block are
-_LONGEST_TEXT = 2000
-_GLUED_RANK = re.compile(r"\[rank(\d{1,6})\]:(?: |(?=\[[IWEF]))")
+_MAX_PARSED_LINES = 300_000  # after so many lines of tracebacks, only the ends of each block are parsed
+_MAX_LINE_CHARACTERS = 2000
+_RANK_IN_LINE = re.compile(r"\[rank(\d{1,6})\]:(?: |(?=\[[IWEF]))")
+
+_IS = r"""["']?(?:\s*(?:[:=]|is\b))?\s*["'(\[]?(?:tensor\()?"""
+_NAN = r"[-+]?(?:nan|inf)\b"
+_LOSS = rf"(?i)loss(?:_step|_epoch| \(\w+\))?{_IS}(?P<value>{_NAN}|-?\d[\d.]*)"
+_NAN_GRADIENT = rf"(?i)(?:grad(?:ient)?[_ ]?|\bg)norm{_IS}{_NAN}"
+_NOT_TRAINING_LOSS = r"(?i)(?:best|min|max|lowest|previous|stop|target)[_ ](?:\w+[_ ])?loss|train_runtime"
+_VALIDATION_FIRST = r"(?i)^(?:[^l]|l[^o]|lo[^s])*?(?:\b|_)(?:val|valid|validation|eval|test|dev)(?:\b|_)"
 
 
 @dataclass(frozen=True, slots=True)
-class Clue:
-    file: Path
-    line: int
-    progress: int  # how many lines of progress came before it
-    label: Label
-    text: str  # without the label
+class LogLine:
+    number: int = 0
+    text: str = ""  # without the label
+    progress: int = 0  # how many lines of progress came before it
+    label: Label = field(default_factory=Label)
     marks: frozenset[str] = frozenset()
     cause: Cause | None = None
     strength: Strength | None = None
-    crash: Crash | None = None  # where it is the last line of a traceback
+    traceback: Traceback | None = None  # if this is the line that ends one
 
     def has(self, *marks: str) -> bool:
         return not self.marks.isdisjoint(marks)
 
-    @property
-    def evidence(self) -> Evidence:
-        return Evidence(str(self.file), self.line or None, clean_line(self.text).strip())
-
 
 @dataclass
-class Trail:
-    """What one file holds."""
+class NanStreak:
+    """The unbroken series of NaN or Inf losses and gradient norms with which a log ends, in whatever format."""
+
+    line: int = 0
+    text: str = ""
+    losses: int = 0
+    gradients: int = 0  # lines in which the loss was still finite
+
+    def update(self, texts: pa.Array, numbers: Indices) -> None:
+        if not self.line and not len(matching(texts, rf"(?i)(?:loss|norm)\S*(?: \(\w+\))?{_IS}{_NAN}")):
+            return
+        with_loss = np.setdiff1d(matching(texts, _LOSS), matching(texts, _NOT_TRAINING_LOSS))
+        texts = texts.take(with_loss)
+        values = pc.extract_regex(texts, _LOSS).field("value")
+        nan_gradient = _mask(texts, _NAN_GRADIENT)
+        # The Hugging Face Trainer prints a NaN loss as 0.0.
+        nan_loss = _mask(values, "(?i)nan|inf") | (nan_gradient & _mask(values, r"^0\.?0*$"))
+        finite = np.flatnonzero(~(nan_loss | nan_gradient))
+        start = finite[-1] + 1 if len(finite) else 0
+        if start:
+            self.line = self.losses = self.gradients = 0
+        if not self.line:  # a streak begins with a line from training
+            training = np.flatnonzero(~_mask(texts[start:], _VALIDATION_FIRST))
+            if not len(training):
+                return
+            start += training[0]
+            self.line, self.text = int(numbers[with_loss[start]]), texts[start].as_py()[:500]
+        self.losses += int(nan_loss[start:].sum())
+        self.gradients += int((~nan_loss[start:]).sum())
+
+
+@dataclass(eq=False)
+class Log:
+    """A log file or an excerpt of one. `scan` fills in `lines` to `nans`, and `keep_last_job` the rest."""
 
     path: Path
-    clues: list[Clue] = field(default_factory=list)
-    lines: int = 0
+    data: bytes | None = None  # to scan in place of the file
+    is_excerpt: bool = False  # then its line numbers are not the file's
+    one_writer: bool = False
+    lines: list[LogLine] = field(default_factory=list)
+    line_count: int = 0
     progress: int = 0
-    divergence: Divergence = field(default_factory=Divergence)
+    nans: NanStreak = field(default_factory=NanStreak)
+    first_line: int = 0
+    outcome: Outcome = "ok"
+
+    def marked(self, *marks: str) -> list[LogLine]:
+        return [line for line in self.lines if line.has(*marks)]
+
+    @cached_property
+    def has_inner_launcher(self) -> bool:
+        """Whether srun's tasks start the ranks, rather than being them."""
+        return bool(self.marked("inner_launcher"))
+
+    def evidence(self, number: int | None, text: str) -> Evidence:
+        text = clean_line(text).strip()
+        if self.is_excerpt and text:
+            return LogTail(self.path).evidence([text])[0]
+        return Evidence(str(self.path), number or None, text)
 
 
-def read_trails(files: Sequence[Path]) -> list[Trail]:
-    """One for each file that is not empty."""
-    trails = []
-    for path, of_file in itertools.groupby(matched_blocks(files), key=lambda block: block.path):
-        reader = _Reader(path)
-        for block in of_file:
-            reader.read(block)
-        trails.append(reader.finish())
-    return trails
+def scan(logs: Sequence[Log]) -> None:
+    """Read the logs, and give each its lines that match a signature or end a traceback."""
+    if all(log.data == b"" for log in logs):
+        return
+    known = signatures()
+    scanners = [_Scanner(log, known) for log in logs]
+    for batch in _batches(scanners):
+        _scan_batch(batch, known)
+    for scanner in scanners:
+        scanner.finish()
 
 
-class _Reader:
-    def __init__(self, path: Path) -> None:
-        self._trail = Trail(path)
-        self._of_path = label_of_path(path)
-        self._tasks = False
-        self._tracebacks = TracebackFollower()
-        self._kept: dict[object, tuple[list[tuple[int, Clue]], deque[tuple[int, Clue]]]] = {}
-        self._count = self._followed = 0
+class _Scanner:
+    def __init__(self, log: Log, known: Signatures) -> None:
+        self.log, self._known = log, known
+        self._file_label = label_of_path(log.path)
+        log.one_writer = log.one_writer or self._file_label != Label()
+        self._has_task_labels = False
+        self._tracebacks = TracebackParser(log.one_writer)
+        self._kept: dict[object, tuple[list[tuple[int, LogLine]], deque[tuple[int, LogLine]]]] = {}
+        self._kept_count = self._parsed_count = 0
 
-    def read(self, block: Block) -> None:
-        trail = self._trail
-        lines = trail.lines + 1 + np.cumsum(block.ends_line) - block.ends_line
-        progress = block.signs.get("progress", np.empty(0, np.intp))
-        flooded = self._followed > _MAX_FOLLOWED
-        signs = _by_piece(block, flooded)
-        skimmed = range(_FIRST_KEPT, len(block.pieces) - 5 * _LAST_KEPT) if flooded else range(0)
-        if signs and not self._tasks:
-            self._tasks = has_task_labels([*block.pieces[:150].to_pylist(), *block.pieces[150:][-150:].to_pylist()])
-        for index, piece in self._worth_reading(block, signs, skimmed):
-            label, text = self._split(piece)
-            shown = signs.get(index, [])
-            crash, is_source = None, False
-            if index not in skimmed:
-                crash, is_source = self._tracebacks.follow(label, text, int(lines[index]), shown)
-                self._followed += 1
-            if crash or (shown and not is_source):
-                before = trail.progress + int(np.searchsorted(progress, index))
-                self._keep(_clue(Clue(trail.path, int(lines[index]), before, label, text, crash=crash), shown))
-        trail.divergence.read(block.pieces, lines)
-        trail.lines += int(block.ends_line.sum())
-        trail.progress += len(progress)
+    def read(self, texts: pa.Array, ends_line: NDArray[np.bool_], matches: dict[Match, Indices]) -> None:
+        """Read one block. Each of `texts` ended at a line feed, or at a progress bar's carriage return."""
+        log = self.log
+        numbers = log.line_count + 1 + np.cumsum(ends_line) - ends_line
+        progress = matches.pop("progress", np.empty(0, np.intp))
+        flooded = self._parsed_count > _MAX_PARSED_LINES
+        by_index = _matches_by_index(matches, flooded)
+        unparsed = range(_FIRST_KEPT, len(texts) - 5 * _LAST_KEPT) if flooded else range(0)
+        if by_index and not self._has_task_labels:
+            self._has_task_labels = has_task_labels([*texts[:150].to_pylist(), *texts[150:][-150:].to_pylist()])
+        for index, labelled in self._relevant(texts, by_index, unparsed):
+            label, text = self._split(labelled)
+            found, number = by_index.get(index, []), int(numbers[index])
+            traceback, is_source_code = None, False
+            if index not in unparsed:
+                traceback, is_source_code = self._tracebacks.feed(label, text, number, found)
+                self._parsed_count += 1
+            if traceback or (found and not is_source_code):
+                marks = frozenset(match for match in found if isinstance(match, str))
+                causes = [(self._known.by_id[match[0]], match[1]) for match in found if isinstance(match, tuple)]
+                cause, strength = causes[0] if causes else (None, None)
+                before = log.progress + int(np.searchsorted(progress, index))
+                self._keep(LogLine(number, text, before, label, marks, cause, strength, traceback))
+        log.nans.update(texts, numbers)
+        log.line_count += int(ends_line.sum())
+        log.progress += len(progress)
 
-    def finish(self) -> Trail:
-        kept = [each for first, last in self._kept.values() for each in (*first, *last)]
-        return replace(self._trail, clues=[clue for _, clue in sorted(kept, key=lambda each: each[0])])
+    def finish(self) -> None:
+        kept = dict(each for first, last in self._kept.values() for each in (*first, *last))
+        self.log.lines, self.log.data = [kept[position] for position in sorted(kept)], None
 
-    def _worth_reading(self, block: Block, signs: dict[int, list[Sign]], skimmed: range) -> Iterator[tuple[int, str]]:
-        """The pieces that show a sign, and all of them while a traceback is under way."""
+    def _relevant(self, texts: pa.Array, matched: dict[int, list[Match]], unparsed: range) -> Iterator[tuple[int, str]]:
+        """Yield the texts that matched, and all others while a traceback is open."""
         index = 0
-        for stop in [*sorted(signs), len(block.pieces)]:
-            while index < stop and index not in skimmed and self._tracebacks.under_way:
-                texts = block.pieces[index : min(index + 64, stop)].to_pylist()
-                yield from enumerate(texts, index)
-                index += len(texts)
-            if stop < len(block.pieces):
-                yield stop, block.pieces[stop].as_py()
+        for stop in [*sorted(matched), len(texts)]:
+            while index < stop and index not in unparsed and self._tracebacks.needs_next_line():
+                chunk = texts[index : min(index + 64, stop)].to_pylist()
+                yield from enumerate(chunk, index)
+                index += len(chunk)
+            if stop < len(texts):
+                yield stop, texts[stop].as_py()
             index = stop + 1
 
-    def _split(self, piece: str) -> tuple[Label, str]:
-        if len(piece) > _LONGEST_TEXT:
-            piece = f"{piece[: _LONGEST_TEXT // 2]} ... {piece[-_LONGEST_TEXT // 2 :]}"
-        label, text = split_label(piece, self._tasks)
-        if "[rank" in text and (glued := _GLUED_RANK.search(text)):  # after a progress bar, or an unknown prefix
-            label, text = replace(label, rank=int(glued[1]), task=None), text[glued.end() :]
-        return (self._of_path if label == Label() else label), text
+    def _split(self, text: str) -> tuple[Label, str]:
+        if len(text) > _MAX_LINE_CHARACTERS:
+            text = f"{text[: _MAX_LINE_CHARACTERS // 2]} ... {text[-_MAX_LINE_CHARACTERS // 2 :]}"
+        label, text = split_label(text, self._has_task_labels)
+        if "[rank" in text and (inner := _RANK_IN_LINE.search(text)):  # after a progress bar, or an unknown prefix
+            label, text = replace(label, rank=int(inner[1]), task=None), text[inner.end() :]
+        return (self._file_label if label == Label() else label), text
 
-    def _keep(self, clue: Clue) -> None:
-        kind: object = (clue.marks, clue.cause and clue.cause.id, clue.strength, clue.crash and clue.crash.kind)
+    def _keep(self, line: LogLine) -> None:
+        exception = line.traceback and (line.traceback.name, line.traceback.kind)
+        kind: object = (line.marks, line.cause and line.cause.id, line.strength, exception)
         if kind not in self._kept and len(self._kept) >= _MAX_KINDS:
             kind = None
         first, last = self._kept.setdefault(kind, ([], deque(maxlen=_LAST_KEPT)))
-        self._count += 1
-        (first if len(first) < _FIRST_KEPT else last).append((self._count, clue))
+        self._kept_count += 1
+        (first if len(first) < _FIRST_KEPT else last).append((self._kept_count, line))
 
 
-def _by_piece(block: Block, flooded: bool) -> dict[int, list[Sign]]:
-    """Of a sign that floods the block, only the ends are looked at; but every traceback is, up to a point."""
-    signs = {sign: found for sign, found in block.signs.items() if sign != "progress"}
+def _batches(scanners: list[_Scanner]) -> Iterator[list[tuple[_Scanner, bytes]]]:
+    """Group the blocks of small logs, as Arrow compiles an expression anew for every call."""
+    batch: list[tuple[_Scanner, bytes]] = []
+    size = 0
+    for scanner in scanners:
+        log = scanner.log
+        for data in filter(None, blocks(log.path) if log.data is None else [b"".join(to_utf8([log.data]))]):
+            batch.append((scanner, data if data.endswith((b"\n", b"\r")) else data + b"\n"))
+            size += len(data)
+            if size >= 2 * BLOCK_BYTES:
+                yield batch
+                batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def _scan_batch(batch: list[tuple[_Scanner, bytes]], known: Signatures) -> None:
+    data = b"".join(block for _, block in batch)
+    codes = np.frombuffer(data, np.uint8)
+    ends = np.flatnonzero((codes == ord("\n")) | (codes == ord("\r")) if b"\r" in data else codes == ord("\n"))
+    offsets = np.concatenate([[0], ends + 1]).astype(np.int32)
+    texts = pa.StringArray.from_buffers(len(ends), pa.py_buffer(offsets), pa.py_buffer(data))
+    if b"\x1b" in data:
+        texts = pc.replace_substring_regex(texts, ESCAPE_SEQUENCE.pattern, "")
+    texts = pc.ascii_rtrim_whitespace(texts)
+    matches, ends_line = known.match(texts), codes[ends] == ord("\n")
+    bounds = np.searchsorted(offsets, np.cumsum([0, *(len(block) for _, block in batch)]))
+    for (scanner, _), start, stop in zip(batch, bounds, bounds[1:], strict=False):
+        within = {}
+        for match, indices in matches.items():
+            first, last = np.searchsorted(indices, [start, stop])
+            if first < last:
+                within[match] = indices[first:last] - start
+        scanner.read(texts[start:stop], ends_line[start:stop], within)
+
+
+def _matches_by_index(matches: dict[Match, Indices], flooded: bool) -> dict[int, list[Match]]:
+    """Invert `matches`. Of a pattern that floods the block only the ends are kept, but every traceback is at first."""
     first, last = (_FIRST_KEPT // 10, _LAST_KEPT // 10) if flooded else (_FIRST_KEPT, _LAST_KEPT)
-    whole = () if flooded else ("traceback", "aside", "exception")
-    ends = [found if sign in whole else np.union1d(found[:first], found[-last:]) for sign, found in signs.items()]
-    shown: dict[int, list[Sign]] = {}
+    whole = () if flooded else ("traceback", "ignored", "exception")
+    ends = [found if match in whole else np.union1d(found[:first], found[-last:]) for match, found in matches.items()]
+    by_index: dict[int, list[Match]] = {}
     if ends:
-        chosen = np.unique(np.concatenate(ends))
-        for sign, found in signs.items():
-            for index in np.intersect1d(found, chosen, assume_unique=True).tolist():
-                shown.setdefault(index, []).append(sign)
-    return shown
+        kept = np.unique(np.concatenate(ends))
+        for match, found in matches.items():
+            for index in np.intersect1d(found, kept, assume_unique=True).tolist():
+                by_index.setdefault(index, []).append(match)
+    return by_index
 
 
-def _clue(plain: Clue, signs: list[Sign]) -> Clue:
-    clue = replace(plain, marks=frozenset(sign for sign in signs if isinstance(sign, str)))
-    named = next((sign for sign in signs if isinstance(sign, tuple)), None)
-    return replace(clue, cause=signatures().cause(named[0]), strength=named[1]) if named else clue
+def _mask(texts: pa.Array, expression: str) -> NDArray[np.bool_]:
+    return np.asarray(pc.match_substring_regex(texts, expression).to_numpy(zero_copy_only=False), dtype=bool)

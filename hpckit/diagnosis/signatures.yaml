@@ -6,8 +6,9 @@
 # Files in causes/. Of the causes that match one line, the first wins.
 causes: [scheduler, launch, gpu, storage, network, program]
 
+# Lines that matter to the diagnosis, but name no cause.
 marks:
-  # Never a sign of anything, whatever else the line matches.
+  # These lines are ignored, whatever else they match.
   harmless:
     - 'couldn.t chdir to|Unable to create TMPDIR'
     - '^\s*(raise|except|assert|if|elif|return) .*[(:"]\s*$|^\s*raise \w[\w.]*\(|\b(print|logger\.\w+|logging\.\w+)\(f?["'']'
@@ -20,7 +21,7 @@ marks:
     - '^wandb: +[\w/@.()-]+ +\S+$' # its closing summary, which follows a crash too
     - 'NCCL INFO .*(Connection closed by localRank|dlerror|[Aa]bort COMPLETE)'
 
-  # What a process says when another has let it down, or when it is told to stop. It is not at fault.
+  # A process lost its connection to another, or was told to stop. It is not at fault.
   lost_peer:
     - '(Connection closed by (remote )?peer|Read error|Socket (unexpectedly )?closed|Write error|writev) \[?[\w.:\[\]-]+(\]:\d+|<\d+>)'
     - 'gloo/.*(Connection (closed|reset|refused)|Broken pipe|Socket closed|pair closure)'
@@ -45,6 +46,7 @@ marks:
   # An error that only passes on another one.
   relayed:
     - 'ChildFailedError|ProcessExitedException|ProcessRaisedException'
+  # An error that hides its reason.
   vague:
     - 'CalledProcessError|RayTaskError|ActorDiedError|BrokenProcessPool|UncompletedJobError|FailedJobError'
     - 'Caught \w+ in (DataLoader worker|replica|pin memory)|DataLoader worker \(pid\(s\) [\d, ]+\) exited unexpectedly'
@@ -52,7 +54,7 @@ marks:
     - '^(_?queue\.Empty|EOFError$|BrokenPipeError|ConnectionResetError)|Engine core initialization failed'
     - 'operation failed in the TorchScript interpreter'
 
-  # A launcher, a shell or a runtime says that a process ended badly.
+  # A launcher, a shell or a runtime reports that a process ended badly.
   exit:
     - 'srun: error: (?P<host>\S+): tasks? (?P<tasks>[\d,-]+): (Exited with exit code (?P<code>\d+)|(?P<signal>[A-Z][\w /]+))'
     - 'failed \(exitcode: (?P<code>-?\d+)\) local_rank: (?P<local_rank>\d+)'
@@ -75,7 +77,7 @@ marks:
     - 'It looks like [\w ]+ failed for some reason; your parallel|Caught signal \d+ \(|Test NCCL failure \w+\.cu'
     - 'pyxis: (couldn.t start container|failed to import docker image)|Failed to invoke spank plugin stack'
     - 'submitit ERROR .*Submitted job triggered an exception|^FATAL: +(container creation failed|could not open image|while )'
-  # The program says so itself. It may be talking of something else, so this counts only as a log's last word.
+  # The program or its script reports a failure. It may mean something else, so this counts only at a log's end.
   gave_up:
     - '(?i)\b(job|training|run|script|program|command|python)\b.{0,40}\b(failed|exited|finished|ended|completed) with (exit |return )?(code|status):? *(?P<code>[1-9]\d{0,2})\b'
     - '(?i)^\W*((job|training|python) )?exit[ _](code|status)( was| is)? *[:=]? *(?P<code>[1-9]\d{0,2})\s*$'
@@ -98,10 +100,10 @@ marks:
   uncaught:
     - '\[rank\d+\]: Traceback \(most recent'
   # The traceback after such a line ended no process.
-  aside:
+  ignored:
     - 'Exception ignored (in|on|while)|--- Logging error ---|Error in atexit|Exception in thread |Task exception was never retrieved'
   # Evidence of last resort, for a failure that fits no cause.
-  complaint:
+  error:
     - '(?i)\b(error|fatal|panic)(:|\]| - )|what\(\): |Assertion .* failed|: (No such file or directory|Permission denied)$'
     - '^\w+(Error|Exception)\(.*\)$'
 
@@ -126,7 +128,7 @@ marks:
     - '^\| NVIDIA-SMI \d'
     - '^\+ (srun|torchrun|mpirun|mpiexec|python[\d.]*|accelerate|deepspeed) |Submitted batch job \d+|submitit INFO .*Starting with'
 
-  # The rest serve the causes that need no crash.
+  # The rest serve silent_faults.py.
   world_of_one:
     - '(?i)\b(rank|process|proc|task|processor|worker)[ :=#]*0,? ?(of|out of|/) ?1([^\d.]|\.?$|\. )'
     - '(?i)\brank(\(\))?[ :=]+0\b.{0,40}(\b|_)(size(\(\))?|nprocs|nranks)[ :=]+1\b'

@@ -1,7 +1,6 @@
-"""The ranks' stacks at one moment, and what they say about who waits for whom."""
+"""Reads where each rank was at one moment, and in which collective it waited."""
 
 import re
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -26,7 +25,7 @@ class Position:
     step: int | None = None
     sequence: int | None = None  # collectives that it has entered in the default group
     idle_s: float | None = None
-    handling: str | None = None  # an exception on its way up
+    handling: str | None = None  # an exception that is propagating
     exited: bool = False
 
 
@@ -37,12 +36,11 @@ def recorded_stack(process: Process, request: str | None) -> ev.Stack | None:
 
 
 def position(process: Process, stack: ev.Stack | None) -> Position:
+    """Return a rank's position from a stack that it recorded."""
     if stack is None:
         return Position(process, exited=process.exit_code is not None and not process.terminated)
-    frames, waiting_in = (
-        tuple(Frame(file, line or 0, name, text) for file, line, name, text in stack.frames),
-        stack.waiting_in,
-    )
+    frames = tuple(Frame(file, line or 0, name, text) for file, line, name, text in stack.frames)
+    waiting_in = stack.waiting_in
     # The probe tells computing from waiting within backward only in the steps that it times.
     if not waiting_in and not stack.timed and _in_backward(frames[-1:]):
         waiting_in = GRADIENT_ALL_REDUCE
@@ -63,27 +61,6 @@ def position_when_it_raised(process: Process, error_text: str) -> Position:
 
 def _in_backward(frames: tuple[Frame, ...]) -> bool:
     return any(frame.file.endswith(("torch/autograd/__init__.py", "torch/autograd/graph.py")) for frame in frames)
-
-
-def ranks_behind(positions: list[Position]) -> list[Position]:
-    """Return the ranks that the others wait for, or none if the stacks do not tell."""
-    waiting = [each for each in positions if each.waiting_in]
-    if not waiting:
-        return []
-    failing = [each for each in waiting if each.handling]
-    if 0 < len(failing) < len(waiting):
-        return failing
-    if len(waiting) < len(positions):
-        return [each for each in positions if not each.waiting_in]
-    sequences = {each.sequence for each in positions}
-    if None not in sequences and len(sequences) > 1 and len({each.waiting_in for each in positions}) == 1:
-        return [each for each in positions if each.sequence == min(filter(None, sequences), default=0)]
-    # All wait, but not for the same thing: a clear minority is at fault.
-    (usual, count), *_ = Counter(each.waiting_in for each in positions).most_common()
-    if count <= len(positions) / 2:  # in a tie, those that have left the training loop
-        in_training = [each.waiting_in for each in positions if each.waiting_in in (GRADIENT_ALL_REDUCE, "broadcast")]
-        usual = in_training[0] if in_training else None
-    return [each for each in positions if each.waiting_in != usual] if usual else []
 
 
 def group_stacks(positions: Iterable[Position]) -> list[StackGroup]:

@@ -121,7 +121,7 @@ def test_one_failing_rank_ends_the_job(machine, launcher):
         (("--", "python", "-c", "def"), "python-exception", "SyntaxError"),
         (("--", "python", "-I", "-c", "1 / 0"), "python-exception", "ZeroDivisionError"),
         (("--", "python", "-c", "import ctypes; ctypes.string_at(0)"), "segfault", "native code"),
-        (("--set", "setup=source nowhere/activate", "--", "true"), "job-failed", "nowhere/activate: No such file"),
+        (("--set", "setup=source nowhere/activate", "--", "true"), "env-not-loaded", "nowhere/activate: No such file"),
     ],
     ids=["no program", "no script", "no module", "syntax error", "isolated Python", "segfault", "bad setup"],
 )

@@ -252,7 +252,9 @@ def test_runs_and_verdicts_as_text():
     run = MadeUpRun("a\x1b[2J").rank(0, probed(FALLING)).rank(1, probed(FALLING), exit_code=1, log=log).end(1)
     assert repr([run]).startswith("[<hpckit.Run a: failed  step 60  loss 0.43")
     assert re.fullmatch(
-        r"fail     rank-failed: rank 1 .*ValueError: no <data>\n +fix: .*verdict: fail", repr(run.check()), re.DOTALL
+        r"fail     python-exception: rank 1 .*ValueError: no <data>\n +fix: .*verdict: fail",
+        repr(run.check()),
+        re.DOTALL,
     )
     assert str(run).startswith("a: no job on local, 1 node x 2 ranks\nfailed")
     assert str(run).endswith(repr(run.check()))

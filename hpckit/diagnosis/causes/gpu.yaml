@@ -1,8 +1,8 @@
-# The GPU and its driver. The CUDA runtime's words reach a log through torch's "CUDA error:" and NCCL's "Cuda failure".
+# The GPU and its driver. The CUDA runtime's messages reach a log through torch's "CUDA error:" and NCCL's "Cuda failure".
 
 causes:
   - id: gpu-hardware
-    summary: met a fault in a GPU
+    summary: hit a GPU hardware fault
     fix: submit again with --exclude for that node, and report it to the cluster's staff
     fix_in_run: submit again without that node (`sbatch.exclude`), and report it to the cluster's staff
     explains: [no-gpu-visible, python-exception, segfault]

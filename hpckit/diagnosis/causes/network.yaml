@@ -1,4 +1,4 @@
-# The ranks could not meet, or could not talk. The words are those of torch's c10d, NCCL and Gloo.
+# The ranks could not connect or communicate. The messages are those of torch's c10d, NCCL and Gloo.
 
 causes:
   - id: port-in-use
@@ -73,7 +73,7 @@ causes:
       - 'MPI_ERR_TRUNCATE|Message truncated, error stack|Detected a disagreement on list length between rank'
 
   - id: infiniband-error
-    summary: met an error on the fabric (InfiniBand, RoCE or libfabric)
+    summary: hit an error on the fabric (InfiniBand, RoCE or libfabric)
     fix: check NCCL_IB_GID_INDEX, NCCL_IB_HCA and `ulimit -l`; if it recurs on the same nodes, report their links
     blames: job
     order: symptom # a peer that has died also lets the retries run out
@@ -101,7 +101,7 @@ causes:
       - 'One or more rank.* is stalled for longer than \d+ seconds'
 
   - id: rendezvous-timeout
-    summary: waited in vain for its ranks to meet at start-up
+    summary: timed out while its ranks were connecting at start-up
     fix: start the launcher on every node with srun, point MASTER_ADDR at the first node, and make the counts of nodes and ranks agree
     fix_in_run: let every rank call init_process_group() with the MASTER_ADDR, rank and size that hpckit sets, and before any long work
     blames: job

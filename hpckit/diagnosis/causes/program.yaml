@@ -10,7 +10,7 @@ causes:
       - 'Your training graph has changed in this iteration'
 
   - id: nan-loss
-    summary: has a loss or gradients that are not finite
+    summary: has a loss or gradients that are NaN or Inf
     fix: lower the learning rate, clip the gradients, use bf16 or fp32 instead of fp16, and check the data
     explains: [python-exception, device-side-assert, time-limit, cancelled, rank-failed, job-failed]
     fatal: ['(?i)loss is (nan|-?inf), stopping training']
@@ -25,7 +25,7 @@ causes:
     fix: set PYTHONFAULTHANDLER=1 to see where, and look for libraries built against other versions
     fix_in_run: find where with a debugger, or in Python with PYTHONFAULTHANDLER=1 in `env`, and look for libraries built against other versions
     order: last
-    exit_codes: [139]
+    exit_codes: [132, 139]
     fatal:
       - '(Fatal Python error|Signal|tasks? [\d,-]+|EXIT STRING): (Segmentation fault|Illegal instruction)|Caught signal 11 \('
       - '(^|: line \d+: +\d+ )(Segmentation fault|Illegal instruction)( +\(core dumped\)|  |$)'
@@ -37,3 +37,16 @@ causes:
   - id: python-exception
     summary: raised an exception
     fix: read that traceback; the other ranks' errors follow from it
+
+  - id: early-exit
+    summary: exited with code 0 while other ranks still needed it
+    fix: have every rank make the same MPI calls and reach MPI_Finalize, or call MPI_Abort to end them all
+
+  - id: rank-failed
+    summary: exited with an error
+    fix: read the log before this line; under torchrun, give main() the @record decorator to keep its traceback
+
+  - id: job-failed
+    summary: failed
+    fix: read the log before this line
+    blames: job

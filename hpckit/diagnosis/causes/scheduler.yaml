@@ -1,4 +1,4 @@
-# The scheduler ended the job, or never took it. Slurm's words are in slurmstepd/req.c and common/slurm_errno.c.
+# The scheduler ended the job, or never took it. Slurm's messages are in slurmstepd/req.c and common/slurm_errno.c.
 
 causes:
   - id: time-limit
@@ -42,8 +42,9 @@ causes:
     summary: ran out of host memory
     fix: raise --mem, use fewer DataLoader workers, or hold less data in each rank
     fix_in_run: raise `memory`, use fewer DataLoader workers, or hold less data in each rank
-    explains: [cancelled, time-limit, python-exception, segfault]
+    explains: [cancelled, time-limit, python-exception, segfault, rank-failed]
     states: [OUT_OF_MEMORY]
+    likely_exit_codes: [137]
     scheduler:
       - 'srun: error: (?P<host>\S+): tasks? (?P<tasks>[\d,-]+): Out Of Memory'
       - 'Detected \d+ oom[-_]kill event|^\s*(Job ?)?State *[:=] *OUT_OF_ME'

@@ -1,4 +1,4 @@
-# Something is full.
+# Shared memory, a disk or a quota is full.
 
 causes:
   - id: shm-exhausted
@@ -12,6 +12,7 @@ causes:
       - 'Error while (creating|allocating) shared memory segment|failed to create shared memory file|failed to extend /dev/shm/|NCCL WARN Call to posix_fallocate failed'
       - '/dev/shm.*No space left on device|No space left on device.*/dev/shm'
     # A write to a mapped file on a full /dev/shm is a SIGBUS, though a network file system can cause one too.
+    likely_exit_codes: [135]
     likely:
       - 'failed \(exitcode: -7\)|exits with return code = -7|terminated with (signal SIGBUS|code -7)|Signal 7 \(SIGBUS\)'
       - '(Fatal Python error|Signal|tasks? [\d,-]+|EXIT STRING): Bus error|(Caught|exited on) signal 7\b|KILLED BY SIGNAL: 7\b'

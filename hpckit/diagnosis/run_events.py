@@ -1,0 +1,479 @@
+"""Turns a run's records and logs into failure events: one for each process that failed, and those of the job."""
+
+import functools
+import math
+import re
+import shlex
+import shutil
+import signal
+import time
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from hpckit.diagnosis.events import (
+    EXCEPTION,
+    JOB_FAILED,
+    RANK_FAILED,
+    EventKind,
+    FailureEvent,
+    accounting_log,
+    text_events,
+)
+from hpckit.diagnosis.last_job import keep_last_job
+from hpckit.diagnosis.root_cause import root_cause
+from hpckit.diagnosis.scan import Log, LogLine, scan
+from hpckit.diagnosis.shell_errors import failed_line, last_output, script_error, without_script_path
+from hpckit.diagnosis.signatures import Signatures, built_in, named_groups, signatures
+from hpckit.diagnosis.tracebacks import HEADER
+from hpckit.model.finding import Evidence
+from hpckit.model.text import decode
+from hpckit.readers.log_file import LogTail
+from hpckit.readers.sacct import describe, read_jobs
+from hpckit.records import events as ev
+from hpckit.records.mpi import left_without_finalizing, linked_programs
+from hpckit.records.processes import Process, rank_numbers
+from hpckit.records.run_records import RunRecords
+from hpckit.store.files import Record, is_plain_folder, read_bytes, read_part, stat_regular_file
+
+EARLY_EXIT = "early-exit"
+_TOTAL_LOG_BYTES, _MIN_LOG_BYTES, _MAX_LOG_BYTES = 64 << 20, 64 << 10, 8 << 20  # of a longer log, its end is read
+_LAST_LINES, _LAST_SETUP_LINES, _LAST_NOTICE_LINES = 15, 5, 50
+_SIGNAL_DELAY_S = 2  # how long before a rank's end the scheduler may have signalled it
+_MIN_MPI_WAIT_S = 5
+_RECENT_S = 24 * 3600
+_KILLED_BY_TERM = 128 + signal.SIGTERM
+_MAY_FAIL = "if that line is allowed to fail, add `|| true` to the command in it"
+_CAUSE_OF_STATUS = {  # by `Status.code`, or else the state
+    "out-of-memory": "host-oom",
+    "timeout": "time-limit",
+    **{code: code for code in ("time-limit", "preempted", "node-failure", "cancelled")},
+}
+_CANCELLATIONS = {  # by `Status.code`: the summary and the fix
+    "dependency": ("never started, as the run that it waited for did not complete", "resume that run, and then this"),
+    "requeued": (
+        "was requeued by Slurm, and hpckit did not run it again from its start",
+        "go on with `hpckit resume`; if the program loads its checkpoints, `max_requeues` does that by itself",
+    ),
+    "signal": (
+        "stopped at a SIGTERM, and had no requeue left",
+        "resume it; a SIGTERM from `timeout` or the like counts too, once the program calls should_stop()",
+    ),
+}
+
+
+def run_events(records: RunRecords) -> list[FailureEvent]:
+    """Return all failure events of a run's latest attempt; none if it shows no failure."""
+    state, failed = records.status.state, process_events(records)
+    if not records.status.ended:
+        return [each for each in failed if each.kind == "own"]
+    notices = _scheduler_events(records) if state != "completed" else []
+    if not records.processes:
+        return notices or _script_events(records)
+    if state == "completed" and not failed:
+        return []
+    events = [*failed, *notices]
+    stopped = any(each.time is not None for each in notices)
+    stop_time = min((each.time for each in notices if each.time is not None), default=math.inf)
+    if any(each.kind == "own" and (each.time or 0) < stop_time for each in failed):
+        return events
+    if state != "completed" and (stopped or not failed):
+        events += _early_mpi_exits(records)
+    elif early := _early_exits(records, failed):
+        return [*events, *early]
+    events += _other_text_events(records, failed, stopped)
+    if state == "failed" and not failed and not notices:
+        summary = f"failed, and no rank logged an error{_reason(records)}"
+        events.append(_record_event("secondary", JOB_FAILED, summary, evidence=script_error(records)[1]))
+    return events
+
+
+@functools.lru_cache(1)  # the hang check asks too
+def process_events(records: RunRecords) -> list[FailureEvent]:
+    """Return one event for each process that failed. A program that starts ranks counts only if none of them did."""
+    suspects = [each for each in records.processes if _has_failed(each) or _may_hide_a_crash(each)]
+    logs = _open_logs([*(each.log for each in suspects), *(records.job_logs()[:1] if suspects else [])])
+    probed = [_probe_text(each) for each in suspects]
+    if not any(map(_has_failed, suspects)) and not any(logs[each.log].data for each in suspects):
+        return []
+    _scan([*logs.values(), *probed])
+    known, text = signatures(), {path: text_events(log) for path, log in logs.items()}
+    launcher = [each for path in records.job_logs()[:1] for each in text[path]]
+    events = []
+    for process, probe in zip(suspects, probed, strict=True):
+        if _has_failed(process):
+            exit_event = _exit_event(logs[process.log], process.exit_code, known)
+            events.append(_why_it_failed(process, text_events(probe), text[process.log], launcher, exit_event))
+        elif _shows_a_crash(process, logs[process.log]):
+            events.append(_of_process(process, text[process.log]))
+    return [each for each in events if each.process and each.process.is_rank] or events
+
+
+def with_details(event: FailureEvent, records: RunRecords) -> FailureEvent:
+    """Give an event that is to be reported the fix and the evidence that only a run has."""
+    process, attempt, evidence = event.process, records.attempt, list(event.evidence)
+    if records.status.state == "failed" and event.id in (RANK_FAILED, JOB_FAILED) and not event.signal:
+        event = _unless_disk_full(event, records)
+    fix = event.fix or event.cause.fix_in_run or event.cause.fix
+    if not event.fix and event.id in (EXCEPTION, RANK_FAILED, JOB_FAILED):
+        fix = _read_the_logs(records, process.rank if process and event.id != JOB_FAILED else None)
+    if process and process.owns_log and not event.line.text:
+        evidence = last_output(process.log) + evidence
+    if process and attempt and records.plan and re.search(r"[\n;&|]", records.plan.command):
+        command = failed_line(process.record, attempt.path / "command.sh", records.plan)
+        evidence += command
+        if command and event.id == RANK_FAILED:
+            fix += f"; {_MAY_FAIL}"
+    if attempt and event.id in ("host-oom", "node-failure", RANK_FAILED, JOB_FAILED) and (jobs := _sacct(records)):
+        out_of_memory = [job for job in jobs if job["state"] == "OUT_OF_MEMORY"]
+        largest = max(out_of_memory or jobs, key=lambda job: job["max_rss_bytes"] or 0)
+        evidence += [Evidence(str(attempt.accounting), job["line"], describe(job)) for job in (jobs[0], largest)]
+    return replace(event, fix=fix, evidence=tuple(evidence))
+
+
+# Processes.
+
+
+def _has_failed(process: Process) -> bool:
+    return bool(process.exception) or (bool(process.exit_code) and not process.terminated)
+
+
+def _may_hide_a_crash(process: Process) -> bool:
+    """Say whether it exited 0 without the probe seeing its program end, as after `python train.py; echo done`."""
+    vanished = any(each.is_worker and not each.last(ev.Exit) for each in process.interpreters)
+    exited_0 = process.exit_code == 0 and not process.terminated
+    return exited_0 and process.owns_log and (vanished or not process.interpreters)
+
+
+def _shows_a_crash(process: Process, log: Log) -> bool:
+    # The probe would have seen an uncaught exception, so with it only a kill can have gone unnoticed.
+    return log.outcome == "failed" and (not process.interpreters or bool(log.marked("exit")))
+
+
+def _probe_text(process: Process) -> Log:
+    """Return the probe's traceback, or else the last error of a collective, which the program may have caught."""
+    text = ""
+    if process.exception:
+        text = process.exception.traceback
+        if not text.startswith(HEADER):  # a SyntaxError has no header, and a long traceback has lost it
+            text = f"{HEADER}:\n{text}"
+    elif error := process.last(ev.CollectiveError):
+        text = error.error
+    return Log(process.log, text.encode(errors="replace"), is_excerpt=True, one_writer=True)
+
+
+def _exit_event(log: Log, exit_code: int | None, known: Signatures) -> FailureEvent:
+    """Make an event of an exit code, placed at the end of the process's log."""
+    number = (exit_code or 0) - 128
+    name = signal.Signals(number).name if 0 < number < 16 else ""
+    line = LogLine(log.line_count + 1, progress=log.progress)
+    event = FailureEvent("exit", known.by_id[RANK_FAILED], True, log, line, exit_code=str(exit_code), signal=name)
+    for cause in known.causes:
+        if exit_code in cause.exit_codes:
+            return replace(event, kind="own" if cause.order == "first" else "external", cause=cause)
+        if exit_code in cause.likely_exit_codes:
+            return replace(event, kind="external", cause=cause, line=replace(line, strength="likely"))
+    return event
+
+
+def _why_it_failed(
+    process: Process,
+    probed: list[FailureEvent],
+    logged: list[FailureEvent],
+    launcher: list[FailureEvent],
+    exit_event: FailureEvent,
+) -> FailureEvent:
+    """Rank what the probe, the process's log, the launcher's log and the exit code say of one process."""
+    if process.exception:
+        events = [replace(each, certain=bool(each.raised)) for each in probed]
+    else:
+        events = [each for each in probed if each.kind in ("secondary", "external")]
+    events += [each for each in logged if _bears_on(each, process, exit_event)]
+    if exit_event.signal:  # after an exit of its own, the launcher's log has only what followed
+        events += [each for each in launcher if each.kind == "own" and not each.from_scheduler and not each.raised]
+    if process.aborted:
+        abort = _record_event("own", RANK_FAILED, f"had MPI abort the job: {process.aborted}")
+        events.append(replace(abort, certain=False, log=exit_event.log))  # an error in its log may say why
+    elif not process.exception or not events:
+        events.append(exit_event)
+    return _of_process(process, events)
+
+
+def _bears_on(event: FailureEvent, process: Process, exit_event: FailureEvent) -> bool:
+    """Say whether an event in a process's log can be why it failed, given its records."""
+    lines_after = event.log.line_count - event.line.number
+    if not process.owns_log:  # the ranks that one program started share its log
+        is_warning = event.kind in ("own", "hint") and not event.raised and not event.from_scheduler
+        return is_warning and event.rank in (None, process.rank)
+    if event.log.outcome in ("ok", "continued") and event.kind != "hint" and lines_after > _LAST_LINES:
+        return False
+    if event.line.has("exit", "report") and process.rank is not None:
+        return event.kind != "exit" and event.id != exit_event.id  # the exit record says that better
+    if process.exception:
+        return not event.raised and event.kind in ("own", "hint")
+    if event.id == EXCEPTION and process.interpreters and process.exit_code != 1:
+        return not exit_event.signal and not lines_after  # the probe saw no exception, so this one was caught
+    return True
+
+
+def _of_process(process: Process, events: list[FailureEvent]) -> FailureEvent:
+    """Return the root cause among one process's events, as `own` unless it may follow from another's failure."""
+    if process.rank is not None:
+        events = [replace(each, ranks=(process.rank,)) for each in events]
+    root = root_cause(events)
+    if root.kind == "own":  # in a launcher's log, several ranks may have failed alike
+        alike = [each.rank for each in events if each.group == root.group and each.rank is not None]
+        root = replace(root, ranks=tuple(dict.fromkeys([*root.ranks, *alike])))
+    secondary = [each for each in events if each.kind == "secondary" and not each.line.has("gave_up")]
+    symptoms = [each for each in events if each.kind == "external" and each.cause.order == "symptom"]
+    is_reported_exit = root.kind == "exit" and bool(root.line.text)
+    if root.kind == "own":
+        is_only_a_warning = not root.certain and not root.raised and not root.summary
+        root = replace(root, with_lost_peer=root.with_lost_peer or (is_only_a_warning and bool(secondary or symptoms)))
+    elif root.kind == "external":
+        if root.cause.blames == "rank":  # a signal, which the records show that nobody sent to stop it
+            root = replace(root, kind="own")
+    elif not secondary or is_reported_exit:
+        root = replace(root, kind="own")
+    elif root.kind != "vague":
+        root = next((each for each in secondary if each.line.has("lost_peer")), secondary[0])
+    failed_at = (process.exception.time if process.exception else None) or process.ended or math.inf
+    return replace(root, process=process, host=process.host, time=failed_at)
+
+
+def _early_exits(records: RunRecords, failed: list[FailureEvent]) -> list[FailureEvent]:
+    """Find the ranks that exited 0, and so cost the others their peer."""
+    victims = [each for each in failed if each.process and each.process.is_rank]
+    if not victims:
+        return []
+    first, failed_ranks = min(victims, key=lambda each: each.time or 0), {id(each.process) for each in victims}
+    fix = "read its log; if it just ran out of data, make every rank take the same steps and call the same collectives"
+    evidence = [first.log.evidence(first.line.number, first.line.text)]
+    event = _record_event("own", EARLY_EXIT, "exited with code 0 while other ranks still needed it", fix, evidence)
+    events = []
+    for rank in filter(_exited_0, records.ranks):
+        left_at = rank.exit_time or rank.ended or 0
+        # Sockets close while Python shuts down, before the wrapper can note the end.
+        if id(rank) not in failed_ranks and left_at <= (first.time or 0) + 1:
+            events.append(replace(event, process=rank, ranks=tuple(rank_numbers([rank])), host=rank.host, time=left_at))
+    return events
+
+
+def _early_mpi_exits(records: RunRecords) -> list[FailureEvent]:
+    """Find the ranks that exited 0 under MPI, whose other ranks then wait for ever and log nothing."""
+    ranks, attempt, failed = records.ranks, records.attempt, records.status.state == "failed"
+    if attempt is None or not ranks:
+        return []
+    world = ranks[0].last(ev.MpiWorld)
+    # A job that was over in an instant may not have shown what it is linked against.
+    ended_by_mpiexec = failed and ranks[0].mpi_launcher in ("hydra", "openmpi")
+    if not (ended_by_mpiexec or (world and world.world_size > 1) or linked_programs(ranks[0].record)):
+        return []
+    named = left_without_finalizing(attempt.batch_log)
+    gone = [named] if named is not None else []
+    if failed and not gone and not all(map(_exited_0, ranks)):  # Hydra kills the others, and does not say why
+        gone = rank_numbers(list(filter(_exited_0, ranks)))
+    if gone:
+        summary = "exited without waiting for the others in MPI_Finalize"
+        return [replace(_record_event("own", EARLY_EXIT, summary), ranks=tuple(gone))]
+    stopped_at = attempt.batch_events().get("stopped", {}).get("time", 0)
+    waits = {}
+    for rank in ranks:
+        left_at = rank.ended if _exited_0(rank) else rank.exit_time
+        if left_at and rank.rank is not None and stopped_at - left_at > _MIN_MPI_WAIT_S:
+            waits[rank.rank] = stopped_at - left_at
+    if not 0 < len(waits) < len(ranks):
+        return []
+    summary = f"had exited {min(waits.values()):.0f} s earlier, and the others may have waited in MPI"
+    return [replace(_record_event("hint", EARLY_EXIT, summary), ranks=tuple(waits), certain=False)]
+
+
+def _exited_0(process: Process) -> bool:
+    return process.exit_code == 0 and not process.terminated
+
+
+def _other_text_events(records: RunRecords, failed: list[FailureEvent], stopped: bool) -> list[FailureEvent]:
+    """Search all logs, for when no process's records show an error of its own. These events have no time."""
+    writers = {each.log: each for each in records.processes if each.owns_log}
+    logs = _open_logs([*writers, *([] if stopped else records.job_logs()[:1])])
+    _scan(list(logs.values()))
+    judged = {each.process.log for each in failed if each.process and each.process.owns_log}
+    events = []
+    for path, log in logs.items():
+        process = writers.get(path)
+        for event in text_events(log):
+            if event.kind == "hint":
+                events.append(event)
+            elif process is None:
+                # The records say better whether the job was stopped, and which ranks exited.
+                is_stop = event.cause.order == "last" and event.cause.blames == "job"
+                if not is_stop and not event.from_scheduler and not (failed and event.kind == "exit"):
+                    events.append(event)
+            elif path not in judged and event.kind == "own" and _stood_still_after(event, process, stopped):
+                ranks = tuple(rank_numbers([process])) or event.ranks
+                events.append(replace(event, process=process, ranks=ranks, host=process.host))
+    return events
+
+
+def _stood_still_after(event: FailureEvent, process: Process, job_was_stopped: bool) -> bool:
+    """Say whether a process that was told to stop had met this error before, and not survived it."""
+    if _exited_0(process) or event.log.outcome in ("ok", "continued"):
+        return False
+    if process.terminated and process.exit_code != _KILLED_BY_TERM:
+        return False  # it handled the signal, and the error may come from that
+    if event.id == EXCEPTION and process.interpreters:
+        return False  # the probe saw none, so it was caught
+    return not job_was_stopped or event.certain or event.cause.blames == "job"
+
+
+# The job.
+
+
+def _scheduler_events(records: RunRecords) -> list[FailureEvent]:
+    """Return the event that stopped the job, and an out-of-memory kill, from its status, its logs and sacct."""
+    logs = list(_open_logs(records.job_logs()).values())
+    for log in logs:
+        if not records.attempt or log.path != records.attempt.batch_log:  # the scheduler's own spans all attempts
+            log.data, log.is_excerpt = "".join(LogTail(log.path).last(1)).encode(), True
+    _scan(logs)
+    notices = [each for log in logs for each in text_events(log) if each.from_scheduler]
+    notices = [each for each in notices if each.log.line_count - each.line.number < _LAST_NOTICE_LINES]
+    if records.attempt and (jobs := _sacct(records)):
+        accounting = text_events(accounting_log(records.attempt.accounting, jobs))
+        notices += [each for each in accounting if each.from_scheduler and each.kind == "own"]
+    status = records.status
+    recorded = _CAUSE_OF_STATUS.get(status.code or "") or _CAUSE_OF_STATUS.get(status.state)
+    if recorded:
+        if recorded != "cancelled":  # of a cancellation, a notice may give the reason
+            notices = [each for each in notices if each.id in (recorded, "host-oom")]
+        event = _record_event("own" if recorded in ("host-oom", "node-failure") else "external", recorded)
+        notices.append(replace(event, line=LogLine(strength="scheduler")))
+    out_of_memory = [each for each in notices if each.id == "host-oom"]
+    stops = sorted((each for each in notices if each.id != "host-oom"), key=lambda each: each.id == "cancelled")
+    return [*out_of_memory[:1], *([_stop_event(records, stops)] if stops else [])]
+
+
+def _stop_event(records: RunRecords, notices: list[FailureEvent]) -> FailureEvent:
+    ends = [each.ended for each in records.processes if each.terminated and each.ended]
+    # Where the time of the stop is not known, it is taken to come before all else.
+    stop_time = min(ends) - _SIGNAL_DELAY_S if ends and records.status.state != "failed" else 0
+    stop = replace(notices[0], time=stop_time)
+    if stop.id == "cancelled" and records.status.code in _CANCELLATIONS:
+        summary, fix = _CANCELLATIONS[records.status.code]
+        return replace(stop, summary=summary, fix=fix)
+    if stop.id == "node-failure" and (lost := _lost_nodes(records, notices)):
+        more = f" and {len(lost) - 4} more nodes" if len(lost) > 4 else ""
+        ranks = rank_numbers([each for each in records.processes if each.host in lost])
+        return replace(stop, summary=f"lost {', '.join(lost[:4])}{more}", ranks=tuple(ranks))
+    return stop
+
+
+def _lost_nodes(records: RunRecords, notices: list[FailureEvent]) -> list[str]:
+    """Return the nodes that srun or sacct names; else those on which no rank recorded its end, unlike the others."""
+    by_srun = [named_groups(each.cause.scheduler, each.line.text).get("host", "") for each in notices]
+    by_sacct = decode(read_bytes(records.attempt.lost_nodes_file)).split() if records.attempt else []
+    if named := set(filter(None, by_srun)) or set(by_sacct):
+        return sorted(named)
+    hosts = {each.host for each in records.processes}
+    if len(hosts) == 1 and records.plan and records.plan.nodes == 1:
+        return sorted(hosts)
+    silent = hosts - {each.host for each in records.processes if each.ended}
+    return sorted(silent) if silent != hosts else []
+
+
+def _script_events(records: RunRecords) -> list[FailureEvent]:
+    """Return the event of a job that ended by itself before any rank started."""
+    attempt, plan = records.attempt, records.plan
+    if records.status.state == "completed":
+        summary, fix = "exited 0, but no rank left a record", "make sure that every node can write the run directory"
+        return [replace(_record_event("own", JOB_FAILED, summary, fix), certain=False)] if plan else []
+    error, evidence = script_error(records)
+    if attempt is None:
+        fix = "the compute nodes must be able to write the run directory: use --run-dir on a shared file system"
+        return [_record_event("own", JOB_FAILED, f"left no attempt{_reason(records)}", fix, evidence)]
+    batch, summary = attempt.batch_events(), "failed before any rank started"
+    if batch.get("setup_ended", {}).get("exit_code") == 0 and "failed_line" not in batch:
+        fix = "remove the `exit`, `exec` or `return` from `setup`, or from a file that it sources"
+        return [_record_event("own", JOB_FAILED, f"{summary}: `setup` left its shell", fix, evidence)]
+    log = _open_logs([attempt.batch_log])[attempt.batch_log]
+    if log.data and not log.is_excerpt:  # what follows the failed line is from the user's trap
+        log.data = log.data[: batch.get("failed_line", {}).get("log_bytes")]
+    _scan([log])
+    first_line = 0 if "launch" in batch else log.line_count - _LAST_SETUP_LINES
+    events = [each for each in text_events(log) if each.line.number > first_line]
+    root = root_cause([*events, _exit_event(log, None, built_in())])
+    cause = JOB_FAILED if root.id == RANK_FAILED else root.id
+    key = "`container` and its mounts" if plan and plan.container else "the launcher's options"
+    fix = f"correct {key if 'launch' in batch else '`setup`'}, or {_read_the_logs(records, None)}"
+    if "failed_line" in batch:
+        fix += f"; {_MAY_FAIL}"
+    if cause != JOB_FAILED and root.kind != "hint":
+        error, evidence = without_script_path(root.line.text), [log.evidence(root.line.number, root.line.text)]
+        fix = fix if cause == EXCEPTION else ""
+    event = _record_event("own", JOB_FAILED, summary + (f": {error}" if error else _reason(records)), fix, evidence)
+    return [event if cause == JOB_FAILED else replace(event, cause=root.cause)]
+
+
+def _unless_disk_full(event: FailureEvent, records: RunRecords) -> FailureEvent:
+    """On a full disk, the error that would say so cannot be written."""
+    if _script_wrote_nothing(records):
+        reason = "the script could create its files, but write nothing into them"
+    elif _disk_is_still_full(records):
+        reason = "the disk that holds the run is full now"
+    else:
+        return event
+    fix = "make room on that disk or in your quota, or choose another with --run-dir"
+    return replace(event, cause=built_in().by_id["disk-full"], summary=f"probably ran out of space: {reason}", fix=fix)
+
+
+def _script_wrote_nothing(records: RunRecords) -> bool:
+    attempt, scheduler_log = records.attempt, records.directory.scheduler_log()
+    if attempt is None or records.processes or not is_plain_folder(attempt.requests):
+        return False
+    first_file = stat_regular_file(attempt.batch_file) or (scheduler_log and stat_regular_file(scheduler_log))
+    return bool(first_file and first_file.st_size == 0)
+
+
+def _disk_is_still_full(records: RunRecords) -> bool:
+    """This is the only evidence that is not in the run, so it counts only for a recent run that has not been moved."""
+    if records.plan is None or records.plan.run_dir != str(records.directory.path):
+        return False
+    space = shutil.disk_usage(records.directory.whole.path)
+    if space.free or not space.total:
+        return False
+    logs = map(stat_regular_file, [*records.job_logs(), *(each.log for each in records.processes)])
+    return any(log and time.time() - log.st_mtime < _RECENT_S for log in logs)
+
+
+def _record_event(
+    kind: EventKind, cause: str, summary: str = "", fix: str = "", evidence: Sequence[Evidence] = ()
+) -> FailureEvent:
+    event = FailureEvent(kind, built_in().by_id[cause], True, Log(Path()), LogLine())
+    return replace(event, summary=summary, fix=fix, evidence=tuple(evidence))
+
+
+def _open_logs(paths: list[Path]) -> dict[Path, Log]:
+    paths = list(dict.fromkeys(paths))
+    size = min(max(_TOTAL_LOG_BYTES // max(len(paths), 1), _MIN_LOG_BYTES), _MAX_LOG_BYTES)
+    ends = {path: read_part(path, -size, size) for path in paths}
+    return {path: Log(path, data, is_excerpt=len(data) == size) for path, data in ends.items()}
+
+
+def _scan(logs: list[Log]) -> None:
+    scan(logs)
+    for log in logs:
+        keep_last_job(log)
+
+
+def _sacct(records: RunRecords) -> list[Record]:
+    attempt = records.attempt
+    return read_jobs(attempt.accounting) if attempt and stat_regular_file(attempt.accounting) else []
+
+
+def _reason(records: RunRecords) -> str:
+    return f" ({records.status.reason})" if records.status.reason else ""
+
+
+def _read_the_logs(records: RunRecords, rank: int | None) -> str:
+    command = f"hpckit logs {shlex.quote(records.directory.short_path)}"
+    return f"read the logs with `{command}`" if rank is None else f"read the rest with `{command} --rank {rank}`"
