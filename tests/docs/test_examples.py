@@ -1,6 +1,7 @@
 """The manual's examples: commands parse or run, YAML loads, and Python runs."""
 
 import ast
+import json
 import os
 import re
 import shlex
@@ -116,6 +117,11 @@ def test_yaml_loads(text, cli):
         Path("log_formats").mkdir()
         Path("log_formats/example.yaml").write_text(text)
         assert "example" in str(load_formats())
+    elif "causes" in keys:
+        Path("causes").mkdir()
+        Path("causes/example.yaml").write_text(text)
+        Path("job.err").write_text(f"Traceback (most recent call last):\nOSError: {keys['causes'][0]['patterns'][0]}\n")
+        assert json.loads(cli("check", "job.err", "--json").stdout)["findings"][0]["id"] == keys["causes"][0]["id"]
     elif "extends" in keys:
         Path("example.yaml").write_text(text)
         assert "#SBATCH" in hpckit.render(args=["true"], site="example.yaml")

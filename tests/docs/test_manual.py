@@ -10,7 +10,6 @@ from harness import CENTRES, ROOT
 from manual import PAGES, name_of, page, prose
 
 from hpckit.cli import main
-from hpckit.diagnosis.signatures import Cause
 
 
 def test_the_manual_builds_with_every_command():
@@ -53,6 +52,5 @@ def test_the_files_that_a_newcomer_is_sent_to_exist(name):
     assert [path for path in paths if not (ROOT / path).exists() and not (ROOT / "hpckit" / path).exists()] == []
 
 
-@pytest.mark.parametrize(("name", "terms"), [("sites", CENTRES), ("causes", Cause.model_fields)])
-def test_everything_has_an_entry(name, terms):
-    assert [term for term in terms if f"`{term}`" not in page(name)] == []
+def test_every_centre_is_listed():
+    assert [name for name in CENTRES if f"`{name}`" not in page("sites")] == []

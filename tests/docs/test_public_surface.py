@@ -19,7 +19,7 @@ from hpckit.api.run import LogsView, RunStatus
 from hpckit.checks.runner import CHECKS
 from hpckit.cli import main
 from hpckit.comparison import scaling
-from hpckit.diagnosis.signatures import signatures
+from hpckit.diagnosis.signatures import Cause, signatures
 from hpckit.doctor.start import _SHARED
 from hpckit.model.container import Container
 from hpckit.model.finding import Evidence
@@ -39,6 +39,7 @@ SECTIONS = {
     Container: "containers",
     **dict.fromkeys((Site, Node, Queue, Recognise), "sites"),
     **dict.fromkeys((Format, LineRule), "logs"),
+    Cause: "causes",
 }
 # Each function below yields a line of the record, the word that the manual must have for it, and the pages to look in.
 
