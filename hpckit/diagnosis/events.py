@@ -1,6 +1,7 @@
 """`FailureEvent`, which all evidence of a failure becomes, and the events in a log's text and in sacct's output."""
 
 import re
+import signal
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Literal
 
 from hpckit.diagnosis.last_job import MIN_REAL_PROGRESS, is_death, is_error
 from hpckit.diagnosis.scan import Log, LogLine
-from hpckit.diagnosis.signatures import Cause, built_in, named_groups, signatures
+from hpckit.diagnosis.signatures import Cause, Signatures, built_in, named_groups, signatures
 from hpckit.model.finding import Evidence
 from hpckit.model.text import parse_ranges
 from hpckit.readers.rank_labels import Label
@@ -95,6 +96,28 @@ def text_events(log: Log) -> list[FailureEvent]:
     events = [each for each in events if not _was_survived(each, final_progress - each.line.progress)]
     events = [_with_whole_message(each, events[index + 1 : index + 4]) for index, each in enumerate(events)]
     return [*events, *_exit_events(log)]
+
+
+def exit_code_event(log: Log, exit_code: int | None, known: Signatures) -> FailureEvent:
+    """Make an event of an exit code, placed at the end of the process's log."""
+    number = (exit_code or 0) - 128
+    name = signal.Signals(number).name if 0 < number < 16 else ""
+    line = LogLine(log.line_count + 1, progress=log.progress)
+    event = FailureEvent("exit", known.by_id[RANK_FAILED], True, log, line, exit_code=str(exit_code), signal=name)
+    for cause in known.causes:
+        if exit_code in cause.exit_codes:
+            return replace(event, kind="own" if cause.order == "first" else "external", cause=cause)
+        if exit_code in cause.likely_exit_codes:
+            return replace(event, kind="external", cause=cause, line=replace(line, strength="likely"))
+    return event
+
+
+def record_event(
+    kind: EventKind, cause: str, summary: str = "", fix: str = "", evidence: Sequence[Evidence] = ()
+) -> FailureEvent:
+    """Make an event that no line of a log shows."""
+    event = FailureEvent(kind, built_in().by_id[cause], True, Log(Path()), LogLine())
+    return replace(event, summary=summary, fix=fix, evidence=tuple(evidence))
 
 
 def accounting_log(path: Path, records: list[Record], logs: Sequence[Path] = ()) -> Log:

@@ -2,7 +2,7 @@
 
 import itertools
 
-from hpckit.diagnosis.scan import Log, LogLine, Outcome
+from hpckit.diagnosis.scan import Log, LogLine, Outcome, scan
 
 # In lines of progress:
 MIN_REAL_PROGRESS = 20  # fewer may only have been waiting in a buffer when the process died
@@ -11,6 +11,12 @@ _MAX_STRAY_PROGRESS = 2  # a closing summary often looks like a line or two of p
 # In lines of any kind:
 _MAX_LINES_AFTER_ERROR = 40
 _MAX_EPILOG_LINES = 1000
+
+
+def scan_last_jobs(logs: list[Log]) -> None:
+    scan(logs)
+    for log in logs:
+        keep_last_job(log)
 
 
 def keep_last_job(log: Log) -> None:
@@ -61,7 +67,7 @@ def _start_of_last_job(log: Log) -> int:
         restarted = any(line.has("start") for line in between)
         if next_index == len(lines):
             # An unconfirmed restart may be the dead program's own banner, flushed after its traceback.
-            finished = any(line.has("finished") and line.progress > error.progress for line in between)
+            finished = any(line.has("finished") for line in between)
             is_new_job = log.progress > error.progress and (
                 (restarted and reported) or (finished and (restarted or requeued))
             )
@@ -121,6 +127,4 @@ def _only_a_step_was_stopped(log: Log, errors: list[LogLine]) -> bool:
     stops = log.marked("step_stopped")
     if not stops or errors[0].number < stops[0].number:
         return False
-    if any(line.traceback or line.strength == "scheduler" for line in errors):
-        return False
-    return all(line.strength == "likely" or line.has("stopped") for line in errors)
+    return all(not line.traceback and (line.strength == "likely" or line.has("stopped")) for line in errors)

@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 
 from hpckit.diagnosis.events import EXCEPTION, JOB_FAILED, RANK_FAILED, TIMEOUTS, FailureEvent
-from hpckit.diagnosis.last_job import is_error
 from hpckit.diagnosis.scan import Log
 from hpckit.diagnosis.signatures import built_in
 
@@ -45,7 +44,7 @@ def _explains(deeper: FailureEvent, event: FailureEvent) -> bool:
         return False  # the hints that bear on these have been weighed already
     if event.id == EXCEPTION:  # which may be about anything
         return deeper.kind == "own" and (deeper.precedes(event) or deeper.log is not event.log)
-    return deeper.line.strength != "likely" or not event.from_scheduler or deeper.precedes(event)
+    return True
 
 
 def _is_stop(event: FailureEvent) -> bool:
@@ -110,8 +109,8 @@ def _external(events: list[FailureEvent]) -> FailureEvent | None:
         if each.kind == "external":
             first_of_log.setdefault(each.log, each)
     first = min(first_of_log.values(), key=lambda each: (_order_across_logs(each), each.time or 0), default=None)
-    if first is None or first.log.outcome == "ok":
-        return first
+    if first is None:
+        return None
     earlier = [each for each in events if each.log is first.log and each.line.number < first.line.number]
     crashes = [each for each in earlier if each.kind == "vague" and each.certain]
     exits = [each for each in earlier if each.kind == "exit" and not each.was_stopped]
@@ -141,8 +140,7 @@ def _order_across_logs(event: FailureEvent) -> int:
 def _unexplained(candidates: list[FailureEvent], events: list[FailureEvent]) -> FailureEvent:
     """Return the best that can be said when no line names a cause: a hint, a vague error, an exit, a lost peer."""
     exits = [each for each in events if each.kind == "exit"]
-    errors = [each for each in events if each.log.outcome != "ok" and is_error(each.line)]
-    end = (exits or [each for each in errors if each.line.has("gave_up")] or errors or events[-1:])[0]
+    end = exits[0] if exits else events[-1]
     vague = sorted((each for each in candidates if each.kind == "vague"), key=lambda each: each.raised is None)
     lost = [each for each in events if each.line.has("lost_peer") and each.kind != "exit"]
     never_connected = bool(vague or lost) and not any(each.log.progress for each in events)

@@ -3,28 +3,34 @@
 import functools
 import math
 import re
-import shlex
 import shutil
 import signal
 import time
-from collections.abc import Sequence
 from dataclasses import replace
-from pathlib import Path
 
 from hpckit.diagnosis.events import (
     EXCEPTION,
     JOB_FAILED,
     RANK_FAILED,
-    EventKind,
     FailureEvent,
     accounting_log,
+    exit_code_event,
+    record_event,
     text_events,
 )
-from hpckit.diagnosis.last_job import keep_last_job
+from hpckit.diagnosis.last_job import scan_last_jobs
 from hpckit.diagnosis.root_cause import root_cause
-from hpckit.diagnosis.scan import Log, LogLine, scan
-from hpckit.diagnosis.shell_errors import failed_line, last_output, script_error, without_script_path
-from hpckit.diagnosis.signatures import Signatures, built_in, named_groups, signatures
+from hpckit.diagnosis.scan import Log, LogLine, open_logs
+from hpckit.diagnosis.shell_errors import (
+    MAY_FAIL,
+    failed_line,
+    last_output,
+    read_the_logs,
+    script_error,
+    script_events,
+    status_note,
+)
+from hpckit.diagnosis.signatures import built_in, named_groups, signatures
 from hpckit.diagnosis.tracebacks import HEADER
 from hpckit.model.finding import Evidence
 from hpckit.model.text import decode
@@ -34,16 +40,14 @@ from hpckit.records import events as ev
 from hpckit.records.mpi import left_without_finalizing, linked_programs
 from hpckit.records.processes import Process, rank_numbers
 from hpckit.records.run_records import RunRecords
-from hpckit.store.files import Record, is_plain_folder, read_bytes, read_part, stat_regular_file
+from hpckit.store.files import Record, is_plain_folder, read_bytes, stat_regular_file
 
 EARLY_EXIT = "early-exit"
-_TOTAL_LOG_BYTES, _MIN_LOG_BYTES, _MAX_LOG_BYTES = 64 << 20, 64 << 10, 8 << 20  # of a longer log, its end is read
-_LAST_LINES, _LAST_SETUP_LINES, _LAST_NOTICE_LINES = 15, 5, 50
+_LAST_LINES, _LAST_NOTICE_LINES = 15, 50
 _SIGNAL_DELAY_S = 2  # how long before a rank's end the scheduler may have signalled it
 _MIN_MPI_WAIT_S = 5
 _RECENT_S = 24 * 3600
 _KILLED_BY_TERM = 128 + signal.SIGTERM
-_MAY_FAIL = "if that line is allowed to fail, add `|| true` to the command in it"
 _CAUSE_OF_STATUS = {  # by `Status.code`, or else the state
     "out-of-memory": "host-oom",
     "timeout": "time-limit",
@@ -69,7 +73,7 @@ def run_events(records: RunRecords) -> list[FailureEvent]:
         return [each for each in failed if each.kind == "own"]
     notices = _scheduler_events(records) if state != "completed" else []
     if not records.processes:
-        return notices or _script_events(records)
+        return notices or script_events(records)
     if state == "completed" and not failed:
         return []
     events = [*failed, *notices]
@@ -83,8 +87,8 @@ def run_events(records: RunRecords) -> list[FailureEvent]:
         return [*events, *early]
     events += _other_text_events(records, failed, stopped)
     if state == "failed" and not failed and not notices:
-        summary = f"failed, and no rank logged an error{_reason(records)}"
-        events.append(_record_event("secondary", JOB_FAILED, summary, evidence=script_error(records)[1]))
+        summary = f"failed, and no rank logged an error{status_note(records)}"
+        events.append(record_event("secondary", JOB_FAILED, summary, evidence=script_error(records)[1]))
     return events
 
 
@@ -92,17 +96,17 @@ def run_events(records: RunRecords) -> list[FailureEvent]:
 def process_events(records: RunRecords) -> list[FailureEvent]:
     """Return one event for each process that failed. A program that starts ranks counts only if none of them did."""
     suspects = [each for each in records.processes if _has_failed(each) or _may_hide_a_crash(each)]
-    logs = _open_logs([*(each.log for each in suspects), *(records.job_logs()[:1] if suspects else [])])
+    logs = open_logs([*(each.log for each in suspects), *(records.job_logs()[:1] if suspects else [])])
     probed = [_probe_text(each) for each in suspects]
     if not any(map(_has_failed, suspects)) and not any(logs[each.log].data for each in suspects):
         return []
-    _scan([*logs.values(), *probed])
+    scan_last_jobs([*logs.values(), *probed])
     known, text = signatures(), {path: text_events(log) for path, log in logs.items()}
     launcher = [each for path in records.job_logs()[:1] for each in text[path]]
     events = []
     for process, probe in zip(suspects, probed, strict=True):
         if _has_failed(process):
-            exit_event = _exit_event(logs[process.log], process.exit_code, known)
+            exit_event = exit_code_event(logs[process.log], process.exit_code, known)
             events.append(_why_it_failed(process, text_events(probe), text[process.log], launcher, exit_event))
         elif _shows_a_crash(process, logs[process.log]):
             events.append(_of_process(process, text[process.log]))
@@ -116,14 +120,14 @@ def with_details(event: FailureEvent, records: RunRecords) -> FailureEvent:
         event = _unless_disk_full(event, records)
     fix = event.fix or event.cause.fix_in_run or event.cause.fix
     if not event.fix and event.id in (EXCEPTION, RANK_FAILED, JOB_FAILED):
-        fix = _read_the_logs(records, process.rank if process and event.id != JOB_FAILED else None)
+        fix = read_the_logs(records, process.rank if process and event.id != JOB_FAILED else None)
     if process and process.owns_log and not event.line.text:
         evidence = last_output(process.log) + evidence
     if process and attempt and records.plan and re.search(r"[\n;&|]", records.plan.command):
         command = failed_line(process.record, attempt.path / "command.sh", records.plan)
         evidence += command
         if command and event.id == RANK_FAILED:
-            fix += f"; {_MAY_FAIL}"
+            fix += f"; {MAY_FAIL}"
     if attempt and event.id in ("host-oom", "node-failure", RANK_FAILED, JOB_FAILED) and (jobs := _sacct(records)):
         out_of_memory = [job for job in jobs if job["state"] == "OUT_OF_MEMORY"]
         largest = max(out_of_memory or jobs, key=lambda job: job["max_rss_bytes"] or 0)
@@ -162,20 +166,6 @@ def _probe_text(process: Process) -> Log:
     return Log(process.log, text.encode(errors="replace"), is_excerpt=True, one_writer=True)
 
 
-def _exit_event(log: Log, exit_code: int | None, known: Signatures) -> FailureEvent:
-    """Make an event of an exit code, placed at the end of the process's log."""
-    number = (exit_code or 0) - 128
-    name = signal.Signals(number).name if 0 < number < 16 else ""
-    line = LogLine(log.line_count + 1, progress=log.progress)
-    event = FailureEvent("exit", known.by_id[RANK_FAILED], True, log, line, exit_code=str(exit_code), signal=name)
-    for cause in known.causes:
-        if exit_code in cause.exit_codes:
-            return replace(event, kind="own" if cause.order == "first" else "external", cause=cause)
-        if exit_code in cause.likely_exit_codes:
-            return replace(event, kind="external", cause=cause, line=replace(line, strength="likely"))
-    return event
-
-
 def _why_it_failed(
     process: Process,
     probed: list[FailureEvent],
@@ -191,10 +181,12 @@ def _why_it_failed(
     events += [each for each in logged if _bears_on(each, process, exit_event)]
     if exit_event.signal:  # after an exit of its own, the launcher's log has only what followed
         events += [each for each in launcher if each.kind == "own" and not each.from_scheduler and not each.raised]
-    if process.aborted:
-        abort = _record_event("own", RANK_FAILED, f"had MPI abort the job: {process.aborted}")
+    if process.exception and not probed:
+        events.append(record_event("own", EXCEPTION, "raised an exception"))
+    elif process.aborted:
+        abort = record_event("own", RANK_FAILED, f"had MPI abort the job: {process.aborted}")
         events.append(replace(abort, certain=False, log=exit_event.log))  # an error in its log may say why
-    elif not process.exception or not events:
+    elif not process.exception:
         events.append(exit_event)
     return _of_process(process, events)
 
@@ -249,7 +241,7 @@ def _early_exits(records: RunRecords, failed: list[FailureEvent]) -> list[Failur
     first, failed_ranks = min(victims, key=lambda each: each.time or 0), {id(each.process) for each in victims}
     fix = "read its log; if it just ran out of data, make every rank take the same steps and call the same collectives"
     evidence = [first.log.evidence(first.line.number, first.line.text)]
-    event = _record_event("own", EARLY_EXIT, "exited with code 0 while other ranks still needed it", fix, evidence)
+    event = record_event("own", EARLY_EXIT, "exited with code 0 while other ranks still needed it", fix, evidence)
     events = []
     for rank in filter(_exited_0, records.ranks):
         left_at = rank.exit_time or rank.ended or 0
@@ -275,7 +267,7 @@ def _early_mpi_exits(records: RunRecords) -> list[FailureEvent]:
         gone = rank_numbers(list(filter(_exited_0, ranks)))
     if gone:
         summary = "exited without waiting for the others in MPI_Finalize"
-        return [replace(_record_event("own", EARLY_EXIT, summary), ranks=tuple(gone))]
+        return [replace(record_event("own", EARLY_EXIT, summary), ranks=tuple(gone))]
     stopped_at = attempt.batch_events().get("stopped", {}).get("time", 0)
     waits = {}
     for rank in ranks:
@@ -285,7 +277,7 @@ def _early_mpi_exits(records: RunRecords) -> list[FailureEvent]:
     if not 0 < len(waits) < len(ranks):
         return []
     summary = f"had exited {min(waits.values()):.0f} s earlier, and the others may have waited in MPI"
-    return [replace(_record_event("hint", EARLY_EXIT, summary), ranks=tuple(waits), certain=False)]
+    return [replace(record_event("hint", EARLY_EXIT, summary), ranks=tuple(waits), certain=False)]
 
 
 def _exited_0(process: Process) -> bool:
@@ -295,8 +287,8 @@ def _exited_0(process: Process) -> bool:
 def _other_text_events(records: RunRecords, failed: list[FailureEvent], stopped: bool) -> list[FailureEvent]:
     """Search all logs, for when no process's records show an error of its own. These events have no time."""
     writers = {each.log: each for each in records.processes if each.owns_log}
-    logs = _open_logs([*writers, *([] if stopped else records.job_logs()[:1])])
-    _scan(list(logs.values()))
+    logs = open_logs([*writers, *([] if stopped else records.job_logs()[:1])])
+    scan_last_jobs(list(logs.values()))
     judged = {each.process.log for each in failed if each.process and each.process.owns_log}
     events = []
     for path, log in logs.items():
@@ -331,11 +323,11 @@ def _stood_still_after(event: FailureEvent, process: Process, job_was_stopped: b
 
 def _scheduler_events(records: RunRecords) -> list[FailureEvent]:
     """Return the event that stopped the job, and an out-of-memory kill, from its status, its logs and sacct."""
-    logs = list(_open_logs(records.job_logs()).values())
+    logs = list(open_logs(records.job_logs()).values())
     for log in logs:
         if not records.attempt or log.path != records.attempt.batch_log:  # the scheduler's own spans all attempts
             log.data, log.is_excerpt = "".join(LogTail(log.path).last(1)).encode(), True
-    _scan(logs)
+    scan_last_jobs(logs)
     notices = [each for log in logs for each in text_events(log) if each.from_scheduler]
     notices = [each for each in notices if each.log.line_count - each.line.number < _LAST_NOTICE_LINES]
     if records.attempt and (jobs := _sacct(records)):
@@ -346,7 +338,7 @@ def _scheduler_events(records: RunRecords) -> list[FailureEvent]:
     if recorded:
         if recorded != "cancelled":  # of a cancellation, a notice may give the reason
             notices = [each for each in notices if each.id in (recorded, "host-oom")]
-        event = _record_event("own" if recorded in ("host-oom", "node-failure") else "external", recorded)
+        event = record_event("own" if recorded in ("host-oom", "node-failure") else "external", recorded)
         notices.append(replace(event, line=LogLine(strength="scheduler")))
     out_of_memory = [each for each in notices if each.id == "host-oom"]
     stops = sorted((each for each in notices if each.id != "host-oom"), key=lambda each: each.id == "cancelled")
@@ -381,39 +373,6 @@ def _lost_nodes(records: RunRecords, notices: list[FailureEvent]) -> list[str]:
     return sorted(silent) if silent != hosts else []
 
 
-def _script_events(records: RunRecords) -> list[FailureEvent]:
-    """Return the event of a job that ended by itself before any rank started."""
-    attempt, plan = records.attempt, records.plan
-    if records.status.state == "completed":
-        summary, fix = "exited 0, but no rank left a record", "make sure that every node can write the run directory"
-        return [replace(_record_event("own", JOB_FAILED, summary, fix), certain=False)] if plan else []
-    error, evidence = script_error(records)
-    if attempt is None:
-        fix = "the compute nodes must be able to write the run directory: use --run-dir on a shared file system"
-        return [_record_event("own", JOB_FAILED, f"left no attempt{_reason(records)}", fix, evidence)]
-    batch, summary = attempt.batch_events(), "failed before any rank started"
-    if batch.get("setup_ended", {}).get("exit_code") == 0 and "failed_line" not in batch:
-        fix = "remove the `exit`, `exec` or `return` from `setup`, or from a file that it sources"
-        return [_record_event("own", JOB_FAILED, f"{summary}: `setup` left its shell", fix, evidence)]
-    log = _open_logs([attempt.batch_log])[attempt.batch_log]
-    if log.data and not log.is_excerpt:  # what follows the failed line is from the user's trap
-        log.data = log.data[: batch.get("failed_line", {}).get("log_bytes")]
-    _scan([log])
-    first_line = 0 if "launch" in batch else log.line_count - _LAST_SETUP_LINES
-    events = [each for each in text_events(log) if each.line.number > first_line]
-    root = root_cause([*events, _exit_event(log, None, built_in())])
-    cause = JOB_FAILED if root.id == RANK_FAILED else root.id
-    key = "`container` and its mounts" if plan and plan.container else "the launcher's options"
-    fix = f"correct {key if 'launch' in batch else '`setup`'}, or {_read_the_logs(records, None)}"
-    if "failed_line" in batch:
-        fix += f"; {_MAY_FAIL}"
-    if cause != JOB_FAILED and root.kind != "hint":
-        error, evidence = without_script_path(root.line.text), [log.evidence(root.line.number, root.line.text)]
-        fix = fix if cause == EXCEPTION else ""
-    event = _record_event("own", JOB_FAILED, summary + (f": {error}" if error else _reason(records)), fix, evidence)
-    return [event if cause == JOB_FAILED else replace(event, cause=root.cause)]
-
-
 def _unless_disk_full(event: FailureEvent, records: RunRecords) -> FailureEvent:
     """On a full disk, the error that would say so cannot be written."""
     if _script_wrote_nothing(records):
@@ -445,35 +404,6 @@ def _disk_is_still_full(records: RunRecords) -> bool:
     return any(log and time.time() - log.st_mtime < _RECENT_S for log in logs)
 
 
-def _record_event(
-    kind: EventKind, cause: str, summary: str = "", fix: str = "", evidence: Sequence[Evidence] = ()
-) -> FailureEvent:
-    event = FailureEvent(kind, built_in().by_id[cause], True, Log(Path()), LogLine())
-    return replace(event, summary=summary, fix=fix, evidence=tuple(evidence))
-
-
-def _open_logs(paths: list[Path]) -> dict[Path, Log]:
-    paths = list(dict.fromkeys(paths))
-    size = min(max(_TOTAL_LOG_BYTES // max(len(paths), 1), _MIN_LOG_BYTES), _MAX_LOG_BYTES)
-    ends = {path: read_part(path, -size, size) for path in paths}
-    return {path: Log(path, data, is_excerpt=len(data) == size) for path, data in ends.items()}
-
-
-def _scan(logs: list[Log]) -> None:
-    scan(logs)
-    for log in logs:
-        keep_last_job(log)
-
-
 def _sacct(records: RunRecords) -> list[Record]:
     attempt = records.attempt
     return read_jobs(attempt.accounting) if attempt and stat_regular_file(attempt.accounting) else []
-
-
-def _reason(records: RunRecords) -> str:
-    return f" ({records.status.reason})" if records.status.reason else ""
-
-
-def _read_the_logs(records: RunRecords, rank: int | None) -> str:
-    command = f"hpckit logs {shlex.quote(records.directory.short_path)}"
-    return f"read the logs with `{command}`" if rank is None else f"read the rest with `{command} --rank {rank}`"

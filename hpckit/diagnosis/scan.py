@@ -19,12 +19,14 @@ from hpckit.model.finding import Evidence
 from hpckit.model.text import ESCAPE_SEQUENCE
 from hpckit.readers.log_file import BLOCK_BYTES, LogTail, blocks, clean_line, to_utf8
 from hpckit.readers.rank_labels import Label, has_task_labels, label_of_path, split_label
+from hpckit.store.files import read_part
 
 # failed: a process certainly died, and the log ends there. ends-with-error: nothing says that its last error was
 # fatal. continued: a process died, and work followed.
 Outcome = Literal["ok", "failed", "ends-with-error", "continued"]
 _FIRST_KEPT, _LAST_KEPT = 100, 400  # lines of each kind, so that a flood of one kind hides no other
 _MAX_KINDS = 300
+_TOTAL_LOG_BYTES, _MIN_LOG_BYTES, _MAX_LOG_BYTES = 64 << 20, 64 << 10, 8 << 20
 _MAX_PARSED_LINES = 300_000  # after so many lines of tracebacks, only the ends of each block are parsed
 _MAX_LINE_CHARACTERS = 2000
 _RANK_IN_LINE = re.compile(r"\[rank(\d{1,6})\]:(?: |(?=\[[IWEF]))")
@@ -112,6 +114,14 @@ class Log:
         if self.is_excerpt and text:
             return LogTail(self.path).evidence([text])[0]
         return Evidence(str(self.path), number or None, text)
+
+
+def open_logs(paths: Sequence[Path]) -> dict[Path, Log]:
+    """Read a run's logs for `scan`. A run may have thousands, so of a long one only the end is read."""
+    paths = list(dict.fromkeys(paths))
+    size = min(max(_TOTAL_LOG_BYTES // max(len(paths), 1), _MIN_LOG_BYTES), _MAX_LOG_BYTES)
+    ends = {path: read_part(path, -size, size) for path in paths}
+    return {path: Log(path, data, is_excerpt=len(data) == size) for path, data in ends.items()}
 
 
 def scan(logs: Sequence[Log]) -> None:

@@ -104,6 +104,31 @@ ROOT_CAUSES = {
         "hostname-resolution",
     ),
     "the same hint once they have trained": (UNRESOLVED + steps(12) + traceback(LOST), "job-failed"),
+    "a hint that is not about connecting": (
+        "job.sh: line 2: ml: command not found\n" + OTHER_OUTPUT * 20 + traceback(LOST),
+        "job-failed",
+    ),
+    "a hint, and a vague error": ("job.sh: line 2: conda: command not found\n" + WORKER_DIED, "python-exception"),
+    "a hint, and an ordinary exception": (
+        "job.sh: line 2: ml: command not found\nNVIDIA driver on your system is too old\n" + KEY_ERROR,
+        "python-exception",
+    ),
+    "a warning that explains an exception": (DISK_FULL + KEY_ERROR, "disk-full"),
+    "a warning in the clean-up": (KEY_ERROR + OTHER_OUTPUT * 10 + DISK_FULL, "python-exception"),
+    "a warning, and a printed exception": (
+        "NCCL WARN Cuda failure 'out of memory'\n" + traceback("KeyError: 1", outermost="run"),
+        "python-exception",
+    ),
+    "a crash in a log without progress": (KEY_ERROR + TIME_LIMIT, "python-exception"),
+    "a caught error, and ranks told to stop": (
+        traceback("OSError: x", outermost="fetch") + "Sending process 5 closing signal\n" + TIME_LIMIT,
+        "time-limit",
+    ),
+    "tasks that the time limit terminated": ("srun: error: n1: task 0: Terminated\n" + TIME_LIMIT, "time-limit"),
+    "a vague error that was caught": (steps(3) + "ConnectionResetError: 104\n" + TIME_LIMIT, "time-limit"),
+    "a kill, and srun stops the step": ("Killed\n" + STEP_ENDED, "host-oom"),
+    "Ctrl-C stops the step": (STEP_ENDED + traceback("KeyboardInterrupt"), "cancelled"),
+    "only a terminated task": ("srun: error: n1: task 1: Terminated\n", "job-failed"),
     # Of several jobs in one file, the last is judged.
     "a restart after a confirmed death": (traceback(OOM) + EXITED + RESTART + KEY_ERROR + EXITED, "python-exception"),
     "a restart and some work": (traceback(OOM) + RESTART + steps(2) + KEY_ERROR, "python-exception"),
@@ -113,6 +138,11 @@ ROOT_CAUSES = {
         traceback(OOM) + "Starting training\n" + steps(2) + WATCHDOG,
         "gpu-oom",
     ),
+    "a restart after the time limit": (TIME_LIMIT + RESTART + KEY_ERROR, "python-exception"),
+    "another rank's banner between two crashes": (traceback(OOM) + "Starting training\n" + KEY_ERROR, "gpu-oom"),
+    "work, but no restart, before a timeout": (traceback(OOM) + EXITED + steps(2) + WATCHDOG, "gpu-oom"),
+    "a banner, but no work, before a timeout": (traceback(OOM) + EXITED + RESTART + WATCHDOG, "gpu-oom"),
+    "an error that killed nobody ends no job": (steps(9, "nan") + DISK_FULL + steps(30, "nan") + KEY_ERROR, "nan-loss"),
     # A script's closing line, and output that was still in a buffer, do not show that the job survived.
     "the script's own closing line": (steps(9) + traceback(OOM) + "Job finished\n", "gpu-oom"),
     "buffered output after the traceback": (traceback(OOM) + "Starting training\n" + steps(5), "gpu-oom"),
@@ -122,6 +152,14 @@ ROOT_CAUSES = {
     ),
     "a crash after the work was done": (steps(5) + DONE + KEY_ERROR, "python-exception"),
     "a timeout after the work was done": (steps(5) + DONE + WATCHDOG, "collective-timeout"),
+    "a kill after the work was done": (steps(5) + DONE + "Killed\n", "host-oom"),
+    "a failed exit after the work was done": (steps(5) + DONE + traceback(LOST) + EXITED, "job-failed"),
+    "a wait after the work was done": (
+        DONE + traceback("RuntimeError: Timed out waiting 9ms for recv operation"),
+        "collective-timeout",
+    ),
+    "a lost peer in a later phase": (DONE + steps(5) + traceback(LOST), "job-failed"),
+    "a lost peer, and the script's closing line": (steps(5) + traceback(LOST) + DONE, "job-failed"),
     # No cause fits, and it is a failure all the same.
     "an abort": ("what(): the solver gave up\nAborted (core dumped)\n", "rank-failed"),
     "only a lost peer": (traceback(LOST) + EXITED, "job-failed"),
@@ -151,6 +189,8 @@ HEALTHY = {
     "a lost peer at shutdown": steps(5) + DONE + traceback(LOST),
     "a background step ends with the job": steps(5) + DONE + STEP_ENDED + "srun: error: n1: task 0: Killed\n",
     "a background step ends during the job": STEP_ENDED + steps(30),
+    "a background step is terminated": steps(5) + DONE + STEP_ENDED + "srun: error: n1: task 0: Terminated\n",
+    "the store is gone at shutdown": steps(5) + DONE + traceback("DistStoreError: wait timeout after 9ms"),
     "a helper is killed, and work goes on": "Killed\n" + steps(30),
     "generated prose": steps(5) + "sample: the knight was killed, an error of the king, and his memory ran out\n",
     "NaN that passes": steps(4, "nan") + steps(5) + "best_loss: inf\n" * 4,
@@ -160,6 +200,8 @@ HEALTHY = {
 GUESSES = {
     "work went on": traceback(OOM) + steps(50),
     "a little work, and the closing line": KEY_ERROR + steps(5) + DONE,
+    "work went on after a task exited": EXITED + steps(50),
+    "an error after an earlier phase was done": DONE + steps(5) + DISK_FULL,
     "an error at the end": steps(5) + DISK_FULL + steps(2),
     "a missing command": "job.sh: line 2: train: command not found\n",
     "only a step ended": steps(3) + STEP_ENDED,
@@ -170,6 +212,8 @@ UNKNOWN_RANKS = {
     "a local rank": traceback(OOM, "[default1]:"),
     "torchrun's task": traceback(OOM, "1: ")
     + "1: torch.distributed.elastic.multiprocessing.errors.ChildFailedError:\n",
+    "several tasks are named": traceback(OOM) + "srun: error: n1: tasks 0-1: Exited with exit code 1\n",
+    "another local rank is named": traceback(OOM, "[default1]:") + EXITED,
     "only the victim is named": traceback(OOM) + traceback(LOST) + EXITED,
 }
 ENCODINGS = {
@@ -237,6 +281,9 @@ def test_no_rank_is_named_on_a_guess(name):
             "gpu-oom",
             id="a warning in the log that failed",
         ),
+        pytest.param(STEP_ENDED + EXITED, EXITED, "cancelled", id="exits that the stop caused"),
+        pytest.param(KEY_ERROR, DISK_FULL + EXITED, "disk-full", id="a warning explains an exception"),
+        pytest.param(EXITED, "job.sh: line 2: conda: command not found\n", "rank-failed", id="a hint elsewhere"),
         pytest.param(EXITED, traceback(LOST, "[rank0]: "), "job-failed", id="srun names a victim"),
     ],
 )

@@ -152,6 +152,7 @@ def test_a_cause_is_stated_once():
             traceback("AssertionError:\n\nshapes differ"), "raised AssertionError: shapes differ", id="line break"
         ),
         pytest.param('  File "a.py", line 1\n    def\nSyntaxError: bad', "raised SyntaxError: bad", id="no header"),
+        pytest.param("", "raised an exception", id="empty"),
     ],
 )
 def test_the_probes_traceback_is_read_like_a_log(text, message):
