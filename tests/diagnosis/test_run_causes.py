@@ -23,13 +23,11 @@ FAILED = Status("failed")
 # These need no crash. In a run a check finds them, from records that a lone log does not have.
 SILENT = ("none", "nan-loss", "mpi-launcher-mismatch", "nccl-socket-fallback")
 CRASHES = [name for name, (_, cause, _) in LABELLED.items() if cause not in SILENT and "sacct" not in name]
-FAILED_RECORDINGS = sorted(
-    {
-        path.parents[2].name
-        for path in RECORDINGS.glob("*/attempts/*/batch.jsonl")
-        if '"exit_code":0' not in path.read_text()
-    }
-)
+FAILED_RECORDINGS = [
+    path.parents[2].name
+    for path in sorted(RECORDINGS.glob("*/attempts/0/batch.jsonl"))
+    if not re.search(r'"exit_code": ?0', path.read_text())
+]
 DEEPER_CAUSES = {
     "duplicate-gpu": traceback(f"{NCCL_ERROR}\nncclInvalidUsage\nLast error:\nDuplicate GPU detected : rank 1"),
     "shm-exhausted": "n1:1:2 [1] NCCL WARN Error while creating shared memory segment\n" + traceback(NCCL_ERROR),
