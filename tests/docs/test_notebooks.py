@@ -73,7 +73,7 @@ def test_an_interrupted_wait_leaves_the_job_running_and_its_tables_growing():
         assert reply["content"]["ename"] == "KeyboardInterrupt"
         assert [kind for kind, _ in lines] == ["display_data", *["update_display_data"] * (len(lines) - 1)]
         assert "running  step" in lines[-1][1]
-        assert "the job goes on" in lines[-1][1]
+        assert "the job keeps running" in lines[-1][1]
         steps = len(run.metrics)
         assert eventually(lambda: len(run.metrics) > steps and len(run.curve) > steps)
         assert run.state == "running"
