@@ -29,13 +29,16 @@ def check(data: RunData) -> list[Finding]:
     first = next(iter((slow or transports).values()))
     if not slow or fabric == "ethernet":
         return [Finding(ID, "pass", f"NCCL uses the network {first.network}", evidence=[first.verdict])]
-    if fabric is None and first.fast_interface is None:
+    if fabric is None and first.fast_interface is None and not first.verbs_unusable:
         message = "NCCL uses TCP between the nodes, and the profile does not say whether they have a faster fabric"
         return [Finding(ID, "unknown", message, [], [first.verdict], "set `fabric` in the site's profile")]
     at_fault = rank_numbers([rank for rank in ranks if rank.record in slow])
     where = "" if len(slow) == len(transports) else f" on {name_ranks(at_fault)}"
-    has = _FABRICS.get(fabric or "") or f"a fast fabric (interface {first.fast_interface})"
-    message = f"NCCL uses TCP between the nodes{where}, although they have {has}"
+    message = f"NCCL uses TCP between the nodes{where}"
+    if fabric or first.fast_interface:
+        message += f", although they have {_FABRICS.get(fabric or '') or f'a fast fabric ({first.fast_interface})'}"
+    else:
+        message += ", as InfiniBand is turned off or its library is missing"
     return [Finding(ID, "warn", message, at_fault, [first.verdict, *first.reasons[:3]], _fix(fabric, first))]
 
 

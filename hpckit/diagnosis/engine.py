@@ -55,7 +55,8 @@ def diagnose_run(records: RunRecords) -> list[Finding]:
         is_guess = not each.certain and not each.line.text and not each.process
         status: FindingStatus = "warn" if only_helpers or is_guess else "fail"
         related = events if each is root else [other for other in events if other.group == each.group]
-        findings.append(describe(with_details(each, records), related, status, _EXITED_0 if is_hidden else ""))
+        finding = describe(with_details(each, records), related, status, _EXITED_0 if is_hidden else "")
+        findings.append(replace(finding, id=RANK_FAILED) if _is_unexplained_signal(each) else finding)
     return findings
 
 
@@ -74,6 +75,13 @@ def explains(deeper: Finding, finding: Finding) -> bool:
     """Say whether one finding's cause can bring about another's, as a NaN loss does an exception."""
     cause = signatures().by_id.get(deeper.id)
     return cause is not None and finding.id in cause.explains
+
+
+def _is_unexplained_signal(event: FailureEvent) -> bool:
+    """Say whether a rank's record shows a signal whose cause is only a guess. Anyone can send a SIGKILL."""
+    if event.process is None or event.line.strength != "likely":
+        return False
+    return event.process.exit_code in (0, *event.cause.likely_exit_codes)  # 0 if a script hid the signal
 
 
 def _independent_errors(root: FailureEvent, events: list[FailureEvent]) -> list[FailureEvent]:

@@ -26,6 +26,10 @@ class Transport:
     reasons: list[Evidence]  # lines that say why a faster one was not used
     fast_interface: str | None  # an interface of a fast fabric that NCCL saw
 
+    @property
+    def verbs_unusable(self) -> bool:
+        return any(line.text.startswith("NCCL_IB_DISABLE") or "libibverbs" in line.text for line in self.reasons)
+
 
 def read_transport(record: Path, log: Path) -> Transport | None:
     """Read NCCL's debug files beside `record`; else `log`, where a user's own NCCL_DEBUG sends those lines."""

@@ -187,7 +187,7 @@ def test_a_job_that_failed_has_met_no_expectation():
         (traceback("torch.OutOfMemoryError: CUDA out of memory. Tried to"), 1, "gpu-oom", "GPU memory"),
         (traceback("OSError: retrying") + "step\n" * 50, 3, "rank-failed", "exited with code 3"),
         (traceback("OSError: retrying") + "quota reached\n", 7, "rank-failed", "exited with code 7"),
-        (traceback("OSError: retrying"), 137, "host-oom", "SIGKILL"),
+        (traceback("OSError: retrying"), 137, "rank-failed", "SIGKILL"),
     ],
 )
 def test_the_cause_comes_first_though_its_victim_ended_earlier(log, exit_code, cause, words):

@@ -49,6 +49,8 @@ def run_with(fabric, lines_by_rank, in_log=False):
         ("efa", ["NET/OFI Selected provider is tcp;ofi_rxm", "Using network Libfabric"], "warn", "FI_PROVIDER"),
         ("ethernet", NO_VERBS, "pass", "Socket"),
         (None, NO_VERBS, "unknown", "`fabric`"),
+        (None, ["NCCL_IB_DISABLE set by environment to 1.", *NO_VERBS[1:]], "warn", "remove NCCL_IB_DISABLE"),
+        (None, ["Failed to open libibverbs.so[.1]", *NO_VERBS[1:]], "warn", "libibverbs"),
         (None, ["NET/Socket : Using [0]eno1:10.1.0.2<0> [1]ib0:10.0.0.2<0>", "Using network Socket"], "warn", "ib0"),
     ],
 )

@@ -105,14 +105,14 @@ def test_the_rank_that_raised_is_blamed_and_its_peers_are_not(machine, launcher)
 
 @pytest.mark.parametrize(("machine", "how"), pairwise(["7", "kill", "0"]), indirect=["machine"])
 def test_a_rank_that_leaves_without_a_traceback_is_blamed(machine, how):
-    cause, exit_code = {"7": ("rank-failed", 7), "kill": ("host-oom", 137), "0": ("early-exit", 0)}[how]
+    cause, exit_code = {"7": ("rank-failed", 7), "kill": ("rank-failed", 137), "0": ("early-exit", 0)}[how]
     outcome = machine.run(*ONE_BY_TWO, *DDP, "--failing-rank", 1, "--how", how)
     assert [(alarm["id"], alarm["ranks"]) for alarm in outcome.alarms] == [(cause, [1])]
     assert outcome.run.ranks["exit_code"][1] == exit_code
 
 
 @pytest.mark.parametrize(
-    ("how", "ending", "cause"), [case("kill", "; echo done", "host-oom"), exhaustive("3", "| cat", "early-exit")]
+    ("how", "ending", "cause"), [case("kill", "; echo done", "rank-failed"), exhaustive("3", "| cat", "early-exit")]
 )
 def test_a_crash_that_a_script_hides_is_still_a_failure(local, how, ending, cause):
     outcome = local.run(

@@ -1,4 +1,4 @@
-"""Runs that are cut short, of a newer format, or made up to lead a reader astray."""
+"""Runs that are truncated, of a newer format, or made up to lead a reader astray."""
 
 import json
 import os
@@ -99,7 +99,7 @@ def test_ranks_that_exited_0_have_completed_though_the_scripts_record_is_cut(kep
     os.truncate(kept / "ddp/attempts/0/batch.jsonl", 150)
     run = hpckit.load(kept / "ddp")
     assert run.state == "completed"
-    assert "batch.jsonl is cut short" in records_finding(run).message
+    assert "batch.jsonl is truncated" in records_finding(run).message
 
 
 def test_a_sweep_without_its_index_knows_the_values_of_the_points_that_ran(kept):
@@ -109,7 +109,7 @@ def test_a_sweep_without_its_index_knows_the_values_of_the_points_that_ran(kept)
 
 def test_a_sweep_without_its_index_has_a_report_and_is_not_repeated(cli, kept):
     os.truncate(kept / "sweep/sweep.json", 50)
-    assert "sweep.json is cut short" in cli("report", kept / "sweep/0").stdout
+    assert "sweep.json is truncated" in cli("report", kept / "sweep/0").stdout
     assert "sweep.json is damaged" in cli("render", kept / "sweep", "--site", "local").stderr
 
 
@@ -130,7 +130,7 @@ def test_a_job_file_cut_at_any_byte_is_not_repeated_as_another_job(cli):
 def test_a_file_that_lost_its_last_line_is_named_and_not_resumed(cli, name):
     run = MadeUpRun().all_ranks(probed([2, 1])).end()
     (run.path / name).write_bytes(b"".join((run.path / name).read_bytes().splitlines(keepends=True)[:-1]))
-    assert records_finding(run).message.startswith(f"{name} is cut short")
+    assert records_finding(run).message.startswith(f"{name} is truncated")
     if not name.endswith(".yaml"):
         assert f"{name} is truncated" in cli("resume", run.path, "--force").stderr
         assert run.state == "completed"
@@ -162,7 +162,7 @@ def test_a_damaged_note_of_submission_is_named_and_not_waited_for(kept, change):
     shutil.rmtree(kept / "ddp/attempts")
     run = hpckit.load(kept / "ddp")
     assert run.state == "failed"
-    assert "submitting.json is cut short or damaged" in records_finding(run).message
+    assert "submitting.json is truncated or damaged" in records_finding(run).message
 
 
 @pytest.mark.parametrize("gone", ["time", "terminated", "pid"])
@@ -266,7 +266,7 @@ def test_the_preview_of_a_repeat_runs_nothing_that_a_repository_in_the_run_names
         subprocess.run([*git, "config", key, f"touch {ran}; true"], check=True)
     os.utime(code / ".gitattributes", (1, 1))
     (kept / "ddp/job.yaml").write_text(f"command: x\nsnapshot: true\nworkdir: {code}\n")
-    (kept / "ddp/run.json").write_text('{"format": 1, "git": {"commit": "abc"}}')
+    (kept / "ddp/run.json").write_text('{"format": 1, "git": {"commit": "abc", "dirty": false}}')
     result = cli("render", kept / "ddp", "--site", "local", "--current-code")
     assert result.exit_code == 0
     assert "from commit abc" in result.stderr
