@@ -98,14 +98,6 @@ def test_a_local_job_that_was_killed_does_not_run_for_ever(local):
 
 @pytest.mark.cluster
 class TestOnSlurm:
-    @pytest.fixture(scope="class", autouse=True)
-    @classmethod
-    def overdue(cls, cluster, tmp_path_factory):
-        """Slurm's shortest limit is a minute, which passes while the other tests run."""
-        return cluster.submit(
-            "--time", 1, "--gpus-per-rank", 0, "--ranks", 1, *SLEEPER, cwd=tmp_path_factory.mktemp("overdue")
-        )
-
     def test_a_waiting_job_says_why_and_can_be_cancelled(self, cluster):
         run = cluster.submit("--set", "sbatch.hold=true", "--", "true")
         assert [cluster.status(run)[name] for name in ("state", "reason")] == ["pending", "JobHeldUser"]
@@ -184,8 +176,11 @@ class TestOnSlurm:
     def test_the_default_time_fits_the_partition(self, cluster):
         assert "--time=00:05:00" in cluster.hpckit("render", "--partition", "short", "--", "true").stdout
 
-    def test_the_time_limit(self, cluster, overdue):
-        outcome = cluster.wait(overdue)
+    def test_the_time_limit(self, cluster):
+        run = cluster.submit("--gpus-per-rank", 0, "--ranks", 1, *SLEEPER)
+        eventually(lambda: ranks_started(run))
+        cluster.shell("scontrol", "update", f"job={hpckit.load(run).job_id}", "EndTime=now+1")  # --time is in minutes
+        outcome = cluster.wait(run)
         assert outcome.report["state"] == "timeout"
         assert outcome.first["id"] == "time-limit"
         assert "DUE TO TIME LIMIT" in outcome.first["evidence"][0]["text"]
