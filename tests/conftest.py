@@ -36,7 +36,7 @@ def _own_configuration(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def _own_folder(tmp_path, monkeypatch):
+def _own_directory(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
 

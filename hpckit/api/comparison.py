@@ -10,7 +10,7 @@ from hpckit.model.errors import HpckitError
 from hpckit.model.finding import Finding, FindingStatus
 from hpckit.report.check_result import CheckResult
 from hpckit.report.html import notebook
-from hpckit.store.lookup import listed
+from hpckit.store.lookup import as_reference_list
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -129,7 +129,9 @@ def compare(a: Loadable, b: Loadable, repeats: Sequence[Loadable] = ()) -> Compa
         HpckitError: A run cannot be loaded, or `a` or `b` is a sweep.
     """
     job_a, job_b = _single_job(a), _single_job(b)
-    return Comparison(job_a, job_b, [job for repeat in listed(repeats) for job in handle_of(load(repeat)).jobs])
+    return Comparison(
+        job_a, job_b, [job for repeat in as_reference_list(repeats) for job in handle_of(load(repeat)).jobs]
+    )
 
 
 def _single_job(reference: Loadable) -> JobHandle:

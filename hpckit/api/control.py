@@ -82,7 +82,7 @@ def cancel(directory: RunDirectory, runs: Sequence[TrackedRun]) -> bool:
 
 def resume(directory: RunDirectory, runs: Sequence[TrackedRun], time_limit: str | int | None, force: bool) -> None:
     """Submit the next attempt of those of `runs` that ended without completing; with `force`, of all that ended."""
-    from hpckit.launch.planning import resume_extras
+    from hpckit.launch.plan import resume_extras
 
     if directory.recorded:
         raise HpckitError(f"{directory.short_path} was not submitted by hpckit. Start it again as you first did.")

@@ -3,10 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
-from hpckit.api.drafts import PathLike, draft
 from hpckit.api.run import Run, read_run
 from hpckit.api.sites import resolve_site
-from hpckit.api.submission import submit_draft
+from hpckit.api.submission import PathLike, draft, submit_draft
 from hpckit.model.errors import HpckitError
 from hpckit.model.site import Queue, Site
 from hpckit.report.check_result import CheckResult

@@ -13,9 +13,9 @@ from hpckit.api.handle import Handle, concat_tables, plot_jobs, report_sources
 from hpckit.api.logs_handle import LogsHandle
 from hpckit.api.run_handles import DirectoryHandle, open_directory
 from hpckit.model.errors import HpckitError
-from hpckit.model.stack import StackGroup
 from hpckit.model.status import ENDED_STATES, State
 from hpckit.model.text import printable
+from hpckit.records.stacks import StackGroup
 from hpckit.report.check_result import CheckResult
 from hpckit.report.html import notebook
 from hpckit.store.run_directory import RunDirectory

@@ -13,7 +13,6 @@ from hpckit.api.control import TrackedRun
 from hpckit.api.handle import Handle, JobHandle, TableName
 from hpckit.launch.sweeps import describe
 from hpckit.model.errors import HpckitError
-from hpckit.model.stack import StackGroup
 from hpckit.model.status import Progress, State, Status
 from hpckit.model.text import counted
 from hpckit.records.attempts import read_processes
@@ -21,11 +20,11 @@ from hpckit.records.history import read_history
 from hpckit.records.log_stream import LogReader, labelled_logs
 from hpckit.records.processes import Process
 from hpckit.records.run_records import RunRecords
-from hpckit.records.stacks import group_stacks, position, recorded_stack
+from hpckit.records.stacks import StackGroup, group_stacks, position, recorded_stack
 from hpckit.report.check_result import CheckResult
 from hpckit.report.overview import Overview, PointOverview, SweepOverview
 from hpckit.runtime.recorder import tick_s
-from hpckit.store.files import is_plain_folder, stat_regular_file
+from hpckit.store.files import is_real_directory, stat_regular_file
 from hpckit.store.run_directory import Attempt, RunDirectory
 from hpckit.store.run_secrets import run_secrets, shown_values
 from hpckit.store.sweep_directory import Point, SweepDirectory
@@ -190,7 +189,7 @@ class RunHandle(DirectoryHandle, JobHandle):
         return [process for process in read_processes(attempt, self.directory.plan) if process.is_rank]
 
     def _request_stacks(self, attempt: Attempt, timeout_s: float) -> list[StackGroup]:
-        if not is_plain_folder(attempt.requests):
+        if not is_real_directory(attempt.requests):
             raise HpckitError(f"{attempt.requests} is not a directory, so the ranks cannot be asked. Create it again.")
         request = f"stacks-{os.urandom(6).hex()}"
         (attempt.requests / request).touch()

@@ -3,10 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from hpckit.api.drafts import Draft, PathLike, draft
 from hpckit.api.handle import refresh_all
 from hpckit.api.run_handles import open_directory
 from hpckit.api.sites import resolve_site
+from hpckit.api.submission import Draft, PathLike, draft
 from hpckit.model.errors import HpckitError
 from hpckit.report.check_result import CheckResult
 from hpckit.store.lookup import find_runs

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 from hpckit.model.errors import HpckitError
 from hpckit.model.finding import Finding, redact
-from hpckit.model.limits import SCRIPT_BYTES
+from hpckit.model.limits import MAX_SCRIPT_BYTES
 from hpckit.model.secrets import secrets_in
 from hpckit.model.text import counted
 from hpckit.report.check_result import CheckResult
 from hpckit.scripts.lint import lint_script
+from hpckit.scripts.rules.site import Sites
 from hpckit.scripts.script import Script
-from hpckit.scripts.sites import Sites
 
 if TYPE_CHECKING:
     from hpckit.model.site import Site
@@ -40,7 +40,7 @@ def lint(paths: Sequence[str], site: str | None) -> tuple[CheckResult, list[Hpck
 
 def import_script(path: str) -> str:
     """Convert an sbatch script, and return the text of the job file."""
-    from hpckit.scripts.importing import job_file
+    from hpckit.scripts.importer import job_file
 
     script = _read(path)
     return job_file(script, lint_script(script, Sites(None, _all_sites)))
@@ -48,12 +48,12 @@ def import_script(path: str) -> str:
 
 def _read(path: str) -> Script:
     if path == "-":
-        return Script("stdin", sys.stdin.buffer.read(SCRIPT_BYTES + 1))
+        return Script("stdin", sys.stdin.buffer.read(MAX_SCRIPT_BYTES + 1))
     if os.path.isdir(path):
         raise HpckitError(f"{path} is a directory. Name the scripts in it, such as {os.path.join(path, '*.sbatch')}.")
     try:
         with open(path, "rb") as file:
-            return Script(path, file.read(SCRIPT_BYTES + 1))
+            return Script(path, file.read(MAX_SCRIPT_BYTES + 1))
     except OSError as error:
         raise HpckitError(f"cannot read {path}: {error.strerror}. Check the path.") from error
 

@@ -15,8 +15,8 @@ from hpckit.model.errors import HpckitError
 from hpckit.model.finding import verdict
 from hpckit.model.text import counted
 from hpckit.schedulers.slurm.scheduler import accounted_state
-from hpckit.store.known_runs import RUNS_FOLDER
-from hpckit.store.lookup import NoSuchRunError, find_runs, listed, names_files
+from hpckit.store.known_runs import RUNS_DIRECTORY
+from hpckit.store.lookup import NoSuchRunError, as_reference_list, find_runs, matches_files
 from hpckit.store.output_file import OutputFile, OutputKind
 from hpckit.store.run_directory import RunDirectory
 
@@ -129,13 +129,13 @@ def load(run: Reference | Sequence[Reference] | None = None, *more: Reference) -
     Raises:
         HpckitError: Nothing matches, what matches cannot be read, or it is several jobs.
     """
-    references = [*listed(run), *listed(more)]
+    references = [*as_reference_list(run), *as_reference_list(more)]
     if run is not None and not references:
         raise HpckitError("the list of log files is empty. Check the pattern that made it.")
     return view_of(Selection(references or [None]).one())
 
 
-def runs(folder: Reference = RUNS_FOLDER) -> "pd.DataFrame":
+def runs(folder: Reference = RUNS_DIRECTORY) -> "pd.DataFrame":
     """Check every run in a directory, and list them in a table.
 
     Args:
@@ -147,7 +147,7 @@ def runs(folder: Reference = RUNS_FOLDER) -> "pd.DataFrame":
     Raises:
         HpckitError: `folder` holds no run and no log file.
     """
-    return Selection(listed([folder])).runs_table()
+    return Selection(as_reference_list([folder])).runs_table()
 
 
 def curves(runs: RunsOrRows) -> "pd.DataFrame":
@@ -213,7 +213,7 @@ def _find_directories(reference: Reference | None) -> list[RunDirectory]:
     try:
         return find_runs(reference, whole_sweeps=True)
     except NoSuchRunError:
-        if reference is None or not names_files(os.fspath(reference)):
+        if reference is None or not matches_files(os.fspath(reference)):
             raise
     matches = [] if os.path.exists(reference) else sorted(glob.glob(os.fspath(reference)))
     if not all(os.path.lexists(Path(path, "run.json")) for path in matches):

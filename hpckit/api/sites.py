@@ -7,10 +7,9 @@ from typing import Any
 
 from hpckit.model.documents import to_yaml
 from hpckit.model.errors import HpckitError, suggest, warn
-from hpckit.model.profiles import read_site
-from hpckit.model.schedulers import SCHEDULERS
+from hpckit.model.schema import SCHEDULERS
 from hpckit.model.search_path import named_files
-from hpckit.model.site import Site
+from hpckit.model.site import Site, read_site
 from hpckit.schedulers import OutOfReachError, get_scheduler
 from hpckit.store.output_file import OutputFile
 

@@ -1,18 +1,52 @@
 """Submits a job, or renders the script that would be submitted."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from hpckit.api.drafts import Draft, PathLike, draft, draft_call
 from hpckit.api.run import Run, run_for
+from hpckit.api.sites import resolve_site
+from hpckit.launch.draft import Draft as Draft
+from hpckit.launch.draft import PathLike as PathLike
+from hpckit.launch.draft import make_draft, make_function_draft
 from hpckit.launch.functions import Call
 from hpckit.launch.preparation import prepared_run, share_with_group
-from hpckit.schedulers import Extras
+from hpckit.model.errors import HpckitError
+from hpckit.model.site import Site
+from hpckit.schedulers import Extras, get_scheduler
 from hpckit.schedulers.control import refuse_directory_in_use, submit_runs, submitting
 from hpckit.schedulers.monitor import unfinished_dependencies
-from hpckit.store.lookup import listed, remember
+from hpckit.store.lookup import as_reference_list, register_run
 from hpckit.store.sweep_directory import SweepDirectory
+
+
+def draft(
+    reference: PathLike | None,
+    args: Sequence[object],
+    site: PathLike | Site | None,
+    run_dir: PathLike | None,
+    keys: Mapping[str, Any],
+    here: bool = False,
+    grid: Mapping[str, Any] | None = None,
+    current_code: bool = False,
+) -> Draft:
+    """Plan and render a job file, a command or a run to repeat. `make_draft` describes the arguments."""
+    if isinstance(args, str):
+        raise HpckitError("`args` is a list of words, like ['python', 'train.py']. For a line of bash, use `command`.")
+    words = [str(word) for word in args]
+    return make_draft(reference, words, lambda: _find_site(site, here), run_dir, keys, here, grid, current_code)
+
+
+def draft_call(
+    call: Call, site: PathLike | None, run_dir: PathLike | None, keys: Mapping[str, Any], here: bool
+) -> tuple[Draft, Callable[[Path], None]]:
+    """Plan a function job. Return the draft, and a callback that writes the pickled function."""
+    return make_function_draft(call, _find_site(site, here), run_dir, keys, here)
+
+
+def _find_site(reference: PathLike | Site | None, here: bool) -> Site:
+    site = reference if isinstance(reference, Site) else resolve_site(reference)
+    return get_scheduler(site.scheduler).describe_allocation(site) if here else site
 
 
 def submit(
@@ -46,7 +80,7 @@ def submit(
     Raises:
         HpckitError: The input is invalid, or the scheduler refused the job. Nothing is left behind.
     """
-    earlier = listed(after)
+    earlier = as_reference_list(after)
     if not callable(job):
         return submit_draft(draft(job, args, site, run_dir, keys, here, current_code=current_code), earlier)
     made, write_function = draft_call(Call(job, args, keys.get("params") or {}), site, run_dir, keys, here)
@@ -95,7 +129,7 @@ def submit_draft(made: Draft, after: Sequence[PathLike] = (), write_more: Callab
             Path(made.plan.workdir).mkdir(parents=True, exist_ok=True)
         if write_more:
             write_more(prepared.path)
-        remember(directory)
+        register_run(directory)
         if made.sweep:
             made.sweep.write(directory.path)
         if made.plan.share == "group":

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from hpckit.checks.no_evidence import no_evidence
 from hpckit.model.finding import Finding, FindingStatus, by_severity
 from hpckit.model.text import counted, name_ranks
-from hpckit.readers.text.reports import GENERAL
+from hpckit.readers.reports import GENERAL
 from hpckit.records import events as ev
 from hpckit.records.processes import Process
 from hpckit.tables.curve import non_finite_tail

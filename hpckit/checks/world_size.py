@@ -139,17 +139,17 @@ def _from_logs(world: World) -> Finding:
         started = f"; {counted(world.launched, 'rank')} were to start" if world.launched else ""
         fix = f"print the rank and the world size in every process, or {RECORD_IT}"
         return Finding(ID, "unknown", f"no line gives the size of a process group{seen}{started}", fix=fix)
-    size, witness = world.stated[1].size or 0, world.stated[1].witness
+    size, origin = world.stated[1].size or 0, world.stated[1].origin
     evidence = [_cite(world.stated)]
     if size == 1 and (alone := _each_alone(world)):
         return alone
-    if world.launched and size < world.launched and witness == "library":
+    if world.launched and size < world.launched and origin == "library":
         message = f"the launcher started {counted(world.launched, 'rank')}, but the log gives a world size of {size}"
         fix = "call init_process_group() without a rank or world size of your own, so that it takes the launcher's"
         return Finding(ID, "warn", message, evidence=evidence, fix=fix)
     if size > 1 and world.seen == set(range(size)):
         return Finding(ID, "pass", f"the log gives a world size of {size}, and shows every rank", [], evidence)
-    if size == world.launched and (size > 1 or witness != "setting"):
+    if size == world.launched and (size > 1 or origin != "setting"):
         return Finding(ID, "pass", f"{counted(size, 'rank')}: launcher and program agree", [], evidence)
     message = f"the log gives a world size of {size}, with nothing to confirm it"
     return Finding(ID, "unknown", message, evidence=evidence, fix=RECORD_IT)
@@ -157,7 +157,7 @@ def _from_logs(world: World) -> Finding:
 
 def _each_alone(world: World) -> Finding | None:
     """Find several processes that each call themselves rank 0 of 1."""
-    statements = [each for each in world.statements if each[1].size == 1 and each[1].witness in ("library", "group")]
+    statements = [each for each in world.statements if each[1].size == 1 and each[1].origin in ("library", "group")]
     by_writer = {
         (claim.label.task, claim.label.local_rank, claim.label.rank): (path, claim) for path, claim in statements
     }

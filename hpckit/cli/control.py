@@ -120,7 +120,7 @@ def _open(run: str | None) -> "DirectoryHandle":
 
 
 def _list_runs(directory: str | None, watch: bool, as_json: bool) -> None:
-    from hpckit.api.watching import poller_for_all, recent
+    from hpckit.api.poller import poller_for_all, recent
     from hpckit.report.terminal.status import show_runs
 
     poller = poller_for_all(directory)
@@ -132,7 +132,7 @@ def _list_runs(directory: str | None, watch: bool, as_json: bool) -> None:
 
 
 def _show_run(handle: "DirectoryHandle", watch: bool, as_json: bool) -> None:
-    from hpckit.api.watching import RunPoller
+    from hpckit.api.poller import RunPoller
     from hpckit.report.terminal.status import show_run
 
     handle.refresh()

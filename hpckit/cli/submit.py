@@ -12,7 +12,7 @@ from hpckit.cli.output import follow_submission, give_verdict, json_option, prin
 from hpckit.model.errors import HpckitError
 
 if TYPE_CHECKING:
-    from hpckit.api.drafts import Draft
+    from hpckit.api.submission import Draft
 
 _JOB_OPTIONS = (
     click.option(
@@ -98,7 +98,7 @@ def _draft(
     current_code: bool,
     **options: Any,
 ) -> "Draft":
-    from hpckit.api.drafts import draft
+    from hpckit.api.submission import draft
 
     if len(job) > 1:
         raise HpckitError(f"expected one job file, not '{' '.join(job)}'. A command goes after `--`.")
@@ -197,6 +197,6 @@ def record(run_dir: str, share: str, command: tuple[str, ...]) -> None:
     \b
         srun hpckit record --run-dir DIR -- python train.py
     """
-    from hpckit.api.recording import record as record_rank
+    from hpckit.api.record import record as record_rank
 
     sys.exit(record_rank(run_dir, command, share))

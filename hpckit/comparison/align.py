@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from hpckit.comparison.inputs import Trace
-from hpckit.readers.frames import Numbers
+from hpckit.tables.frames import Numbers
 
 _ASSUMED_STEPS_PER_REPORT = 30  # where no log counts steps; a low guess, since fewer steps widen the band
 _EPOCH_LENGTH_TOLERANCE = 1.05  # an epoch's length is estimated from the reports, and so inexact

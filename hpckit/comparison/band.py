@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
-from hpckit.readers.frames import Numbers
+from hpckit.tables.frames import Numbers
 
 # The allowance for batch noise.
 _NOISE_STANDARD_ERRORS = 1.5  # modest, since one window outside the band is not yet a difference

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from hpckit.comparison.align import Aligned
 from hpckit.comparison.band import Band, gap_start, make_band
 from hpckit.model.text import counted
-from hpckit.readers.frames import Numbers
 from hpckit.tables.curve import non_finite_tail
+from hpckit.tables.frames import Numbers
 
 Outcome = Literal["identical", "equivalent", "different", "unknown"]
 

@@ -14,8 +14,8 @@ from hpckit.comparison.inputs import Recipe, Sketches
 from hpckit.model.plan import Plan
 from hpckit.model.secrets import hide_secrets, hide_value
 from hpckit.model.text import counted
-from hpckit.readers.frames import Numbers
 from hpckit.store.run_secrets import plan_secrets
+from hpckit.tables.frames import Numbers
 
 _MAX_LISTED = 5
 _RATIO_TOLERANCE = 0.02  # logs print learning rates with few digits

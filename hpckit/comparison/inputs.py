@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 
 from hpckit.model.plan import Plan
-from hpckit.readers.frames import Numbers
 from hpckit.records import events as ev
 from hpckit.records.processes import Process
 from hpckit.store.files import Record
+from hpckit.tables.frames import Numbers
 from hpckit.tables.metrics import column, reported
 from hpckit.tables.printed import FOR_CHECKS, table_of_rank_logs
 from hpckit.tables.run_data import RunData

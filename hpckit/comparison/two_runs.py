@@ -14,7 +14,7 @@ from hpckit.comparison.differences import Difference, differences, frozen_part, 
 from hpckit.comparison.inputs import Recipe, Trace, printed_traces, recipe_of, recorded_traces
 from hpckit.model.errors import warn
 from hpckit.model.finding import CHECK_ERROR, Finding, FindingStatus
-from hpckit.model.units import format_rate
+from hpckit.model.units import format_throughput
 from hpckit.store.files import Record
 from hpckit.tables.metrics import column
 from hpckit.tables.run_data import RunData
@@ -204,7 +204,7 @@ def _compare_throughput(a: RunData, b: RunData, per_rank_a: float | None, per_ra
     ratio = in_b.steady_rate() / in_a.steady_rate()
     message += f" ({ratio:.2f}x)"
     if per_rank_a and per_rank_b:
-        per_rank = f"{format_rate(per_rank_a, 'samples')} and {format_rate(per_rank_b, 'samples')}"
+        per_rank = f"{format_throughput(per_rank_a, 'samples')} and {format_throughput(per_rank_b, 'samples')}"
         message += f"; for each rank {per_rank} ({per_rank_b / per_rank_a:.2f}x)"
     layouts = [(plan.site, plan.nodes, plan.ranks_per_node) for plan in (a.plan, b.plan) if plan]
     same_hardware = len(layouts) == 2 and layouts[0] == layouts[1]

@@ -12,7 +12,7 @@ from hpckit.diagnosis.scan import Log, LogLine
 from hpckit.diagnosis.signatures import Cause, Signatures, built_in, named_groups, signatures
 from hpckit.model.finding import Evidence
 from hpckit.model.text import parse_ranges
-from hpckit.readers.rank_labels import Label
+from hpckit.readers.rank_labels import RankLabel
 from hpckit.readers.sacct import describe
 from hpckit.records.processes import Process
 from hpckit.store.files import Record
@@ -136,7 +136,7 @@ def _accounting_line(record: Record) -> LogLine | None:
     if "." in record["job_id"] and not state.startswith("OUT_OF_ME"):
         return None
     host = record["nodes"] if re.fullmatch(r"[\w.-]+", str(record["nodes"] or "")) else None
-    line = LogLine(record["line"] or 0, describe(record), label=Label(host=host))
+    line = LogLine(record["line"] or 0, describe(record), label=RankLabel(host=host))
     if cause := signatures().of_state(state):
         return replace(line, cause=cause, strength="scheduler")
     if state == "FAILED" and (record["signal"] == 11 or record["exit_code"] == 128 + 11):
@@ -148,7 +148,7 @@ def _accounting_line(record: Record) -> LogLine | None:
 def _chains(lines: list[LogLine]) -> list[list[LogLine]]:
     """Group the exceptions that were raised while handling one another. Any other error stands alone."""
     chains: list[list[LogLine]] = []
-    latest: dict[Label, list[LogLine]] = {}
+    latest: dict[RankLabel, list[LogLine]] = {}
     for line in lines:
         if line.traceback is None:
             if line.cause or line.has("exception", "lost_peer", "stopped", "vague", "gave_up"):
@@ -223,7 +223,7 @@ def _with_whole_message(event: FailureEvent, following: list[FailureEvent]) -> F
 def _exit_events(log: Log) -> Iterator[FailureEvent]:
     """Yield the exits that a launcher or a shell reports. torchrun's and Open MPI's reports have one field a line."""
     known = built_in()
-    reports: dict[Label, dict[str, str]] = {}
+    reports: dict[RankLabel, dict[str, str]] = {}
     for line in log.marked("exit", "report"):
         if line.has("exit"):
             fields = named_groups(known.marks["exit"], line.text)

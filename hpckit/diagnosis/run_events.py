@@ -40,7 +40,7 @@ from hpckit.records import events as ev
 from hpckit.records.mpi import left_without_finalizing, linked_programs
 from hpckit.records.processes import Process, rank_numbers
 from hpckit.records.run_records import RunRecords
-from hpckit.store.files import Record, is_plain_folder, read_bytes, stat_regular_file
+from hpckit.store.files import Record, is_real_directory, read_bytes, stat_regular_file
 
 EARLY_EXIT = "early-exit"
 _LAST_LINES, _LAST_NOTICE_LINES = 15, 50
@@ -387,7 +387,7 @@ def _unless_disk_full(event: FailureEvent, records: RunRecords) -> FailureEvent:
 
 def _script_wrote_nothing(records: RunRecords) -> bool:
     attempt, scheduler_log = records.attempt, records.directory.scheduler_log()
-    if attempt is None or records.processes or not is_plain_folder(attempt.requests):
+    if attempt is None or records.processes or not is_real_directory(attempt.requests):
         return False
     first_file = stat_regular_file(attempt.batch_file) or (scheduler_log and stat_regular_file(scheduler_log))
     return bool(first_file and first_file.st_size == 0)

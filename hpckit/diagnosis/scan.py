@@ -18,7 +18,7 @@ from hpckit.diagnosis.tracebacks import Traceback, TracebackParser
 from hpckit.model.finding import Evidence
 from hpckit.model.text import ESCAPE_SEQUENCE
 from hpckit.readers.log_file import BLOCK_BYTES, LogTail, blocks, clean_line, to_utf8
-from hpckit.readers.rank_labels import Label, has_task_labels, label_of_path, split_label
+from hpckit.readers.rank_labels import RankLabel, has_task_labels, label_of_path, split_label
 from hpckit.store.files import read_part
 
 # failed: a process certainly died, and the log ends there. ends-with-error: nothing says that its last error was
@@ -44,7 +44,7 @@ class LogLine:
     number: int = 0
     text: str = ""  # without the label
     progress: int = 0  # how many lines of progress came before it
-    label: Label = field(default_factory=Label)
+    label: RankLabel = field(default_factory=RankLabel)
     marks: frozenset[str] = frozenset()
     cause: Cause | None = None
     strength: Strength | None = None
@@ -140,7 +140,7 @@ class _Scanner:
     def __init__(self, log: Log, known: Signatures) -> None:
         self.log, self._known = log, known
         self._file_label = label_of_path(log.path)
-        log.one_writer = log.one_writer or self._file_label != Label()
+        log.one_writer = log.one_writer or self._file_label != RankLabel()
         self._has_task_labels = False
         self._tracebacks = TracebackParser(log.one_writer)
         self._kept: dict[object, tuple[list[tuple[int, LogLine]], deque[tuple[int, LogLine]]]] = {}
@@ -189,13 +189,13 @@ class _Scanner:
                 yield stop, texts[stop].as_py()
             index = stop + 1
 
-    def _split(self, text: str) -> tuple[Label, str]:
+    def _split(self, text: str) -> tuple[RankLabel, str]:
         if len(text) > _MAX_LINE_CHARACTERS:
             text = f"{text[: _MAX_LINE_CHARACTERS // 2]} ... {text[-_MAX_LINE_CHARACTERS // 2 :]}"
         label, text = split_label(text, self._has_task_labels)
         if "[rank" in text and (inner := _RANK_IN_LINE.search(text)):  # after a progress bar, or an unknown prefix
             label, text = replace(label, rank=int(inner[1]), task=None), text[inner.end() :]
-        return (self._file_label if label == Label() else label), text
+        return (self._file_label if label == RankLabel() else label), text
 
     def _keep(self, line: LogLine) -> None:
         exception = line.traceback and (line.traceback.name, line.traceback.kind)

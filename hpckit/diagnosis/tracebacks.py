@@ -5,8 +5,8 @@ from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Literal
 
-from hpckit.model.stack import is_library
-from hpckit.readers.rank_labels import Label
+from hpckit.readers.rank_labels import RankLabel
+from hpckit.records.stacks import is_library
 
 # A `printed` exception may have been caught. An `ignored` one, as from `__del__` or a thread, ended no process.
 TracebackKind = Literal["uncaught", "printed", "ignored"]
@@ -65,7 +65,7 @@ class TracebackParser:
             self._open.clear()
         return bool(self._open) or (bool(self._ended) and idle_lines < _CONTINUATION_LINES)
 
-    def feed(self, label: Label, text: str, line: int, marks: Collection[object]) -> tuple[Traceback | None, bool]:
+    def feed(self, label: RankLabel, text: str, line: int, marks: Collection[object]) -> tuple[Traceback | None, bool]:
         """Read one line. Returns the traceback that it ends, if any, and whether it is only quoted source code."""
         self._line = line
         key = label.local_rank if label.rank is None else label.rank, label.host

@@ -8,7 +8,7 @@ from hpckit.diagnosis.shell_errors import script_error
 from hpckit.doctor.stages import DoctorRun
 from hpckit.model.finding import Finding
 from hpckit.model.text import counted
-from hpckit.readers.log_lines import LogTail
+from hpckit.readers.log_file import LogTail
 
 _SHARED = "shared-directory"
 # What bash prints on a node that cannot read or write the run directory.

@@ -10,7 +10,7 @@ from hpckit.launch import sweeps
 from hpckit.launch.code.snapshot import Snapshot
 from hpckit.launch.functions import Call
 from hpckit.launch.jobs import assemble_job
-from hpckit.launch.planning import make_plan, warn_about_likely_mistakes
+from hpckit.launch.plan import make_plan, warn_about_likely_mistakes
 from hpckit.launch.rerun import Rerun
 from hpckit.launch.script.render import Script
 from hpckit.model.documents import Document

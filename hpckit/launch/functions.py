@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from hpckit.launch.quoting import quote
+from hpckit.launch.script.quoting import quote
 from hpckit.model.errors import HpckitError, warn
 from hpckit.model.job import Job
 from hpckit.model.site import Site

@@ -8,12 +8,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from hpckit.launch.quoting import join_words, quote
+from hpckit.launch.script.quoting import join_words, quote
 from hpckit.model.bash import context_after
 from hpckit.model.documents import Blank, Document, read_document
 from hpckit.model.errors import HpckitError, suggest, warn
-from hpckit.model.job import Job, validate_job
-from hpckit.model.overrides import apply_overrides
+from hpckit.model.job import Job, apply_overrides, validate_job
 from hpckit.model.search_path import named_jobs
 from hpckit.model.stages import read_pipedream
 

@@ -17,10 +17,9 @@ from hpckit.model.documents import to_yaml
 from hpckit.model.errors import HpckitError, warn
 from hpckit.model.job import Job
 from hpckit.model.plan import Plan
-from hpckit.model.search_path import folders
+from hpckit.model.search_path import search_directories
 from hpckit.model.site import Site
-from hpckit.store.files import Record, subfolders, write_atomically
-from hpckit.store.permissions import group_can_read, keep_private, open_to_group
+from hpckit.store.files import Record, group_can_read, keep_private, open_to_group, subdirectories, write_atomically
 from hpckit.store.run_directory import HELPER_SCRIPTS, RunDirectory
 
 
@@ -115,14 +114,14 @@ def _remove_contents(path: Path) -> None:
 
 def share_with_group(directory: RunDirectory, job_file: Path | None, site: Site, copies: Mapping[Path, Path]) -> None:
     """Open a run to its group, making nothing more readable than its original. `copies` maps a snapshot to those."""
-    templates = [file for root in folders("templates") for file in root.rglob("*") if file.is_file()]
+    templates = [file for root in search_directories("templates") for file in root.rglob("*") if file.is_file()]
     of_site, of_job = _not_shipped(site.files), _not_shipped([job_file] if job_file else [])
     sources = [*of_job, *of_site, *_not_shipped(templates)]
     originals: dict[Path, Sequence[Path | None]] = {copy: [original] for copy, original in copies.items()}
     originals |= {directory.site_file: of_site, directory.path / "function" / "call.pkl": [None]}
     originals[directory.path / LISTING] = list(copies.values())
     originals |= {directory.path / name: sources for name in ("sweep.json", "points.tsv")}
-    for each in (directory, *map(RunDirectory, subfolders(directory.path / "variants"))):
+    for each in (directory, *map(RunDirectory, subdirectories(directory.path / "variants"))):
         originals |= {each.job_file: of_job, each.plan_file: sources, each.script: sources}
         if each.plan:
             each.write(each.shared_plan_file, **each.plan.to_shared_record())
@@ -137,5 +136,5 @@ def share_with_group(directory: RunDirectory, job_file: Path | None, site: Site,
 
 def _not_shipped(files: Iterable[Path]) -> list[Path]:
     """Leave out hpckit's own files, which are public wherever it is installed."""
-    shipped = [folders(kind)[-1] for kind in ("templates", "site_configs", "jobs")]
+    shipped = [search_directories(kind)[-1] for kind in ("templates", "site_configs", "jobs")]
     return [file.absolute() for file in files if not any(map(file.absolute().is_relative_to, shipped))]

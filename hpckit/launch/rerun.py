@@ -16,20 +16,18 @@ from typing import Any
 from hpckit.launch.code.changes import code_changes
 from hpckit.launch.code.snapshot import Snapshot
 from hpckit.launch.jobs import assemble_job
-from hpckit.launch.layout import fit_machine, place
+from hpckit.launch.placement import fit_machine, place
 from hpckit.model.documents import Document, read_document
 from hpckit.model.errors import HpckitError, warn
-from hpckit.model.job import Job
-from hpckit.model.overrides import apply_overrides
-from hpckit.model.placement import Layout
-from hpckit.model.plan import Plan
+from hpckit.model.job import Job, apply_overrides
+from hpckit.model.plan import Layout, Plan
 from hpckit.model.queue_limits import max_time_s
 from hpckit.model.schema import validate
-from hpckit.model.search_path import folders
+from hpckit.model.search_path import search_directories
 from hpckit.model.site import Site
 from hpckit.model.text import counted
 from hpckit.model.units import format_time
-from hpckit.store.files import Record, is_plain_folder
+from hpckit.store.files import Record, is_real_directory
 from hpckit.store.run_directory import RunDirectory
 from hpckit.store.sweep_directory import Point, SweepDirectory
 
@@ -108,7 +106,7 @@ class Rerun:
         first_code = (first_path.parent if isinstance(self.original.whole, SweepDirectory) else first_path) / "code"
         old_workdir, old_job_dir = Path(plan.workdir), Path(plan.job_dir)
         ran_snapshot = job.snapshot and old_workdir.is_relative_to(first_code)
-        if ran_snapshot and not (given or current_code) and is_plain_folder(root / "code"):
+        if ran_snapshot and not (given or current_code) and is_real_directory(root / "code"):
             self.code, moved_from, moved_to = root / "code", first_code, root / "code"
             self.source.data["workdir"] = str(moved_to / old_workdir.relative_to(moved_from))
         else:
@@ -118,7 +116,7 @@ class Rerun:
                 problem = f"{self.original.name} ran in {moved_to}, which this machine does not have."
                 raise HpckitError(f"{problem} Give the directory with the same code: --set workdir=FOLDER")
         inside = [moved_to / old_job_dir.relative_to(moved_from)] if old_job_dir.is_relative_to(moved_from) else []
-        named = [root / old_job_dir.name for root in folders("jobs") if old_job_dir.parent.name == "jobs"]
+        named = [root / old_job_dir.name for root in search_directories("jobs") if old_job_dir.parent.name == "jobs"]
         job_dir = next((path for path in (*inside, old_job_dir, *named) if path.is_dir()), None)
         if job_dir is None and _uses(job, "job_dir"):
             problem = f"the job's files were in {old_job_dir}, which this machine does not have."

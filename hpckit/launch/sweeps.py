@@ -13,7 +13,7 @@ from hpckit.launch.script.render import Script
 from hpckit.model.documents import Document, to_yaml
 from hpckit.model.errors import HpckitError, warn
 from hpckit.model.job import Job
-from hpckit.model.limits import LARGEST_NUMBER, MAX_POINTS, MAX_SWEPT_VALUES, MAX_VARIANTS
+from hpckit.model.limits import MAX_NUMBER, MAX_POINTS, MAX_SWEPT_VALUES, MAX_VARIANTS
 from hpckit.model.plan import Plan
 from hpckit.store.files import write_atomically
 from hpckit.store.sweep_directory import SweepDirectory, point_name
@@ -123,7 +123,7 @@ def expand(job: Job, source: Document, grid: Mapping[str, Any], overrides: Mappi
             raise source.error(("sweep", key), "has no values. List some, or remove the key.")
     count = len(listed) * math.prod(map(len, axes.values()))
     if count > MAX_POINTS:
-        many = f"{count:,}" if count <= LARGEST_NUMBER else f"more than {LARGEST_NUMBER:,}"
+        many = f"{count:,}" if count <= MAX_NUMBER else f"more than {MAX_NUMBER:,}"
         raise source.error(("sweep",), f"has {many} points, and the limit is {MAX_POINTS:,}. Split it.")
     if count * (len(axes) + max(map(len, listed))) > MAX_SWEPT_VALUES:
         raise source.error(("sweep",), f"the limit for points times keys is {MAX_SWEPT_VALUES:,}. Sweep fewer keys.")

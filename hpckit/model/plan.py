@@ -9,7 +9,7 @@ from typing import Annotated, Any
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from hpckit.model.job import Expectation
-from hpckit.model.limits import LARGEST_NUMBER, MAX_RANKS
+from hpckit.model.limits import MAX_NUMBER, MAX_RANKS
 from hpckit.model.queue_limits import Violation, violations
 from hpckit.model.schema import SCHEDULERS, SchedulerName
 from hpckit.model.site import Node, Queue
@@ -190,7 +190,7 @@ class Plan(BaseModel):
         """Refuse absurd sizes, as plan.json may come from anywhere."""
         counts = (self.nodes, self.ranks_per_node, self.world_size, self.data_parallel or 1)
         amounts = (self.gpus_per_rank, self.cpus_per_rank, self.threads_per_rank, self.time_s, self.hang_after_s)
-        if not (all(0 < n <= MAX_RANKS for n in counts) and all(0 <= n <= LARGEST_NUMBER for n in amounts)):
+        if not (all(0 < n <= MAX_RANKS for n in counts) and all(0 <= n <= MAX_NUMBER for n in amounts)):
             raise ValueError("a size is out of range")
         return self
 

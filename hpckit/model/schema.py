@@ -20,7 +20,7 @@ from pydantic_core import ErrorDetails
 from hpckit.model import units
 from hpckit.model.documents import Blank, Document, Key
 from hpckit.model.errors import HpckitError, suggest
-from hpckit.model.limits import LARGEST_NUMBER, MAX_RANKS
+from hpckit.model.limits import MAX_NUMBER, MAX_RANKS
 
 NO_IMAGE = "none"
 CLEAR_THE_ENVIRONMENT = ("--cleanenv", "-e", "--containall", "-C", "--compat", "--clearenv", "-E")
@@ -113,7 +113,7 @@ def normalize_choice(value: Any) -> Any:
 
 Text = Annotated[str, AfterValidator(_text)]
 Line = Annotated[str, AfterValidator(_one_line)]
-Count = Annotated[int, Field(ge=1, le=LARGEST_NUMBER)]
+Count = Annotated[int, Field(ge=1, le=MAX_NUMBER)]
 RankCount = Annotated[int, Field(ge=1, le=MAX_RANKS)]
 CountOrZero = Annotated[int, Field(ge=0, le=MAX_RANKS)]
 Texts = Annotated[list[Text], BeforeValidator(_as_list)]

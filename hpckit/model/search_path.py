@@ -16,7 +16,7 @@ PACKAGE = Path(__file__).resolve().parent.parent
 _SHIPPED = PACKAGE if (PACKAGE / "templates").is_dir() else PACKAGE.parent
 
 
-def folders(kind: str) -> list[Path]:
+def search_directories(kind: str) -> list[Path]:
     """List the existing directories named `kind`, in order of precedence."""
     configuration = Path(os.environ.get("XDG_CONFIG_HOME") or Path.home() / ".config") / "hpckit"
     extra = [Path(entry).expanduser() for entry in os.environ.get("HPCKIT_PATH", "").split(os.pathsep) if entry]
@@ -37,7 +37,7 @@ def _is_trusted(directory: Path) -> bool:
 def named_files(kind: str) -> dict[str, Path]:
     """Find `NAME.yaml` and `NAME/job.yaml` in the directories named `kind`, by name."""
     found: dict[str, Path] = {}
-    for directory in folders(kind):
+    for directory in search_directories(kind):
         for path in sorted([*directory.glob("*.yaml"), *directory.glob("*.yml"), *directory.glob("*/job.yaml")]):
             if not path.name.startswith("."):
                 found.setdefault(path.stem if path.parent == directory else path.parent.name, path)
@@ -47,7 +47,7 @@ def named_files(kind: str) -> dict[str, Path]:
 def named_jobs() -> dict[str, Path]:
     """Find the named jobs, including `DIRECTORY/NAME` for job files that share a directory of programs."""
     found = named_files("jobs")
-    for directory in folders("jobs"):
+    for directory in search_directories("jobs"):
         for path in sorted([*directory.glob("[!.]*/[!.]*.yaml"), *directory.glob("[!.]*/[!.]*.yml")]):
             if path.name != "job.yaml":
                 found.setdefault(f"{path.parent.name}/{path.stem}", path)
@@ -62,7 +62,7 @@ def render_template(name: str, configure: Callable[["jinja2.Environment"], None]
     import jinja2
 
     try:
-        return _environment(tuple(folders("templates")), configure).get_template(name).render(**values)
+        return _environment(tuple(search_directories("templates")), configure).get_template(name).render(**values)
     except jinja2.TemplateError as error:
         where = f"{error.filename}:{error.lineno}" if isinstance(error, jinja2.TemplateSyntaxError) else "a template"
         raise HpckitError(f"{where}: {error.message}. Correct your template, or remove it to use hpckit's.") from error

@@ -34,7 +34,7 @@ from hpckit.model.schema import (
     Words,
     validate,
 )
-from hpckit.model.search_path import folders, named_files
+from hpckit.model.search_path import named_files, search_directories
 
 _APPENDED_KEYS = (("sources",), ("before_modules",), ("modules",), ("setup",), ("container", "mounts"))
 _KEY_HINTS = {
@@ -182,7 +182,7 @@ def read_site(path: Path) -> Site:
 
 
 def read_fabric(name: str) -> FabricSettings:
-    files = (directory / "fabrics" / f"{name}.yaml" for directory in folders("site_configs"))
+    files = (directory / "fabrics" / f"{name}.yaml" for directory in search_directories("site_configs"))
     return validate(FabricSettings, read_document(next(filter(Path.is_file, files))))
 
 
@@ -209,7 +209,9 @@ def _parent_file(document: Document, path: Path, reference: str, chain: tuple[Pa
     """Find the file that `extends` names. A profile may extend the one of the same name that it shadows."""
     beside = path.parent / os.path.expanduser(reference)
     endings = (".yaml", ".yml")
-    named = [directory / f"{reference.lower()}{end}" for directory in folders("site_configs") for end in endings]
+    named = [
+        directory / f"{reference.lower()}{end}" for directory in search_directories("site_configs") for end in endings
+    ]
     found = [file for file in (beside, *(Path(f"{beside}{end}") for end in endings), *named) if os.path.isfile(file)]
     if not found:
         problem = f"no profile '{reference}'. {suggest(reference, named_files('site_configs'))}"

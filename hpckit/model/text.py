@@ -43,7 +43,7 @@ def printable_lines(text: str) -> str:
     return "\n".join(map(printable, text.split("\n")))
 
 
-def harmless(log: str, colours: bool) -> str:
+def sanitize_log(log: str, colours: bool) -> str:
     """Remove terminal control codes from a log, except tabs, carriage returns and, with `colours`, colours."""
     shown = _CONTROL.sub(lambda code: code[0] if colours and _COLOUR.fullmatch(code[0]) else "", log)
     return shown + "\x1b[0m" if "\x1b" in shown else shown

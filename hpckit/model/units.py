@@ -5,7 +5,7 @@ import os
 import re
 
 from hpckit.model.errors import HpckitError
-from hpckit.model.limits import LARGEST_NUMBER
+from hpckit.model.limits import MAX_NUMBER
 
 _MAX_LENGTH = 100
 _NUMBER = r"\d+(?:\.\d+)?|\.\d+"
@@ -58,7 +58,7 @@ def _normalize(text: str) -> str:
 
 
 def _round_up(amount: float) -> int:
-    if amount > LARGEST_NUMBER:
+    if amount > MAX_NUMBER:
         raise ValueError("this number is too large.")
     return math.ceil(round(amount, 6))  # 1.1 * 3600 is slightly above 3960
 
@@ -70,7 +70,7 @@ def format_number(value: float, digits: int = 3) -> str:
     return f"{value:,.0f}" if 10 ** (digits - 1) <= abs(value) < 1e10 else f"{value:,.{digits}g}"
 
 
-def format_rate(per_s: float, unit: str) -> str:
+def format_throughput(per_s: float, unit: str) -> str:
     return f"{format_number(per_s)} {unit}/s"
 
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from hpckit.model.limits import MAX_RANKS
-from hpckit.readers.rank_labels import Label
-from hpckit.readers.reports import GENERAL, Kind, LossKind
+from hpckit.readers.rank_labels import RankLabel
+from hpckit.readers.reports import GENERAL, LossKind, RowKind
 from hpckit.readers.rows import SPLIT_NAMES, TRAIN, Indices, Numbers, Reading, Rows
 
 _MAX_POSITION = 1e15
@@ -23,21 +23,21 @@ _EPOCH_EDGE_SHARE = 0.1  # a new epoch goes from the top tenth of the steps to t
 _FALLEN_SHARE, _RESET_SHARE = 0.7, 0.85  # of the first loss
 
 
-def apply_file_label(reading: Reading, file_label: Label) -> None:
+def apply_file_label(reading: Reading, file_label: RankLabel) -> None:
     """Give the rank in a file's name to the lines that have no label of their own."""
     rows = reading.rows
     for name in rows.keys() & {"_rank", "_local_rank"}:
         rows.blank(name, (rows[name] < 0) | (rows[name] >= MAX_RANKS) | (rows[name] % 1 > 0))
-    if file_label == Label():
+    if file_label == RankLabel():
         return
     if any(writer.local_rank is not None for writer in reading.writers):
-        file_label = Label(task=file_label.task)  # the file holds a whole node's ranks
+        file_label = RankLabel(task=file_label.task)  # the file holds a whole node's ranks
     fields = {name: value for name, value in vars(file_label).items() if value is not None}
 
-    def complete(label: Label) -> Label:
+    def complete(label: RankLabel) -> RankLabel:
         return replace(label, **{name: value for name, value in fields.items() if getattr(label, name) is None})
 
-    reading.writers = set(map(complete, reading.writers or {Label()}))
+    reading.writers = set(map(complete, reading.writers or {RankLabel()}))
     reading.claims = [replace(claim, label=complete(claim.label)) for claim in reading.claims]
     for name, value in fields.items():
         if f"_{name}" in rows:
@@ -78,7 +78,7 @@ def _keep_one_curve(reading: Reading) -> None:
             rows.blank("_nan_loss", moved)
 
 
-def _weight(kind: Kind) -> float:
+def _weight(kind: RowKind) -> float:
     weight = 1.0 if kind.source == GENERAL else _KNOWN_FORMAT_WEIGHT
     if kind.summary:
         return weight * _SUMMARY_WEIGHT

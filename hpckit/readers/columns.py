@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 
 from hpckit.model.errors import warn
 from hpckit.model.limits import MAX_RARE_NAMES
-from hpckit.readers.reports import BUILT_IN_SOURCES, SPLITS, Kind, assign_columns, parse_name
+from hpckit.readers.reports import BUILT_IN_SOURCES, SPLITS, RowKind, assign_columns, parse_name
 from hpckit.readers.rows import SPLIT_NAMES, TRAIN, Indices, InputFile, Reading, RowBuffer, Rows, Skipped
 
 Tables = Iterable[tuple[pa.Table, Indices]]  # each with the line numbers of its rows
@@ -44,7 +44,9 @@ def read_tables(file: InputFile, source: str, tables: Tables, is_text: bool) -> 
     return reading
 
 
-def _rows_by_split(file: InputFile, source: str, table: pa.Table, lines: Indices, kinds: list[Kind]) -> Iterator[Rows]:
+def _rows_by_split(
+    file: InputFile, source: str, table: pa.Table, lines: Indices, kinds: list[RowKind]
+) -> Iterator[Rows]:
     converted = zip(table.column_names, map(_to_numeric, table.columns), strict=True)
     columns = {title: values for title, values in converted if values is not None}
     names = {title: name for title in columns if (name := parse_name(title))}
@@ -57,7 +59,7 @@ def _rows_by_split(file: InputFile, source: str, table: pa.Table, lines: Indices
         if not own:
             continue
         titles = shared + own
-        indices, kind = assign_columns([names[title] for title in titles], Kind(source, split))
+        indices, kind = assign_columns([names[title] for title in titles], RowKind(source, split))
         if kind not in kinds:
             kinds.append(kind)
         rows = Rows(_kind=np.full(len(lines), kinds.index(kind), np.int16), _line=lines)
@@ -131,7 +133,7 @@ def flatten(mapping: Mapping[str, Any], prefix: str = "", depth: int = 0) -> dic
     return flat
 
 
-def may_have_too_many(json_lines: bytes) -> bool:
+def may_have_too_many_keys(json_lines: bytes) -> bool:
     """Say whether JSON Lines may have too many distinct keys to give to Arrow, which makes a column of each."""
     middle = len(json_lines) // 2
     sample = json_lines[middle : middle + _SAMPLE_BYTES] + json_lines[-_SAMPLE_BYTES:]

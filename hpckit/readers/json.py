@@ -11,7 +11,7 @@ import pyarrow.json
 
 from hpckit.model.errors import warn
 from hpckit.model.stages import read_pipedream
-from hpckit.readers.columns import MAX_NESTING, Tables, flatten, mappings_to_table, may_have_too_many, read_tables
+from hpckit.readers.columns import MAX_NESTING, Tables, flatten, mappings_to_table, may_have_too_many_keys, read_tables
 from hpckit.readers.log_file import read_document_bytes
 from hpckit.readers.rows import InputFile, Reading, Skipped
 from hpckit.store.files import parse_record
@@ -52,7 +52,7 @@ def _parse_lines(block: bytes) -> tuple[pa.Table, list[int]]:
     """Parse JSON Lines. Returns the table and the indices of invalid lines, except a last one still being written."""
     options = pyarrow.json.ReadOptions(use_threads=False, block_size=len(block) + 1)
     with contextlib.suppress(pa.ArrowException):  # an incomplete line, or a key whose type changes
-        if not may_have_too_many(block):
+        if not may_have_too_many_keys(block):
             table = pyarrow.json.read_json(pa.BufferReader(block), options)
             for _ in range(MAX_NESTING):
                 table = table.flatten()

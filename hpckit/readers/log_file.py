@@ -119,7 +119,7 @@ def _cut_long_lines(data: bytes) -> bytes:
     return shortened.decode(errors="ignore").encode()  # a cut may fall inside a character
 
 
-def in_threads(work: Callable[[Item], Result], items: Iterable[Item], enabled: bool = True) -> Iterator[Result]:
+def thread_map(work: Callable[[Item], Result], items: Iterable[Item], enabled: bool = True) -> Iterator[Result]:
     """Map `work` over files or blocks in order, only a few ahead of the consumer. Arrow and numpy release the GIL."""
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     threads = min(cores, _MAX_THREADS)

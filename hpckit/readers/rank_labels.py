@@ -43,7 +43,7 @@ _SIZE = r"(?P<size>[1-9]\d{0,6})(?![\d.]\d|\w)"
 _RANK = r"(?<![a-z_])(?<!local.)(?<!node.)(?:global.)?rank\W{0,3}(?P<rank>\d{1,7})"
 _WORLD = rf"(?<![a-z_])(?<!local.)(?<!parallel.)(?<!group.)(?:global.|dist_)?world.?size(?: is| of)?[\s:='\".]*?{_SIZE}"
 _CLAIMS: list[tuple[ClaimSource, str]] = [
-    ("launcher", rf"\bSLURM_NTASKS\s*[:=]\s*{_SIZE}(?P<of_tasks>)"),
+    ("launcher", rf"\bSLURM_NTASKS\s*[:=]\s*{_SIZE}(?P<counts_tasks>)"),
     ("launcher", rf"\bdist_world_size={_SIZE}"),
     ("launcher", rf"^\s*global_world_sizes=\[{_SIZE}"),
     ("group", rf"NCCL INFO .*?\brank (?P<rank>\d+) nranks {_SIZE}"),
@@ -66,7 +66,7 @@ _NODES = re.compile(r"--nnodes[= ](\S+)")
 
 
 @dataclass(frozen=True)
-class Label:
+class RankLabel:
     """Identifies a process; None means unknown. `task` is the launcher's number, a node's if it starts torchrun."""
 
     rank: int | None = None
@@ -91,12 +91,12 @@ def has_task_labels(lines: Sequence[str]) -> bool:
     return numbers != sorted(numbers) and max(distinct) < 2 * len(distinct)
 
 
-def split_label(line: str, task_labels: bool = True) -> tuple[Label, str]:
+def split_label(line: str, task_labels: bool = True) -> tuple[RankLabel, str]:
     """Split a line into its label and its text. `task_labels` is the result of `has_task_labels` for its file."""
     spans, end = label_spans(line, task_labels)
     fields = {name: line[start:stop] for name, (start, stop) in spans.items()}
     host = fields.pop("host", None)
-    return Label(host=host, **{name: int(number) for name, number in fields.items()}), line[end:]
+    return RankLabel(host=host, **{name: int(number) for name, number in fields.items()}), line[end:]
 
 
 def label_spans(line: str, task_labels: bool) -> tuple[dict[str, tuple[int, int]], int]:
@@ -118,46 +118,48 @@ def label_spans(line: str, task_labels: bool) -> tuple[dict[str, tuple[int, int]
     return spans, end
 
 
-def label_of_path(path: Path) -> Label:
+def label_of_path(path: Path) -> RankLabel:
     """Read the rank or local rank from the path of one process's log."""
     name = re.sub(r"\.(?:gz|xz|bz2)$", "", path.absolute().as_posix())
     for pattern, kind in _RANK_IN_PATH.items():
         if match := re.search(pattern, name):
             number = int(match[match.lastindex or 0])
-            return Label(rank=number, task=number) if kind == "rank" else Label(local_rank=number)
-    return Label()
+            return RankLabel(rank=number, task=number) if kind == "rank" else RankLabel(local_rank=number)
+    return RankLabel()
 
 
 @dataclass(frozen=True)
-class Claim:
+class WorldSizeClaim:
     """A statement of the world size, and where it was made."""
 
-    witness: ClaimSource
+    origin: ClaimSource
     size: int | None
     rank: int | None = None
     per_node: int | None = None
-    of_tasks: bool = False  # counts Slurm's tasks, each of which may start several ranks
-    label: Label = Label()
+    counts_tasks: bool = False  # counts Slurm's tasks, each of which may start several ranks
+    label: RankLabel = RankLabel()
     line: int = 0
     text: str = ""
 
 
-def read_claim(text: str) -> Claim | None:
+def parse_claim(text: str) -> WorldSizeClaim | None:
     """Parse the world size that a line states, if any."""
     if not _CLAIM_PREFILTER.search(text):
         return None
     if started := _TORCHRUN_COMMAND.search(text):
         nodes = match[1] if (match := _NODES.search(text)) else "1"
         per_node = int(started[1])
-        return Claim("launcher", int(nodes) * per_node if re.fullmatch(r"\d{1,6}", nodes) else None, per_node=per_node)
+        return WorldSizeClaim(
+            "launcher", int(nodes) * per_node if re.fullmatch(r"\d{1,6}", nodes) else None, per_node=per_node
+        )
     if mesh := _MESH.search(text):
         # Expert parallelism reuses ranks that the other dimensions already count.
         degrees = re.findall(r"\d{1,6}", mesh[1] or re.sub(r"\bet?p=\d+", "", mesh[2]))
-        return Claim("group", math.prod(map(int, degrees[:8])) or None)
+        return WorldSizeClaim("group", math.prod(map(int, degrees[:8])) or None)
     for source, pattern in _CLAIMS:
         if match := re.search(pattern, text, re.IGNORECASE):
             found = match.groupdict()
             rank, size = int(found["rank"]) if found.get("rank") else None, int(found["size"])
             # `rank 8/8` counts from 1.
-            return Claim(source, size, rank if rank != size else None, of_tasks="of_tasks" in found)
+            return WorldSizeClaim(source, size, rank if rank != size else None, counts_tasks="counts_tasks" in found)
     return None

@@ -15,7 +15,7 @@ from hpckit.model.plugins import load_plugins
 from hpckit.model.text import counted, decode
 from hpckit.readers import cleanup, csv, json, sacct, tensorboard
 from hpckit.readers.columns import Tables, mappings_to_table, read_tables
-from hpckit.readers.log_file import in_threads, read_head
+from hpckit.readers.log_file import read_head, thread_map
 from hpckit.readers.rank_labels import label_of_path
 from hpckit.readers.reports import BUILT_IN_SOURCES
 from hpckit.readers.rows import InputFile, Reading, Skipped
@@ -57,7 +57,7 @@ def read_files(paths: Sequence[Path], only: frozenset[str] | None = None, of_ran
             logger.debug("%s: read by the %s reader: %s", path, name, _summary(reading))
         return reading
 
-    return list(in_threads(read, paths, thread_per_file))
+    return list(thread_map(read, paths, thread_per_file))
 
 
 def _first_reading(readers: list[tuple[str, Reader]], file: InputFile) -> tuple[str, Reading] | None:

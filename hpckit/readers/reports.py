@@ -54,7 +54,7 @@ class MetricName:
 
 
 @dataclass(frozen=True)
-class Value:
+class NumberSpan:
     """The position of a number in a line, and the factor that converts it to its column's unit."""
 
     start: int
@@ -63,7 +63,7 @@ class Value:
 
 
 @dataclass(frozen=True)
-class Kind:
+class RowKind:
     """The properties that the rows from similar lines share."""
 
     source: str = GENERAL
@@ -87,8 +87,8 @@ class Kind:
 
 @dataclass
 class Report:
-    kind: Kind
-    values: dict[str, Value]  # by column
+    kind: RowKind
+    values: dict[str, NumberSpan]  # by column
 
 
 def _words(text: str) -> frozenset[str]:
@@ -203,7 +203,7 @@ def _throughput(unit: str, words: list[str]) -> MetricName:
     return MetricName(column if _MEAN.isdisjoint(words) else f"{column}_mean", is_metric=True)
 
 
-def assign_columns(names: list[MetricName], kind: Kind) -> tuple[dict[str, int], Kind]:
+def assign_columns(names: list[MetricName], kind: RowKind) -> tuple[dict[str, int], RowKind]:
     """Find each column's index in `names`, and complete `kind`. If two names map to one column, the first wins."""
     losses = sorted((name for name in names if name.loss is not None), key=lambda name: name.loss or 0)
     if len(losses) > 1 and losses[0].loss == LossKind.PART:  # without a total, only one like `task_loss` is the loss

@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hpckit.readers import log_file
-from hpckit.readers.rank_labels import Claim, Label
-from hpckit.readers.reports import Kind
+from hpckit.readers.rank_labels import RankLabel, WorldSizeClaim
+from hpckit.readers.reports import RowKind
 
 Numbers = NDArray[np.float64]
 Flags = NDArray[np.bool_]
@@ -120,15 +120,15 @@ class Reading:
 
     path: Path
     rows: Rows = field(default_factory=Rows)
-    kinds: list[Kind] = field(default_factory=list)
-    writers: set[Label] = field(default_factory=set)  # the processes that wrote to the file
-    claims: list[Claim] = field(default_factory=list)  # statements of the world size
+    kinds: list[RowKind] = field(default_factory=list)
+    writers: set[RankLabel] = field(default_factory=set)  # the processes that wrote to the file
+    claims: list[WorldSizeClaim] = field(default_factory=list)  # statements of the world size
     records: list[dict[str, Any]] = field(default_factory=list)  # from sacct or scontrol
     stages: list[list[int]] = field(default_factory=list)
     is_text: bool = True  # so it may contain error messages
     skipped: Skipped | None = None
 
-    def where(self, predicate: Callable[[Kind], object]) -> Flags:
+    def where(self, predicate: Callable[[RowKind], object]) -> Flags:
         """Mark the rows whose kind satisfies `predicate`."""
         return np.array([bool(predicate(kind)) for kind in self.kinds]).take(self.rows["_kind"])
 

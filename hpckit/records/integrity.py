@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from hpckit.model.limits import METRICS_BYTES, RECORDS_BYTES
+from hpckit.model.limits import MAX_METRICS_BYTES, MAX_RECORDS_BYTES
 from hpckit.records.processes import Process
 from hpckit.records.run_records import RunRecords
-from hpckit.store.files import entries, is_plain_folder, stat_regular_file
+from hpckit.store.files import entries, is_real_directory, stat_regular_file
 from hpckit.store.records import read_event_list, read_record
 from hpckit.store.run_directory import Attempt, RunDirectory
 from hpckit.store.sweep_directory import Point
@@ -27,7 +27,7 @@ class Damage:
             return "is a link or a special file, which is never read" if os.path.lexists(self.file) else "is missing"
         if not os.access(self.file, os.R_OK):
             return "is private to its owner"
-        most = METRICS_BYTES if self.file.name.endswith(".metrics.jsonl") else RECORDS_BYTES
+        most = MAX_METRICS_BYTES if self.file.name.endswith(".metrics.jsonl") else MAX_RECORDS_BYTES
         if state.st_size > most:
             return f"is larger than the limit of {most >> 20:,} MB"
         return "is truncated or damaged" if state.st_size else "is empty"
@@ -64,7 +64,7 @@ def _of_submission(directory: RunDirectory) -> Iterator[Damage]:
     for file in (directory.job_file, directory.script, shared.job_file, shared.site_file, *shared.helpers()):
         if os.path.lexists(file) and not shared.is_whole(file):
             yield Damage(file, "what is needed to repeat or resume the run", False)
-    if os.path.lexists(attempts := directory.path / "attempts") and not is_plain_folder(attempts):
+    if os.path.lexists(attempts := directory.path / "attempts") and not is_real_directory(attempts):
         yield Damage(attempts, "all that the job recorded")
     yield from (Damage(link, "all that it held") for link in _links(attempts))
 

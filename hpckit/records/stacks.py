@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from hpckit.model.stack import Frame, StackGroup
+from hpckit.model.text import name_ranks
 from hpckit.records import events as ev
 from hpckit.records.processes import Process, rank_numbers
 from hpckit.runtime.stacks import ANY_COLLECTIVE, GRADIENT_ALL_REDUCE
@@ -13,6 +13,58 @@ _TRACEBACK_FRAME = re.compile(r'^  File "(.*)", line (\d+), in (.*)\n(?:    (.*)
 _C10D = ("torch/distributed/distributed_c10d.py", "torch/distributed/rendezvous.py")
 _PROBE = re.compile(r"/runtime/(guard|stand_ins)\.py\b")  # its wrappers show in tracebacks before Python 3.11
 _DDP_SET_UP = re.compile(r"_rebuild_buckets|_verify_params_across_processes")
+_LIBRARY_FILE = re.compile(r"-packages/|/lib/python3|/runtime/|<frozen |^<string>")
+
+
+def is_library(file: str) -> bool:
+    return bool(_LIBRARY_FILE.search(file))
+
+
+@dataclass(frozen=True)
+class Frame:
+    file: str
+    line: int
+    function: str
+    text: str
+
+    def __str__(self) -> str:
+        return f"{self.file.rpartition('-packages/')[2]}:{self.line} in {self.function}: {self.text}".removesuffix(": ")
+
+
+@dataclass(frozen=True)
+class StackGroup:
+    """Ranks whose main threads have the same stack. The innermost frame is last."""
+
+    ranks: list[int]
+    hosts: list[str]
+    step: int | None
+    idle_s: float | None
+    waiting_in: str | None
+    handling: str | None
+    exited: bool
+    frames: list[Frame]
+
+    def heading(self) -> str:
+        """Describe in one line which ranks these are, and what they are doing."""
+        hosts = ", ".join(self.hosts[:3]) + (", ..." if len(self.hosts) > 3 else "")
+        parts = [f"{name_ranks(self.ranks) if self.ranks else 'the program'} on {hosts}"]
+        if self.step:
+            parts.append(f"after step {self.step}")
+        if self.idle_s and self.idle_s >= 2:
+            parts.append(f"no progress for {self.idle_s:.0f} s")
+        if self.handling:
+            parts.append(f"handling {self.handling}")
+        if self.waiting_in:
+            parts.append(f"waiting in {self.waiting_in}")
+        elif not self.frames:
+            parts.append(
+                "exited" if self.exited else "no answer (not Python, stopped, or in native code that holds the GIL)"
+            )
+        return ", ".join(parts)
+
+    def own_frames(self) -> list[Frame]:
+        """Return the frames in the user's code, or all frames if there are none."""
+        return [frame for frame in self.frames if not is_library(frame.file)] or self.frames
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import NDArray
 
-from hpckit.readers.frames import Numbers
+from hpckit.tables.frames import Numbers
 
 _BINS = 600
 _TREND_POINTS = 150

@@ -12,7 +12,7 @@ from typing import Any
 from hpckit.model.plan import Plan
 from hpckit.model.status import AttemptSummary, Progress, State, Status
 from hpckit.model.text import counted, printable
-from hpckit.model.units import format_number, format_rate, format_time
+from hpckit.model.units import format_number, format_throughput, format_time
 from hpckit.report.tables import Table
 
 _MAX_POINTS_LISTED = 20
@@ -56,9 +56,9 @@ class Overview:
         if progress.loss is not None:
             parts.append(f"loss {format_number(progress.loss, 4)}")
         if self.is_live and progress.global_samples_per_s:
-            parts.append(format_rate(progress.global_samples_per_s, "samples"))
+            parts.append(format_throughput(progress.global_samples_per_s, "samples"))
         elif self.is_live and progress.steps_per_s:
-            parts.append(format_rate(progress.steps_per_s, "steps"))
+            parts.append(format_throughput(progress.steps_per_s, "steps"))
         return "  ".join(parts)
 
     def remark(self) -> str:

@@ -10,12 +10,12 @@ from hpckit.model.plan import Plan
 from hpckit.model.secrets import hide_value
 from hpckit.model.status import State
 from hpckit.model.units import format_number
-from hpckit.readers.frames import Numbers
 from hpckit.report.check_result import CheckResult
 from hpckit.report.downsampling import extremes, running_mean
 from hpckit.report.tables import Table
 from hpckit.store.sweep_directory import Point
 from hpckit.tables.curve import non_finite_tail
+from hpckit.tables.frames import Numbers
 from hpckit.tables.metrics import reported
 from hpckit.tables.run_data import RunData
 from hpckit.tables.secrets import secrets_behind

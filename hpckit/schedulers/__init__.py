@@ -13,8 +13,7 @@ from typing import TYPE_CHECKING, Any, Protocol, cast
 from hpckit.model.documents import Document
 from hpckit.model.errors import HpckitError
 from hpckit.model.job import Job
-from hpckit.model.placement import Placement
-from hpckit.model.plan import Plan
+from hpckit.model.plan import Placement, Plan
 from hpckit.model.site import Queue, Site
 from hpckit.model.status import Status
 from hpckit.store.files import Record

@@ -15,9 +15,9 @@ import psutil
 
 from hpckit.model.errors import HpckitError, warn
 from hpckit.model.plan import Plan
-from hpckit.model.schedulers import SCHEDULERS
+from hpckit.model.schema import SCHEDULERS
 from hpckit.model.status import Status
-from hpckit.model.waits import wait_s
+from hpckit.model.units import wait_s
 from hpckit.schedulers import CANCEL_WAIT_S, Batch, Extras, UnansweredError, get_scheduler
 from hpckit.store.files import Record
 from hpckit.store.run_directory import RunDirectory

@@ -15,9 +15,9 @@ from pathlib import Path
 
 from hpckit.model.errors import HpckitError
 from hpckit.model.plan import Plan
-from hpckit.model.schedulers import SCHEDULERS
+from hpckit.model.schema import SCHEDULERS
 from hpckit.model.status import STOPPED, Status
-from hpckit.model.waits import wait_s
+from hpckit.model.units import wait_s
 from hpckit.records.attempts import read_processes
 from hpckit.schedulers import NotItsJobError, OutOfReachError, get_scheduler
 from hpckit.schedulers.control import SUBMISSION_TIMEOUT_S, is_same_process, recover_submission

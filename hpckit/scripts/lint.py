@@ -5,8 +5,8 @@ import re
 from hpckit.model.errors import suggest, warn
 from hpckit.model.finding import Evidence, Finding
 from hpckit.scripts.rules import RULE_IDS, Problem, environment, steps, text, torchrun
+from hpckit.scripts.rules.site import Sites, against_site
 from hpckit.scripts.script import Script
-from hpckit.scripts.sites import Sites, against_site
 
 _IGNORE_COMMENT = re.compile(r"#\s*hpckit:\s*ignore(-file)?\s*=\s*([\w-]+(?:\s*,\s*[\w-]+)*)")
 _COMMAND_OR_DIRECTIVE = re.compile(r"\s*([^#\s]|#\s*SBATCH)", re.IGNORECASE)

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from hpckit.model.errors import HpckitError
-from hpckit.model.limits import MAX_DIRECTIVE_WORDS, SCRIPT_BYTES
+from hpckit.model.limits import MAX_DIRECTIVE_WORDS, MAX_SCRIPT_BYTES
 from hpckit.model.text import decode
 from hpckit.scripts.commands import SPAN_NODES, Command, Layer
 from hpckit.scripts.slurm_options import Header
@@ -92,7 +92,7 @@ class Script:
 
     def _refuse_other_files(self) -> None:
         problem = None
-        if len(self.raw) > SCRIPT_BYTES:
+        if len(self.raw) > MAX_SCRIPT_BYTES:
             problem = "it is over 4 MB, which is more than sbatch takes"
         elif "\0" in self.text:
             problem = "it holds binary data"

@@ -14,7 +14,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from hpckit.model.limits import RECORDS_BYTES
+from hpckit.model.limits import MAX_RECORDS_BYTES
 
 Record = dict[str, Any]
 _TREATED_AS_MISSING = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO, errno.ENAMETOOLONG, errno.EACCES)
@@ -41,19 +41,19 @@ def stat_regular_file(path: Path) -> os.stat_result | None:
     return state if stat.S_ISREG(state.st_mode) else None
 
 
-def is_plain_folder(path: Path) -> bool:
+def is_real_directory(path: Path) -> bool:
     return os.path.isdir(path) and not os.path.islink(path)
 
 
 def entries(directory: Path) -> list[os.DirEntry[str]]:
     """List a directory, sorted by name. A link to a directory counts as empty."""
-    if not is_plain_folder(directory):
+    if not is_real_directory(directory):
         return []
     with os.scandir(directory) as found:
         return sorted(found, key=lambda entry: entry.name)
 
 
-def subfolders(directory: Path) -> list[Path]:
+def subdirectories(directory: Path) -> list[Path]:
     return [directory / entry.name for entry in entries(directory) if entry.is_dir(follow_symlinks=False)]
 
 
@@ -76,7 +76,7 @@ def read_part(path: Path, start: int, size: int, whole: bool = False) -> bytes:
         os.close(descriptor)
 
 
-def read_bytes(path: Path, max_bytes: int = RECORDS_BYTES) -> bytes:
+def read_bytes(path: Path, max_bytes: int = MAX_RECORDS_BYTES) -> bytes:
     """Read a whole file. Returns no bytes if it is missing or larger than `max_bytes`."""
     return read_part(path, 0, max_bytes, whole=True)
 
@@ -87,7 +87,7 @@ def read_tail(path: Path, size: int) -> bytes:
     return (data.partition(b"\n")[2] or data[1:]) if len(data) > size else data
 
 
-def size_and_ending(path: Path) -> list[int]:
+def size_and_checksum(path: Path) -> list[int]:
     """Return a file's size and a checksum of its last bytes, to detect truncation later without storing a secret."""
     state = stat_regular_file(path)
     return [state.st_size if state else 0, zlib.crc32(read_part(path, -12, 12))]

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from hpckit.store.files import parse_records, read_bytes
 
-RUNS_FOLDER = "runs"
+RUNS_DIRECTORY = "runs"
 
 
 def known_run_paths() -> list[Path]:
-    paths = runs_in(Path.cwd() / RUNS_FOLDER)
+    paths = runs_in(Path.cwd() / RUNS_DIRECTORY)
     with contextlib.suppress(OSError):
         entries = parse_records(read_bytes(_index_file()))
         paths += [Path(str(entry.get("run_dir"))) for entry in entries if entry.get("from") == os.getcwd()]
@@ -23,9 +23,9 @@ def runs_in(directory: Path) -> list[Path]:
     return [path for path in paths if os.path.lexists(path / "run.json")]
 
 
-def add_hint(path: Path) -> None:
+def register_run_path(path: Path) -> None:
     """Record a run outside `runs/`, so that its name and job id find it too. A failure is ignored."""
-    if path.parent != Path.cwd() / RUNS_FOLDER:
+    if path.parent != Path.cwd() / RUNS_DIRECTORY:
         with contextlib.suppress(OSError):
             make_state_directory()
             with _index_file().open("a") as file:

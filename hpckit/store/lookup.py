@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from hpckit.model.errors import HpckitError, suggest, warn
-from hpckit.store.known_runs import RUNS_FOLDER, add_hint, known_run_paths, runs_in
+from hpckit.store.known_runs import RUNS_DIRECTORY, known_run_paths, register_run_path, runs_in
 from hpckit.store.output_file import output_kind
 from hpckit.store.run_directory import RunDirectory, require_readable
 from hpckit.store.sweep_directory import SweepDirectory, is_run, open_run
@@ -32,14 +32,14 @@ class NoSuchRunError(HpckitError):
 
 def new_run_path(job_name: str) -> Path:
     stem = re.sub(r"[^\w.-]+", "-", job_name)[:40].strip("-.") or "job"
-    return Path.cwd() / RUNS_FOLDER / f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
+    return Path.cwd() / RUNS_DIRECTORY / f"{stem}-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(2).hex()}"
 
 
-def remember(directory: RunDirectory) -> None:
-    add_hint(directory.path)
+def register_run(directory: RunDirectory) -> None:
+    register_run_path(directory.path)
 
 
-def listed(references: Any) -> list[Any]:
+def as_reference_list(references: Any) -> list[Any]:
     """Turn one reference or several into a list. A job id may be given as a number."""
     if references is None:
         return []
@@ -96,7 +96,7 @@ def readable_runs_in(directory: Path) -> list[Path]:
             _reject_unusable_run(path)
         except HpckitError as error:
             problems.append(error)
-    if problems and not found and directory.name == RUNS_FOLDER:
+    if problems and not found and directory.name == RUNS_DIRECTORY:
         raise problems[0]
     if problems:
         warn(f"left out {len(problems):,} of the directories in {directory}. The first: {problems[0]}")
@@ -119,7 +119,7 @@ def _open_leniently(path: Path) -> RunDirectory:
     return RunDirectory(path)
 
 
-def names_files(word: str) -> bool:
+def matches_files(word: str) -> bool:
     return os.path.exists(word) or bool(_glob(word))
 
 

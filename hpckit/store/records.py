@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from hpckit.model.limits import MAX_POINTS, MAX_RANKS
-from hpckit.model.schedulers import SchedulerName
+from hpckit.model.schema import SchedulerName
 from hpckit.model.text import valid_text
 from hpckit.store.files import Record, parse_record, parse_records, read_bytes
 

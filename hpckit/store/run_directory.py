@@ -15,21 +15,21 @@ from pydantic import ValidationError
 
 from hpckit.model.errors import HpckitError
 from hpckit.model.plan import Plan
-from hpckit.model.schedulers import SCHEDULERS
+from hpckit.model.schema import SCHEDULERS
 from hpckit.model.status import Status, StatusCode
 from hpckit.model.text import valid_text
 from hpckit.store.files import (
     Record,
     entries,
+    owner_of,
     parse_record,
     read_bytes,
     read_part,
-    size_and_ending,
+    size_and_checksum,
     stat_regular_file,
-    subfolders,
+    subdirectories,
     write_atomically,
 )
-from hpckit.store.permissions import owner_of
 from hpckit.store.records import read_event_list, read_events, read_record
 
 FORMAT_VERSION = 1
@@ -129,7 +129,7 @@ class Attempt:
         return read_event_list(self.path / "watchdog.jsonl")[0]
 
     def hosts(self) -> list[Path]:
-        return [path for path in subfolders(self.path) if path not in (self.requests, self.path / "stop")]
+        return [path for path in subdirectories(self.path) if path not in (self.requests, self.path / "stop")]
 
     def rank_files(self) -> list[Path]:
         return [
@@ -272,14 +272,14 @@ class RunDirectory:
         """Record the size and ending of the YAML and shell files, which do not show by themselves if truncated."""
         files = (self.job_file, self.site_file, self.script, *self.helpers(), *more)
         return {
-            file.relative_to(self.path).as_posix(): size_and_ending(file) for file in files if stat_regular_file(file)
+            file.relative_to(self.path).as_posix(): size_and_checksum(file) for file in files if stat_regular_file(file)
         }
 
     def is_whole(self, file: Path) -> bool:
         """Tell whether a job file, profile or script is complete. Truncated means shorter and with another ending."""
         if (written := self._as_written(file)) is None:
             return read_part(file, -1, 1) == b"\n"
-        size, ending = size_and_ending(file)
+        size, ending = size_and_checksum(file)
         return size >= written[0] or ending == written[1]
 
     def _as_written(self, file: Path) -> list[int] | None:
@@ -314,7 +314,7 @@ class RunDirectory:
         return state.st_mtime if state else 0
 
     def attempts(self) -> list[Attempt]:
-        directories = subfolders(self.path / "attempts")
+        directories = subdirectories(self.path / "attempts")
         found = (Attempt(int(path.name), path) for path in directories if re.fullmatch("[0-9]{1,6}", path.name))
         return sorted(found, key=lambda attempt: attempt.number)
 

@@ -13,7 +13,7 @@ from hpckit.model.errors import HpckitError
 from hpckit.model.limits import MAX_POINTS
 from hpckit.model.plan import Plan
 from hpckit.model.status import Status
-from hpckit.store.files import Record, entries, read_part, size_and_ending, stat_regular_file, subfolders
+from hpckit.store.files import Record, entries, read_part, size_and_checksum, stat_regular_file, subdirectories
 from hpckit.store.run_directory import RunDirectory, is_job
 
 _INDEX = "sweep.json"
@@ -57,7 +57,7 @@ class SweepDirectory(RunDirectory):
 
     def _count_without_index(self) -> int:
         submitted = (number for batch in self.submission().get("batches", []) for number in batch["points"])
-        started = (int(path.name) for path in subfolders(self.path) if re.fullmatch("[0-9]{1,5}", path.name))
+        started = (int(path.name) for path in subdirectories(self.path) if re.fullmatch("[0-9]{1,5}", path.name))
         return max([*submitted, *started], default=0) + 1
 
     def variant(self, number: int) -> RunDirectory:
@@ -79,7 +79,7 @@ class SweepDirectory(RunDirectory):
         name = file.parent.name
         if file.name == self.script.name and file.parent.parent == self.path and self.index and name.isdecimal():
             if read_part(file, -len(_POINT_SCRIPT_END), len(_POINT_SCRIPT_END)) == _POINT_SCRIPT_END:
-                return size_and_ending(file)
+                return size_and_checksum(file)
             # Earlier releases made it from a copy of the variant's.
             of_variant = super()._as_written(self.points[int(name)].variant.script)
             return of_variant and [sys.maxsize, of_variant[1]]

@@ -22,9 +22,9 @@ import pyarrow.compute as pc
 from hpckit.model.errors import warn
 from hpckit.model.plugins import load_plugins
 from hpckit.model.search_path import PACKAGE
-from hpckit.readers.frames import texts
+from hpckit.readers.log_file import thread_map
 from hpckit.readers.text.formats import format_files
-from hpckit.readers.threads import in_threads
+from hpckit.tables.frames import string_column
 
 MIN_FILES = 16  # a few files, however long, are read about as fast as their table is written
 MIN_BYTES = 8 << 20
@@ -47,7 +47,7 @@ def cached(key: str, files: Sequence[str], read: Callable[[], tuple[pd.DataFrame
         return _with_warnings(*found)
     # A file that has only just changed can change again without a new time, so its content is noted too.
     recent = [file for file, state in zip(files, states, strict=True) if state[2] > started_ns - _COARSEST_CLOCK_NS]
-    checksums = dict(zip(recent, in_threads(_checksum, recent), strict=True))
+    checksums = dict(zip(recent, thread_map(_checksum, recent), strict=True))
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         frame, notes = read()
@@ -101,7 +101,7 @@ def _load(entry: Path, stamp: str) -> tuple[pd.DataFrame, list[str]] | None:
         reader = pa.ipc.open_file(source)
         about = json.loads(reader.schema.metadata[b"hpckit"])
         checksums = about["checksums"]
-        if about["stamp"] == stamp and list(in_threads(_checksum, checksums)) == list(checksums.values()):
+        if about["stamp"] == stamp and list(thread_map(_checksum, checksums)) == list(checksums.values()):
             return _to_frame(reader.read_all(), about["length"]), about["notes"]
     return None
 
@@ -131,7 +131,7 @@ def _store(entry: Path, frame: pd.DataFrame, about: dict[str, object]) -> None:
 
 def _to_table(frame: pd.DataFrame) -> pa.Table:
     """Pack a table for quick conversion: NaN stays a value, and a constant column is stored once."""
-    columns = zip(frame.columns, in_threads(_packed, (frame[name] for name in frame.columns)), strict=True)
+    columns = zip(frame.columns, thread_map(_packed, (frame[name] for name in frame.columns)), strict=True)
     return pa.table({name: pa.LargeListArray.from_arrays([0, len(values)], values) for name, values in columns})
 
 
@@ -160,6 +160,8 @@ def _to_frame(table: pa.Table, length: int) -> pd.DataFrame:
             missing = values.is_null().to_numpy(zero_copy_only=False)
             return pd.arrays.IntegerArray(values.fill_null(0).to_numpy().astype(np.int64), missing)
         codes, distinct = np.broadcast_to(values.indices.to_numpy(), length), values.dictionary.to_pylist()
-        return texts(distinct, codes) if values.type.ordered else pd.Categorical.from_codes(codes.copy(), distinct)
+        return (
+            string_column(distinct, codes) if values.type.ordered else pd.Categorical.from_codes(codes.copy(), distinct)
+        )
 
-    return pd.DataFrame(dict(zip(table.column_names, in_threads(unpacked, table.columns), strict=True)), copy=False)
+    return pd.DataFrame(dict(zip(table.column_names, thread_map(unpacked, table.columns), strict=True)), copy=False)

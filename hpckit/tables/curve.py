@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from hpckit.readers.frames import Numbers
+from hpckit.tables.frames import Numbers
 from hpckit.tables.metrics import column, reported
 from hpckit.tables.steps import printed_global_rate
 

@@ -9,17 +9,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from hpckit.readers.rank_labels import Label
+from hpckit.readers.rank_labels import RankLabel, WorldSizeClaim
 from hpckit.readers.registry import read_files
 from hpckit.readers.rows import Reading
-from hpckit.readers.world_size import Claim
 from hpckit.store.files import Record
 from hpckit.tables.ranks import ranks_frame
 
 _JOB_ID = re.compile(r"^slurm[-_](\d+)\.")
 _ARRAY_TASK = re.compile(r"slurm-\d+_\d+(?=\.)")
 
-Statement = tuple[Path, Claim]
+Statement = tuple[Path, WorldSizeClaim]
 
 
 class ExistingLogs:
@@ -63,7 +62,7 @@ class World:
     """What the last job in each file says about its size. None is "not known"."""
 
     statements: list[Statement]
-    writers: set[Label]
+    writers: set[RankLabel]
     launched: int | None  # ranks, according to the launcher
     tasks: int | None  # Slurm's, each of which may start several ranks
     stated: Statement | None  # the best statement of the size of the process group
@@ -85,14 +84,16 @@ class World:
 def _read_world(readings: Sequence[Reading]) -> World:
     """Work out the world. Local ranks become global ones where the job is known to have been on one node."""
     statements = [(reading.path, claim) for reading in readings for claim in _of_last_job(reading)]
-    launcher = [claim for _, claim in statements if claim.witness == "launcher"]
+    launcher = [claim for _, claim in statements if claim.origin == "launcher"]
     records = [record for reading in readings for record in reading.records]
     stages = [len({rank for ranks in each.stages for rank in ranks}) for each in readings if each.stages]
-    launched = next((claim.size for claim in reversed(launcher) if not claim.of_tasks), stages[0] if stages else None)
-    tasks = [claim.size for claim in launcher if claim.of_tasks] or [record["tasks"] for record in records]
+    launched = next(
+        (claim.size for claim in reversed(launcher) if not claim.counts_tasks), stages[0] if stages else None
+    )
+    tasks = [claim.size for claim in launcher if claim.counts_tasks] or [record["tasks"] for record in records]
     stated = _best_statement(statements)
     writers = {writer for reading in readings for writer in reading.writers}
-    size = stated[1].size if stated and stated[1].witness != "setting" else launched
+    size = stated[1].size if stated and stated[1].origin != "setting" else launched
     locals_seen = {writer.local_rank for writer in writers} - {None}
     per_node = next((claim.per_node for claim in reversed(launcher) if claim.per_node), len(locals_seen))
     if locals_seen and size == per_node and len({writer.task for writer in writers} - {None}) <= 1:
@@ -109,13 +110,13 @@ def _read_world(readings: Sequence[Reading]) -> World:
 
 def _rank_table(run: str, world: World, stages: list[list[int]]) -> pd.DataFrame:
     stage_of = {rank: stage for stage, ranks in enumerate(stages) for rank in ranks}
-    labels = {Label(rank): None for rank in sorted(world.seen | stage_of.keys())}
+    labels = {RankLabel(rank): None for rank in sorted(world.seen | stage_of.keys())}
     local_of = {writer.rank: writer.local_rank for writer in world.writers if writer.local_rank is not None}
     if not labels:
         labels = dict.fromkeys(
-            sorted(world.writers, key=lambda each: (each.task or 0, each.local_rank or 0)) or [Label()]
+            sorted(world.writers, key=lambda each: (each.task or 0, each.local_rank or 0)) or [RankLabel()]
         )
-    claims = [claim for _, claim in world.statements if claim.witness != "launcher"]
+    claims = [claim for _, claim in world.statements if claim.origin != "launcher"]
     own = {
         _rank_of(claim): claim for claim in sorted(claims, key=lambda claim: (claim.rank is not None, claim.size or 0))
     }
@@ -137,20 +138,20 @@ def _rank_table(run: str, world: World, stages: list[list[int]]) -> pd.DataFrame
     return frame.assign(stage=frame["rank"].map(stage_of).astype("Int64")) if stages else frame
 
 
-def _rank_of(claim: Claim) -> int | None:
+def _rank_of(claim: WorldSizeClaim) -> int | None:
     return claim.rank if claim.label.rank is None else claim.label.rank
 
 
 def _best_statement(statements: list[Statement]) -> Statement | None:
     """Pick the largest process group; else the commonest setting, as a setting may be only a default."""
-    if groups := [each for each in statements if each[1].witness in ("library", "group") and each[1].size]:
-        return max(groups, key=lambda each: (each[1].size, each[1].witness == "library"))
-    settings = [each for each in statements if each[1].witness == "setting"]
+    if groups := [each for each in statements if each[1].origin in ("library", "group") and each[1].size]:
+        return max(groups, key=lambda each: (each[1].size, each[1].origin == "library"))
+    settings = [each for each in statements if each[1].origin == "setting"]
     sizes = Counter(claim.size for _, claim in settings)
     return max(reversed(settings), key=lambda each: (each[1].size != 1, sizes[each[1].size]), default=None)
 
 
-def _of_last_job(reading: Reading) -> list[Claim]:
+def _of_last_job(reading: Reading) -> list[WorldSizeClaim]:
     """Return the world-size statements that belong to the last job in this file."""
     if not reading.rows.size:
         return reading.claims

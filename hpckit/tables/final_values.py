@@ -5,7 +5,7 @@ import math
 import numpy as np
 import pandas as pd
 
-from hpckit.readers.frames import KEYS
+from hpckit.tables.frames import KEYS
 from hpckit.tables.metrics import column, public, reported, reported_nan
 
 

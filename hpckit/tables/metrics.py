@@ -15,15 +15,15 @@ import pyarrow.compute as pc
 import pyarrow.json
 from numpy.typing import NDArray
 
-from hpckit.model.limits import METRICS_BYTES
+from hpckit.model.limits import MAX_METRICS_BYTES
 from hpckit.model.plan import Plan
-from hpckit.readers.frames import Numbers, constant, metrics_frame, repeated, texts, whole_numbers
-from hpckit.readers.rare_names import may_have_too_many, names_to_keep
-from hpckit.readers.threads import in_threads
+from hpckit.readers.columns import may_have_too_many_keys, names_to_keep
+from hpckit.readers.log_file import thread_map
 from hpckit.records import events as ev
 from hpckit.records.processes import Process
 from hpckit.store.files import read_bytes
 from hpckit.store.records import TEXT_COLUMNS, parse_metrics
+from hpckit.tables.frames import Numbers, constant, integer_column, metrics_frame, repeated_integers, string_column
 
 _NOT_FROM_FILES = ("run", "attempt", "rank", "_process")
 _PROCESSES_IN_A_BATCH = 16
@@ -36,7 +36,7 @@ def metrics_table(run: str, processes: list[Process], plan: Plan | None, damaged
     batches = [processes[at : at + _PROCESSES_IN_A_BATCH] for at in range(0, len(processes), _PROCESSES_IN_A_BATCH)]
     of_each = [
         tables
-        for batch in in_threads(lambda batch: [_read_process(each, damaged) for each in batch], batches)
+        for batch in thread_map(lambda batch: [_read_process(each, damaged) for each in batch], batches)
         for tables in batch
     ]
     sizes = [sum(map(len, tables)) for tables in of_each]
@@ -46,24 +46,24 @@ def metrics_table(run: str, processes: list[Process], plan: Plan | None, damaged
     unconverted = dict(zip(table.column_names, table.columns, strict=True))
     del of_each, tables, table  # so that each column's memory is free for the next
     columns: Columns = {"_process": index}
-    for found in in_threads(lambda name: _converted(name, unconverted.pop(name)), list(unconverted)):
+    for found in thread_map(lambda name: _converted(name, unconverted.pop(name)), list(unconverted)):
         columns |= found
     missing, first = constant(np.nan, len(index)), constant(0, len(index))
     sources, source_codes = columns.get("source", ([None], first))
     splits, split_codes = columns.get("split", ([None], first))
     splits = ["train" if split is None else split for split in splits]
-    columns |= {"step": whole_numbers(columns.get("step", missing))}
+    columns |= {"step": integer_column(columns.get("step", missing))}
     for split in set(splits) if "accuracy" in columns else ():
         own = np.array([each == split for each in splits])[split_codes]
         if 1 + 1e-6 <= np.fmax.reduce(columns["accuracy"][own], initial=0) <= 100:
             columns["accuracy"] = np.where(own, columns["accuracy"] / 100, columns["accuracy"])
     _add_rates(columns, np.array([source == "probe" for source in sources], bool)[source_codes], processes, plan)
     columns |= {
-        "run": texts([run], first),
-        "attempt": repeated([process.attempt for process in processes], sizes),
-        "rank": repeated([process.rank for process in processes], sizes),
-        "source": texts(sources, source_codes),
-        "split": texts(splits, split_codes),
+        "run": string_column([run], first),
+        "attempt": repeated_integers([process.attempt for process in processes], sizes),
+        "rank": repeated_integers([process.rank for process in processes], sizes),
+        "source": string_column(sources, source_codes),
+        "split": string_column(splits, split_codes),
     }
     return metrics_frame(columns, len(index))
 
@@ -115,10 +115,10 @@ def _continue_steps(table: pa.Table, earlier_steps: float) -> tuple[pa.Table, fl
 
 def _read_file(path: Path) -> tuple[pa.Table, bool]:
     """Read one metrics file. Returns (table, is_intact). A process that has logged nothing has no file."""
-    data = read_bytes(path, METRICS_BYTES)
+    data = read_bytes(path, MAX_METRICS_BYTES)
     is_intact = data.endswith(b"\n") or not (data or os.path.lexists(path))
     data = data[: data.rfind(b"\n") + 1]  # the last line may still be on its way
-    columns = None if may_have_too_many(data) else _read_by_arrow(data)
+    columns = None if may_have_too_many_keys(data) else _read_by_arrow(data)
     if columns is None:
         rows = parse_metrics(data)
         is_intact = is_intact and len(rows) == sum(map(bool, data.splitlines()))

@@ -7,14 +7,13 @@ import numpy as np
 import pandas as pd
 
 from hpckit.model.text import valid_text
-from hpckit.readers.frames import constant, metrics_frame, repeated, texts, whole_numbers
-from hpckit.readers.metric_names import LossKind
+from hpckit.readers.log_file import thread_map
 from hpckit.readers.registry import read_files
+from hpckit.readers.reports import LossKind, RowKind
 from hpckit.readers.rows import SPLIT_NAMES, Reading, writer_numbers
-from hpckit.readers.text.reports import Kind
-from hpckit.readers.threads import in_threads
 from hpckit.records.processes import Process
 from hpckit.store.files import stat_regular_file
+from hpckit.tables.frames import constant, integer_column, metrics_frame, repeated_integers, string_column
 
 RATES = (
     *("global_samples_per_s", "samples_per_s", "global_tokens_per_s", "tokens_per_s"),
@@ -60,7 +59,7 @@ def printed_table(run: str, readings: Sequence[Reading], with_files: bool = True
             else np.concatenate(parts or [np.empty(0, np.intp)])
         )
 
-    def of_kinds(value: Callable[[Kind], int], kind: type) -> Any:
+    def of_kinds(value: Callable[[RowKind], int], kind: type) -> Any:
         tables: list[tuple[Any, Any]] = [
             (np.array([*map(value, each.kinds)], kind), each.rows["_kind"]) for each in readings
         ]
@@ -69,20 +68,22 @@ def printed_table(run: str, readings: Sequence[Reading], with_files: bool = True
     def labels(name: str) -> Any:
         firsts = [reading.rows[name][0] if name in reading.rows else np.nan for reading in readings]
         if all(name not in each.rows or (each.rows[name] == each.rows[name][0]).all() for each in readings):
-            return repeated([None if np.isnan(first) else int(first) for first in firsts], sizes)
-        return whole_numbers(joined(name))
+            return repeated_integers([None if np.isnan(first) else int(first) for first in firsts], sizes)
+        return integer_column(joined(name))
 
     names = [name for name in present - {"step"} if name[0] != "_" or (hidden and name in _HIDDEN)]
-    columns = {name: values for name, values in zip(names, in_threads(joined, names), strict=True) if _has_any(values)}
+    columns = {name: values for name, values in zip(names, thread_map(joined, names), strict=True) if _has_any(values)}
     sources = sorted({kind.source for reading in readings for kind in reading.kinds})
     files = np.repeat(np.arange(len(readings), dtype=np.int32), sizes)
     columns |= {
-        "run": texts([run], constant(0, len(files))),
-        "attempt": whole_numbers(joined("_attempt", 0)) if "_attempt" in present else repeated([0], [len(files)]),
+        "run": string_column([run], constant(0, len(files))),
+        "attempt": integer_column(joined("_attempt", 0))
+        if "_attempt" in present
+        else repeated_integers([0], [len(files)]),
         "rank": labels("_rank"),
-        "source": texts(sources, of_kinds(lambda kind: sources.index(kind.source), np.int16)),
-        "split": texts(SPLIT_NAMES, joined("_split")),
-        "step": whole_numbers(joined("step")),
+        "source": string_column(sources, of_kinds(lambda kind: sources.index(kind.source), np.int16)),
+        "split": string_column(SPLIT_NAMES, joined("_split")),
+        "step": integer_column(joined("step")),
     }
     if with_files:
         columns["file"] = pd.Categorical.from_codes(files, pd.Index([valid_text(str(each.path)) for each in readings]))

@@ -4,7 +4,7 @@ import contextlib
 from pathlib import Path
 
 from hpckit.model.status import Progress
-from hpckit.readers.text.reports import Value
+from hpckit.readers.reports import NumberSpan
 from hpckit.store.files import Record, read_tail
 from hpckit.store.records import parse_metrics
 from hpckit.store.run_directory import RunDirectory, WrapperFiles
@@ -46,12 +46,11 @@ def _from_log(path: Path) -> Progress | None:
         tail = tail[: max(tail.rfind(b"\n"), tail.rfind(b"\r")) + 1]
     if not tail:
         return None
-    from hpckit.readers.text.formats import load_formats
-    from hpckit.readers.text.line import as_shown, read_meaning
+    from hpckit.readers.text.formats import load_formats, normalize_text, parse_line
 
     formats = load_formats()
-    for line in as_shown(tail).decode(errors="replace").splitlines()[::-1][:_TAIL_LINES]:
-        for report in read_meaning(line, formats, False, None).reports:
+    for line in normalize_text(tail).decode(errors="replace").splitlines()[::-1][:_TAIL_LINES]:
+        for report in parse_line(line, formats, False, None).reports:
             kind = report.kind
             if "loss" in report.values and kind.split in (None, "train") and not (kind.doubtful or kind.summary):
                 loss, step = (_number(line, report.values.get(name)) for name in ("loss", "step"))
@@ -60,7 +59,7 @@ def _from_log(path: Path) -> Progress | None:
     return None
 
 
-def _number(line: str, value: Value | None) -> float | None:
+def _number(line: str, value: NumberSpan | None) -> float | None:
     with contextlib.suppress(ValueError):
         return float(line[value.start : value.end].replace(",", "")) * value.scale if value else None
     return None

@@ -2,9 +2,9 @@
 
 import pandas as pd
 
-from hpckit.readers.frames import valid_cell
 from hpckit.records.processes import VERSION_NAMES, Process
 from hpckit.store.files import Record
+from hpckit.tables.frames import valid_cell
 
 _COLUMNS = {
     "attempt": "Int64",

@@ -8,11 +8,11 @@ import pandas as pd
 from hpckit.model.finding import FindingStatus
 from hpckit.model.secrets import hide_secrets, hide_value
 from hpckit.model.status import State
-from hpckit.readers.frames import valid_cell
 from hpckit.records.run_records import RunRecords
 from hpckit.store.files import Record
 from hpckit.store.sweep_directory import Point
 from hpckit.tables.existing_logs import ExistingLogs
+from hpckit.tables.frames import valid_cell
 from hpckit.tables.run_data import RunData
 
 _COLUMNS = {

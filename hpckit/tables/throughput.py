@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from hpckit.model.units import format_rate
-from hpckit.readers.frames import Numbers
+from hpckit.model.units import format_throughput
+from hpckit.tables.frames import Numbers
 from hpckit.tables.steps import printed_global_rate
 
 _MIN_WINDOW_STEPS = 5
@@ -51,7 +51,7 @@ class Throughput:
         return self.steady_rate() if self.counts_all_samples else None
 
     def format(self, rate: float) -> str:
-        return format_rate(rate, self.unit) + ("" if self.of_job else " (as printed)")
+        return format_throughput(rate, self.unit) + ("" if self.of_job else " (as printed)")
 
 
 def printed_throughput(steps: pd.DataFrame, step_unit: str, replicas: int | None) -> Throughput | None:

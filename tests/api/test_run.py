@@ -11,7 +11,7 @@ from made_up import MadeUpRun, probed, write_lines
 
 import hpckit
 from hpckit.api import control
-from hpckit.api.drafts import draft
+from hpckit.api.submission import draft
 from hpckit.launch.preparation import prepared_run
 from hpckit.store.run_directory import RunDirectory
 

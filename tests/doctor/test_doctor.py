@@ -9,7 +9,7 @@ import pytest
 import tools
 from harness import CLUSTER_STATE, pairwise
 
-from hpckit.model.profiles import read_site
+from hpckit.model.site import read_site
 
 pytestmark = [pytest.mark.slow, pytest.mark.cluster]
 

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from hpckit.launch.quoting import Placeholders, join_words, quote
+from hpckit.launch.script.quoting import Placeholders, join_words, quote
 
 TEXT = st.lists(
     st.sampled_from([*"a1 '\"\\$`(){}#;&|<>*~=,\n\r\t!%é\u2028", "{{ x }}", "$(exit 1)", "if"]), max_size=6

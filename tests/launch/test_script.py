@@ -9,7 +9,7 @@ import pytest
 from harness import CENTRES, ROOT
 
 import hpckit
-from hpckit.api.drafts import draft
+from hpckit.api.submission import draft
 
 JOB = {
     "name": "resnet",

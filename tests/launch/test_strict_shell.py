@@ -9,7 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from hpckit import HpckitWarning
-from hpckit.launch.strict_shell import strict
+from hpckit.launch.script.strict_shell import strict
 
 
 def run(text):

@@ -12,7 +12,7 @@ from capped import capped
 from harness import ROOT
 
 import hpckit
-from hpckit.launch.quoting import quote
+from hpckit.launch.script.quoting import quote
 from hpckit.model import limits
 
 pytestmark = pytest.mark.slow

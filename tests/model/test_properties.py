@@ -11,7 +11,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import hpckit
-from hpckit.launch.layout import fit_cluster
+from hpckit.launch.placement import fit_cluster
 from hpckit.model import units
 from hpckit.model.documents import Document, read_document, to_yaml
 from hpckit.model.job import Job

@@ -4,7 +4,7 @@ import pytest
 from log_files import losses, read
 
 import hpckit
-from hpckit.readers.rank_labels import read_claim
+from hpckit.readers.rank_labels import parse_claim
 
 
 def lines(template, values):
@@ -117,5 +117,5 @@ def test_numbered_lines_are_not_rank_labels():
     ],
 )
 def test_what_states_a_world_size(line, size):
-    claim = read_claim(line)
+    claim = parse_claim(line)
     assert (claim and claim.size) == size

@@ -18,12 +18,12 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from made_up import MadeUpRun, probed, write_lines
 
-from hpckit.api import watching
+from hpckit.api import poller as watching
 from hpckit.model.status import Status
 from hpckit.report.terminal.chart import Series, draw
 from hpckit.schedulers import monitor
 from hpckit.schedulers.slurm import scheduler as slurm
-from hpckit.store.known_runs import add_hint
+from hpckit.store.known_runs import register_run_path
 from hpckit.store.run_directory import RunDirectory
 
 HPCKIT = [sys.executable, "-m", "hpckit"]
@@ -216,7 +216,7 @@ def test_the_list_has_the_newest_and_all_that_still_run(cli, monkeypatch):
 
 @pytest.mark.slow
 def test_completion_in_bash_without_heavy_imports():
-    MadeUpRun("runs/first"), add_hint(MadeUpRun("elsewhere/fifth").path), MadeUpRun("runs/fi $(x)")
+    MadeUpRun("runs/first"), register_run_path(MadeUpRun("elsewhere/fifth").path), MadeUpRun("runs/fi $(x)")
     Path("digest.yaml").touch()
     script = """eval "$(_HPCKIT_COMPLETE=bash_source hpckit)"; compopt() { echo "files"; }
         for line; do read -ra COMP_WORDS <<< "hpckit $line"; COMP_CWORD=$((${#COMP_WORDS[@]} - 1)); COMPREPLY=()

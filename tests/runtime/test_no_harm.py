@@ -15,7 +15,7 @@ import tools
 from harness import PROGRAMS, exhaustive
 
 import hpckit
-from hpckit.launch.recording import wrap
+from hpckit.launch.record import wrap
 from hpckit.store.run_directory import RunDirectory
 
 pytestmark = pytest.mark.slow

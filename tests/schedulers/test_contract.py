@@ -10,7 +10,7 @@ import pytest
 from harness import eventually
 
 import hpckit
-from hpckit.model.schedulers import SCHEDULERS
+from hpckit.model.schema import SCHEDULERS
 from hpckit.model.search_path import PACKAGE
 from hpckit.schedulers import Scheduler, get_scheduler
 from hpckit.schedulers.control import stop_jobs

@@ -15,11 +15,11 @@ from hypothesis import strategies as st
 import hpckit
 from hpckit.api import scripts
 from hpckit.model.errors import HpckitError
-from hpckit.scripts.importing import job_file
+from hpckit.scripts.importer import job_file
 from hpckit.scripts.lint import lint_script
 from hpckit.scripts.rules import RULE_IDS
+from hpckit.scripts.rules.site import Sites
 from hpckit.scripts.script import Script
-from hpckit.scripts.sites import Sites
 
 CASES = ROOT / "tests" / "data" / "scripts"
 LABELS = {

@@ -3,8 +3,8 @@
 import pytest
 
 from hpckit.scripts.lint import lint_script
+from hpckit.scripts.rules.site import Sites
 from hpckit.scripts.script import Script
-from hpckit.scripts.sites import Sites
 
 TWO = "#SBATCH -N 2 --gres=gpu:4\n"
 MPI = "#SBATCH -N 2 --ntasks-per-node=8\n"

@@ -16,7 +16,7 @@ LOG = "".join(f"step {step} loss {2 / step:.4f}\n" for step in range(1, 201))
 
 
 @pytest.fixture(autouse=True)
-def _logs(_own_folder):
+def _logs(_own_directory):
     Path("logs").mkdir()
     Path("logs/train.log").write_text(LOG)
 

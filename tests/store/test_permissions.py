@@ -19,7 +19,7 @@ COLLEAGUE, STRANGER = {"group": os.getgid()}, {"group": OTHER}
 
 
 @pytest.fixture(autouse=True, params=[0o000, 0o077], ids=["umask 000", "umask 077"])
-def _open_folder(request, monkeypatch, _own_folder):
+def _open_folder(request, monkeypatch, _own_directory):
     with tempfile.TemporaryDirectory() as folder:
         os.chmod(folder, 0o755)
         monkeypatch.chdir(folder)

@@ -16,7 +16,7 @@ from made_up import MadeUpRun, logged, probed
 import hpckit
 from hpckit.model.status import Status
 from hpckit.records.history import read_history
-from hpckit.store.lookup import remember
+from hpckit.store.lookup import register_run
 from hpckit.store.run_directory import RunDirectory
 
 CONTRACT = {
@@ -95,7 +95,7 @@ def test_runs_are_found_by_path_name_job_id_or_age(cli):
     assert cli("status").exit_code == 2
     old, new = (MadeUpRun(name).all_ranks().end() for name in ("runs/old", "elsewhere/new"))
     (old.path / "submission.json").write_text('{"scheduler": "slurm", "job_id": "42"}')
-    remember(RunDirectory(new.path))
+    register_run(RunDirectory(new.path))
     assert [hpckit.load(word).name for word in (None, "old", "42", "new", "train", old)] == [
         "new",
         "old",

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 from hpckit.cli import main
 
 _FORKS = multiprocessing.get_context("forkserver")
-_FORKS.set_forkserver_preload(["hpckit.cli", "hpckit.api.drafts", "click.testing"])
+_FORKS.set_forkserver_preload(["hpckit.cli", "hpckit.api.submission", "click.testing"])
 
 
 def capped(*words, megabytes=400, cpu_s=20):

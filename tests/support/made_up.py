@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 import hpckit
-from hpckit.api.drafts import draft
+from hpckit.api.submission import draft
 from hpckit.launch.preparation import prepared_run
 
 START = 1_800_000_000.0

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from hpckit.launch.code.sources import CONFIG_SUFFIXES, SCRIPT_SUFFIXES, GitError, git, is_source, repository_of
 from hpckit.model.errors import HpckitError
-from hpckit.store.files import entries, is_plain_folder, read_bytes, write_atomically
+from hpckit.store.files import entries, is_real_directory, read_bytes, write_atomically
 
 LISTING = "code.list"  # beside the snapshot: what it held at submission
 _MAX_BYTES = 200 * 2**20
@@ -60,7 +60,7 @@ class Snapshot:
             empty = [
                 path
                 for path in taken
-                if path.is_relative_to(self.root) and ".." not in path.parts and is_plain_folder(path)
+                if path.is_relative_to(self.root) and ".." not in path.parts and is_real_directory(path)
             ]
         else:
             empty = _empty_directories(self.root, tree)

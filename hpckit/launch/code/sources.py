@@ -16,7 +16,7 @@ from hpckit.model.errors import HpckitError, warn
 from hpckit.model.limits import MAX_SOURCE_FILE_BYTES, MAX_SOURCE_FILES
 from hpckit.model.plan import Plan
 from hpckit.model.text import decode
-from hpckit.store.files import Record, is_plain_folder, read_bytes, stat_regular_file
+from hpckit.store.files import Record, is_real_directory, read_bytes, stat_regular_file
 
 SCRIPT_SUFFIXES = (".py", ".sh", ".bash", ".pl", ".r", ".jl", ".lua")
 CONFIG_SUFFIXES = (".yaml", ".yml", ".toml", ".cfg", ".conf", ".ini", ".gin", ".jsonnet", ".nml", ".env")
@@ -101,7 +101,7 @@ def _files_around(directory: Path) -> Iterable[Path]:
 
 
 def _may_hold_sources(path: Path) -> bool:
-    return not path.name.startswith((".", "__")) and not os.path.lexists(path / "rank.sh") and is_plain_folder(path)
+    return not path.name.startswith((".", "__")) and not os.path.lexists(path / "rank.sh") and is_real_directory(path)
 
 
 def _walk(root: Path, budget: int) -> Iterator[Path]:

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 import jinja2
 
 import hpckit
-from hpckit.launch.quoting import Placeholders, heredoc_end, quote
-from hpckit.launch.strict_shell import strict
+from hpckit.launch.script.quoting import Placeholders, heredoc_end, quote
+from hpckit.launch.script.strict_shell import strict
 from hpckit.model.documents import Document, Key
 from hpckit.model.errors import HpckitError
 from hpckit.model.launchers import MPI_VERSION_TEXTS, mpiexec_options

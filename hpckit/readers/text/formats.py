@@ -18,8 +18,17 @@ from hpckit.model.limits import MAX_DOCUMENT_BYTES
 from hpckit.model.schema import Section, Texts, validate
 from hpckit.model.search_path import named_files
 from hpckit.model.text import ESCAPE_SEQUENCE_BYTES
-from hpckit.readers.rank_labels import CLAIM_PREFILTER, label_spans, read_claim
-from hpckit.readers.reports import BUILT_IN_SOURCES, TEXT_COLUMNS, Bar, Kind, LossKind, MetricName, Report, Value
+from hpckit.readers.rank_labels import CLAIM_PREFILTER, label_spans, parse_claim
+from hpckit.readers.reports import (
+    BUILT_IN_SOURCES,
+    TEXT_COLUMNS,
+    Bar,
+    LossKind,
+    MetricName,
+    NumberSpan,
+    Report,
+    RowKind,
+)
 from hpckit.readers.text.generic import NUMBER, PREFILTER, Pair, end_of_bar, find_pairs, make_reports, read_line
 
 MAX_PARSED_CHARACTERS = 4000
@@ -94,7 +103,9 @@ class Format(Section):
         return None
 
     def _reports(self, source: str, rule: LineRule, matches: list[re.Match[str]], text: str) -> list[Report]:
-        kind = Kind(source, rule.split, bar=self.bar, summary=rule.summary, never_negative=tuple(self.never_negative))
+        kind = RowKind(
+            source, rule.split, bar=self.bar, summary=rule.summary, never_negative=tuple(self.never_negative)
+        )
         kind = replace(kind, accuracy_is_fraction="accuracy" in self.scale)
         # There are several matches where the lines of two ranks ran together.
         starts = [0, *(match.start() for match in matches[1:])]
@@ -106,7 +117,7 @@ class Format(Section):
     def _pairs(self, text: str, match: re.Match[str], rule: LineRule) -> list[Pair]:
         """Return the numbers that the pattern names, and any other named ones: forks of a script add fields."""
         fields = [name for name, found in match.groupdict().items() if found is not None]
-        pairs = [Pair(_SPECIAL_FIELDS.get(name, MetricName(name)), Value(*match.span(name))) for name in fields]
+        pairs = [Pair(_SPECIAL_FIELDS.get(name, MetricName(name)), NumberSpan(*match.span(name))) for name in fields]
         starts, columns = {pair.value.start for pair in pairs}, {pair.name.column for pair in pairs}
         for pair in find_pairs(text, {name.lower(): column for name, column in self.rename.items()}):
             if pair.value.start not in starts and (pair.name.column not in columns or pair.name.loss is not None):
@@ -143,13 +154,13 @@ class ParsedLine:
     """What a line contains. Positions count characters from its start."""
 
     reports: list[Report]
-    label: dict[str, Value]
-    timestamp: Value | None = None
+    label: dict[str, NumberSpan]
+    timestamp: NumberSpan | None = None
     starts_section: str | None = None  # the format whose `after` it matches
     states_world_size: bool = False
 
 
-def as_shown(block: bytes) -> bytes:
+def normalize_text(block: bytes) -> bytes:
     """Normalise text: remove escape sequences, and put a carriage return wherever the cursor moves back."""
     if b"\x08" in block or b"\x1b" in block:
         block = ESCAPE_SEQUENCE_BYTES.sub(b"", _CURSOR_BACK.sub(b"\r", block))
@@ -159,12 +170,12 @@ def as_shown(block: bytes) -> bytes:
     return block if block.isascii() else block.replace("\xa0".encode(), b" ").replace("\uff1a".encode(), b":")
 
 
-def read_meaning(
+def parse_line(
     line: str, formats: dict[str, Format], task_labels: bool, section: str | None, label_only: bool = False
 ) -> ParsedLine:
     """Parse a line. `task_labels` is the result of `has_task_labels`; `section` the format whose `after` came last."""
     spans, start = label_spans(line, task_labels)
-    label = {f"_{name}": Value(*span) for name, span in spans.items() if name != "host"}
+    label = {f"_{name}": NumberSpan(*span) for name, span in spans.items() if name != "host"}
     if label_only:
         return ParsedLine([], label)
     text = undated = line[start : start + MAX_PARSED_CHARACTERS]
@@ -173,9 +184,9 @@ def read_meaning(
     match = _TIMESTAMP.search(text, 0, _MAX_TIMESTAMP_START + 40)
     if match and match.start() < _MAX_TIMESTAMP_START:
         undated = text[: match.start()] + "|".rjust(len(match[0])) + text[match.end() :]
-        timestamp = Value(start + match.start(), start + match.end())
+        timestamp = NumberSpan(start + match.start(), start + match.end())
     reports = _shift(_parse_around_bar(text, undated, formats, starts_section or section), start)
-    return ParsedLine(reports, label, timestamp, starts_section, read_claim(text) is not None)
+    return ParsedLine(reports, label, timestamp, starts_section, parse_claim(text) is not None)
 
 
 def prefilter_pattern(formats: dict[str, Format]) -> str:
@@ -203,7 +214,7 @@ def _parse(text: str, undated: str, formats: dict[str, Format], section: str | N
 
 
 def _shift(reports: list[Report], offset: int) -> list[Report]:
-    def shifted(value: Value) -> Value:
-        return Value(value.start + offset, value.end + offset, value.scale)
+    def shifted(value: NumberSpan) -> NumberSpan:
+        return NumberSpan(value.start + offset, value.end + offset, value.scale)
 
     return [Report(each.kind, {name: shifted(value) for name, value in each.values.items()}) for each in reports]

@@ -10,11 +10,11 @@ from hpckit.readers.reports import (
     POSITIONS,
     SPLITS,
     THROUGHPUT_UNITS,
-    Kind,
     LossKind,
     MetricName,
+    NumberSpan,
     Report,
-    Value,
+    RowKind,
     as_duration,
     assign_columns,
     parse_name,
@@ -68,7 +68,7 @@ class Pair:
     """A name and its number."""
 
     name: MetricName
-    value: Value
+    value: NumberSpan
     has_unit: bool = False  # an accuracy written as `91%` or `45/50`
 
 
@@ -86,7 +86,7 @@ def read_line(text: str) -> list[Report]:
     is_bar = bool(_TQDM.search(text))
     pairs = find_pairs(text)
     is_indented_pair = len(pairs) == 1 and text[0].isspace()
-    reports = make_reports(pairs, Kind(bar="steps" if is_bar else "", doubtful=is_indented_pair))
+    reports = make_reports(pairs, RowKind(bar="steps" if is_bar else "", doubtful=is_indented_pair))
     if not reports:
         return _heading(text, pairs, is_bar)
     first = pairs[0]
@@ -104,7 +104,9 @@ def _heading(text: str, pairs: list[Pair], is_bar: bool) -> list[Report]:
         wanted = wanted - {"epoch"} if is_bar else set()
     values = {pair.name.column: pair.value for pair in reversed(pairs) if pair.name.column in wanted}
     split = _last_split(text) if len(text.split()) <= _MAX_HEADING_WORDS else None
-    return [Report(Kind(split=split, heading=True, bar="steps" if is_bar else ""), values)] if values or split else []
+    return (
+        [Report(RowKind(split=split, heading=True, bar="steps" if is_bar else ""), values)] if values or split else []
+    )
 
 
 def find_pairs(text: str, rename: dict[str, str] | None = None) -> list[Pair]:
@@ -114,7 +116,7 @@ def find_pairs(text: str, rename: dict[str, str] | None = None) -> list[Pair]:
         text = text[: bar.start()] + " " * len(bar[0]) + text[bar.end() :]
     text = _REMARK.sub(lambda remark: " " * len(remark[0]), text)
     pairs: list[Pair] = []
-    counters: list[tuple[Value, Value | None]] = []  # numbers without a name, and their totals
+    counters: list[tuple[NumberSpan, NumberSpan | None]] = []  # numbers without a name, and their totals
     split, done = None, 0
     for match in _VALUE.finditer(text):
         if _is_inside_word(text, match):
@@ -128,19 +130,19 @@ def find_pairs(text: str, rename: dict[str, str] | None = None) -> list[Pair]:
         if match["total"] and gap.strip() == "(" and pairs and pairs[-1].name.column.startswith("accuracy"):
             continue  # the bracket of `81.2% (406/500)`
         if match["total"] and not (name and (name.is_metric or has_sign or name.column.endswith(POSITIONS))):
-            counters.append((Value(*match.span("value")), Value(*match.span("total"))))
+            counters.append((NumberSpan(*match.span("value")), NumberSpan(*match.span("total"))))
         elif not written and not pairs and re.fullmatch(r"[\s\[(#]*", gap) and match[0].isdecimal():
-            counters.append((Value(*match.span("value")), None))
+            counters.append((NumberSpan(*match.span("value")), None))
         else:
             found = _pairs_at(match, name, has_sign, written)
             pairs += [replace(pair, name=replace(pair.name, split=pair.name.split or split)) for pair in found]
     if bar:
-        total = Value(*bar.span("total")) if bar["total"] else None
-        counters.append((Value(*bar.span("step" if total else "open")), total))
+        total = NumberSpan(*bar.span("total")) if bar["total"] else None
+        counters.append((NumberSpan(*bar.span("step" if total else "open")), total))
     return _name_counters(counters, pairs) + pairs
 
 
-def make_reports(pairs: list[Pair], kind: Kind, needs_metric: bool = True) -> list[Report]:
+def make_reports(pairs: list[Pair], kind: RowKind, needs_metric: bool = True) -> list[Report]:
     """Group pairs into a report for each split. The step, the epoch and the rank go into all of them."""
     reports = []
     for line in _split_joined_lines(pairs):
@@ -156,7 +158,7 @@ def make_reports(pairs: list[Pair], kind: Kind, needs_metric: bool = True) -> li
     return reports
 
 
-def _report(pairs: list[Pair], kind: Kind) -> Report:
+def _report(pairs: list[Pair], kind: RowKind) -> Report:
     columns, kind = assign_columns([pair.name for pair in pairs], kind)
     has_context = kind.split or kind.has_step or kind.has_epoch
     is_part = kind.loss is not None and kind.loss.loss == LossKind.PART
@@ -219,9 +221,9 @@ def _pairs_at(match: re.Match[str], name: MetricName | None, has_sign: bool, wri
     if match["throughput"]:
         scope = "global " if re.search(r"(?i)global|total", written) else ""
         unit = parse_name(scope + match["throughput"].replace("/", " "))
-        return [Pair(unit, Value(start, end, _MULTIPLIERS.get(match["prefix"], 1.0)))] if unit else []
+        return [Pair(unit, NumberSpan(start, end, _MULTIPLIERS.get(match["prefix"], 1.0)))] if unit else []
     if match["per_step"] or (match["time"] and name and name.column == "step"):
-        return [Pair(MetricName("step_time_s"), Value(start, end, _SECONDS_IN.get(match["time"], 1.0)))]
+        return [Pair(MetricName("step_time_s"), NumberSpan(start, end, _SECONDS_IN.get(match["time"], 1.0)))]
     is_prose = not has_sign and len(written.split()) > 2
     if name is None or (is_prose and not name.is_metric):
         return []
@@ -230,17 +232,19 @@ def _pairs_at(match: re.Match[str], name: MetricName | None, has_sign: bool, wri
     is_accuracy = name.column.startswith("accuracy")
     is_percent = is_accuracy and bool(match["percent"] or "%" in written)
     scale = 0.01 if is_percent else name.scale
-    pairs = [Pair(name, Value(start, end, scale), has_unit=is_percent or (is_accuracy and bool(match["total"])))]
+    pairs = [Pair(name, NumberSpan(start, end, scale), has_unit=is_percent or (is_accuracy and bool(match["total"])))]
     if match["total"] and name.column in ("step", "accuracy"):
-        pairs.append(Pair(MetricName("_total" if name.column == "step" else "_out_of"), Value(*match.span("total"))))
+        pairs.append(
+            Pair(MetricName("_total" if name.column == "step" else "_out_of"), NumberSpan(*match.span("total")))
+        )
     if match["mean"] and name.loss not in (None, LossKind.PART):
-        pairs.append(Pair(MetricName("loss_mean", name.split), Value(*match.span("mean"))))
+        pairs.append(Pair(MetricName("loss_mean", name.split), NumberSpan(*match.span("mean"))))
     elif match["mean"] and is_accuracy and not match["total"]:
-        pairs.append(Pair(MetricName(f"{name.column}_mean", name.split), Value(*match.span("mean"), scale)))
+        pairs.append(Pair(MetricName(f"{name.column}_mean", name.split), NumberSpan(*match.span("mean"), scale)))
     return pairs
 
 
-def _name_counters(counters: list[tuple[Value, Value | None]], pairs: list[Pair]) -> list[Pair]:
+def _name_counters(counters: list[tuple[NumberSpan, NumberSpan | None]], pairs: list[Pair]) -> list[Pair]:
     """Name counters such as `[3/10][50/400]`: the last is the step, and the first of the others is the epoch."""
     named = {pair.name.column.removeprefix("_global_") for pair in pairs}
     found = []

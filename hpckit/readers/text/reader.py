@@ -14,9 +14,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hpckit.model.text import counted
-from hpckit.readers.log_file import in_threads
-from hpckit.readers.rank_labels import Claim, Label, has_task_labels, read_claim, split_label
-from hpckit.readers.reports import Kind, Value
+from hpckit.readers.log_file import thread_map
+from hpckit.readers.rank_labels import RankLabel, WorldSizeClaim, has_task_labels, parse_claim, split_label
+from hpckit.readers.reports import NumberSpan, RowKind
 from hpckit.readers.rows import (
     LABEL_COLUMNS,
     Indices,
@@ -61,7 +61,7 @@ class _Template:
     def __init__(self, parsed: formats.ParsedLine, kinds: list[int], shapes: Shapes, line: int) -> None:
         text = shapes.text(line)
 
-        def cell(value: Value) -> _Cell:
+        def cell(value: NumberSpan) -> _Cell:
             place = shapes.place(line, len(text[: value.start].encode()), len(text[: value.end].encode()))
             try:
                 return _Cell(place, value.scale if place else float(text[value.start : value.end]))
@@ -134,7 +134,7 @@ class TextReader:
         self._max_claims = max(_MAX_CLAIMS // files, _MIN_CLAIMS_PER_FILE)
         self._logs_without_metrics: dict[bytes, Skipped] = {}
         self._templates: dict[tuple[bytes, bool, str | None], _Template] = {}
-        self._kinds: dict[Kind, int] = {}
+        self._kinds: dict[RowKind, int] = {}
         self._lock = threading.Lock()
 
     @cached_property
@@ -148,12 +148,12 @@ class TextReader:
         if key in self._logs_without_metrics:
             return Reading(file.path, skipped=self._logs_without_metrics[key])
 
-        def extract(block: _Block) -> tuple[Rows, set[Label], int]:
+        def extract(block: _Block) -> tuple[Rows, set[RankLabel], int]:
             labels = block.labels()
             return block.rows(file, labels), _distinct_labels(labels), int(block.line_numbers[-1]) - 1
 
         reading, buffer, lines = Reading(file.path), RowBuffer(file), 1
-        for rows, writers, last_line in in_threads(extract, self._parse(file, reading.claims), self._use_threads):
+        for rows, writers, last_line in thread_map(extract, self._parse(file, reading.claims), self._use_threads):
             buffer.add(rows)
             reading.writers |= writers
             lines = max(lines, last_line)
@@ -168,10 +168,10 @@ class TextReader:
                 self._logs_without_metrics[key] = reading.skipped
         return reading
 
-    def _parse(self, file: InputFile, claims: list[Claim]) -> Iterator[_Block]:
+    def _parse(self, file: InputFile, claims: list[WorldSizeClaim]) -> Iterator[_Block]:
         """Find the templates for each block, and add its statements of the world size to `claims`."""
         task_labels, section, first_line = False, None, 1
-        for shapes in in_threads(_find_shapes, file.blocks(), self._use_threads):
+        for shapes in thread_map(_find_shapes, file.blocks(), self._use_threads):
             task_labels = task_labels or (not self._rank_logs and _has_task_labels(shapes))
             templates = self._templates_for(shapes, shapes.first_line_of_shape, task_labels, section)
             block = _Block(shapes, templates, shapes.shape_of_line, shapes.line_offsets + first_line)
@@ -208,7 +208,7 @@ class TextReader:
             new = [index for index, key in enumerate(keys) if key not in self._templates]
             for index, wanted in zip(new, self._worth_parsing(shapes, lines[new]), strict=True):
                 line = int(lines[index])
-                parsed = formats.read_meaning(shapes.text(line), self._formats, task_labels, section, not wanted)
+                parsed = formats.parse_line(shapes.text(line), self._formats, task_labels, section, not wanted)
                 kinds = [self._kinds.setdefault(report.kind, len(self._kinds)) for report in parsed.reports]
                 self._templates[keys[index]] = _Template(parsed, kinds, shapes, line)
             return [self._templates[key] for key in keys]
@@ -223,7 +223,7 @@ class TextReader:
 
 
 def _find_shapes(block: bytes) -> Shapes:
-    block = formats.as_shown(block)
+    block = formats.normalize_text(block)
     shapes = Shapes(block)
     if len(shapes.keys) < _MANY_SHAPES:
         return shapes
@@ -240,21 +240,21 @@ def _has_task_labels(shapes: Shapes) -> bool:
     return has_task_labels([shapes.text(line)[:100] for line in lines[::stride]])
 
 
-def _find_claims(block: _Block, task_labels: bool, limit: int) -> Iterator[Claim]:
+def _find_claims(block: _Block, task_labels: bool, limit: int) -> Iterator[WorldSizeClaim]:
     states_world_size = np.array([template.states_world_size for template in block.templates])
     for line in np.flatnonzero(states_world_size[block.template_of_line])[:limit].tolist():
         label, text = split_label(block.shapes.text(line), task_labels)
-        if claim := read_claim(text[: formats.MAX_PARSED_CHARACTERS]):
+        if claim := parse_claim(text[: formats.MAX_PARSED_CHARACTERS]):
             yield replace(claim, label=label, line=int(block.line_numbers[line]), text=text.strip()[:200])
 
 
-def _distinct_labels(labels: Rows) -> set[Label]:
+def _distinct_labels(labels: Rows) -> set[RankLabel]:
     writers = writer_numbers(labels)
     distinct = set()
     for line in [0] if writers is None else np.unique(writers, return_index=True)[1]:
         fields: dict[str, Any] = {name[1:]: int(values[line]) for name, values in labels.items() if values[line] >= 0}
-        distinct.add(Label(**fields))
-    return distinct - {Label()}
+        distinct.add(RankLabel(**fields))
+    return distinct - {RankLabel()}
 
 
 def _values(shapes: Shapes, first_numbers: Indices, cells: list[_Cell | None], cell_of_row: Indices) -> Numbers:

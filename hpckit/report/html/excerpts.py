@@ -10,7 +10,7 @@ from hpckit.model.errors import HpckitError
 from hpckit.model.finding import Evidence, Finding
 from hpckit.model.secrets import hide_secrets
 from hpckit.readers import log_file as logfiles
-from hpckit.readers.log_lines import LogTail, as_displayed
+from hpckit.readers.log_file import LogTail, as_displayed
 
 _LINES_BEFORE, _LINES_AFTER = 8, 4
 _MAX_ITEMS = 8

@@ -29,7 +29,7 @@ from hpckit.report.summary import RunSource, RunSummary, format_cell, runs_table
 from hpckit.report.tables import Table, scaling_table
 from hpckit.report.templates import render_html
 from hpckit.store.files import read_part
-from hpckit.store.output_kinds import REPORT_MARK
+from hpckit.store.output_file import REPORT_MARK
 from hpckit.store.run_directory import RunDirectory
 from hpckit.store.sweep_directory import Point
 from hpckit.tables.ranks import ranks_table

@@ -21,7 +21,7 @@ from matplotlib.transforms import ScaledTranslation
 from hpckit.model.secrets import hide_secrets
 from hpckit.model.text import printable
 from hpckit.model.units import format_number
-from hpckit.readers.frames import Numbers
+from hpckit.tables.frames import Numbers
 
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 BLUE, ORANGE, GREEN, RED, PURPLE, SKY = "#0072b2", "#e69f00", "#009e73", "#d55e00", "#cc79a7", "#56b4e9"

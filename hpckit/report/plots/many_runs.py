@@ -13,11 +13,11 @@ from matplotlib.ticker import FuncFormatter, NullLocator
 from hpckit.comparison.align import Aligned
 from hpckit.comparison.curves import CurveComparison
 from hpckit.model.errors import HpckitError, suggest
-from hpckit.readers.frames import Numbers
 from hpckit.report.downsampling import bin_starts, extremes
 from hpckit.report.plots import canvas
 from hpckit.report.plots.canvas import BLUE, GREEN, GREY, LITERAL, ORANGE, PURPLE, RED, SKY, Panel
 from hpckit.report.summary import RunSummary, short_key, varied_settings
+from hpckit.tables.frames import Numbers
 
 _COLOURS = (BLUE, ORANGE, GREEN, PURPLE, SKY, RED, GREY)
 _DASHES = ("-", "--", "-.", ":")

@@ -8,11 +8,11 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import PercentFormatter
 
 from hpckit.model.units import format_number
-from hpckit.readers.frames import Numbers
 from hpckit.report.downsampling import bin_starts, envelope, extremes, running_mean
 from hpckit.report.plots import canvas
 from hpckit.report.plots.canvas import BLUE, GREEN, GREY, ORANGE, RED, LegendEntries, Panel
 from hpckit.report.plots.validation import HeldOutMetric, curve_rows, held_out_metrics
+from hpckit.tables.frames import Numbers
 from hpckit.tables.metrics import reported
 from hpckit.tables.run_data import RunData
 

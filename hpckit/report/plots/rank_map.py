@@ -12,12 +12,12 @@ from matplotlib.colors import LinearSegmentedColormap
 from hpckit.checks import straggler
 from hpckit.checks.runner import run_checks
 from hpckit.model.text import name_ranks
-from hpckit.readers.frames import Numbers
 from hpckit.records import events as ev
 from hpckit.records.processes import Process
 from hpckit.report.downsampling import bin_starts
 from hpckit.report.plots import canvas
 from hpckit.report.plots.canvas import LITERAL, RED, Panel
+from hpckit.tables.frames import Numbers
 from hpckit.tables.metrics import column
 from hpckit.tables.run_data import RunData
 from hpckit.tables.steps import step_numbers

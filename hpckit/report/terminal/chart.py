@@ -8,7 +8,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from hpckit.model.units import format_number
-from hpckit.readers.frames import Numbers
+from hpckit.tables.frames import Numbers
 from hpckit.tables.metrics import reported
 from hpckit.tables.run_data import RunData
 

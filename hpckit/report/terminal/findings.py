@@ -9,9 +9,9 @@ from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
 from hpckit.model.finding import CHECK_ERROR, SKIPPED, Evidence, Finding, verdict
-from hpckit.model.stack import StackGroup, is_library
 from hpckit.model.status import State
 from hpckit.model.text import printable
+from hpckit.records.stacks import StackGroup, is_library
 from hpckit.report.terminal.console import Terminal
 
 if TYPE_CHECKING:

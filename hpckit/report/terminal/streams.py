@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 import click
 
-from hpckit.model.text import harmless, printable_lines
+from hpckit.model.text import printable_lines, sanitize_log
 
 
 @contextlib.contextmanager
@@ -36,7 +36,7 @@ def for_stdout(data: bytes) -> bytes:
     if not sys.stdout.isatty():
         return data
     colours = not os.environ.get("NO_COLOR")
-    return harmless(data.decode(errors="replace"), colours).encode(sys.stdout.encoding, "replace")
+    return sanitize_log(data.decode(errors="replace"), colours).encode(sys.stdout.encoding, "replace")
 
 
 @contextlib.contextmanager

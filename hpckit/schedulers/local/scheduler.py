@@ -20,12 +20,11 @@ import psutil
 from hpckit.model.documents import Document
 from hpckit.model.errors import HpckitError
 from hpckit.model.job import Job
-from hpckit.model.placement import Placement
-from hpckit.model.plan import Plan
+from hpckit.model.plan import Placement, Plan
 from hpckit.model.search_path import PACKAGE
 from hpckit.model.site import Node, Queue, Site
 from hpckit.model.status import Status
-from hpckit.model.waits import wait_s
+from hpckit.model.units import wait_s
 from hpckit.schedulers import CANCEL_WAIT_S, Batch, EnclosingJob, Extras, OutOfReachError, ScriptParts
 from hpckit.schedulers.commands import log_command, run_command
 from hpckit.schedulers.slurm.sbatch import variables_to_unset

@@ -6,8 +6,7 @@ from typing import Any
 from hpckit.model.documents import Document
 from hpckit.model.errors import warn
 from hpckit.model.job import KEY_FOR_SBATCH_OPTION, Job
-from hpckit.model.placement import Placement
-from hpckit.model.plan import TASK_FOR_EACH_RANK, Plan, warning_s
+from hpckit.model.plan import TASK_FOR_EACH_RANK, Placement, Plan, warning_s
 from hpckit.model.queue_limits import account_problem
 from hpckit.model.site import Queue, Site
 from hpckit.model.units import format_memory, format_time

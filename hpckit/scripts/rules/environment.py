@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from hpckit.model.launchers import PYTHON
 from hpckit.scripts.commands import Command
 from hpckit.scripts.rules import Problem
+from hpckit.scripts.rules.site import Sites
 from hpckit.scripts.script import Script, asks_for_gpus
-from hpckit.scripts.sites import Sites
 from hpckit.scripts.values import assume_defaults, base_name, is_opaque, known
 
 # Modules that are known not to set up conda.

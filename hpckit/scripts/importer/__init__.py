@@ -6,10 +6,10 @@ from hpckit.model.documents import Document, parse_yaml
 from hpckit.model.errors import HpckitError, warn
 from hpckit.model.finding import Finding
 from hpckit.model.job import validate_job
-from hpckit.scripts.importing.draft import JobDraft, ShellWriter
-from hpckit.scripts.importing.program import add_program, main_command
-from hpckit.scripts.importing.resources import add_resources
-from hpckit.scripts.importing.setup import add_setup
+from hpckit.scripts.importer.draft import JobDraft, ShellWriter
+from hpckit.scripts.importer.program import add_program, main_command
+from hpckit.scripts.importer.resources import add_resources
+from hpckit.scripts.importer.setup import add_setup
 from hpckit.scripts.script import Script
 
 

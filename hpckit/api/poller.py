@@ -12,7 +12,7 @@ from hpckit.api.run_handles import DirectoryHandle, open_directory
 from hpckit.model.errors import HpckitError, warn
 from hpckit.model.status import Status
 from hpckit.report.overview import Overview
-from hpckit.store.known_runs import RUNS_FOLDER, known_run_paths, runs_in
+from hpckit.store.known_runs import RUNS_DIRECTORY, known_run_paths, runs_in
 from hpckit.store.lookup import readable_runs_in
 from hpckit.store.sweep_directory import open_run
 
@@ -74,8 +74,8 @@ class RunPoller:
 def poller_for_all(directory: str | None) -> RunPoller:
     """Return a poller of the runs in `directory`, or for None of those that were started from here."""
     if directory is None:
-        if os.path.isdir(RUNS_FOLDER):
-            readable_runs_in(Path(RUNS_FOLDER).absolute())  # which warns of the unreadable ones
+        if os.path.isdir(RUNS_DIRECTORY):
+            readable_runs_in(Path(RUNS_DIRECTORY).absolute())  # which warns of the unreadable ones
         return RunPoller(known_run_paths)
     if not readable_runs_in(Path(directory)):
         raise HpckitError(f"'{directory}' holds no runs. With --all, give a directory like runs/, or nothing.")

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from hpckit.scripts.commands import Command
-from hpckit.scripts.importing.draft import HPCKIT_VARIABLE, PLAN_VALUE, SITE_VARIABLE, JobDraft
+from hpckit.scripts.importer.draft import HPCKIT_VARIABLE, PLAN_VALUE, SITE_VARIABLE, JobDraft
 from hpckit.scripts.script import UTILITIES, Script
 from hpckit.scripts.statements import Statement, walk
 from hpckit.scripts.values import as_shell, symbols

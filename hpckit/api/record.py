@@ -9,9 +9,9 @@ from pathlib import Path
 
 import psutil
 
-from hpckit.launch.recording import enclosing_job, wrap
+from hpckit.launch.record import enclosing_job, wrap
 from hpckit.model.errors import HpckitError, warn
-from hpckit.store.lookup import remember
+from hpckit.store.lookup import register_run
 from hpckit.store.run_directory import RunDirectory
 
 _FORWARDED = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
@@ -37,7 +37,7 @@ def record(run_dir: str, command: Sequence[str], share: str) -> int:
         os.umask(users_umask)
     job = enclosing_job()
     if (environment.get("RANK") or (job and job.task) or "0") == "0":
-        remember(directory)
+        register_run(directory)
     if (job and job.signals_tasks) or "TORCHELASTIC_RUN_ID" in os.environ:  # these signal the program themselves
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # which Python ignores, and exec would hand on ignored
             signal.signal(number, signal.SIG_DFL)

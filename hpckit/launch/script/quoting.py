@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from hpckit.model.bash import context_after
 from hpckit.model.errors import suggest
-from hpckit.model.limits import FILLED_CHARACTERS, MAX_PLACEHOLDERS, SCANNED_CHARACTERS
+from hpckit.model.limits import MAX_FILLED_CHARACTERS, MAX_PLACEHOLDERS, MAX_SCANNED_CHARACTERS
 from hpckit.model.plan import PLACEHOLDER
 
 _KEYWORD = re.compile("case|coproc|do|done|elif|else|esac|fi|for|function|if|in|select|then|time|until|while")
@@ -78,7 +78,7 @@ class Placeholders:
             length += len(before)
             self._scanned += length
             length += len(self._values[self._resolve(name.strip())])
-        if self._scanned > SCANNED_CHARACTERS:
+        if self._scanned > MAX_SCANNED_CHARACTERS:
             raise ValueError("this is too much text around too many placeholders. Move some of it to a script.")
         result = parts[0]
         for name, after in zip(parts[1::2], parts[2::2], strict=True):
@@ -102,8 +102,10 @@ class Placeholders:
         if self._count > MAX_PLACEHOLDERS:
             raise ValueError(f"the limit for a job is {MAX_PLACEHOLDERS:,} placeholders. Move some text to a script.")
         self._characters += sum(len(self._values[self._resolve(name.strip())]) for name in parts[1::2])
-        if self._characters > FILLED_CHARACTERS:
-            raise ValueError(f"the limit for a job's placeholders is {FILLED_CHARACTERS >> 20} MB. Pass a file's name.")
+        if self._characters > MAX_FILLED_CHARACTERS:
+            raise ValueError(
+                f"the limit for a job's placeholders is {MAX_FILLED_CHARACTERS >> 20} MB. Pass a file's name."
+            )
         return parts
 
     def _word(self, name: str) -> str:

@@ -2,12 +2,12 @@
 
 import re
 
-from hpckit.model.container import CLEAR_THE_ENVIRONMENT
 from hpckit.model.errors import HpckitError
 from hpckit.model.finding import Finding
 from hpckit.model.launchers import LAUNCHER_MODULES, LAUNCHERS, PER_NODE_LAUNCHERS, PYTHON, launcher_named
+from hpckit.model.schema import CLEAR_THE_ENVIRONMENT
 from hpckit.scripts.commands import Command, Layer
-from hpckit.scripts.importing.draft import HPCKIT_VARIABLE, SITE_VARIABLE, JobDraft
+from hpckit.scripts.importer.draft import HPCKIT_VARIABLE, SITE_VARIABLE, JobDraft
 from hpckit.scripts.script import Script
 from hpckit.scripts.statements import Statement, Tree, walk
 from hpckit.scripts.values import as_shell, assume_defaults, base_name, has_symbol, is_opaque, known, symbol, symbols

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 import hpckit
 from hpckit.launch.preparation import install_runtime
 from hpckit.model.errors import HpckitError
-from hpckit.model.schedulers import SCHEDULERS
+from hpckit.model.schema import SCHEDULERS
 from hpckit.schedulers import EnclosingJob, get_scheduler
 from hpckit.schedulers.monitor import was_killed
 from hpckit.store.records import read_events

@@ -7,7 +7,7 @@ import re
 from hpckit.model.job import KEY_FOR_SBATCH_OPTION
 from hpckit.model.units import format_memory, parse_memory_mb, parse_time_s
 from hpckit.scripts.commands import Command, Layer
-from hpckit.scripts.importing.draft import JobDraft
+from hpckit.scripts.importer.draft import JobDraft
 from hpckit.scripts.rules.environment import gpu_evidence
 from hpckit.scripts.rules.torchrun import NODE_COUNT, PROCESS_COUNT
 from hpckit.scripts.script import Allocation, Script, asks_for_gpus, gpu_request, step_of

@@ -31,7 +31,7 @@ def valid_cell(value: Any) -> Any:
     return valid_text(value) if isinstance(value, str) else value
 
 
-def texts(choices: Sequence[str | None], codes: NDArray[Any]) -> Any:
+def string_column(choices: Sequence[str | None], codes: NDArray[Any]) -> Any:
     """Build a string column from indices into `choices`."""
     distinct = pd.array(list(choices), dtype="string")
     if len(codes) <= _CHUNK_ROWS or pd.StringDtype().storage != "pyarrow" or (codes != codes[0]).any():
@@ -43,7 +43,7 @@ def texts(choices: Sequence[str | None], codes: NDArray[Any]) -> Any:
     )
 
 
-def whole_numbers(values: NDArray[Any]) -> Any:
+def integer_column(values: NDArray[Any]) -> Any:
     """Build a nullable integer column. NaN, and any number too large to be exact, becomes missing."""
     if len(values) and -_MAX_EXACT_INTEGER < values.min() <= values.max() < _MAX_EXACT_INTEGER:
         numbers = np.rint(values, out=np.empty(len(values), np.int64), casting="unsafe")
@@ -52,7 +52,7 @@ def whole_numbers(values: NDArray[Any]) -> Any:
     return pd.arrays.IntegerArray(np.rint(np.where(missing, 0, values)).astype(np.int64), missing)
 
 
-def repeated(numbers: Sequence[int | None], times: Sequence[int]) -> Any:
+def repeated_integers(numbers: Sequence[int | None], times: Sequence[int]) -> Any:
     """Build a nullable integer column that has each number the given number of times."""
     missing = np.array([number is None for number in numbers], bool)
     values = np.array([number or 0 for number in numbers], np.int64)

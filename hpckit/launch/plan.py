@@ -6,16 +6,14 @@ from collections.abc import Collection, Sequence
 from pathlib import Path, PurePosixPath
 
 from hpckit.launch.code.snapshot import Snapshot
-from hpckit.launch.layout import place, place_in_allocation, place_on_machine
-from hpckit.model.container import CLEAR_THE_ENVIRONMENT, NO_IMAGE, Container
+from hpckit.launch.placement import place, place_in_allocation, place_on_machine
 from hpckit.model.documents import Document, read_document
 from hpckit.model.errors import warn
 from hpckit.model.job import Job, validate_job
 from hpckit.model.launchers import find_launcher, mpiexec_layout_option
-from hpckit.model.placement import Placement
-from hpckit.model.plan import PLAN_VALUES, ContainerPlan, Plan
-from hpckit.model.profiles import read_fabric, read_site
-from hpckit.model.site import Site
+from hpckit.model.plan import PLAN_VALUES, ContainerPlan, Placement, Plan
+from hpckit.model.schema import CLEAR_THE_ENVIRONMENT, NO_IMAGE, Container
+from hpckit.model.site import Site, read_fabric, read_site
 from hpckit.model.stages import mismatches
 from hpckit.schedulers import Extras, get_scheduler
 from hpckit.store.run_directory import RunDirectory

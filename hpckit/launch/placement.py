@@ -4,7 +4,7 @@ from hpckit.model.documents import Document
 from hpckit.model.errors import HpckitError, suggest, warn
 from hpckit.model.job import Job
 from hpckit.model.limits import MAX_RANKS
-from hpckit.model.placement import Layout, Placement
+from hpckit.model.plan import Layout, Placement
 from hpckit.model.queue_limits import max_time_s
 from hpckit.model.site import Node, Queue, Site
 from hpckit.model.text import counted

@@ -1,5 +1,0 @@
-"""Moved to model.secrets."""
-
-from hpckit.model.secrets import is_secret
-
-__all__ = ["is_secret"]
