@@ -152,7 +152,7 @@ def _error_at_the_end(logs: list[Log]) -> FailureEvent | None:
 
 
 def _unless_restarted(cause: Finding, data: RunData) -> Finding:
-    """Only warn if the steps went back after Slurm's notice: that is a new start, and not work in a grace period."""
+    """Lower Slurm's notice to a warning if the steps went back after it, which shows a new start."""
     if cause.status != "fail" or cause.id not in ("preempted", "node-failure", "time-limit") or not cause.evidence:
         return cause
     notice, rows = cause.evidence[-1], data.printed_training

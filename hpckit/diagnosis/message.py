@@ -43,7 +43,7 @@ def describe(root: FailureEvent, events: list[FailureEvent], status: FindingStat
 
 
 def _blames_a_rank(event: FailureEvent) -> bool:
-    """A run's records name the rank that failed first, even where the fault is the whole job's."""
+    """Say whether to name a rank. A run's records name the first that failed, even for a fault of the whole job."""
     if event.process is None:
         return event.cause.blames == "rank" and bool(event.ranks or (event.line.text and not event.summary))
     is_innocent = event.id in (*TIMEOUTS, JOB_FAILED) or event.cause.order == "last"

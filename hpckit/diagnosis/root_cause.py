@@ -97,7 +97,7 @@ def _own_error(events: list[FailureEvent]) -> FailureEvent | None:
 
 
 def _may_be_long_past(event: FailureEvent) -> bool:
-    """In a log that shows no progress, a rank may have caught this error hours before the job was stopped."""
+    """Say whether a rank may have caught this error long before the stop, in a log that shows no progress."""
     can_be_caught = not event.certain and event.cause.blames == "rank"
     return can_be_caught and not event.line.progress and not event.log.marked("exit")
 

@@ -208,7 +208,7 @@ class _Scanner:
 
 
 def _batches(scanners: list[_Scanner]) -> Iterator[list[tuple[_Scanner, bytes]]]:
-    """Group the blocks of small logs, as Arrow compiles an expression anew for every call."""
+    """Group the blocks of small logs, as Arrow compiles an expression again for every call."""
     batch: list[tuple[_Scanner, bytes]] = []
     size = 0
     for scanner in scanners:

@@ -114,7 +114,7 @@ class Rerun:
             moved_to = Path(os.path.abspath(os.path.expanduser(given or job.workdir or "")))
             if not given and not moved_to.is_dir():
                 problem = f"{self.original.name} ran in {moved_to}, which this machine does not have."
-                raise HpckitError(f"{problem} Give the directory with the same code: --set workdir=FOLDER")
+                raise HpckitError(f"{problem} Give the directory with the same code: --set workdir=DIR")
         inside = [moved_to / old_job_dir.relative_to(moved_from)] if old_job_dir.is_relative_to(moved_from) else []
         named = [root / old_job_dir.name for root in search_directories("jobs") if old_job_dir.parent.name == "jobs"]
         job_dir = next((path for path in (*inside, old_job_dir, *named) if path.is_dir()), None)
@@ -150,7 +150,7 @@ def _recorded_job(run: RunDirectory) -> tuple[Plan, Document]:
         source.data["sweep"] = [point.values for point in run.points]
         if swept := sorted({key for values in source.data["sweep"] for key in values} & {*_SIZE_KEYS}):
             problem = f"{run.name} sweeps {' and '.join(swept)}, so its points cannot all be kept in one way."
-            raise HpckitError(f"{problem} Repeat one, such as {run.points[0].path}, or submit the sweep anew.")
+            raise HpckitError(f"{problem} Repeat one, such as {run.points[0].path}, or submit the sweep again.")
     if isinstance(source.data.get("stages"), str):  # a path, which would be opened
         raise source.error(("stages",), "a run records the ranks themselves. Give its job.yaml as the job.")
     return run.plan, source

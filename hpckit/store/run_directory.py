@@ -302,7 +302,7 @@ class RunDirectory:
 
     @property
     def touched(self) -> float:
-        """When it was made, or last resumed."""
+        """Return when it was made, or last resumed."""
         attempt = self.latest_attempt()
         resumed = stat_regular_file(attempt.resumed) if attempt else None
         return resumed.st_mtime if resumed else self.created

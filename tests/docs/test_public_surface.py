@@ -21,13 +21,13 @@ from hpckit.cli import main
 from hpckit.comparison import scaling
 from hpckit.diagnosis.signatures import Cause, signatures
 from hpckit.doctor.start import _SHARED
-from hpckit.model.container import Container
 from hpckit.model.finding import Evidence
 from hpckit.model.job import Expectation, Job
+from hpckit.model.schema import Container
 from hpckit.model.site import Node, Queue, Recognise, Site
-from hpckit.model.stack import Frame, StackGroup
 from hpckit.model.status import Status
 from hpckit.readers.text.formats import Format, LineRule
+from hpckit.records.stacks import Frame, StackGroup
 from hpckit.scripts.rules import RULE_IDS
 from hpckit.store.run_directory import RunDirectory
 from hpckit.tables.run_data import RunData

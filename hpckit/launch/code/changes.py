@@ -78,4 +78,4 @@ def _how_to_restore(run: RunDirectory) -> str:
     if not git:
         return " With `snapshot: true`, a run keeps its code."
     diff = f", `git apply` {attempt.diff_file} there" if attempt and os.path.lexists(attempt.diff_file) else ""
-    return f" For the run's own, check out {str(git['commit'])[:10]} elsewhere{diff}, and --set workdir=FOLDER."
+    return f" For the run's own, check out {str(git['commit'])[:10]} elsewhere{diff}, and --set workdir=DIR."

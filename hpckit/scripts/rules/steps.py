@@ -128,7 +128,7 @@ def _too_many_tasks(script: Script, command: Command, srun: Layer) -> Problem | 
     ranks = known_int(srun.get("ntasks"))
     if not ranks or not job.tasks or ranks <= job.tasks or srun.has_unknown_options or srun.has("overcommit", "jobid"):
         return None
-    # A step may divide the job's CPUs anew, and a whole node has more of them than were asked for.
+    # A step may divide the job's CPUs differently, and a whole node has more of them than were asked for.
     cpus = known_int(srun.get("cpus-per-task"))
     if srun.has("cpus-per-task") and (not cpus or ranks * cpus <= job.tasks * (job.cpus_per_task or 1)):
         return None
