@@ -10,11 +10,11 @@ from hpckit.checks import hang, loss_curve
 from hpckit.checks.runner import CHECKS
 
 CHECK_IDS = [*(check.id for check in CHECKS), hang.TIMEOUT_ID, loss_curve.NAN_ID]
-# These need several GPUs, the second on several nodes. test_nccl.py has made-up runs for them.
-NEVER_RECORDED = ("backend", "nccl-socket-fallback")
+# These need GPUs: see runtime/test_gpu.py, and test_nccl.py for made-up runs.
+ON_GPUS = ("backend", "nccl-socket-fallback")
 
 
-@pytest.mark.parametrize("check", [check for check in CHECK_IDS if check not in NEVER_RECORDED])
+@pytest.mark.parametrize("check", [check for check in CHECK_IDS if check not in ON_GPUS])
 def test_a_check_has_a_fault_to_catch_and_a_healthy_run_that_resembles_it(check):
     assert check in {fault.id for fault in FAULTS.values()}
     assert check in {name for healthy in HEALTHY.values() for name in healthy.resembles}

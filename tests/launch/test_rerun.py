@@ -116,7 +116,7 @@ def test_a_run_whose_directory_is_gone_is_told_where_its_code_is(cli):
     Path("old/job/data").write_text("found\n")
     hpckit.submit("old/job/job.yaml", site="local", run_dir="first").wait()
     Path("old").rename("new")
-    assert "--set workdir=FOLDER" in cli("render", "first", "--site", "local").stderr
+    assert "--set workdir=DIR" in cli("render", "first", "--site", "local").stderr
     assert "found\n" in hpckit.submit("first", site="local", workdir="new").wait().logs(0)
 
 

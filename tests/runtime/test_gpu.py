@@ -1,10 +1,10 @@
-"""The probe and the checks on a GPU. Each job is tested live, which needs a device, and from its recording.
+"""The probe and the checks on a GPU. Each job is tested live, which needs a device, and some from a recording.
 
 `pytest --record -m gpu` makes the recordings again.
 """
 
+import json
 import subprocess
-from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -22,9 +22,10 @@ def on_gpu(case, *options):
     return (*(options or ("--ranks", 1)), "--", "python", PROGRAMS / "on_gpu.py", *case.split())
 
 
-RECORDED_LOOPS = ("plain", "fp16", "cuda_graph")
-OTHER_LOOPS = ("fused_fp16", "bf16", "pinned_loader", "side_stream", "fsdp")
-OTHER_LOOPS += ("compiled", "compiled_to_graphs", "cuda_graph_with_scaler")
+LOOPS = ("plain", "fp16", "fused_fp16", "bf16", "pinned_loader", "side_stream", "fsdp")
+LOOPS += ("compiled", "compiled_to_graphs", "cuda_graph", "cuda_graph_with_scaler")
+RECORDED = ("plain", "fp16", "two_ranks", "out_of_memory", "label_out_of_range", "missing_device", "no_gpu")
+RECORDED += ("duplicate_gpu", "nccl_timeout")
 # Each has its arguments, and the id, the status and the ranks of the finding that must come first.
 FAULTS = {
     "out_of_memory": (on_gpu("out_of_memory"), "gpu-oom", "fail", [0]),
@@ -33,24 +34,19 @@ FAULTS = {
     "no_gpu": (on_gpu("no_gpu"), "no-gpu-visible", "fail", [0]),
     "nan_in_cuda_graph": (on_gpu("nan_in_cuda_graph"), "nan-loss", "fail", [0]),
     "duplicate_gpu": (on_gpu("plain", "--ranks", 2, *_SHARED_GPU), "duplicate-gpu", "fail", [0, 1]),
-    "shared_gpu": (on_gpu("plain --gloo", "--ranks", 2, *_SHARED_GPU), "placement", "fail", [0, 1]),
     "gloo": (on_gpu("plain --gloo", *_TWO_NODES), "backend", "warn", [0, 1]),
     "nccl_timeout": (on_gpu("stuck_rank --two-hosts", *_TWO_NODES), "collective-timeout", "fail", [1]),
-    "nccl_on_tcp": (
-        on_gpu("plain --two-hosts", *_TWO_NODES, "--site", "./infiniband.yaml"),
-        *("nccl-socket-fallback", "warn", [0, 1]),
-    ),
 }
 JOBS = {
-    **{name: on_gpu(name) for name in (*RECORDED_LOOPS, *OTHER_LOOPS, "busy_device")},
+    **{name: on_gpu(name) for name in (*LOOPS, "busy_device")},
     **{name: fault[0] for name, fault in FAULTS.items()},
-    "nccl_on_ethernet": on_gpu("plain --two-hosts", *_TWO_NODES, "--site", "./ethernet.yaml"),
+    "two_ranks": on_gpu("plain --two-hosts", "--nodes", 2, "--ranks-per-node", 1, *_SHARED_GPU),
 }
 
 
 def cases(*names):
     live = [pytest.param((name, True), id=f"{name}-live", marks=_LIVE) for name in names]
-    return live + [pytest.param((name, False), id=f"{name}-recorded") for name in names if name not in OTHER_LOOPS]
+    return live + [pytest.param((name, False), id=f"{name}-recorded") for name in names if name in RECORDED]
 
 
 @pytest.fixture(scope="module")
@@ -67,15 +63,13 @@ def job(request):
     name, is_live = request.param
     if not is_live:
         return name, checked(open_recording(f"gpu_{name}"))
-    for fabric in ("infiniband", "ethernet"):
-        Path(f"{fabric}.yaml").write_text(f"extends: local\nfabric: {fabric}")
     outcome = request.getfixturevalue("gpu").run(*JOBS[name])
-    if request.config.getoption("--record") and name not in OTHER_LOOPS:
+    if request.config.getoption("--record") and name in RECORDED:
         save_recording(outcome.run.path, f"gpu_{name}")
     return name, outcome
 
 
-@pytest.mark.parametrize("job", cases(*RECORDED_LOOPS, *OTHER_LOOPS), indirect=True)
+@pytest.mark.parametrize("job", cases(*LOOPS), indirect=True)
 def test_the_losses_are_the_programs_own(job):
     """`plain` also has torch raise at any wait for the device."""
     _, outcome = job
@@ -102,12 +96,30 @@ def test_a_fault_is_named(job):
     assert outcome.first["fix"]
 
 
-@pytest.mark.parametrize("job", cases("nccl_on_ethernet"), indirect=True)
-def test_two_ranks_over_nccl(job):
+@pytest.mark.parametrize("job", cases("two_ranks"), indirect=True)
+def test_two_ranks_that_share_a_gpu_and_talk_through_nccl(job):
     _, outcome = job
-    assert outcome.alarms == []
-    for check in ("world-size", "backend", "nccl-socket-fallback", "replicas", "sharding"):
+    assert [(alarm["id"], alarm["ranks"]) for alarm in outcome.alarms] == [("placement", [0, 1])]
+    for check in ("world-size", "backend", "replicas", "sharding"):
         assert outcome.statuses[check] == "pass"
+
+
+@pytest.mark.parametrize(("fabric", "status"), [("infiniband", "warn"), ("ethernet", "pass")])
+def test_what_the_real_nccl_says_of_its_sockets(fabric, status):
+    run = open_recording("gpu_two_ranks")
+    plan = run.path / "plan.json"
+    plan.write_text(json.dumps(json.loads(plan.read_text()) | {"fabric": fabric}))
+    found = checked(run).finding("nccl-socket-fallback")
+    assert found["status"] == status
+    assert found["evidence"][0]["text"] == "Using network Socket"
+
+
+@pytest.mark.torch
+def test_each_replay_of_a_captured_step_counts(local):
+    outcome = local.run("--", "python", PROGRAMS / "stand_in_graph.py")
+    assert outcome.run.curve["loss"].tolist() == outcome.printed(0)[0]["losses"]
+    assert outcome.statuses["frozen-weights"] == "pass"
+    assert "own_time_s" not in outcome.run.metrics  # a graph's collectives cannot be timed
 
 
 @pytest.mark.gpu

@@ -131,16 +131,16 @@ class TrainingHooks:
         self._graphs.pop(graph, None)
         self._capture = None if isinstance(result, BaseException) else _Captured()
 
-    def _capture_ends(self, result: object, graph: Any) -> None:
+    def _capture_ends(self, result: object, graph: Any, *args: Any, **kwargs: Any) -> None:
         captured, self._capture = self._capture, None
         if captured is not None and (captured.backward_calls or captured.optimizers):
             self._graphs[graph] = captured
 
-    def _replay_starts(self, graph: Any) -> None:
+    def _replay_starts(self, graph: Any, *args: Any, **kwargs: Any) -> None:
         for optimizer in self._optimizers_in(graph):
             self._steps.update_starts(optimizer)
 
-    def _replay_ends(self, result: object, graph: Any) -> None:
+    def _replay_ends(self, result: object, graph: Any, *args: Any, **kwargs: Any) -> None:
         if graph not in self._graphs or isinstance(result, BaseException):
             return
         self._steps.waits.skip_step()  # the graph may hold collectives

@@ -1,0 +1,1 @@
+python on_gpu.py plain --two-hosts
