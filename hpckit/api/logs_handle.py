@@ -75,7 +75,10 @@ class LogsHandle(JobHandle):
     def read(self, sampled: bool = False) -> "RunData":
         from hpckit.tables.printed import FOR_CHECKS
 
-        return self._read(self.log_files(), FOR_CHECKS if sampled else None)
+        data = self._read(self.log_files(), FOR_CHECKS if sampled else None)
+        if data.logs and sampled and (unreadable := data.logs.unreadable()):  # the verdict must not seem to cover them
+            warn(f"not checked: {'; '.join(unreadable[:3])}.")
+        return data
 
     def read_for_comparison(self) -> "RunData":
         from hpckit.comparison.inputs import FOR_TRACES

@@ -122,19 +122,23 @@ def _plugin_checks() -> list[Check]:
 def _isolated(check: Check, data: RunData) -> list[Finding]:
     """Run one check. If it raises, that costs its own finding and no other."""
     try:
-        findings = list(check.run(data))
-        for finding in findings:
-            if not isinstance(finding, Finding) or finding.status not in SEVERITY_ORDER:
-                raise TypeError(f"{finding!r} is not a Finding with one of the statuses {', '.join(SEVERITY_ORDER)}")
-        return findings
+        return list(map(_validated, check.run(data)))
     except CauseFileError:
         raise  # without its causes, the diagnosis would pass a job that failed
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         with contextlib.suppress(OSError, HpckitError):  # the traceback is shown only with the job's secrets hidden
             _log.debug("the check %s raised", check.id, exc_info=True, extra={"secrets": secrets_behind(data)})
         message = f"this check crashed with {type(error).__name__}: {error}"
         fix = "report this, with the traceback that `hpckit --verbose check` shows"
         return [Finding(check.id, "unknown", message, fix=fix, reason=CHECK_ERROR)]
+
+
+def _validated(finding: Finding) -> Finding:
+    """Raise unless a finding can be shown. A plug-in's ranks often come from a table, and so are numpy's integers."""
+    texts = [finding.id, finding.message, finding.fix, *(item.text for item in finding.evidence)]
+    if finding.status not in SEVERITY_ORDER or not all(isinstance(text, str) for text in texts):
+        raise TypeError(f"{finding!r} needs text, and one of the statuses {', '.join(SEVERITY_ORDER)}")
+    return replace(finding, ranks=list(map(int, finding.ranks)))
 
 
 def _root_cause_first(findings: list[Finding], causes: list[Finding]) -> list[Finding]:
@@ -144,7 +148,8 @@ def _root_cause_first(findings: list[Finding], causes: list[Finding]) -> list[Fi
     # A fault that both a check and the diagnosis find is reported once: the check's, unless that is less severe.
     for index, cause in enumerate(causes):
         if same := next((each for each in problems if each.id == cause.id), None):
-            causes[index] = by_severity([same, cause])[0]
+            evidence = same.evidence if same.ranks else cause.evidence  # which quotes the log's own line
+            causes[index] = by_severity([replace(same, evidence=evidence or same.evidence), cause])[0]
             problems[problems.index(same)] = causes[index]
     failures = [each for each in causes if each.status == "fail"]
     failed_checks = [each for each in problems if each.status == "fail"]

@@ -95,7 +95,8 @@ def run_events(records: RunRecords) -> list[FailureEvent]:
 @functools.lru_cache(1)  # the hang check asks too
 def process_events(records: RunRecords) -> list[FailureEvent]:
     """Return one event for each process that failed. A program that starts ranks counts only if none of them did."""
-    suspects = [each for each in records.processes if _has_failed(each) or _may_hide_a_crash(each)]
+    has_probe = records.plan is None or records.plan.probe
+    suspects = [each for each in records.processes if _has_failed(each) or _may_hide_a_crash(each, has_probe)]
     logs = open_logs([*(each.log for each in suspects), *(records.job_logs()[:1] if suspects else [])])
     probed = [_probe_text(each) for each in suspects]
     if not any(map(_has_failed, suspects)) and not any(logs[each.log].data for each in suspects):
@@ -108,7 +109,7 @@ def process_events(records: RunRecords) -> list[FailureEvent]:
         if _has_failed(process):
             exit_event = exit_code_event(logs[process.log], process.exit_code, known)
             events.append(_why_it_failed(process, text_events(probe), text[process.log], launcher, exit_event))
-        elif _shows_a_crash(process, logs[process.log]):
+        elif _shows_a_crash(process, logs[process.log], has_probe):
             events.append(_of_process(process, text[process.log]))
     return [each for each in events if each.process and each.process.is_rank] or events
 
@@ -142,16 +143,16 @@ def _has_failed(process: Process) -> bool:
     return bool(process.exception) or (bool(process.exit_code) and not process.terminated)
 
 
-def _may_hide_a_crash(process: Process) -> bool:
-    """Say whether it exited 0 without the probe seeing its program end, as after `python train.py; echo done`."""
+def _may_hide_a_crash(process: Process, has_probe: bool) -> bool:
+    """Say whether it exited 0 although its program may have crashed, as after `python train.py; echo done`."""
     vanished = any(each.is_worker and not each.last(ev.Exit) for each in process.interpreters)
     exited_0 = process.exit_code == 0 and not process.terminated
-    return exited_0 and process.owns_log and (vanished or not process.interpreters)
+    return exited_0 and process.owns_log and (vanished or not has_probe)
 
 
-def _shows_a_crash(process: Process, log: Log) -> bool:
+def _shows_a_crash(process: Process, log: Log, has_probe: bool) -> bool:
     # The probe would have seen an uncaught exception, so with it only a kill can have gone unnoticed.
-    return log.outcome == "failed" and (not process.interpreters or bool(log.marked("exit")))
+    return log.outcome == "failed" and (not has_probe or bool(log.marked("exit")))
 
 
 def _probe_text(process: Process) -> Log:

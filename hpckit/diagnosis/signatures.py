@@ -15,10 +15,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from hpckit.model.documents import Document, read_document, read_limited
-from hpckit.model.errors import HpckitError, suggest
+from hpckit.model.errors import HpckitError, suggest, warn
 from hpckit.model.limits import MAX_DOCUMENT_BYTES
 from hpckit.model.schema import Line, Lines, Section, Texts, validate
 from hpckit.model.search_path import named_files
+from hpckit.model.text import decode
 
 Strength = Literal["scheduler", "fatal", "patterns", "likely", "hints"]
 Match = str | tuple[str, Strength]  # the name of a mark, or a cause's id and a strength
@@ -119,8 +120,13 @@ def signatures() -> Signatures:
 
 @functools.lru_cache(1)
 def _with_files(files: tuple[tuple[Path, bytes], ...]) -> Signatures:
-    """Add cause files to the built-in causes. Their content is only part of the cache key."""
-    documents = [read_document(path) for path, _ in files]
+    """Add cause files to the built-in causes."""
+    documents = []
+    for path, content in files:
+        if "causes" in decode(content):
+            documents.append(read_document(path))
+        else:  # a project may use a directory of this name for something else
+            warn(f"skipping {path}: hpckit reads causes of failure from that directory, and it has no `causes` key.")
     added = [
         (document, index, cause)
         for document in documents

@@ -22,6 +22,7 @@ _CLASS_NAME = re.compile(rf"({_MODULE}[A-Z][a-z]+[A-Z]\w*|{_MODULE}\w+\.[A-Za-z]
 _ANY_NAME = re.compile(r"([A-Za-z_][\w.<>]*)(?::|$)")
 # Python prints the frames from the one that caught the exception, so with one of these first, none did.
 _OUTERMOST = ("<module>", "_run_module_as_main", "_bootstrap")
+_WRAPPED_OUTERMOST = re.compile(r"│ (\S* ?in )?<module> +│")  # rich wraps a frame with a long path
 _LOGGED_AS_WARNING = re.compile(r"\bWARN(ING)?\b|^\[?W\d{4} ")
 _AT_EXIT = re.compile(r"in _run_finalizers|in _exitfunc|resource_(sharer|tracker)\.py|queues\.py.*in _feed")
 _MAX_GAP_LINES = 2000  # a process that is killed leaves its traceback unfinished
@@ -108,6 +109,8 @@ class TracebackParser:
     def _continue(self, key: object, stream: _Stream, text: str) -> tuple[Traceback | None, bool]:
         after_indent, stream.after_indent = stream.after_indent, text.startswith(("  ", "│", "╭", "╰"))
         current = stream.traceback
+        if not current.frame and current.kind == "printed" and _WRAPPED_OUTERMOST.match(text):
+            current.kind = "uncaught"
         if frame := _FRAME.search(text):
             if _AT_EXIT.search(text):
                 current.kind = "ignored"

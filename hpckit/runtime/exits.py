@@ -19,7 +19,6 @@ from .recorder import recorder
 
 _MAX_TRACEBACK_CHARACTERS = 20_000
 _THREAD_JOIN_TIMEOUT_S = 10
-_HOOKS_THAT_ONLY_PRINT = ("sys", "torch.distributed.distributed_c10d")
 _OUTERMOST_CODE = ("<module>", "_run_module_as_main")
 
 
@@ -81,6 +80,13 @@ def raised_uncaught() -> bool:
     return guarded(uncaught_exception)() is not None
 
 
+def _has_own_excepthook() -> bool:
+    """Whether the program's own code is the hook, and so may exit 0. A library's hook, such as rich's, only reports."""
+    name = getattr(getattr(sys, "excepthook", None), "__module__", "sys")
+    file = getattr(sys.modules.get(name), "__file__", None) or ""
+    return name not in ("sys", "torch.distributed.distributed_c10d") and "-packages" not in file
+
+
 class _Failure:
     """Records an uncaught exception at the first chance, as the program may have a `sys.excepthook` of its own."""
 
@@ -92,8 +98,7 @@ class _Failure:
         error = uncaught_exception()
         if error is not None and error is not self._recorded:
             self._recorded = error
-            own_hook = getattr(getattr(sys, "excepthook", None), "__module__", "sys") not in _HOOKS_THAT_ONLY_PRINT
-            _record_exception(error, own_hook=own_hook)
+            _record_exception(error, own_hook=_has_own_excepthook())
 
     def joining_starts(self) -> None:
         """Start a deadline: after an uncaught exception Python waits for its threads, and the other ranks wait too."""

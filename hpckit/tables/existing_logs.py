@@ -50,6 +50,11 @@ class ExistingLogs:
         """Build the `ranks` table. If nothing tells the processes apart, it has one row, without a rank."""
         return _rank_table(run, self.world, next((each.stages for each in self.readings if each.stages), []))
 
+    def unreadable(self) -> list[str]:
+        """Name each file that is not text, if others are; a failure that it shows would go unseen."""
+        skipped = [(each.path, each.skipped) for each in self.readings if each.skipped and self.text_files]
+        return [f"{path} {why.message}" for path, why in skipped if why.reason == "binary"]
+
     def skip_reasons(self) -> list[str]:
         """Say why each of the first files without metrics gave none."""
         empty = [reading for reading in self.readings if not reading.rows.size]

@@ -51,7 +51,17 @@ def break_check(monkeypatch, name, function):
 
 
 @pytest.mark.usefixtures("allow_check_crashes")
-@pytest.mark.parametrize("function", [lambda data: {}["x"], lambda data: None, lambda data: ["text"]])
+@pytest.mark.parametrize(
+    "function",
+    [
+        pytest.param(lambda data: {}["x"], id="raises"),
+        pytest.param(lambda data: sys.exit(0), id="exits"),
+        pytest.param(lambda data: None, id="returns None"),
+        pytest.param(lambda data: ["text"], id="returns text"),
+        pytest.param(lambda data: [Finding("replicas", "warn", 1)], id="has no message"),
+        pytest.param(lambda data: [Finding("replicas", "warn", "a", evidence=["line"])], id="has text as evidence"),
+    ],
+)
 def test_a_check_that_crashes_costs_only_its_own_finding(monkeypatch, function):
     run = open_recording("no_sampler")
     others = [each for each in summary(run) if each[0] != "replicas"]
@@ -59,6 +69,14 @@ def test_a_check_that_crashes_costs_only_its_own_finding(monkeypatch, function):
     assert summary(run) == [*others, ("replicas", "unknown", [])]
     assert run.check().findings[-1].reason == CHECK_ERROR
     assert run.check().verdict == "fail"
+
+
+def test_ranks_from_a_table_become_plain_integers(monkeypatch, cli):
+    break_check(
+        monkeypatch, "records", lambda data: [Finding("records", "warn", "a", data.rank_table["rank"].unique())]
+    )
+    report = json.loads(cli("check", "--json", open_recording("scaler").path).stdout)
+    assert report["findings"][0]["ranks"] == [0, 1]
 
 
 @pytest.mark.usefixtures("allow_check_crashes")

@@ -167,6 +167,8 @@ def test_a_message_that_goes_on_to_a_lost_peer_is_a_victims():
 
 @pytest.mark.usefixtures("_run")
 def test_a_crash_that_a_script_hides_warns_without_the_probe_too():
+    plan = Path("run/plan.json")
+    plan.write_text(json.dumps(json.loads(plan.read_text()) | {"probe": False}))
     without_probe(traceback(OOM) + "done\n", exit_code=0)
     assert [(each.id, each.status) for each in causes(Status("completed"))] == [("gpu-oom", "warn")]
 
@@ -246,3 +248,32 @@ def test_sacct_of_a_failed_run_is_kept(cluster):
         return [each["text"] for each in first["evidence"] if each["file"].endswith("sacct.txt")]
 
     assert re.match(r"job \d+ is FAILED, exit code \d+, on node\d", eventually(evidence)[0])
+
+
+LOGS_A_LOSS = "import hpckit\nfor step in range(1, 40): hpckit.log(step, loss=1 / step)\n"
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("probe", ["true", "false"])
+@pytest.mark.parametrize("hook", ["", "import rich.traceback; rich.traceback.install()\n"], ids=["plain", "rich"])
+def test_a_script_does_not_hide_its_programs_crash(local, hook, probe):
+    Path("train.py").write_text(f"{hook}{LOGS_A_LOSS}raise KeyError(1)")
+    Path("go.sh").write_text("python train.py\necho done\n")
+    outcome = local.run("--set", f"probe={probe}", "--", "bash", "go.sh")
+    assert (outcome.first["id"], outcome.first["status"]) == ("python-exception", "warn")
+
+
+@pytest.mark.slow
+def test_a_handled_exception_at_the_end_of_the_log_is_no_crash(local):
+    program = "import logging\ntry: raise ConnectionError('upload')\nexcept OSError: logging.exception('kept locally')"
+    assert local.run("--", "python", "-c", program).alarms == []
+
+
+def test_another_kind_of_file_in_a_causes_directory_is_skipped(cli):
+    Path("causes").mkdir()
+    Path("causes/graph.yaml").write_text("smoking: [cancer]")
+    Path("job.out").write_text(traceback("KeyError: 1"))
+    result = cli("check", "job.out")
+    assert result.exit_code == 1
+    assert "skipping" in result.stderr
+    assert "python-exception" in result.stdout

@@ -57,9 +57,14 @@ def test_a_plan_with_quoted_shell_is_read_as_values():
 
 
 @pytest.mark.slow
-def test_a_local_script_that_names_the_old_task_runner_is_resumed():
+@pytest.mark.parametrize(
+    "old",
+    [f"{PACKAGE}/schedulers/local_tasks.py", "'/another venv/hpckit/schedulers/local_tasks.py'"],
+    ids=["in place", "moved"],
+)
+def test_a_local_script_that_names_the_old_task_runner_is_resumed(old):
     run = hpckit.submit(site="local", command="test -e go", ranks=1).wait()
-    script, old = run.path / "job.sbatch", f"{PACKAGE}/schedulers/local_tasks.py"
+    script = run.path / "job.sbatch"
     script.write_text(script.read_text().replace(f"{run.path}/runtime/local_tasks.py", old))
     assert old in script.read_text()
     (run.path.parents[1] / "go").touch()

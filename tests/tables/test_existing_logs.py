@@ -278,3 +278,17 @@ def test_the_tasks_of_an_array_are_not_silently_one_curve():
         Path(f"slurm-8_{task}.out").write_text(steps_of(1, 9))
     with pytest.warns(UserWarning, match="tasks of an array"):
         assert len(hpckit.load("slurm-8_*.out").curve) == 9
+
+
+def test_check_says_which_log_it_could_not_read(cli):
+    Path("rank0.log").write_text(steps(FALLING))
+    Path("rank1.log").write_text(steps(FALLING), encoding="utf-16-le")
+    assert "not checked: rank1.log" in cli("check", "rank0.log", "rank1.log").stderr
+
+
+def test_the_evidence_of_a_nan_loss_quotes_its_line():
+    Path("job.out").write_text(
+        "".join(f"step {step} loss {'nan' if step > 30 else 1 / step}\n" for step in range(1, 40))
+    )
+    found = finding(hpckit.load("job.out"), "nan-loss")
+    assert (found.evidence[0].line, found.evidence[0].text) == (31, "step 31 loss nan")

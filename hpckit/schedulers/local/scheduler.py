@@ -6,6 +6,8 @@
 import contextlib
 import json
 import os
+import re
+import shlex
 import shutil
 import socket
 import subprocess
@@ -36,7 +38,7 @@ _START_TIMEOUT_S = 60
 _SUPERVISOR = "hpckit.schedulers.local.supervisor"
 # Earlier releases had these two files elsewhere. Their supervisors may still run, and their runs may be resumed.
 _OLD_SUPERVISOR = "hpckit.schedulers.local_supervisor"
-_OLD_AND_NEW_TASK_RUNNER = (b"/hpckit/schedulers/local_tasks.py", b"/hpckit/runtime/local_tasks.py")
+_OLD_TASK_RUNNER = re.compile(rb"'(/[^'\n]*/schedulers/local_tasks\.py)'|(/\S*/schedulers/local_tasks\.py)")
 JOB_VARIABLE = "HPCKIT_LOCAL_JOB"
 
 
@@ -181,12 +183,13 @@ def _supervisor(job: Record) -> psutil.Process | None:
 
 
 def _update_task_runner_path(script: Path) -> None:
-    """Correct the path of local_tasks.py in an earlier release's script, in place so that the file keeps its mode."""
-    old, new = _OLD_AND_NEW_TASK_RUNNER
+    """Point an earlier release's script at today's local_tasks.py if its own is gone, keeping the file's mode."""
     text = read_bytes(script)
-    if old in text:
+    old = _OLD_TASK_RUNNER.search(text)
+    if old and not os.path.exists(old[1] or old[2]):
+        new = os.fsencode(shlex.quote(str(PACKAGE / "runtime" / "local_tasks.py")))
         with script.open("r+b") as file:
-            file.write(text.replace(old, new))
+            file.write(text.replace(old[0], new))
             file.truncate()
 
 
