@@ -2,9 +2,8 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from hpckit.api.run import Run, run_for
 from hpckit.api.sites import resolve_site
 from hpckit.launch.draft import Draft as Draft
 from hpckit.launch.draft import PathLike as PathLike
@@ -14,10 +13,11 @@ from hpckit.launch.preparation import prepared_run, share_with_group
 from hpckit.model.errors import HpckitError
 from hpckit.model.site import Site
 from hpckit.schedulers import Extras, get_scheduler
-from hpckit.schedulers.control import refuse_directory_in_use, submit_runs, submitting
-from hpckit.schedulers.monitor import unfinished_dependencies
 from hpckit.store.lookup import as_reference_list, register_run
 from hpckit.store.sweep_directory import SweepDirectory
+
+if TYPE_CHECKING:
+    from hpckit.api.run import Run
 
 
 def draft(
@@ -59,7 +59,7 @@ def submit(
     after: PathLike | Sequence[PathLike] = (),
     current_code: bool = False,
     **keys: Any,
-) -> Run:
+) -> "Run":
     """Submit a job and return at once.
 
     Args:
@@ -114,8 +114,15 @@ def render(
     return draft_call(Call(job, args, keys.get("params") or {}), site, run_dir, keys, here)[0].script
 
 
-def submit_draft(made: Draft, after: Sequence[PathLike] = (), write_more: Callable[[Path], None] | None = None) -> Run:
+def submit_draft(
+    made: Draft, after: Sequence[PathLike] = (), write_more: Callable[[Path], None] | None = None
+) -> "Run":
     """Write a draft's run directory and submit it. `write_more` adds files to the directory first."""
+    # Imported here, as `render` needs none of them.
+    from hpckit.api.run import run_for
+    from hpckit.schedulers.control import refuse_directory_in_use, submit_runs, submitting
+    from hpckit.schedulers.monitor import unfinished_dependencies
+
     extras = Extras(after=unfinished_dependencies(after, made.plan))
     if made.user_chose_directory:
         refuse_directory_in_use(made.plan)

@@ -83,6 +83,7 @@ def _run(empty_run):
     shutil.copytree(empty_run, "run")
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_run")
 @pytest.mark.parametrize("name", CRASHES)
 def test_a_run_says_no_less_than_a_labelled_log_of_its_launcher(name):

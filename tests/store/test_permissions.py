@@ -7,8 +7,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import psutil
 import pytest
-from harness import PROGRAMS
+from harness import PROGRAMS, eventually
 
 import hpckit
 
@@ -18,16 +19,22 @@ TOKEN = "tok" + "-of-the-owner"
 COLLEAGUE, STRANGER = {"group": os.getgid()}, {"group": OTHER}
 
 
+def is_in_use(directory):
+    return any(directory in " ".join(each.info["cmdline"] or []) for each in psutil.process_iter(["cmdline"]))
+
+
 @pytest.fixture(autouse=True, params=[0o000, 0o077], ids=["umask 000", "umask 077"])
-def _open_folder(request, monkeypatch, _own_directory):
-    with tempfile.TemporaryDirectory() as folder:
-        os.chmod(folder, 0o755)
-        monkeypatch.chdir(folder)
+def _open_directory(request, monkeypatch, _own_directory):
+    with tempfile.TemporaryDirectory() as directory:
+        os.chmod(directory, 0o755)
+        monkeypatch.chdir(directory)
         Path("runs").mkdir()
         usual = os.umask(request.param)
         yield
         os.umask(usual)
         os.chdir("/")
+        # A local job's supervisor writes its last file just after the run is seen to end.
+        eventually(lambda: not is_in_use(directory))
 
 
 def write(name, text, mode=0o644):

@@ -130,6 +130,7 @@ def test_exports_keep_text_as_text_and_numbers_as_numbers(cli):
     [
         ("--help", "pydantic"),
         ("render --site local -- x", "pandas"),
+        ("render --site local -- x", "hpckit.records.events"),
         ("status run", "pandas"),
         ("collect run --table runs", "matplotlib"),
     ],
