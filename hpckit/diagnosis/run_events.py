@@ -47,6 +47,7 @@ _LAST_LINES, _LAST_NOTICE_LINES = 15, 50
 _SIGNAL_DELAY_S = 2  # how long before a rank's end the scheduler may have signalled it
 _MIN_MPI_WAIT_S = 5
 _RECENT_S = 24 * 3600
+_WRAPPER_REPORTS_A_SIGNAL = re.compile(r"/rank\.sh: line \d+: +\d+ [A-Z]")
 _KILLED_BY_TERM = 128 + signal.SIGTERM
 _CAUSE_OF_STATUS = {  # by `Status.code`, or else the state
     "out-of-memory": "host-oom",
@@ -194,6 +195,8 @@ def _why_it_failed(
 
 def _bears_on(event: FailureEvent, process: Process, exit_event: FailureEvent) -> bool:
     """Say whether an event in a process's log can be why it failed, given its records."""
+    if _WRAPPER_REPORTS_A_SIGNAL.search(event.line.text):
+        return False  # it may be about the wrapper's own helper, and the exit record has the program's signal
     lines_after = event.log.line_count - event.line.number
     if not process.owns_log:  # the ranks that one program started share its log
         is_warning = event.kind in ("own", "hint") and not event.raised and not event.from_scheduler

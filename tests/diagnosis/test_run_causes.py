@@ -278,3 +278,11 @@ def test_another_kind_of_file_in_a_causes_directory_is_skipped(cli):
     assert result.exit_code == 1
     assert "skipping" in result.stderr
     assert "python-exception" in result.stdout
+
+
+@pytest.mark.usefixtures("_run")
+def test_a_kill_of_the_wrappers_own_sleep_is_not_the_ranks():
+    without_probe("/scratch/runs/a/rank.sh: line 157: 14024 Killed                  sleep 2\n", exit_code=7)
+    (cause,) = causes()
+    assert cause.id == "rank-failed"
+    assert "code 7" in cause.message

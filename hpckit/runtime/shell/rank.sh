@@ -153,6 +153,6 @@ fi
 if ((status != 0)) && [[ $WORLD_SIZE != 1 ]]; then
   true >>"$attempt/requests/failure"
   true >>"$attempt/failed"
-  sleep "${HPCKIT_FAILURE_GRACE_S:-2}"
+  { sleep "${HPCKIT_FAILURE_GRACE_S:-2}"; } 2>/dev/null
 fi
 exit "$status"
