@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from hpckit.checks import loss_curve, throughput
+from hpckit.checks import throughput
+from hpckit.checks.training import loss_curve
 from hpckit.tables.throughput import measure_throughput
 
 TRIALS = 200

@@ -3,29 +3,27 @@
 import contextlib
 import logging
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass, replace
-from typing import Literal, cast
+from dataclasses import replace
+from typing import cast
 
 from hpckit.checks import (
     backend,
     code_changed,
     environment,
     expectation,
-    frozen_weights,
     hang,
-    loss_curve,
     mpi_launcher,
     nccl_transport,
     placement,
     records,
-    replicas,
-    restarts,
-    sharding,
     stages,
     straggler,
     throughput,
+    training,
     world_size,
 )
+from hpckit.checks import data as data_checks
+from hpckit.checks.check import Check
 from hpckit.diagnosis.engine import diagnose, explains
 from hpckit.diagnosis.signatures import CauseFileError
 from hpckit.model.errors import HpckitError, warn
@@ -39,13 +37,6 @@ _MAX_POINTS_NAMED = 5
 _log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Check:
-    id: str
-    run: Callable[[RunData], list[Finding]]
-    needs: Literal["records", "metrics"] = "records"  # existing logs have only metrics
-
-
 # Causes come before their effects: among findings of one status, this is the order.
 CHECKS = (
     Check(records.ID, records.check),
@@ -55,15 +46,13 @@ CHECKS = (
     Check(hang.ID, hang.check),
     Check(stages.ID, stages.check),
     Check(environment.ID, environment.check),
-    Check(frozen_weights.ID, frozen_weights.check),
-    Check(replicas.ID, replicas.check),
-    Check(sharding.ID, sharding.check),
+    *training.CHECKS,
+    *data_checks.CHECKS,
     Check(placement.ID, placement.check),
     Check(backend.ID, backend.check),
     Check(nccl_transport.ID, nccl_transport.check),
     Check(straggler.ID, straggler.check),
-    Check(restarts.ID, restarts.check),
-    Check(loss_curve.ID, loss_curve.check, needs="metrics"),
+    training.LOSS_CURVE,
     Check(throughput.ID, throughput.check, needs="metrics"),
     Check(expectation.ID, expectation.check),
 )

@@ -6,8 +6,10 @@ from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
-from hpckit.checks import frozen_weights, loss_curve, replicas, sharding, throughput, world_size
+from hpckit.checks import throughput, world_size
+from hpckit.checks.data import sharding
 from hpckit.checks.runner import run_checks
+from hpckit.checks.training import frozen_weights, loss_curve, replicas
 from hpckit.comparison.align import align, choose_axis
 from hpckit.comparison.curves import CurveComparison, compare_curves
 from hpckit.comparison.differences import Difference, differences, frozen_part, learning_rate_factor, same_weights

@@ -25,7 +25,7 @@ class Event:
 
 
 @dataclass_transform(frozen_default=True, kw_only_default=True, field_specifiers=(field,))
-def _event(name: str) -> Callable[[type[AnyEvent]], type[AnyEvent]]:
+def event_type(name: str) -> Callable[[type[AnyEvent]], type[AnyEvent]]:
     def register(fields: type[AnyEvent]) -> type[AnyEvent]:
         EVENT_TYPES[name] = model = dataclass(frozen=True, slots=True, kw_only=True)(fields)
         return model
@@ -33,7 +33,7 @@ def _event(name: str) -> Callable[[type[AnyEvent]], type[AnyEvent]]:
     return register
 
 
-@_event("process")
+@event_type("process")
 class ProcessStart(Event):
     """A Python process's first event, with the launcher's variables."""
 
@@ -47,7 +47,7 @@ class ProcessStart(Event):
     helper: StrictBool = False  # a fork, or a child of multiprocessing
 
 
-@_event("environment")
+@event_type("environment")
 class Environment(Event):
     """The interpreter, the loaded modules, and the variables on the allow-list."""
 
@@ -57,7 +57,7 @@ class Environment(Event):
     variables: dict[str, StrictStr] | None = None
 
 
-@_event("versions")
+@event_type("versions")
 class Versions(Event):
     """The versions of torch and of the GPU libraries."""
 
@@ -75,12 +75,12 @@ class World(Event):
     library: StrictStr = "torch"
 
 
-@_event("group")
+@event_type("group")
 class ProcessGroup(World):
     """The default process group of torch.distributed."""
 
 
-@_event("mpi")
+@event_type("mpi")
 class MpiWorld(World):
     """The world of mpi4py or Horovod, and the MPI libraries that are loaded."""
 
@@ -88,14 +88,14 @@ class MpiWorld(World):
     imported_by: StrictStr | None = None  # an installed package, if not the program
 
 
-@_event("backward")
+@event_type("backward")
 class Backward(Event):
     """The first backward pass."""
 
     without_parameters: StrictBool = False
 
 
-@_event("training")
+@event_type("training")
 class Training(Event):
     """The first optimizer step, and the libraries that may carry its gradients."""
 
@@ -111,7 +111,7 @@ class Gpu:
     uuid: StrictStr | None = None
 
 
-@_event("placement")
+@event_type("placement")
 class Placement(Event):
     """The rank's CPUs, threads and visible devices, and the GPU that holds its weights."""
 
@@ -121,7 +121,7 @@ class Placement(Event):
     gpu: Gpu | None = None
 
 
-@_event("recipe")
+@event_type("recipe")
 class Recipe(Event):
     """The optimizer and its settings, BatchNorm's scope, and checksums of the program's modules."""
 
@@ -156,7 +156,7 @@ class DdpFingerprint(Fingerprint):
     joins: StrictBool = False
 
 
-@_event("weights")
+@event_type("weights")
 class Weights(Event):
     """Fingerprints of the optimizer's weights and of each DDP model, after `step` steps."""
 
@@ -170,7 +170,7 @@ class Weights(Event):
     idle_optimizer: StrictBool = False  # one of them never had a gradient
 
 
-@_event("saved")
+@event_type("saved")
 class Saved(Event):
     """The weights at the time of a checkpoint."""
 
@@ -178,7 +178,7 @@ class Saved(Event):
     optimizer: Digest
 
 
-@_event("batch")
+@event_type("batch")
 class Batch(Event):
     """Digests of an early step's batches, as the DataLoader gave them and as the model got them."""
 
@@ -190,38 +190,38 @@ class Batch(Event):
     model_rows: Integer | None = None
 
 
-@_event("traffic")
+@event_type("traffic")
 class Traffic(Event):
     """The size of the largest collective in an early step without DDP."""
 
     largest_elements: Integer | None = None
 
 
-@_event("pipeline")
+@event_type("pipeline")
 class Pipeline(Event):
     """The stages of torch.distributed.pipelining that this rank runs."""
 
     stages: list[Rank] = field(default_factory=list)
 
 
-@_event("competing_losses")
+@event_type("competing_losses")
 class CompetingLosses(Event):
     """Several optimizers have losses of their own, as in a GAN."""
 
 
-@_event("gpu_memory")
+@event_type("gpu_memory")
 class GpuMemory(Event):
     """A new peak of torch's allocator."""
 
     peak_bytes: Count
 
 
-@_event("progress")
+@event_type("progress")
 class Heartbeat(Event):
     """The program is working, but takes no steps."""
 
 
-@_event("stack")
+@event_type("stack")
 class Stack(Event):
     """The main thread's stack, on request or after a long stall."""
 
@@ -235,7 +235,7 @@ class Stack(Event):
     handling: StrictStr | None = None  # an exception that is propagating
 
 
-@_event("exception")
+@event_type("exception")
 class UncaughtException(Event):
     """The exception that ended the program."""
 
@@ -243,14 +243,14 @@ class UncaughtException(Event):
     own_hook: StrictBool = False  # the program has its own sys.excepthook
 
 
-@_event("collective_error")
+@event_type("collective_error")
 class CollectiveError(Event):
     """A collective raised, whether or not the program caught that."""
 
     error: StrictStr = ""
 
 
-@_event("probe_error")
+@event_type("probe_error")
 class ProbeError(Event):
     """A hook of the probe raised."""
 
@@ -258,14 +258,14 @@ class ProbeError(Event):
     error: StrictStr = ""
 
 
-@_event("abort")
+@event_type("abort")
 class MpiAbort(Event):
     """A failed mpi4py rank is about to call MPI_Abort."""
 
     exit_code: Integer
 
 
-@_event("child_exit")
+@event_type("child_exit")
 class ChildExit(Event):
     """A child process ended."""
 
@@ -273,21 +273,21 @@ class ChildExit(Event):
     exit_code: Integer | None = None
 
 
-@_event("exit")
+@event_type("exit")
 class Exit(Event):
     """Python is exiting."""
 
     step: Count = 0
 
 
-@_event("exec")
+@event_type("exec")
 class Exec(Event):
     """The process is about to become another program."""
 
     step: Count = 0
 
 
-@_event("exec_failed")
+@event_type("exec_failed")
 class ExecFailed(Event):
     """The exec failed, and the process goes on."""
 

@@ -6,8 +6,9 @@ import pytest
 from recordings import RECORDINGS
 from scenarios import FAULTS, HEALTHY, LIVE_SAMPLE
 
-from hpckit.checks import hang, loss_curve
+from hpckit.checks import hang
 from hpckit.checks.runner import CHECKS
+from hpckit.checks.training import loss_curve
 
 CHECK_IDS = [*(check.id for check in CHECKS), hang.TIMEOUT_ID, loss_curve.NAN_ID]
 # These need GPUs: see runtime/test_gpu.py, and test_nccl.py for made-up runs.

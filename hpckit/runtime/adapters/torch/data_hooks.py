@@ -25,6 +25,7 @@ class DataHooks:
         self._fingerprints = 0
         self._fetch_began = 0.0
         self._stages: list[int] = []
+        self.installers = (self.hook_loaders, self.hook_models, self.hook_pipelines)
 
     def _describe(self, data: Any) -> Batch:
         first = data[0] if type(data) in (list, tuple) and data else data

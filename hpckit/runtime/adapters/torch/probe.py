@@ -13,6 +13,7 @@ from typing import Any
 from ...guard import guarded, observe
 from ...originals import os, time
 from ...recorder import recorder
+from .checkpoint_hooks import CheckpointHooks
 from .data_hooks import DataHooks
 from .recipe import RecipeWatch
 from .steps import StepTracker
@@ -32,8 +33,9 @@ def attach(torch: Any) -> None:
     # One by one: a torch that lacks one of these still gives the rest.
     for hook in (
         *(facts.hook_group, steps.waits.hook, recipe.hook_batch_norms),
-        *(training.hook_backward, training.hook_optimizers, training.hook_scaler, training.hook_checkpoints),
-        *(training.hook_cuda_graphs, data.hook_loaders, data.hook_models, data.hook_pipelines),
+        *(training.hook_backward, training.hook_optimizers, training.hook_scaler, training.hook_cuda_graphs),
+        *data.installers,
+        *CheckpointHooks(torch, steps).installers,
     ):
         guarded(hook)()
     recorder.before_exit += map(guarded, (steps.readings.drain, steps.weights.note_memory, facts.before_exit))

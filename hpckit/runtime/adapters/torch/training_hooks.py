@@ -35,7 +35,7 @@ class TrainingHooks:
 
     def hook_backward(self) -> None:
         starts, ends = untraced(self._backward_starts), untraced(self._backward_ends)
-        _observe_operator(self._torch.autograd, "backward", starts, ends)
+        observe_operator(self._torch.autograd, "backward", starts, ends)
         observe(
             self._torch.nn.parallel.DistributedDataParallel, "__init__", after=untraced(self._steps.weights.wrapped)
         )
@@ -83,13 +83,6 @@ class TrainingHooks:
         module = sys.modules["torch.optim.optimizer"]
         module.register_optimizer_step_pre_hook(untraced(self._step_starts))
         module.register_optimizer_step_post_hook(untraced(self._step_ends))
-
-    def hook_checkpoints(self) -> None:
-        torch = self._torch
-        saving = untraced(lambda *args, **kwargs: self._steps.saving())
-        observe(torch.optim.Optimizer, "state_dict", before=saving)
-        _observe_operator(torch.serialization, "save", saving)
-        torch.save = torch.serialization.save
 
     def _step_starts(self, optimizer: Any, *args: Any) -> None:
         # One update can pass through several step() methods (ZeRO, Lookahead). But a step() that raised never
@@ -172,7 +165,7 @@ class TrainingHooks:
         self._step_ends(optimizer)
 
 
-def _observe_operator(owner: Any, name: str, *hooks: Callable[..., None]) -> None:
+def observe_operator(owner: Any, name: str, *hooks: Callable[..., None]) -> None:
     """Hook a function that TorchScript knows by identity, and compiles to an operator."""
     original = getattr(owner, name)
     observe(owner, name, *hooks)

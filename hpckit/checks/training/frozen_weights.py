@@ -3,8 +3,8 @@
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from hpckit.checks import loss_curve
 from hpckit.checks.peers import stage_of
+from hpckit.checks.training import loss_curve
 from hpckit.model.finding import Finding
 from hpckit.model.text import counted, name_ranks
 from hpckit.records import events as ev
