@@ -29,6 +29,9 @@ class StepTracker:
         self.weights = WeightWatch(torch, self.readings)
         self.in_pipeline = False  # a schedule computes the losses, and they are averaged
         self.loading_s = 0.0
+        # Listeners must be `guarded`. One that has seen enough removes itself, and then costs nothing.
+        self.before_update: list[Callable[[Any], None]] = []  # get the optimizer that counts steps
+        self.after_step: list[Callable[[StepData], None]] = []
         self._first: Callable[[], Any] = _no_optimizer  # weak references to optimizers
         self._displaced: Callable[[], Any] = _no_optimizer
         self._losses_in_last_step = 0
@@ -62,8 +65,16 @@ class StepTracker:
         self._backward_calls += 1
 
     def update_starts(self, optimizer: Any) -> None:
-        if is_due(recorder.step) and self._first() in (None, optimizer):
+        if self._first() not in (None, optimizer):
+            return
+        if is_due(recorder.step):
             self.weights.update_starts(optimizer, other_optimizers=bool(self._others))
+        for listener in tuple(self.before_update):
+            listener(optimizer)
+
+    def optimizer(self) -> Any:
+        """Return the optimizer that counts steps; None before the first step."""
+        return self._first()
 
     def saving(self) -> None:
         if (optimizer := self._first()) is not None:
@@ -134,6 +145,8 @@ class StepTracker:
                 recorder.event("batch", step=step, passes=len(losses), **_fingerprints(data))
 
         self.readings.when_arrived(report)
+        for listener in tuple(self.after_step):
+            listener(data)
 
 
 def _fingerprints(data: StepData) -> dict[str, int | None]:
