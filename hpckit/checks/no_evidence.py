@@ -1,11 +1,17 @@
 """Says why a check has no evidence, and what would give it some."""
 
-from hpckit.model.finding import Finding
+from hpckit.model.finding import NOT_RECORDED, Finding
 from hpckit.model.status import ENDED_STATES
 from hpckit.records import events as ev
 from hpckit.tables.run_data import RunData
 
 RECORD_IT = "run it with `hpckit run` or `hpckit record`, which measure this"
+
+
+def not_recorded(check: str) -> Finding:
+    """Make the `unknown` finding for a run whose probe was too old to observe this. It never costs a `pass`."""
+    message = "the release of hpckit that made this run did not observe this"
+    return Finding(check, "unknown", message, fix="run the job again", reason=NOT_RECORDED)
 
 
 def no_evidence(check: str, missing: str, data: RunData, by_hand: str = "") -> Finding:

@@ -8,7 +8,16 @@ from hpckit.model.secrets import hide_secrets, secrets_in_log
 
 FindingStatus = Literal["pass", "warn", "fail", "unknown"]
 SEVERITY_ORDER: tuple[FindingStatus, ...] = ("fail", "warn", "pass", "unknown")
-SKIPPED, CHECK_ERROR = "skipped", "check-error"  # reasons that any check's finding can have
+# Reasons that any check's finding can have.
+SKIPPED, CHECK_ERROR, NOT_RECORDED = "skipped", "check-error", "not-recorded"
+# What `skip_checks` takes. They are listed here so that loading a job file does not import the checks.
+CHECK_IDS = (
+    *("records", "code-changed", "mpi-launcher-mismatch", "world-size", "hang", "stages", "environment"),
+    *("frozen-weights", "untrained-parameters", "gradient-handling", "lr-schedule", "eval-mode", "loss-scale"),
+    *("loss-shape", "device", "replicas", "sharding", "data-coverage", "epoch-order", "duplicate-batches"),
+    *("checkpoint-load", "checkpoint-write", "restart", "resume-state", "uneven-steps", "placement", "backend"),
+    *("nccl-socket-fallback", "straggler", "loss-curve", "throughput", "expectation"),
+)
 
 
 @dataclass(frozen=True)

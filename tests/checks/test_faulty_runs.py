@@ -23,6 +23,7 @@ def assert_found(fault, outcome):
     if fault.reason:
         assert outcome.run.check().findings[0].reason == fault.reason
     assert first["fix"]
+    assert not fault.intended or (fault.status == "warn" and "skip_checks" in first["fix"])
     if fault.id not in WITHOUT_EVIDENCE:
         assert Path(first["evidence"][0]["file"]).is_file()
     went_wrong = fault.status == "fail" or outcome.report["state"] != "completed"
@@ -42,7 +43,7 @@ def test_a_fault_is_named(scenario):
     fault, outcome = scenario
     assert_found(fault, outcome)
     side_effects = {"loss-curve", "python-exception", "cancelled"}
-    assert {alarm["id"] for alarm in outcome.alarms} <= {fault.id, *side_effects}
+    assert {alarm["id"] for alarm in outcome.alarms} <= {fault.id, *fault.also, *side_effects}
 
 
 @pytest.mark.parametrize("name", ["accelerate_alone", "trainer_alone"])

@@ -3,80 +3,27 @@
 Each is tested twice: from its recording in tests/recordings/, and live. After adding one, run `make record K=NAME`.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, field
-from pathlib import Path
-
 import pytest
-from harness import PROGRAMS, TWO_BY_TWO, eventually
-
-
-@dataclass
-class Job:
-    arguments: tuple  # of `hpckit run`
-    marks: tuple[str, ...] = ("slow",)  # what it needs
-    on_cluster: bool = False
-    cancel_when: Callable[[Path], bool] | None = None  # for a job that never ends; gets the run directory
-
-    def run(self, machine):
-        if self.cancel_when is None:
-            return machine.run(*self.arguments)
-        run_dir = machine.submit(*self.arguments)
-        try:
-            eventually(lambda: self.cancel_when(run_dir), 180)
-        finally:
-            machine.hpckit("cancel", run_dir)
-        return machine.wait(run_dir)
-
-
-@dataclass
-class Fault:
-    """A job, and the finding that must come first."""
-
-    job: Job
-    id: str
-    status: str
-    ranks: list[int]
-    mentions: tuple[str, ...] = ()  # facts that the message must hold, however it is worded
-    reason: str | None = None
-
-
-@dataclass
-class Healthy:
-    """A job that must raise no alarm."""
-
-    job: Job
-    resembles: tuple[str, ...]  # the checks that it could mislead
-    statuses: dict[str, str | None] = field(default_factory=dict)  # None: the check does not apply
-    global_batch: int | None = None  # given if the program prints its own losses
-    verdict: str = "pass"
-
-
-def _torch(program, case, *options, **how):
-    marks = ("torch", "cluster") if how.get("on_cluster") else ("torch",)
-    return Job(("--ranks", 2, *options, "--", "python", PROGRAMS / program, *case.split()), marks, **how)
+from harness import PROGRAMS, TWO_BY_TWO
+from scenario_types import Fault, Healthy, Job, settings, torch_job
 
 
 def _faulty(case, *options, **how):
-    return _torch("faulty.py", case, *options, **how)
+    return torch_job("faulty.py", case, *options, **how)
 
 
 def _healthy(case, *options):
-    return _torch("healthy.py", case, *options)
-
-
-def _set(*settings):
-    return tuple(f"--set={setting}" for setting in settings)
+    return torch_job("healthy.py", case, *options)
 
 
 def _mpich_program(*options):
     build = f"setup=mpicc.mpich {PROGRAMS / 'world.c'} -o world"
-    return Job(("--ranks", 2, *options, *_set(build), "--", "./world"), ("cluster",))  # its packages bring MPICH
+    return Job(("--ranks", 2, *options, *settings(build), "--", "./world"), ("cluster",))  # its packages bring MPICH
 
 
 def _edited_in_the_queue(module):
     """Submit train.py and notes.py, of which only the first is used, and edit one before the ranks start."""
-    return Job((*_set(f"setup=python edit.py {module}"), "--", "python", "train.py"))
+    return Job((*settings(f"setup=python edit.py {module}"), "--", "python", "train.py"))
 
 
 def _has_hung(run_dir):
@@ -89,9 +36,9 @@ def _both_ranks_stalled(run_dir):
 
 BOTH = [0, 1]
 _THREE_RANKS = ("--ranks", 3)
-_TWO_STAGES = _set("stages=[[0], [1]]")
-_CANCEL_ON_HANG = _set("hang_after=4s", "on_hang=cancel")
-_RETRY_ON_HANG = _set("hang_after=2s", "on_hang=requeue", "max_requeues=1")
+_TWO_STAGES = settings("stages=[[0], [1]]")
+_CANCEL_ON_HANG = settings("hang_after=4s", "on_hang=cancel")
+_RETRY_ON_HANG = settings("hang_after=2s", "on_hang=requeue", "max_requeues=1")
 _COUNTING = ("--", "python", PROGRAMS / "counting.py")
 _PACED = ("--", "python", PROGRAMS / "paced.py")
 _TRAIN = f"python {PROGRAMS / 'counting.py'}"
@@ -111,7 +58,7 @@ FILES = {
 
 FAULTS = {
     "torn_metrics": Fault(
-        Job(_set(f"command={_TRAIN}; truncate -s -20 $HPCKIT_RECORD.*.metrics.jsonl")),
+        Job(settings(f"command={_TRAIN}; truncate -s -20 $HPCKIT_RECORD.*.metrics.jsonl")),
         *("records", "warn", [], ("metrics.jsonl",)),
     ),
     "edited_program": Fault(_edited_in_the_queue("train"), "code-changed", "warn", [], ("train.py",)),
@@ -119,7 +66,7 @@ FAULTS = {
     "alone": Fault(_faulty("alone"), "world-size", "fail", BOTH),
     "no_ddp": Fault(_faulty("no_ddp"), "replicas", "warn", BOTH, ("step 1",)),
     "no_ddp_declared": Fault(
-        _faulty("no_ddp", *_set("data_parallel=2")), "replicas", "fail", BOTH, ("DistributedDataParallel",)
+        _faulty("no_ddp", *settings("data_parallel=2")), "replicas", "fail", BOTH, ("DistributedDataParallel",)
     ),
     "no_ddp_and_no_seed": Fault(_faulty("no_ddp_and_no_seed"), "replicas", "warn", BOTH, ("start",)),
     "inner_module": Fault(_faulty("inner_module"), "replicas", "fail", BOTH, ("step 1",)),
@@ -127,8 +74,8 @@ FAULTS = {
     "no_sampler": Fault(_faulty("no_sampler"), "sharding", "fail", BOTH),
     "same_slices": Fault(_faulty("same_slices"), "sharding", "fail", BOTH),
     "fsdp_without_sampler": Fault(_faulty("fsdp_without_sampler"), "sharding", "fail", BOTH),
-    "accelerate_alone": Fault(_torch("frameworks.py", "accelerate alone"), "sharding", "fail", BOTH, ("loss",)),
-    "trainer_alone": Fault(_torch("frameworks.py", "trainer alone"), "sharding", "fail", BOTH, ("loss",)),
+    "accelerate_alone": Fault(torch_job("frameworks.py", "accelerate alone"), "sharding", "fail", BOTH, ("loss",)),
+    "trainer_alone": Fault(torch_job("frameworks.py", "trainer alone"), "sharding", "fail", BOTH, ("loss",)),
     "copied_model": Fault(_faulty("copied_model"), "frozen-weights", "fail", BOTH, reason="no-gradient"),
     "copied_second_model": Fault(
         _faulty("copied_second_model"), "frozen-weights", "warn", BOTH, reason="not-in-optimizer"
@@ -153,11 +100,11 @@ FAULTS = {
         ("stuck_in_checkpoint", "ranks 0, 2", "all_reduce"),
     ),
     "stuck_in_checkpoint": Fault(
-        _faulty("stuck", "--nodes", 3, *_THREE_RANKS, *_set("hang_after=8s", "on_hang=cancel")),
+        _faulty("stuck", "--nodes", 3, *_THREE_RANKS, *settings("hang_after=8s", "on_hang=cancel")),
         *("hang", "fail", [1], ("stuck_in_checkpoint", "ranks 0, 2", "all_reduce")),
     ),
     "stuck_with_the_gil": Fault(
-        _faulty("stuck_with_the_gil", "--nodes", 2, *_set("hang_after=8s"), cancel_when=_has_hung),
+        _faulty("stuck_with_the_gil", "--nodes", 2, *settings("hang_after=8s"), cancel_when=_has_hung),
         *("hang", "warn", [1], ("rank 0", "barrier")),
     ),
     "barrier_in_finally": Fault(
@@ -172,7 +119,9 @@ FAULTS = {
     "restart_from_scratch": Fault(Job((*_RETRY_ON_HANG, *_COUNTING, "hangs")), "restart", "warn", [], ("20 steps",)),
     "flat_loss": Fault(Job((*_PACED, "learns-nothing")), "loss-curve", "warn", [], reason="flat"),
     "slowdown": Fault(Job((*_PACED, "slows-down")), "throughput", "warn", [], reason="drop"),
-    "missed_expectation": Fault(Job((*_set("expect.loss.max=0.01"), *_COUNTING)), "expectation", "fail", [], ("0.01",)),
+    "missed_expectation": Fault(
+        Job((*settings("expect.loss.max=0.01"), *_COUNTING)), "expectation", "fail", [], ("0.01",)
+    ),
 }
 
 _REPLICATED = dict.fromkeys(("replicas", "sharding", "frozen-weights", "straggler"), "pass")
@@ -198,13 +147,13 @@ HEALTHY = {
     "preconditioned": _ddp(_healthy("preconditioned"), "frozen-weights"),
     "two_phases": _ddp(_healthy("two_phases"), "frozen-weights"),
     "second_model": _ddp(_healthy("second_model"), "frozen-weights", "loss-curve"),
-    "lightning": _ddp(_torch("frameworks.py", "lightning"), "sharding"),
-    "accelerate": _ddp(_torch("frameworks.py", "accelerate"), "sharding"),
-    "trainer": _ddp(_torch("frameworks.py", "trainer"), "sharding"),
+    "lightning": _ddp(torch_job("frameworks.py", "lightning"), "sharding"),
+    "accelerate": _ddp(torch_job("frameworks.py", "accelerate"), "sharding"),
+    "trainer": _ddp(torch_job("frameworks.py", "trainer"), "sharding"),
     "by_hand": Healthy(_healthy("by_hand"), ("replicas", "sharding"), {"replicas": "pass", "sharding": None}, 16),
     "fsdp2": Healthy(_healthy("fsdp2"), ("replicas",), {**_SPLIT, "sharding": "pass"}, 16),
     "tensor_parallel": Healthy(_healthy("tensor_parallel"), ("replicas", "sharding"), {**_SPLIT, "sharding": None}, 8),
-    "tensor_parallel_stage": Healthy(_healthy("tensor_parallel", *_set("stages=[[0, 1]]")), ("stages",), {}, 8),
+    "tensor_parallel_stage": Healthy(_healthy("tensor_parallel", *settings("stages=[[0, 1]]")), ("stages",), {}, 8),
     "pipeline": Healthy(_healthy("pipeline"), ("replicas", "stages"), {**_SPLIT, "stages": "pass"}, 8),
     "zero_bubble": Healthy(_healthy("zero_bubble"), ("frozen-weights", "stages"), {**_SPLIT, "stages": "pass"}, 8),
     "traced_and_compiled_whole": Healthy(_healthy("traced_and_compiled_whole", "--ranks", 1), ("world-size",), {}, 8),
@@ -218,11 +167,11 @@ HEALTHY = {
         *(("placement", "environment"), {"placement": "pass", "environment": "pass"}),
     ),
     "own_files_among_the_records": Healthy(
-        Job(_set(f"command={_TRAIN}; cd $HPCKIT_RUN_DIR/attempts/0; printf '{{\"torn' >mine.jsonl")), ("records",)
+        Job(settings(f"command={_TRAIN}; cd $HPCKIT_RUN_DIR/attempts/0; printf '{{\"torn' >mine.jsonl")), ("records",)
     ),
     "edited_unused_file": Healthy(_edited_in_the_queue("notes"), ("code-changed",)),
     "mpich_with_its_launcher": Healthy(
-        _mpich_program("--launcher", "mpiexec", *_set("mpiexec=mpiexec.mpich")),
+        _mpich_program("--launcher", "mpiexec", *settings("mpiexec=mpiexec.mpich")),
         *(("mpi-launcher-mismatch",), {"mpi-launcher-mismatch": "pass"}),
     ),
     "restart_from_checkpoint": Healthy(
@@ -230,7 +179,7 @@ HEALTHY = {
     ),
     "checkpoint_pauses": Healthy(Job((*_PACED, "pauses")), ("throughput",), {"throughput": "pass"}),
     "met_expectation": Healthy(
-        Job((*_set("expect.loss.max=0.03"), *_COUNTING)), ("expectation",), {"expectation": "pass"}
+        Job((*settings("expect.loss.max=0.03"), *_COUNTING)), ("expectation",), {"expectation": "pass"}
     ),
 }
 
