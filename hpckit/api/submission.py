@@ -1,6 +1,7 @@
 """Submits a job, or renders the script that would be submitted."""
 
-from collections.abc import Callable, Mapping, Sequence
+import os
+from collections.abc import Callable, Iterable, Mapping, Sequence, Set
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -8,9 +9,9 @@ from hpckit.api.sites import resolve_site
 from hpckit.launch.draft import Draft as Draft
 from hpckit.launch.draft import PathLike as PathLike
 from hpckit.launch.draft import make_draft, make_function_draft
-from hpckit.launch.functions import Call
 from hpckit.launch.preparation import prepared_run, share_with_group
-from hpckit.model.errors import HpckitError
+from hpckit.launch.sweeps import parse_grid as parse_grid
+from hpckit.model.errors import HpckitError, warn
 from hpckit.model.site import Site
 from hpckit.schedulers import Extras, get_scheduler
 from hpckit.store.lookup import as_reference_list, register_run
@@ -31,17 +32,32 @@ def draft(
     current_code: bool = False,
 ) -> Draft:
     """Plan and render a job file, a command or a run to repeat. `make_draft` describes the arguments."""
-    if isinstance(args, str):
-        raise HpckitError("`args` is a list of words, like ['python', 'train.py']. For a line of bash, use `command`.")
-    words = [str(word) for word in args]
+    words = [str(word) for word in _as_list(args)]
     return make_draft(reference, words, lambda: _find_site(site, here), run_dir, keys, here, grid, current_code)
 
 
-def draft_call(
-    call: Call, site: PathLike | None, run_dir: PathLike | None, keys: Mapping[str, Any], here: bool
-) -> tuple[Draft, Callable[[Path], None]]:
-    """Plan a function job. Return the draft, and a callback that writes the pickled function."""
-    return make_function_draft(call, _find_site(site, here), run_dir, keys, here)
+def _draft_any(
+    job: PathLike | Callable[..., object] | None,
+    args: Sequence[object],
+    site: PathLike | None,
+    run_dir: PathLike | None,
+    keys: Mapping[str, Any],
+    here: bool,
+    current_code: bool,
+) -> tuple[Draft, Callable[[Path], None] | None]:
+    """Plan any job that `submit` takes. For a function, also return a callback that writes its pickle."""
+    if callable(job):
+        return make_function_draft(job, _as_list(args), _find_site(site, here), run_dir, keys, here)
+    if not isinstance(job, str | os.PathLike | None):
+        raise HpckitError(f"{job!r:.60} is not a job. Give a job file, a run or a function; a command goes in `args`.")
+    return draft(job, args, site, run_dir, keys, here, current_code=current_code), None
+
+
+def _as_list(args: object) -> list[object]:
+    if isinstance(args, str | bytes | Mapping | Set) or not isinstance(args, Iterable):
+        fix = "For a line of bash use `command`, and for values by name `params`."
+        raise HpckitError(f"`args` is a list of words, like ['python', 'train.py'], or of arguments. {fix}")
+    return list(args)
 
 
 def _find_site(reference: PathLike | Site | None, here: bool) -> Site:
@@ -81,9 +97,7 @@ def submit(
         HpckitError: The input is invalid, or the scheduler refused the job. Nothing is left behind.
     """
     earlier = as_reference_list(after)
-    if not callable(job):
-        return submit_draft(draft(job, args, site, run_dir, keys, here, current_code=current_code), earlier)
-    made, write_function = draft_call(Call(job, args, keys.get("params") or {}), site, run_dir, keys, here)
+    made, write_function = _draft_any(job, args, site, run_dir, keys, here, current_code)
     return submit_draft(made, earlier, write_function)
 
 
@@ -109,9 +123,17 @@ def render(
     Raises:
         HpckitError: The input is invalid.
     """
-    if not callable(job):
-        return draft(job, args, site, run_dir, keys, here, current_code=current_code).script
-    return draft_call(Call(job, args, keys.get("params") or {}), site, run_dir, keys, here)[0].script
+    return script_of(_draft_any(job, args, site, run_dir, keys, here, current_code)[0], as_reference_list(after))
+
+
+def script_of(made: Draft, after: Sequence[PathLike]) -> str:
+    """Return a draft's script. It cannot hold `after`, which is checked as for a submission."""
+    if after:
+        from hpckit.schedulers.monitor import unfinished_dependencies
+
+        if waited_for := unfinished_dependencies(after, made.plan):
+            warn(f"the script itself does not wait for {waited_for[0].short_path}: `submit` tells the scheduler to.")
+    return made.script
 
 
 def submit_draft(

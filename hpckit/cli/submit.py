@@ -98,22 +98,12 @@ def _draft(
     current_code: bool,
     **options: Any,
 ) -> "Draft":
-    from hpckit.api.submission import draft
+    from hpckit.api.submission import draft, parse_grid
 
     if len(job) > 1:
         raise HpckitError(f"expected one job file, not '{' '.join(job)}'. A command goes after `--`.")
     keys = job_keys(**options)
-    return draft(job[0] if job else None, words, site, run_dir, keys, here, _parse_grid(sweep), current_code)
-
-
-def _parse_grid(settings: tuple[str, ...]) -> dict[str, list[str]]:
-    grid: dict[str, list[str]] = {}
-    for setting in settings:
-        key, _, values = setting.partition("=")
-        if not (key.strip() and values):
-            raise HpckitError(f"--sweep takes KEY=A,B,C, like params.lr=0.1,0.01, not '{setting}'.")
-        grid.setdefault(key.strip(), []).extend(values.split(","))
-    return grid
+    return draft(job[0] if job else None, words, site, run_dir, keys, here, parse_grid(sweep), current_code)
 
 
 def job_keys(settings: tuple[str, ...], **flags: str | None) -> dict[str, str]:
@@ -123,8 +113,12 @@ def job_keys(settings: tuple[str, ...], **flags: str | None) -> dict[str, str]:
         key, equals, value = setting.partition("=")
         if not equals or not key.strip():
             raise HpckitError(f"--set takes KEY=VALUE, like params.lr=0.2, not '{setting}'.")
-        keys[key.strip()] = value
-    return keys | {key: value for key, value in flags.items() if value is not None}
+        keys.pop(key.strip(), None)  # so that the last also wins over a mapping between the two
+        keys[key.strip()] = value.lstrip() if key.endswith(" ") else value  # as in `lr = 0.2`
+    for key, given in flags.items():
+        if given is not None and keys.setdefault(key, given) != given:
+            raise HpckitError(f"--{key.replace('_', '-')} {given} contradicts --set {key}={keys[key]}. Leave one out.")
+    return keys
 
 
 @job_command
@@ -171,10 +165,12 @@ def render(after: tuple[str, ...], **options: Any) -> None:
 
     JOB and the words after `--` are as for run. Nothing is written or submitted.
     """
+    from hpckit.api.submission import script_of
+
     made = _draft(**options)
     if made.sweep:
         click.echo(f"the script of the first of {len(made.sweep.points):,} points:", err=True)
-    click.echo(os.fsencode(made.script), nl=False)
+    click.echo(os.fsencode(script_of(made, after)), nl=False)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})

@@ -75,7 +75,8 @@ def make_draft(
         return sweeps.Variant(job, plan, script, script.text())
 
     def plan_variant(values: sweeps.Values, swept: sweeps.Swept) -> sweeps.Variant:
-        overrides = {**keys, "sweep": None, **values}
+        shared = {key: value for key, value in keys.items() if key not in values and key.split(".")[0] != "sweep"}
+        overrides = shared | values
         return plan_job(*assemble_job(rerun.source if rerun else reference, words, overrides), swept)
 
     if job.sweep is None and not grid:
@@ -89,25 +90,51 @@ def make_draft(
 
 
 def make_function_draft(
-    call: Call, site: Site, run_dir: PathLike | None, keys: Mapping[str, Any], here: bool
+    function: Callable[..., object],
+    args: Sequence[object],
+    site: Site,
+    run_dir: PathLike | None,
+    keys: Mapping[str, Any],
+    here: bool,
 ) -> tuple[Draft, Callable[[Path], None]]:
     """Plan a function job. Return the draft, and a callback that writes the pickled function into the run directory."""
-    if "command" in keys:
+    keys = _gathered(_gathered(keys, "params"), "sweep")
+    if not isinstance(params := keys.get("params", {}), Mapping):
+        raise HpckitError(f"params: must be a mapping, like {{'lr': 0.1}}. Found {params!r:.60}.")
+    call = Call(function, args, params)
+    points = sweeps.expand_objects(keys["sweep"], Document()) if "sweep" in keys else []
+    if any(given.get("command") is not None for given in (keys, *points)):
         raise HpckitError("a job is a function or a `command`, not both. Leave one out.")
     # The function gets its parameters as they are, and the plan and the tables get their text.
-    overrides = {"name": call.name, **keys, "params": {name: str(value) for name, value in call.params.items()} or None}
-    points = []
-    if keys.get("sweep") is not None:
-        points = sweeps.expand_objects(keys["sweep"], Document())
+    overrides = {**keys, "params": {name: str(value) for name, value in params.items()} or None}
+    overrides["name"] = keys.get("name") or call.name
+    if "sweep" in keys:
         overrides["sweep"] = [
             {key: str(value) if key.startswith("params.") else value for key, value in point.items()}
             for point in points
         ]
     job, _ = assemble_job(None, [], {**overrides, "command": "true"})
     draft = make_draft(None, [], lambda: site, run_dir, {**overrides, "command": call.command(job, site)}, here)
-    pickled = call.pickle([sweeps.params_of(point) for point in points])
+    pickled = call.pickle([sweeps.params_of(point) for point in points], job)
     locate = draft.snapshot.locate if draft.snapshot else Path
     return draft, lambda path: call.write(path / "function", pickled, locate)
+
+
+def _gathered(keys: Mapping[str, Any], section: str) -> dict[str, Any]:
+    """Move dotted keys such as `params.lr` into their section. As for a command, the later of two values wins."""
+    gathered: dict[str, Any] = {}
+    for key, value in keys.items():
+        head, _, name = key.partition(".")
+        entries = {name: value} if name else value
+        if head != section:
+            gathered[key] = value
+        elif entries is not None and head not in gathered:
+            gathered[head] = entries
+        elif isinstance(entries, Mapping) and isinstance(gathered[head], Mapping):
+            gathered[head] = {**gathered[head], **entries}
+        elif entries is not None:
+            raise HpckitError(f"{section}: must be a mapping, since keys like `{section}.NAME` are added to it.")
+    return gathered
 
 
 def _run_path(run_dir: PathLike | None, job: Job, site: Site) -> Path:

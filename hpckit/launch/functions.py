@@ -1,8 +1,10 @@
 """Pickles a Python function for the ranks to call."""
 
+import functools
 import inspect
 import json
 import os
+import re
 import shutil
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -40,7 +42,7 @@ class Call:
         python = quote(sys.executable) if site.discover and not prepared else "python"
         return f'{python} "$HPCKIT_RUN_DIR/runtime/call.py"'
 
-    def pickle(self, points: Sequence[Mapping[str, object]]) -> bytes:
+    def pickle(self, points: Sequence[Mapping[str, object]], job: Job) -> bytes:
         """Pickle the function with its arguments. `points` holds the parameters that a sweep adds for each point."""
         import cloudpickle
 
@@ -48,6 +50,7 @@ class Call:
         unused = {name for point, taken in zip(points, keywords, strict=False) for name in point.keys() - taken.keys()}
         if unused:
             warn(f"{self.name} takes no '{min(unused)}', so sweeping it changes nothing. Name it as the function does.")
+        self._warn_of_defaults(keywords[0], job)
         try:
             return bytes(cloudpickle.dumps((self.function, tuple(self.args), keywords)))
         except Exception as error:
@@ -69,17 +72,41 @@ class Call:
 
     def _accepted(self, params: dict[str, object]) -> dict[str, Any]:
         """Return the parameters that the function takes. As in a command, others are allowed and unused."""
+        arguments = _signature(self._without_partial().function).parameters
+        takes_any = any(each.kind is each.VAR_KEYWORD for each in arguments.values())
+        taken = {name: value for name, value in params.items() if takes_any or name in arguments}
         try:
-            signature = inspect.signature(self.function)
-        except ValueError:
-            return {}
-        if not any(each.kind is each.VAR_KEYWORD for each in signature.parameters.values()):
-            params = {name: value for name, value in params.items() if name in signature.parameters}
-        try:
-            signature.bind(*self.args, **params)
+            self._bind(taken)
         except TypeError as error:
-            raise HpckitError(f"{self.name} cannot be called: {error}. Give it `args` or `params` that fit.") from error
-        return params
+            fix = "Give each argument once, in `args` or in `params`."
+            raise HpckitError(f"{self.name} cannot be called: {error}. {fix}") from error
+        return taken
+
+    def _warn_of_defaults(self, taken: Mapping[str, object], job: Job) -> None:
+        """Warn if nothing uses a parameter while an argument keeps its default, as one was meant for the other."""
+        texts = " ".join([*job.setup, *job.env.values()])
+        unused = [name for name in self.params.keys() - taken if not re.search(rf"\b{re.escape(name)}\s*}}}}", texts)]
+        bound = self._bind(taken)
+        left = [name for name, each in bound.signature.parameters.items() if each.default is not each.empty]
+        if unused and (left := [name for name in left if name not in bound.arguments]):
+            warn(f"{self.name} takes no '{min(unused)}', and keeps its default for '{left[0]}'. Use its own names.")
+
+    def _bind(self, keywords: Mapping[str, object]) -> inspect.BoundArguments:
+        call = self._without_partial()
+        return _signature(call.function).bind(*call.args, **{**call.params, **keywords})
+
+    def _without_partial(self) -> "Call":
+        """Return the call without `params`, and with the arguments of a `functools.partial` as its own."""
+        if isinstance(partial := self.function, functools.partial):
+            return Call(partial.func, [*partial.args, *self.args], partial.keywords)
+        return Call(self.function, self.args, {})
+
+
+def _signature(function: Callable[..., object]) -> inspect.Signature:
+    try:
+        return inspect.signature(function)
+    except ValueError:  # a built-in, which is given everything and objects by itself
+        return inspect.signature(lambda *args, **keywords: None)
 
 
 def _is_installed(entry: str) -> bool:

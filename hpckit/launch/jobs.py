@@ -17,6 +17,7 @@ from hpckit.model.search_path import named_jobs
 from hpckit.model.stages import read_pipedream
 
 _UNCLOSED_FIX = "Close it; and if the line has a ` #`, which starts a YAML comment, put the whole value in quotes."
+_FILLED_OPTION = re.compile(r"""(?<!\S)([\w.+-]+)(?:=| +)["']?\{\{\s*([\w.-]+)\s*\}\}""")  # as in `--lr {{ lr }}`
 
 
 def assemble_job(
@@ -45,6 +46,7 @@ def assemble_job(
         except ValueError as error:
             raise source.error(("stages",), str(error)) from error
     job = validate_job(source)
+    _refuse_second_values(job, words)
     if context_after(job.command + "\n") != "bare":
         raise source.error(
             ("command",), f"a quote, bracket or here-document is never closed in {job.command[-40:]!r}. {_UNCLOSED_FIX}"
@@ -84,6 +86,15 @@ def _add_words(source: Document, words: Sequence[str]) -> None:
         if any(context_after(command[:position]) == "bare" for position in itertools.islice(pipes, 20)):
             warn(f"{source.where('command')}: it has a pipe, and the words after `--` go to the last program in it.")
         source.data["command"] = " ".join([command, *map(quote, words)])
+
+
+def _refuse_second_values(job: Job, words: Sequence[str]) -> None:
+    """Refuse a word for an option that a parameter fills: the program would take one value, and the record another."""
+    given = {word.partition("=")[0] for word in words if word.startswith("-") or "=" in word}
+    for option, name in _FILLED_OPTION.findall(job.command) if given else ():
+        if option in given and name in job.params:
+            problem = f"the command sets {option} from the parameter '{name}', which is what the run records."
+            raise HpckitError(f"{problem} In place of the argument {option}, use --set params.{name}=VALUE.")
 
 
 def _default_name(job: Job, source: Document) -> str:

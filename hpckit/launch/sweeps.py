@@ -3,6 +3,7 @@
 import itertools
 import json
 import math
+import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,7 @@ from typing import Any
 from hpckit.launch.script.render import Script
 from hpckit.model.documents import Document, to_yaml
 from hpckit.model.errors import HpckitError, warn
-from hpckit.model.job import Job
+from hpckit.model.job import SHORTHANDS, Job, split_key
 from hpckit.model.limits import MAX_NUMBER, MAX_POINTS, MAX_SWEPT_VALUES, MAX_VARIANTS
 from hpckit.model.plan import Plan
 from hpckit.store.files import write_atomically
@@ -20,6 +21,8 @@ from hpckit.store.sweep_directory import SweepDirectory, point_name
 
 _UNSWEEPABLE_KEYS = ("sweep", "max_parallel", "snapshot", "workdir")
 _NESTED_KEYS = ("params", "env", "sbatch", "srun")
+_QUOTED = r""""[^"]*"|'[^']*'"""
+_VALUE_TOKEN = re.compile(rf"(?<![^,\s])(?:{_QUOTED})(?=\s*(?:,|$))|.", re.DOTALL)  # quotes only around a whole value
 
 Values = dict[str, Any]  # what a sweep sets for one point, by dotted key
 Swept = Mapping[str, Sequence[str]]  # the values of each parameter at the points of one variant
@@ -109,13 +112,20 @@ def plan_sweep(
 
 def expand(job: Job, source: Document, grid: Mapping[str, Any], overrides: Mapping[str, Any]) -> list[Values]:
     """List the points of the job's sweep times the command line's `grid`. A key in `overrides` is not swept."""
-    fixed = {key for key, value in overrides.items() if value is not None}
-    fixed |= {f"{key}.{name}" for key, value in overrides.items() if isinstance(value, Mapping) for name in value}
+    if twice := sorted(set(map(_full_key, grid)) & set(map(_full_key, overrides))):
+        raise HpckitError(f"{twice[0]} is both set and swept. Leave one of the two out.")
     of_file = job.sweep or {}
     listed = [_flatten(point, source) for point in of_file] if isinstance(of_file, list) else [{}]
     axes = {} if isinstance(of_file, list) else _flatten(of_file, source)
-    replaced = {*fixed, *grid} if not source.overridden("sweep") else set(grid)
-    listed = [{key: value for key, value in point.items() if key not in replaced} for point in listed]
+    of_grid = set(map(_full_key, grid))
+    replaced = {
+        key
+        for key in {key for values in (axes, *listed) for key in values}
+        if _full_key(key) in of_grid or _is_fixed(key, source)
+    }
+    if replaced:  # points that differed only in those keys are now one
+        kept = ({key: value for key, value in point.items() if key not in replaced} for point in listed)
+        listed = list({json.dumps(point, sort_keys=True): point for point in kept}.values())
     axes = {key: values for key, values in axes.items() if key not in replaced} | _flatten(grid, source)
     axes = {key: values if isinstance(values, list) else [values] for key, values in axes.items()}
     for key, values in axes.items():
@@ -133,6 +143,51 @@ def expand(job: Job, source: Document, grid: Mapping[str, Any], overrides: Mappi
         if key.startswith("params.") and (not isinstance(value, str) or "\0" in value):
             raise source.error(("sweep", key), f"each value must be one piece of text. Found {value!r:.60}.")
     return points
+
+
+def _full_key(key: str) -> tuple[str, ...]:
+    """Return the place of a key in the job file, however it was spelled."""
+    return split_key(SHORTHANDS.get(key, key))
+
+
+def _is_fixed(key: str, source: Document) -> bool:
+    """Tell whether an override sets a key that the job file sweeps. A sweep that is itself an override wins."""
+    return source.overridden(*_full_key(key)) and not (source.overridden("sweep") or source.overridden("sweep", key))
+
+
+def parse_grid(settings: Iterable[str]) -> dict[str, list[str]]:
+    """Parse the values of `--sweep`, each like `params.lr=0.1,0.01`."""
+    grid: dict[str, list[str]] = {}
+    for setting in settings:
+        key, _, text = (part.strip() for part in setting.partition("="))
+        try:
+            if not (key and text):
+                raise ValueError("it takes KEY=A,B,C, like params.lr=0.1,0.01")
+            grid.setdefault(key, []).extend(_split_values(text))
+        except ValueError as error:
+            raise HpckitError(f"--sweep '{setting:.200}': {error}.") from None
+    return grid
+
+
+def _split_values(text: str) -> list[str]:
+    """Split at the commas outside brackets and quotes, and strip each value of its spaces and its quotes."""
+    values, depth = [""], 0
+    for token in _VALUE_TOKEN.findall(text):
+        depth += (token in "([{") - (token in ")]}")
+        if token == "," and depth <= 0:
+            values.append("")
+        else:
+            values[-1] += token
+    values = [value.strip() for value in values]
+    if not values[-1]:  # after a last comma
+        values.pop()
+    if depth:
+        raise ValueError("its brackets do not match. Put a value with a lone bracket in quotes")
+    if "" in values:
+        raise ValueError('a value is missing before a comma. Remove that comma, or write "" for an empty value')
+    if len(values) == 1 and re.fullmatch(r"[\[({].*,.*[\])}]", values[0]):
+        raise ValueError("write several values without the brackets, or one value in quotes")
+    return [value[1:-1] if re.fullmatch(_QUOTED, value) else value for value in values]
 
 
 def expand_objects(sweep: Any, source: Document) -> list[Values]:

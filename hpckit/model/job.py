@@ -66,7 +66,7 @@ _KEY_HINTS = {
     "mpi": "It is an srun option: write `srun: {mpi: ...}`, or `--set srun.mpi=...`.",
     "site": "The site is chosen at submission, with --site.",
 }
-_SHORTHANDS = {"partition": "sbatch.partition", "account": "sbatch.account"}
+SHORTHANDS = {"partition": "sbatch.partition", "account": "sbatch.account"}
 _MAPPING_KEYS = ("params", "env", "sbatch", "srun", "expect")
 _LIST_KEYS = (("setup",), ("stages",), ("skip_checks",), ("container", "mounts"))
 _BOUNDS = ("min", "max", "value", "within")
@@ -209,12 +209,12 @@ def _check_ids(names: list[str], document: Document) -> list[str]:
 
 def apply_overrides(document: Document, overrides: Mapping[str, Any]) -> None:
     """Set keys in a job file's document. Keys may be dotted, mappings are merged, and None changes nothing."""
-    given = {_SHORTHANDS.get(name, name): value for name, value in overrides.items() if value is not None}
+    given = {SHORTHANDS.get(name, name): value for name, value in overrides.items() if value is not None}
     for name, value in given.items():
         image = document.data.get("container")
         if name.startswith("container.") and image and isinstance(image, str):
             document.data["container"] = {"image": image}
-        key = _split_key(name)
+        key = split_key(name)
         value = _parse_collection(key, _as_text(value))
         if len(key) == 1 and name in _MAPPING_KEYS and isinstance(value, dict):
             for entry, item in value.items():
@@ -224,7 +224,7 @@ def apply_overrides(document: Document, overrides: Mapping[str, Any]) -> None:
     _drop_contradicted_sizes(document.data, set(given))
 
 
-def _split_key(name: str) -> tuple[str, ...]:
+def split_key(name: str) -> tuple[str, ...]:
     """Split a dotted key at its first dot only, since the names of parameters and metrics may contain dots."""
     head, _, rest = name.partition(".")
     metric, _, bound = rest.rpartition(".")
