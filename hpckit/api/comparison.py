@@ -3,18 +3,21 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from hpckit.api.handle import JobHandle, refresh_all
+from hpckit.api.handle import JobHandle, list_names, refresh_all, with_distinct_names
 from hpckit.api.run import handle_of
-from hpckit.api.selection import Reference, load
+from hpckit.api.selection import Reference, Selection, load
 from hpckit.model.errors import HpckitError
 from hpckit.model.finding import Finding, FindingStatus
 from hpckit.report.check_result import CheckResult
 from hpckit.report.html import notebook
+from hpckit.report.isolation import gathered_warnings
 from hpckit.store.lookup import as_reference_list
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
+
+    from hpckit.tables.run_data import RunData
 
 Loadable = Reference | Sequence[Reference]
 
@@ -27,9 +30,7 @@ class Comparison:
 
         refresh_all([a, b, *repeats])
         self._names = a.name, b.name
-        self._compared = compare_runs(
-            a.read_for_comparison(), b.read_for_comparison(), [each.read_for_comparison() for each in repeats]
-        )
+        self._compared = compare_runs(_read(a), _read(b), list(map(_read, repeats)))
         self._result = CheckResult(self._compared.findings, self._compared.secrets)
 
     def __repr__(self) -> str:
@@ -126,17 +127,28 @@ def compare(a: Loadable, b: Loadable, repeats: Sequence[Loadable] = ()) -> Compa
         The comparison of the loss curves, the settings and the throughput.
 
     Raises:
-        HpckitError: A run cannot be loaded, or `a` or `b` is a sweep.
+        HpckitError: A run cannot be loaded, or `a` or `b` is a sweep or several jobs.
     """
     job_a, job_b = _single_job(a), _single_job(b)
-    return Comparison(
-        job_a, job_b, [job for repeat in as_reference_list(repeats) for job in handle_of(load(repeat)).jobs]
-    )
+    if job_a.key != job_b.key:
+        job_a, job_b = with_distinct_names([job_a, job_b])
+    others = [job for repeat in as_reference_list(repeats) for job in Selection(as_reference_list(repeat)).jobs]
+    with gathered_warnings():
+        return Comparison(job_a, job_b, others)
 
 
 def _single_job(reference: Loadable) -> JobHandle:
     handle = handle_of(load(reference))
-    first = handle.jobs[0]
-    if first.key != handle.key:
-        raise HpckitError(f"{handle.name} is a sweep. Compare one of its points, such as {first.path}.")
-    return first
+    jobs = handle.jobs
+    if handle.is_group and handle.runs:
+        raise HpckitError(f"{handle.name} is a sweep. Compare one of its points, such as {jobs[0].path}.")
+    if handle.is_group:
+        raise HpckitError(f"{handle.name} holds several jobs ({list_names(jobs)}). Compare the log files of one.")
+    return jobs[0]
+
+
+def _read(job: JobHandle) -> "RunData":
+    with gathered_warnings(job.name):
+        data = job.read_for_comparison()
+        _ = data.curve  # now, so that its warnings name this run
+    return data

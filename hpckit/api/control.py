@@ -6,10 +6,12 @@ import shlex
 import time
 from collections.abc import Iterator, Sequence
 from functools import cached_property
+from typing import cast
 
 from hpckit.model.errors import HpckitError
-from hpckit.model.status import STOPPED, Status
+from hpckit.model.status import STOPPED, State, Status
 from hpckit.model.units import parse_time_s
+from hpckit.report.isolation import isolated
 from hpckit.schedulers import NotItsJobError
 from hpckit.schedulers.control import stop_jobs, submit_runs, submitting
 from hpckit.schedulers.monitor import Monitor, statuses, unfinished_dependencies
@@ -20,6 +22,8 @@ from hpckit.store.sweep_directory import Point
 _LATE_FILES_TIMEOUT_S = 30
 _MAX_PAUSE_S = 2
 _PAUSE_PER_RUN_S = 0.005
+# Only for listing a run among others. No job is ever in this state, and nothing that controls one sees it.
+UNREADABLE = Status(cast(State, "unknown"), "its files cannot be read")
 
 
 class TrackedRun:
@@ -41,6 +45,21 @@ def refresh(runs: Sequence[TrackedRun], may_ask: bool = True) -> None:
     """Update each run's status, with at most one query to each scheduler, or none unless `may_ask`."""
     for run, status in zip(runs, statuses([run.monitor for run in runs], may_ask), strict=True):
         run.status = status
+
+
+def refresh_readable(runs: Sequence[TrackedRun], may_ask: bool = True) -> None:
+    """Do as `refresh`, but give a run whose files raise an error the status UNREADABLE, unless all of them do."""
+    try:
+        refresh(runs, may_ask)
+    except Exception:
+        for run in runs:
+            run.status = UNREADABLE
+            with isolated(run.directory.name, "its state is not known"):
+                run.status = run.monitor.last_known()
+        readable = [run for run in runs if run.status is not UNREADABLE]
+        if len(readable) in (0, len(runs)):
+            raise
+        refresh(readable, may_ask)
 
 
 def watch(directory: RunDirectory, runs: Sequence[TrackedRun]) -> Iterator[None]:

@@ -22,6 +22,8 @@ _TIME_S = 10 * 60
 
 def start(site_reference: PathLike | None, run_dir: PathLike | None, keys: Mapping[str, Any], here: bool) -> Run:
     """Submit the test job. A refusal says which keys of the profile to look at."""
+    if fixed := [key for key in keys if key.partition(".")[0] in (*_JOB, "sweep")]:
+        raise HpckitError(f"the doctor's job is its own, so `{fixed[0]}` cannot be set. Leave it out.")
     site = resolve_site(site_reference)
     limit_s = max((queue.max_time or _TIME_S for queue in _queues(site, keys)), default=_TIME_S)
     defaults: dict[str, object] = {

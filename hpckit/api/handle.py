@@ -4,16 +4,23 @@ A handle does the work behind a public `Run`, and is what the command line uses.
 `refresh`, so that one query to the scheduler serves any number of runs.
 """
 
+import copy
 import importlib
+import os
 from abc import ABC, abstractmethod
+from collections import Counter
 from collections.abc import Hashable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
 from hpckit.api import control
+from hpckit.model.errors import HpckitError
 from hpckit.model.status import State
+from hpckit.model.text import valid_text
 from hpckit.report.check_result import CheckResult
+from hpckit.report.isolation import for_each_run, gathered_warnings, unreadable_finding
 from hpckit.report.overview import LogsOverview, Overview
+from hpckit.store.files import Record
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -28,7 +35,7 @@ TableName = Literal["metrics", "curve", "ranks"]
 
 
 class Handle(ABC):
-    """A run, a sweep, or the log files of one job."""
+    """A run, a sweep, or existing logs."""
 
     name: str
     path: Path
@@ -36,12 +43,17 @@ class Handle(ABC):
     runs: Sequence[control.TrackedRun] = ()  # existing logs have none
 
     def refresh(self) -> None:
-        control.refresh(self.runs)
+        refresh_all([self])
 
     @property
     @abstractmethod
     def jobs(self) -> Sequence["JobHandle"]:
-        """A sweep's points, or else just this job."""
+        """A sweep's points, the jobs that some logs are of, or else just this job."""
+
+    @property
+    def is_group(self) -> bool:
+        """Whether it is a sweep or the logs of several jobs, and not a single job."""
+        return False
 
     @property
     @abstractmethod
@@ -75,11 +87,23 @@ class Handle(ABC):
 
 
 class JobHandle(Handle):
-    """A single job: a plain run, a point of a sweep, or existing logs."""
+    """A single job: a plain run, a point of a sweep, or the logs of one job."""
+
+    parent: Path  # the directory that `name` is relative to
 
     @property
     def jobs(self) -> Sequence["JobHandle"]:
         return [self]
+
+    def renamed(self, name: str) -> "JobHandle":
+        """Return a handle of the same job, whose tables, plots and warnings give it this name."""
+        renamed = copy.copy(self)
+        renamed.name, renamed.parent = name, Path(os.sep)  # so that it gets no second prefix
+        return renamed
+
+    def facts(self) -> Record:
+        """Return the cells of the `runs` table that say where the job's files are."""
+        return {"run_dir": str(self.path)}
 
     @abstractmethod
     def read(self, sampled: bool = False) -> "RunData":
@@ -100,17 +124,19 @@ class JobHandle(Handle):
         return []
 
     def check(self) -> CheckResult:
-        return _check(self.read(sampled=True))
+        with gathered_warnings(self.name):
+            return _check(self.read(sampled=True))
 
     def check_with_series(self) -> tuple[CheckResult, list["Series"]]:
         from hpckit.report.terminal.chart import series_of
 
-        data = self.read(sampled=True)
-        return _check(data), series_of(data)
+        with gathered_warnings(self.name):
+            data = self.read(sampled=True)
+            return _check(data), series_of(data)
 
 
 def refresh_all(handles: Sequence[Handle], may_ask: bool = True) -> None:
-    control.refresh([run for handle in handles for run in handle.runs], may_ask)
+    control.refresh_readable([run for handle in handles for run in handle.runs], may_ask)
 
 
 def concat_tables(jobs: Sequence[JobHandle], name: TableName) -> "pd.DataFrame":
@@ -119,9 +145,42 @@ def concat_tables(jobs: Sequence[JobHandle], name: TableName) -> "pd.DataFrame":
 
     if name != "metrics":  # which is the same in any state
         refresh_all(jobs)
-    frames = [job.table(name) for job in jobs]
+    tables = for_each_run(jobs, lambda job: job.table(name), f"its `{name}` table is left out")
+    frames = [table for table in tables if not isinstance(table, Exception)]
+    if not frames:
+        raise HpckitError(f"none of these {len(jobs):,} runs can be read. The warnings say why.")
     frames = [frame for frame in frames if len(frame)] or frames[:1]
     return pd.concat(frames, ignore_index=True) if len(frames) > 1 else frames[0]
+
+
+def check_together(jobs: Sequence[JobHandle], labels: Sequence[str], noun: str) -> CheckResult:
+    """Check several jobs, and give each kind of finding once, with the labels of the jobs that have it."""
+    from hpckit.checks.runner import combine
+
+    results = for_each_run(jobs, lambda job: job.check(), "it is not checked")
+    findings = [[unreadable_finding(each)] if isinstance(each, Exception) else each.findings for each in results]
+    return CheckResult(combine(dict(zip(labels, findings, strict=True)), noun))
+
+
+def with_distinct_names(jobs: Sequence[JobHandle]) -> list[JobHandle]:
+    names = distinct_names([(job.parent, job.name) for job in jobs])
+    return [job if name == job.name else job.renamed(name) for job, name in zip(jobs, names, strict=True)]
+
+
+def distinct_names(places: Sequence[tuple[Path, str]]) -> list[str]:
+    """Put as much of its directory in front of each name as tells it from the others: `sw/0` and `other/sw/0`."""
+    parents: dict[str, set[Path]] = {}
+    for parent, name in places:  # a sweep's points all get the same prefix
+        parents.setdefault(name.partition("/")[0], set()).add(parent)
+    common = {name: os.path.commonpath(list(paths)) for name, paths in parents.items()}
+    paths = [[*parent.relative_to(common[name.partition("/")[0]]).parts, name] for parent, name in places]
+    names = [valid_text("/".join(parts)) for parts in paths]
+    counts = Counter(names)  # more than one for two globs in one directory
+    return [f"{name}#{number}" if counts[name] > 1 else name for number, name in enumerate(names, 1)]
+
+
+def list_names(handles: Sequence[Handle]) -> str:
+    return ", ".join([*(handle.name for handle in handles[:5]), *(["..."] if len(handles) > 5 else [])])
 
 
 def report_sources(jobs: Sequence[JobHandle]) -> list["RunSource"]:
@@ -129,15 +188,18 @@ def report_sources(jobs: Sequence[JobHandle]) -> list["RunSource"]:
     from hpckit.report.summary import RunSource
 
     refresh_all(jobs)
-    return [RunSource(job.name, job.state, job.read) for job in jobs]
+    states = for_each_run(jobs, lambda job: job.state, "its state is not known")
+    known = [None if isinstance(state, Exception) else state for state in states]
+    return [RunSource(job.name, state, job.read) for job, state in zip(jobs, known, strict=True)]
 
 
 def plot_jobs(
-    jobs: Sequence[JobHandle], title: str, kind: str | None, by: str | None, metric: str, ax: "Axes | None"
+    jobs: Sequence[JobHandle], title: str, kind: str | None, by: str | None, metric: str | None, ax: "Axes | None"
 ) -> "Figure | Axes":
     from hpckit.report.plots import catalog
 
-    return catalog.plot(report_sources(jobs), title, kind, by, metric, ax)
+    with gathered_warnings(jobs[0].name if len(jobs) == 1 else None):
+        return catalog.plot(report_sources(jobs), title, kind, by, metric, ax)
 
 
 def preload_checks() -> None:

@@ -7,10 +7,12 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from hpckit.api.handle import refresh_all
-from hpckit.api.run_handles import DirectoryHandle, open_directory
-from hpckit.model.errors import HpckitError, warn
+from hpckit.api.control import UNREADABLE
+from hpckit.api.handle import distinct_names, refresh_all
+from hpckit.api.run_handles import DirectoryHandle, open_directory, unreadable_overview
+from hpckit.model.errors import HpckitError
 from hpckit.model.status import Status
+from hpckit.report.isolation import isolated
 from hpckit.report.overview import Overview
 from hpckit.store.known_runs import RUNS_DIRECTORY, known_run_paths, runs_in
 from hpckit.store.lookup import readable_runs_in
@@ -30,8 +32,9 @@ class RunPoller:
 
     def poll(self) -> list[Overview]:
         """Return the runs, newest first. The scheduler is asked no more often than the strictest site allows."""
-        handles = list(filter(None, map(self._open, self._find_paths())))
-        overviews = [self._ended[handle.path][1] for handle in handles if handle.path in self._ended]
+        paths = self._find_paths()
+        handles = list(filter(None, map(self._open, paths)))
+        overviews = {path: overview for path, (_, overview) in self._ended.items()}
         live = [handle for handle in handles if handle.path not in self._ended]
         may_ask = time.monotonic() >= self._next_query_at
         refresh_all(live, may_ask)
@@ -39,14 +42,12 @@ class RunPoller:
             intervals_s = [run.monitor.poll_interval_s for handle in live for run in handle.runs]
             self._next_query_at = time.monotonic() + max(intervals_s, default=0)
         for handle in live:
-            overview = handle.overview()
-            if overview.status.ended:
-                self._ended[handle.path] = handle.directory.submitted, overview
-            elif any(run.monitor.out_of_reach for run in handle.runs):
-                status = Status(handle.state, "its scheduler cannot be reached from here", "out-of-reach")
-                overview = replace(overview, status=status)
-            overviews.append(overview)
-        return sorted(overviews, key=lambda overview: (overview.created or 0, overview.path), reverse=True)
+            with isolated(handle.name, "its status is not known"):
+                overviews[handle.path] = self._overview(handle)
+        listed = [overviews.get(path) or unreadable_overview(path) for path in paths]
+        names = distinct_names([(each.path.parent, each.name) for each in listed])
+        listed = [replace(each, name=name) for each, name in zip(listed, names, strict=True)]
+        return sorted(listed, key=lambda overview: (overview.created or 0, overview.path), reverse=True)
 
     def poll_until_ended(self) -> Iterator[list[Overview]]:
         """Poll repeatedly, until every run has ended or is out of reach."""
@@ -54,20 +55,28 @@ class RunPoller:
             started = time.monotonic()
             overviews = self.poll()
             yield overviews
-            if all(each.status.ended or each.status.code == "out-of-reach" for each in overviews):
+            known = [each for each in overviews if each.status.state != UNREADABLE.state]
+            if all(each.status.ended or each.status.code == "out-of-reach" for each in known):
                 return
             time.sleep(max(1, 4 * (time.monotonic() - started)))  # a login node is shared
+
+    def _overview(self, handle: DirectoryHandle) -> Overview:
+        overview = handle.overview()
+        if overview.status.ended:
+            self._ended[handle.path] = handle.directory.submitted, overview
+        elif any(run.monitor.out_of_reach for run in handle.runs):
+            status = Status(handle.state, "its scheduler cannot be reached from here", "out-of-reach")
+            return replace(overview, status=status)
+        return overview
 
     def _open(self, path: Path) -> DirectoryHandle | None:
         handle = self._handles.get(path)
         if handle and path in self._ended and self._ended[path][0] != handle.directory.submitted:  # it was resumed
             del self._ended[path], self._handles[path]
         if path not in self._handles:
-            try:
+            self._handles[path] = None
+            with isolated(path.name, "it cannot be read"):
                 self._handles[path] = open_directory(open_run(path))
-            except (HpckitError, OSError) as error:  # one run must not hide the others
-                warn(f"skipping a run: {error}")
-                self._handles[path] = None
         return self._handles[path]
 
 

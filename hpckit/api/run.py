@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar, cast
 
 from hpckit.api.handle import Handle, concat_tables, plot_jobs, report_sources
-from hpckit.api.logs_handle import LogsHandle
+from hpckit.api.logs_handle import LogJob, LogsHandle
 from hpckit.api.run_handles import DirectoryHandle, open_directory
 from hpckit.model.errors import HpckitError
 from hpckit.model.status import ENDED_STATES, State
@@ -18,6 +18,7 @@ from hpckit.model.text import printable
 from hpckit.records.stacks import StackGroup
 from hpckit.report.check_result import CheckResult
 from hpckit.report.html import notebook
+from hpckit.report.isolation import gathered_warnings
 from hpckit.store.run_directory import RunDirectory
 
 if TYPE_CHECKING:
@@ -88,8 +89,9 @@ class RunView(Generic[HandleT], metaclass=ABCMeta):
         return notebook.run_as_text(self._handle.overview(), result)
 
     def _repr_mimebundle_(self, include: object = None, exclude: object = None) -> dict[str, str]:
-        result = self.check()
-        points = _points_table(self.points) if self._is_sweep else None
+        with gathered_warnings():
+            result = self.check()
+            points = _points_table(self.points) if self._handle.is_group else None
         return notebook.run_display(self._handle.overview(), result, points)
 
     def __fspath__(self) -> str:
@@ -133,8 +135,8 @@ class RunView(Generic[HandleT], metaclass=ABCMeta):
 
     @cached_property
     def points(self) -> list["Run"]:
-        """A sweep's runs, in order. A plain run is its own only point."""
-        return RunList(map(view_of, self._handle.jobs)) if self._is_sweep else [cast(Run, self)]
+        """A sweep's runs in order, or the unrelated jobs that existing logs are of. One job is its own only point."""
+        return RunList(map(view_of, self._handle.jobs)) if self._handle.is_group else [cast(Run, self)]
 
     def status(self) -> RunStatus:
         """Read the state and the progress, as `hpckit status` does.
@@ -170,27 +172,23 @@ class RunView(Generic[HandleT], metaclass=ABCMeta):
         return self._handle.check()
 
     def plot(
-        self, kind: str | None = None, *, by: str | None = None, metric: str = "loss", ax: "Axes | None" = None
+        self, kind: str | None = None, *, by: str | None = None, metric: str | None = None, ax: "Axes | None" = None
     ) -> "Figure | Axes":
         """Plot this run, as `hpckit.plot` does.
 
         Args:
             kind: `loss`, `validation`, `throughput` or `ranks`; for a sweep `loss`, `sweep` or `scaling`.
             by: The parameter that tells a sweep's points apart.
-            metric: The final metric that the `sweep` plot shows.
+            metric: What to show in place of the training loss, such as `val.loss`.
             ax: The matplotlib axes to draw on.
 
         Returns:
             Without `kind` and `ax`, a figure with every plot that applies. Otherwise the axes of one plot.
 
         Raises:
-            HpckitError: `kind`, `by` or `metric` is unknown, or the run lacks the data for that plot.
+            HpckitError: An argument is unknown or does not suit `kind`, or the run lacks the data for that plot.
         """
         return plot_jobs(self._handle.jobs, self.name, kind, by, metric, ax)
-
-    @property
-    def _is_sweep(self) -> bool:
-        return self._handle.jobs[0] is not self._handle
 
 
 class Run(RunView[DirectoryHandle]):
@@ -308,7 +306,7 @@ class NotARunError(HpckitError, AttributeError):
 
 
 @Run.register  # the manual calls all that `hpckit.load` returns a Run, so `isinstance` must agree
-class LogsView(RunView[LogsHandle]):
+class LogsView(RunView[LogsHandle | LogJob]):
     """Existing logs. There is no job to wait for, cancel or resume, so it lacks the methods that `Run` adds."""
 
     def __getattr__(self, name: str) -> NoReturn:
@@ -331,7 +329,7 @@ def view_of(handle: Handle) -> Run:
     """Wrap a handle in its public object."""
     if isinstance(handle, DirectoryHandle):
         return Run(handle)
-    return cast(Run, LogsView(cast(LogsHandle, handle)))
+    return cast(Run, LogsView(cast(LogsHandle | LogJob, handle)))
 
 
 def run_for(directory: RunDirectory) -> Run:
@@ -361,4 +359,5 @@ def _points_table(points: Sequence[Run]) -> "Table":
     from hpckit.report.summary import points_table
 
     jobs = [job for point in points[:_MAX_POINTS_SHOWN] for job in handle_of(point).jobs]
-    return points_table(report_sources(jobs), len(points))
+    with gathered_warnings():
+        return points_table(report_sources(jobs), len(points))

@@ -2,19 +2,21 @@
 
 import os
 import time
+import warnings
 from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NoReturn
 
 from hpckit.api import control
-from hpckit.api.control import TrackedRun
-from hpckit.api.handle import Handle, JobHandle, TableName
+from hpckit.api.control import UNREADABLE, TrackedRun
+from hpckit.api.handle import Handle, JobHandle, TableName, check_together
 from hpckit.launch.sweeps import describe
-from hpckit.model.errors import HpckitError
+from hpckit.model.errors import HpckitError, HpckitWarning
 from hpckit.model.status import Progress, State, Status
-from hpckit.model.text import counted
+from hpckit.model.text import counted, valid_text
 from hpckit.records.attempts import read_processes
 from hpckit.records.history import read_history
 from hpckit.records.log_stream import LogReader, labelled_logs
@@ -22,11 +24,12 @@ from hpckit.records.processes import Process
 from hpckit.records.run_records import RunRecords
 from hpckit.records.stacks import StackGroup, group_stacks, position, recorded_stack
 from hpckit.report.check_result import CheckResult
+from hpckit.report.isolation import gathered_warnings, isolated
 from hpckit.report.overview import Overview, PointOverview, SweepOverview
 from hpckit.runtime.recorder import tick_s
 from hpckit.store.files import is_real_directory, stat_regular_file
 from hpckit.store.run_directory import Attempt, RunDirectory
-from hpckit.store.run_secrets import run_secrets, shown_values
+from hpckit.store.run_secrets import environment_secrets, run_secrets, shown_values
 from hpckit.store.sweep_directory import Point, SweepDirectory
 from hpckit.tables.progress import read_progress
 
@@ -39,7 +42,7 @@ if TYPE_CHECKING:
 _STACK_TIMEOUT_S = 4
 _MAX_CHARTED_HOSTS = 8
 # A sweep is in the first of these states that any of its points is in.
-_STATE_PRIORITY: tuple[State, ...] = ("running", "pending", "failed", "timeout", "cancelled", "completed")
+_STATE_PRIORITY = ("running", "pending", "failed", "timeout", "cancelled", UNREADABLE.state, "completed")
 
 
 class DirectoryHandle(Handle):
@@ -92,7 +95,7 @@ class RunHandle(DirectoryHandle, JobHandle):
 
     def __init__(self, run: TrackedRun) -> None:
         super().__init__(run.directory, [run])
-        self._run = run
+        self._run, self.parent = run, run.directory.whole.path.parent
         self._step_offsets: dict[tuple[int, int], int] = {}
 
     @property
@@ -107,14 +110,18 @@ class RunHandle(DirectoryHandle, JobHandle):
         directory, status, attempt = self.directory, self.status, self.directory.latest_attempt()
         if attempt and status.state == "running" and _is_hung(attempt):
             status = Status("running", "hangs; see `hpckit stacks`", "hang")
+        progress = Progress()
+        with isolated(self.name, "its progress is not known"):
+            progress = self._progress(attempt.number if attempt else 0)
         return Overview(
+            name=self.name,
             path=self.path,
             short_path=directory.short_path,
             plan=directory.plan,
             job_id=self.job_id,
             attempt=attempt.number if attempt else None,
             status=status,
-            progress=self._progress(attempt.number if attempt else 0),
+            progress=progress,
             history=read_history(directory, status),
             git=directory.git,
             created=directory.created,
@@ -123,7 +130,11 @@ class RunHandle(DirectoryHandle, JobHandle):
     def read(self, sampled: bool = False, two_hosts: bool = False) -> "RunData":
         from hpckit.tables.run_data import RunData
 
-        return RunData.of_run(self.directory, self.status, sampled, two_hosts)
+        if self.status is UNREADABLE:
+            raise HpckitError(f"the state of {self.directory.short_path} cannot be read. Check it alone to see why.")
+        data = RunData.of_run(self.directory, self.status, sampled, two_hosts)
+        data.name = self.name
+        return data
 
     def table(self, name: TableName) -> "pd.DataFrame":
         from hpckit.tables.cache import cached
@@ -137,7 +148,7 @@ class RunHandle(DirectoryHandle, JobHandle):
         files = [file for attempt in self.directory.attempts() for file in attempt.rank_files()]
         if stat_regular_file(self.directory.plan_source):
             files.append(self.directory.plan_source)
-        return cached(str(self.path), list(map(str, files)), lambda: (self.read().metrics, []))
+        return cached(f"{self.name} {self.path}", list(map(str, files)), lambda: (self.read().metrics, []))
 
     def secrets(self) -> set[str]:
         return run_secrets(self.directory)
@@ -148,11 +159,17 @@ class RunHandle(DirectoryHandle, JobHandle):
             return []
         from hpckit.report.terminal.chart import series_of
 
-        return series_of(self.read(sampled=True, two_hosts=len(attempt.hosts()) > _MAX_CHARTED_HOSTS))
+        with gathered_warnings(self.name):
+            return series_of(self.read(sampled=True, two_hosts=len(attempt.hosts()) > _MAX_CHARTED_HOSTS))
+
+    def has(self, rank: int | None, attempt: int | None) -> bool:
+        """Tell whether the run has this rank and this attempt. None stands for any."""
+        plan, attempts = self.directory.plan, [each.number for each in self.directory.attempts()]
+        return (rank is None or plan is None or 0 <= rank < plan.world_size) and attempt in (None, *attempts)
 
     def logs(self, rank: int | None, follow: bool, attempt: int | None) -> Iterator[str]:
         directory, plan = self.directory, self.directory.plan
-        if rank is not None and plan and not 0 <= rank < plan.world_size:
+        if plan and not self.has(rank, None):
             raise HpckitError(f"{self.name} has no rank {rank}. Give one from 0 to {plan.world_size - 1}.")
         attempts: dict[int | None, Attempt] = {each.number: each for each in directory.attempts()}
         if attempt is not None and attempt not in attempts:
@@ -208,7 +225,9 @@ class RunHandle(DirectoryHandle, JobHandle):
         # The curve is costly and an attempt's first steps decide the offset, so reread only when the step has doubled.
         key = (attempt, progress.step.bit_length())
         if key not in self._step_offsets:
-            curve = self.read(sampled=True, two_hosts=True).curve
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", HpckitWarning)  # they are about tables that are not shown here
+                curve = self.read(sampled=True, two_hosts=True).curve
             offsets = curve.loc[curve["_attempt"] == attempt, "_shift"]
             self._step_offsets[key] = int(offsets.iloc[-1]) if len(offsets) else 0
         return replace(progress, step=progress.step + self._step_offsets[key])
@@ -224,6 +243,10 @@ class SweepHandle(DirectoryHandle):
         return [RunHandle(run) for run in self.runs]
 
     @property
+    def is_group(self) -> bool:
+        return True
+
+    @property
     def status(self) -> Status:
         return Status(min({run.status.state for run in self.runs}, key=_STATE_PRIORITY.index))
 
@@ -232,6 +255,7 @@ class SweepHandle(DirectoryHandle):
 
     def overview(self) -> SweepOverview:
         return SweepOverview(
+            name=self.name,
             path=self.path,
             short_path=self.directory.short_path,
             plan=self.directory.plan,
@@ -248,15 +272,14 @@ class SweepHandle(DirectoryHandle):
         )
 
     def check(self) -> CheckResult:
-        from hpckit.checks.runner import combine
-
-        findings = {_label(point): job.check().findings for point, job in zip(self._points, self.jobs, strict=True)}
-        return CheckResult(combine(findings))
+        return check_together(self.jobs, list(map(_label, self._points)), "point")
 
     def logs(self, rank: int | None, follow: bool, attempt: int | None) -> Iterator[str]:
+        """Read the points that have this rank and attempt. If none has, the first says what is wrong."""
         self.refresh()
-        for job in self.jobs:
-            if follow or len(job.directory.attempts()) > (attempt or 0):
+        chosen = [job for job in self.jobs if job.has(rank, attempt)] or self.jobs[:1]
+        for job in chosen:
+            if follow or job.directory.attempts() or not job.has(rank, attempt):
                 yield from (f"[{job.path.name}] {line}" for line in job.logs(rank, follow, attempt))
 
     def stacks(self) -> list[StackGroup]:
@@ -269,6 +292,44 @@ class SweepHandle(DirectoryHandle):
 
     def results(self, trust: bool) -> list[Any]:
         return [job.results(trust) for job in self.jobs]
+
+
+class UnreadableRun(JobHandle):
+    """A run that cannot be opened. It keeps its place among other runs, and reading it raises the reason."""
+
+    def __init__(self, path: Path, error: Exception) -> None:
+        self.name, self.path, self.key, self.parent, self.error = valid_text(path.name), path, path, path.parent, error
+
+    @property
+    def job_id(self) -> None:
+        return None
+
+    @property
+    def state(self) -> None:
+        return None
+
+    def describe(self) -> str:
+        return UNREADABLE.reason
+
+    def overview(self) -> Overview:
+        return unreadable_overview(self.path)
+
+    def status_record(self) -> NoReturn:
+        raise self.error
+
+    def read(self, sampled: bool = False) -> NoReturn:
+        raise self.error
+
+    def table(self, name: TableName) -> NoReturn:
+        raise self.error
+
+    def secrets(self) -> set[str]:
+        return environment_secrets()
+
+
+def unreadable_overview(path: Path) -> Overview:
+    directory = RunDirectory(path)
+    return Overview(directory.name, path, directory.short_path, None, None, None, UNREADABLE, Progress())
 
 
 def open_directory(directory: RunDirectory) -> DirectoryHandle:

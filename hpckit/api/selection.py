@@ -1,31 +1,44 @@
 """Opens the runs and existing logs that a user names, and reads them together: load, runs, curves and plot."""
 
-import glob
-import os
 from collections.abc import Iterable, Sequence
 from functools import cached_property
+from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
-from hpckit.api.handle import Handle, JobHandle, TableName, concat_tables, plot_jobs, refresh_all, report_sources
-from hpckit.api.logs_handle import LogsHandle
-from hpckit.api.run import NotARunError, Run, RunView, handle_of, view_of
-from hpckit.api.run_handles import DirectoryHandle, open_directory
+from hpckit.api.control import UNREADABLE
+from hpckit.api.handle import (
+    Handle,
+    JobHandle,
+    TableName,
+    concat_tables,
+    list_names,
+    plot_jobs,
+    refresh_all,
+    report_sources,
+    with_distinct_names,
+)
+from hpckit.api.logs_handle import LogJob, LogsHandle
+from hpckit.api.references import Opener, open_rows
+from hpckit.api.references import Reference as Reference
+from hpckit.api.run import NotARunError, Run, RunView, view_of
+from hpckit.api.run_handles import DirectoryHandle, RunHandle, UnreadableRun
 from hpckit.model.errors import HpckitError
 from hpckit.model.finding import verdict
 from hpckit.model.text import counted
+from hpckit.report.isolation import gathered_warnings, isolated
 from hpckit.schedulers.slurm.scheduler import accounted_state
 from hpckit.store.known_runs import RUNS_DIRECTORY
-from hpckit.store.lookup import NoSuchRunError, as_reference_list, find_runs, matches_files
+from hpckit.store.lookup import as_reference_list
 from hpckit.store.output_file import OutputFile, OutputKind
-from hpckit.store.run_directory import RunDirectory
 
 if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-Reference = str | os.PathLike[str]
+    from hpckit.tables.runs import Row
+
 RunsOrRows: TypeAlias = "pd.DataFrame | Reference | Iterable[Reference]"
 _CURVE_COLUMNS = {
     "run": "string",
@@ -38,41 +51,29 @@ _CURVE_COLUMNS = {
 
 
 class Selection:
-    """What some references name: runs, sweeps, directories of runs, and log files, which together are one job.
+    """What some references name: runs, sweeps, directories of runs, and log files, which are read together."""
 
-    The reference None stands for the latest run. A word that names a run means that run, even if a directory of code
-    has the same name.
-    """
-
-    def __init__(self, references: Iterable[Reference | None]) -> None:
-        handles: list[Handle] = []
-        log_patterns: list[str] = []
-        for reference in references:
-            if isinstance(reference, RunView):
-                handles.append(handle_of(reference))
-            elif directories := _find_directories(reference):
-                handles += map(open_directory, directories)
-            elif reference is not None:
-                log_patterns.append(os.fspath(reference))
-        self.logs = LogsHandle(log_patterns) if log_patterns else None
-        if self.logs:
-            handles.append(self.logs)
+    def __init__(self, references: Iterable[Reference | Handle | None]) -> None:
+        opener = Opener()
+        opened = [each for reference in references for each in opener.open(reference)]
+        patterns = [each for each in opened if isinstance(each, str)]
+        self.logs = LogsHandle(patterns) if patterns else None
+        handles = [each for each in (*opened, self.logs) if isinstance(each, Handle)]
         self._handles = list({handle.key: handle for handle in handles}.values())
+        errors = [handle.error for handle in self._handles if isinstance(handle, UnreadableRun)]
+        if errors and len(errors) == len(self._handles):
+            raise errors[0]
 
     @cached_property
     def jobs(self) -> list[JobHandle]:
-        """Each job once, with a sweep's points in its place."""
-        return list({job.key: job for handle in self._handles for job in handle.jobs}.values())
+        """Each job once and under a name of its own, with a sweep's points in its place."""
+        return with_distinct_names(list({job.key: job for handle in self._handles for job in handle.jobs}.values()))
 
     def one(self) -> Handle:
-        """Return the only run, sweep or job of log files. Raise if there are several."""
+        """Return the only run, sweep or set of log files. Raise if there are several."""
         if len(self._handles) > 1:
-            names = [handle.name for handle in self._handles if handle is not self.logs][:3]
-            if self.logs:
-                names.append("log files")
-            raise HpckitError(
-                f"these are several jobs ({', '.join(names)}). Give one run, or the log files of one job."
-            )
+            fix = "Give one run, or the log files of one job."
+            raise HpckitError(f"these are several jobs ({list_names(self._handles)}). {fix}")
         return self._handles[0]
 
     def one_run(self) -> DirectoryHandle:
@@ -83,19 +84,18 @@ class Selection:
         return handle
 
     def runs_table(self) -> "pd.DataFrame":
-        from hpckit.checks.runner import run_checks
         from hpckit.tables.runs import runs_table
 
-        refresh_all(self.jobs)
-        read = (job.read(sampled=True) for job in self.jobs)
-        return runs_table(((data, verdict(run_checks(data))) for data in read), accounted_state, self._secrets())
+        with gathered_warnings():
+            refresh_all(self.jobs)
+            return runs_table([row for job in self.jobs for row in _rows_of(job)], self._secrets())
 
     def collect(self, name: TableName | Literal["runs"] | None) -> "pd.DataFrame":
         """Return one table of all jobs, with secrets hidden. The default is `metrics`, or `runs` for accounting."""
         from hpckit.tables.runs import without_secrets
 
         if name is None:
-            has_no_metrics = self.logs and len(self._handles) == 1 and self.logs.is_accounting_only()
+            has_no_metrics = all(isinstance(job, LogJob) and job.is_accounting_only() for job in self.jobs)
             name = "runs" if has_no_metrics else "metrics"
         if name == "runs":
             return self.runs_table()
@@ -105,29 +105,35 @@ class Selection:
         """Return one HTML page about all jobs."""
         from hpckit.report.html.page import render_page
 
-        return render_page(report_sources(self.jobs))
+        with gathered_warnings(self.jobs[0].name if len(self.jobs) == 1 else None):
+            return render_page(report_sources(self.jobs))
 
     def output_file(self, path: Path, kind: OutputKind) -> OutputFile:
         """Return the file to write a table or a report to. Raise if that would overwrite an input or a user's file."""
         return OutputFile(path, kind, [file for job in self.jobs for file in job.log_files()])
 
     def _secrets(self) -> set[str]:
-        return {secret for job in self.jobs for secret in job.secrets()}
+        secrets: set[str] = set()
+        for job in self.jobs:
+            with isolated(job.name, "the secrets that it was given are not known"):
+                secrets |= job.secrets()
+        return secrets
 
 
 def load(run: Reference | Sequence[Reference] | None = None, *more: Reference) -> Run:
-    """Open a run, a sweep, or the existing logs of one job. Nothing in them is executed.
+    """Open a run, a sweep, or existing logs. Nothing in them is executed.
 
     Args:
         run: A run directory, a run's or a job's name, or a job id; None for the latest run. Or a log file, a directory
             of logs or a glob, or a list of those.
-        *more: Further log files, directories or globs of the same job.
+        *more: Further log files, directories or globs.
 
     Returns:
-        The run. For existing logs it is read-only: it has the tables, `status`, `check` and `plot`.
+        The run. For existing logs it is read-only: it has the tables, `status`, `check` and `plot`. The logs of
+        several unrelated jobs are like a sweep, with a point for each job.
 
     Raises:
-        HpckitError: Nothing matches, what matches cannot be read, or it is several jobs.
+        HpckitError: Nothing matches, what matches cannot be read, or it is several runs.
     """
     references = [*as_reference_list(run), *as_reference_list(more)]
     if run is not None and not references:
@@ -135,19 +141,20 @@ def load(run: Reference | Sequence[Reference] | None = None, *more: Reference) -
     return view_of(Selection(references or [None]).one())
 
 
-def runs(folder: Reference = RUNS_DIRECTORY) -> "pd.DataFrame":
+def runs(folder: RunsOrRows = RUNS_DIRECTORY) -> "pd.DataFrame":
     """Check every run in a directory, and list them in a table.
 
     Args:
-        folder: A directory of runs, or a sweep.
+        folder: A directory of runs or of logs, a run or a sweep, or a list of those.
 
     Returns:
-        One row for each run or point, with its state, verdict, parameters and final metrics.
+        One row for each run or point, with its state, verdict, parameters and final metrics. A run that cannot be read
+        gives a warning, and a row with what is known.
 
     Raises:
         HpckitError: `folder` holds no run and no log file.
     """
-    return Selection(as_reference_list([folder])).runs_table()
+    return _select(folder)[0].runs_table()
 
 
 def curves(runs: RunsOrRows) -> "pd.DataFrame":
@@ -157,28 +164,29 @@ def curves(runs: RunsOrRows) -> "pd.DataFrame":
         runs: Rows of `hpckit.runs()`; or runs, sweeps and directories of runs.
 
     Returns:
-        One row for each step of each run. Rows of `hpckit.runs()` bring their `params.` columns along.
+        One row for each step of each run. Rows of `hpckit.runs()` keep their `run` names, and bring their `params.`
+        columns along. A run that cannot be read gives a warning, and no rows.
 
     Raises:
         HpckitError: An item is not a run, or the table has no `run_dir` or `run` column.
     """
     import pandas as pd
 
-    jobs = _select(runs).jobs
-    refresh_all(jobs)
-    frames = [job.table("curve") for job in jobs]
+    selection, parameters = _select(runs)
     empty = pd.DataFrame(columns=list(_CURVE_COLUMNS)).astype(_CURVE_COLUMNS)
-    table = pd.concat([frame for frame in frames if len(frame)] or [empty], ignore_index=True)
-    if not isinstance(runs, pd.DataFrame):
+    table = concat_tables(selection.jobs, "curve") if selection.jobs else empty
+    if parameters is None:
         return table
-    is_repeat = pd.Index(_references_in(runs)).duplicated()
-    parameters = runs.loc[~is_repeat].filter(regex=r"^params\.").reset_index(drop=True)
-    for_each_step = parameters.loc[parameters.index.repeat([len(frame) for frame in frames])]
-    return pd.concat([table, for_each_step.reset_index(drop=True)], axis=1)
+    return pd.concat([table, parameters.loc[table["run"]].reset_index(drop=True)], axis=1)
 
 
 def plot(
-    runs: RunsOrRows, kind: str | None = None, *, by: str | None = None, metric: str = "loss", ax: "Axes | None" = None
+    runs: RunsOrRows,
+    kind: str | None = None,
+    *,
+    by: str | None = None,
+    metric: str | None = None,
+    ax: "Axes | None" = None,
 ) -> "Figure | Axes":
     """Plot one run or several.
 
@@ -188,7 +196,7 @@ def plot(
         runs: A run, a sweep, a list or a directory of runs, or rows of `hpckit.runs()`.
         kind: `loss`; for one run also `validation`, `throughput` or `ranks`; for several `sweep` or `scaling`.
         by: The parameter that tells several runs apart.
-        metric: The final metric that the `sweep` plot shows.
+        metric: What to show in place of the training loss, such as `val.loss`: its curve, or in `sweep` its last value.
         ax: The matplotlib axes to draw on.
 
     Returns:
@@ -196,50 +204,44 @@ def plot(
         `loss`.
 
     Raises:
-        HpckitError: `runs` is empty, `kind`, `by` or `metric` is unknown, or the runs lack the data for that plot.
+        HpckitError: `runs` is empty, an argument is unknown or does not suit `kind`, or the runs lack the data.
     """
     if isinstance(runs, RunView):
         return runs.plot(kind, by=by, metric=metric, ax=ax)
-    jobs = _select(runs).jobs
+    jobs = _select(runs)[0].jobs
     if not jobs:
         raise HpckitError("no run was chosen, so there is nothing to plot. Check the filter that made the table.")
     return plot_jobs(jobs, jobs[0].name if len(jobs) == 1 else counted(len(jobs), "run"), kind, by, metric, ax)
 
 
-def _find_directories(reference: Reference | None) -> list[RunDirectory]:
-    """Return the runs and sweeps that `reference` names, or [] if it names log files."""
-    if reference is not None and os.path.isfile(reference):
-        return []
-    try:
-        return find_runs(reference, whole_sweeps=True)
-    except NoSuchRunError:
-        if reference is None or not matches_files(os.fspath(reference)):
-            raise
-    matches = [] if os.path.exists(reference) else sorted(glob.glob(os.fspath(reference)))
-    if not all(os.path.lexists(Path(path, "run.json")) for path in matches):
-        return []
-    return [directory for path in matches for directory in find_runs(path, whole_sweeps=True)]
+def _rows_of(job: JobHandle) -> list["Row"]:
+    """Return a job's row of the `runs` table, filled as far as its files allow; for accounting, several rows."""
+    from hpckit.checks.runner import run_checks
+    from hpckit.tables.runs import Row, accounting_rows, add_results, run_facts, run_settings
+
+    row = Row({"run": job.name, "verdict": "unknown", **job.facts()})
+    with isolated(job.name, "its row is incomplete"):
+        if isinstance(job, RunHandle):
+            row.facts["state"] = None if job.status is UNREADABLE else job.state
+            row.settings = run_settings(job.directory)
+            row.facts |= run_facts(job.directory)
+        data = job.read(sampled=True)
+        if data.logs and (rows := accounting_rows(data.logs, accounted_state)):
+            return rows
+        row.facts["verdict"] = verdict(run_checks(data))
+        add_results(row, data, accounted_state)
+    return [row]
 
 
-def _select(runs: "RunsOrRows | None") -> Selection:
+def _select(runs: "RunsOrRows | None") -> tuple[Selection, "pd.DataFrame | None"]:
+    """Open what `runs` names. For rows of the `runs` table, also return their parameters, by the jobs' names."""
     import pandas as pd
 
     if isinstance(runs, pd.Series) and "run_dir" in runs.index:  # one row
-        runs = runs.to_frame().T
+        runs = runs.to_frame().T.infer_objects()
     if isinstance(runs, pd.DataFrame):
-        runs = _references_in(runs)
-    references: list[Reference | None] = [runs] if runs is None or isinstance(runs, str | os.PathLike) else list(runs)
-    for reference in references:
-        if not isinstance(reference, str | os.PathLike | None):
-            raise HpckitError(f"{reference!r} is not a run. Give runs, their directories, or rows of hpckit.runs().")
-    return Selection(references)
-
-
-def _references_in(table: "pd.DataFrame") -> list[Reference]:
-    """Return the run directories in rows of the `runs` table, or the runs' names if that column was dropped."""
-    for name in ("run_dir", "run"):
-        if name in table.columns:
-            return list(table[name])
-        if name in table.index.names:
-            return list(table.index.get_level_values(name))
-    raise HpckitError("this table names no runs. Give rows of hpckit.runs(), and keep their `run_dir` column.")
+        jobs, parameters = open_rows(runs)
+        return Selection(jobs), parameters
+    if isinstance(runs, Integral):  # a job id
+        return Selection([str(runs)]), None
+    return Selection(list(runs) if isinstance(runs, Iterable) and not isinstance(runs, str) else [runs]), None

@@ -1,6 +1,7 @@
 """The `hpckit` command. Each subcommand imports what it needs when it runs, which keeps `--help` quick."""
 
 import atexit
+import functools
 import gc
 import warnings
 from typing import Any
@@ -29,7 +30,8 @@ class _MainGroup(click.Group):
     def invoke(self, ctx: click.Context) -> Any:
         with warnings.catch_warnings():
             warnings.simplefilter("always", HpckitWarning)
-            warnings.showwarning = lambda message, *details, **more: print_message(f"warning: {message}")
+            print_once = functools.cache(print_message)  # a command may read a run several times
+            warnings.showwarning = lambda message, *details, **more: print_once(f"warning: {message}")
             try:
                 with pipe_may_close():
                     return super().invoke(ctx)

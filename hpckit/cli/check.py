@@ -13,6 +13,7 @@ from hpckit.model.errors import HpckitError
 from hpckit.report.terminal.streams import for_stdout, print_message
 
 _FORMATS = ("csv", "json", "parquet")
+_OTHER_EXTENSIONS = ("xlsx", "xls", "tsv", "jsonl", "feather", "pkl", "h5", "html", "gz", "zip", "xz", "bz2", "zst")
 _runs_argument = click.argument("runs", nargs=-1, metavar="[RUN | LOG]...", shell_complete=completion.runs_and_logs)
 
 
@@ -23,7 +24,7 @@ _runs_argument = click.argument("runs", nargs=-1, metavar="[RUN | LOG]...", shel
 def check(paths: tuple[str, ...], as_json: bool, strict: bool) -> None:
     """Check whether a run was right, and if not, say why.
 
-    LOG is an existing log file, a directory or a glob. All of them are read as one job.
+    LOG is an existing log file, a directory or a glob. They are one job, or if unrelated are checked like a sweep.
     """
     from hpckit.api.selection import Selection
 
@@ -54,8 +55,10 @@ def collect(runs: tuple[str, ...], table: Any, file_format: str | None, output: 
     from hpckit.report.export import export
 
     extension = output.suffix.lower().removeprefix(".") if output else ""
+    if as_json and file_format not in (None, "json"):
+        raise HpckitError(f"--json contradicts --format {file_format}. Leave one out.")
     if file_format is None:
-        if extension in ("xlsx", "xls", "tsv", "jsonl", "feather", "pkl", "h5"):
+        if extension in _OTHER_EXTENSIONS:
             raise HpckitError(f"cannot write .{extension}. Name the file .csv, .json or .parquet.")
         by_extension = extension if extension in _FORMATS else "csv"
         file_format = "json" if as_json else by_extension

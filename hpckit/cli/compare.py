@@ -81,7 +81,7 @@ def scale(
     from hpckit.report.terminal.findings import print_findings
 
     keys = job_keys(**options)
-    if keys or words:
+    if keys or words or site or run_dir or here or weak is not None:
         if len(job) > 1:
             raise HpckitError(f"expected one job file, not '{' '.join(job)}'. To read runs, give no other options.")
         sweep = submit_draft(draft_study(job[0] if job else None, words, site, run_dir, keys, here, weak))

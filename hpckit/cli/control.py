@@ -40,7 +40,8 @@ def status(run: str | None, list_all: bool, watch: bool, as_json: bool) -> None:
     elif as_json:
         print_json(selection.logs.status_record())
     else:
-        show_logs(selection.logs.overview(), selection.logs.status_series())
+        for job in selection.logs.jobs:
+            show_logs(job.overview(), job.status_series())
 
 
 @click.command()

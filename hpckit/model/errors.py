@@ -12,6 +12,8 @@ class HpckitError(Exception):
 class HpckitWarning(UserWarning):
     """A problem that does not stop the command."""
 
+    about: tuple[str, list[str]] | None = None  # internal: its text without the names of its runs, and those names
+
 
 def warn(message: str) -> None:
     warnings.warn(message, HpckitWarning, stacklevel=2)

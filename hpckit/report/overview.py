@@ -22,6 +22,7 @@ _MAX_POINTS_LISTED = 20
 class Overview:
     """The status and progress of a run at one moment."""
 
+    name: str
     path: Path
     short_path: str
     plan: Plan | None
@@ -74,7 +75,7 @@ class Overview:
 
     def identity(self) -> dict[str, Any]:
         """Return the keys with which every JSON output names its run."""
-        return {"run": self.path.name, "run_dir": str(self.path), "job_id": self.job_id, "state": self.status.state}
+        return {"run": self.name, "run_dir": str(self.path), "job_id": self.job_id, "state": self.status.state}
 
     def to_dict(self) -> dict[str, Any]:
         progress = {

@@ -1,6 +1,6 @@
 """A small summary of each run, so that many can be listed and plotted without holding their data."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,6 +12,7 @@ from hpckit.model.status import State
 from hpckit.model.units import format_number
 from hpckit.report.check_result import CheckResult
 from hpckit.report.downsampling import extremes, running_mean
+from hpckit.report.isolation import for_each_run, unreadable_finding
 from hpckit.report.tables import Table
 from hpckit.store.sweep_directory import Point
 from hpckit.tables.curve import non_finite_tail
@@ -79,7 +80,7 @@ def summarize(source: RunSource) -> tuple[RunSummary, RunData]:
         plan=data.plan,
         settings={key: hide_value(key, text, secrets) for key, text in _settings(data).items()},
         result=result,
-        final=sampled.final_values(sampled.loss_is_printed),
+        final=sampled.final_values(printed=True),
         step_unit=data.step_unit,
         last_step=int(data.curve["step"].max()) if len(data.curve) else None,
         losses=extremes(steps[finite], losses[finite], _LOSS_BINS),
@@ -90,9 +91,18 @@ def summarize(source: RunSource) -> tuple[RunSummary, RunData]:
     return summary, data
 
 
-def summarize_all(sources: Iterable[RunSource]) -> list[RunSummary]:
+def summarize_all(sources: Sequence[RunSource]) -> list[RunSummary]:
     """Summarise runs one after another, so that only one is in memory at a time."""
-    return [summarize(source)[0] for source in sources]
+    results = for_each_run(sources, lambda source: summarize(source)[0], "it is left out")
+    return [
+        _unreadable(source, result) if isinstance(result, Exception) else result
+        for source, result in zip(sources, results, strict=True)
+    ]
+
+
+def _unreadable(source: RunSource, error: Exception) -> RunSummary:
+    result, no_curve = CheckResult([unreadable_finding(error)]), (np.empty(0), np.empty(0))
+    return RunSummary(source.name, source.state, None, {}, result, {}, "step", None, no_curve, no_curve, None, set())
 
 
 def _settings(data: RunData) -> dict[str, str]:

@@ -1,15 +1,16 @@
 """The `runs` table: one row for each run, with its verdict, parameters and final metrics."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, field
+from typing import Any
 
 import pandas as pd
 
-from hpckit.model.finding import FindingStatus
 from hpckit.model.secrets import hide_secrets, hide_value
 from hpckit.model.status import State
-from hpckit.records.run_records import RunRecords
 from hpckit.store.files import Record
+from hpckit.store.run_directory import RunDirectory
 from hpckit.store.sweep_directory import Point
 from hpckit.tables.existing_logs import ExistingLogs
 from hpckit.tables.frames import valid_cell
@@ -28,7 +29,8 @@ _COLUMNS = {
     "git_commit": "string",
     "git_dirty": "boolean",
 }
-_OPTIONAL_INTEGERS = ("steps", "exit_code", "signal", "max_rss_bytes")
+_OPTIONAL_COLUMNS = {"logs": "string", "exit_code": "Int64", "signal": "Int64", "max_rss_bytes": "Int64"}
+_LEADING_METRICS = ("loss", "global_samples_per_s")
 _PER_STEP_METRICS = ("samples", "samples_per_s", "step_time_s", "own_time_s", "data_time_s")
 # The column for each field of a record of sacct or scontrol.
 _ACCOUNTING_COLUMNS = {
@@ -49,35 +51,94 @@ _PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.(0|\d*[1-9]))?([eE][-+]?\d{1,
 StateOf = Callable[[Record], State | None]
 
 
-def runs_table(
-    jobs: Iterable[tuple[RunData, FindingStatus]], state_of: StateOf, secrets: Collection[str]
-) -> pd.DataFrame:
-    """Build the `runs` table.
+@dataclass
+class Row:
+    """One run's cells. They are kept apart, since a metric may have any name."""
 
-    Args:
-        jobs: Each job with its verdict. Only one is held at a time.
-        state_of: Gives the state of a scheduler's accounting record.
-        secrets: Values to hide, besides those that can be recognised.
-    """
-    rows: list[Record] = []
-    swept_keys: set[str] = set()
-    for data, verdict in jobs:
-        if data.records:
-            swept = _swept_values(data.records)
-            swept_keys.update(swept)
-            rows.append(_run_row(data, data.records, verdict) | swept)
-        elif data.logs:
-            rows += _log_rows(data, data.logs, verdict, state_of)
-    rows = [{valid_cell(name): valid_cell(value) for name, value in row.items()} for row in rows]
-    frame = without_secrets(pd.DataFrame([dict.fromkeys(_COLUMNS) | row for row in rows]), secrets)
+    facts: Record
+    settings: dict[str, str] = field(default_factory=dict)
+    metrics: dict[str, float] = field(default_factory=dict)
 
-    parameters = sorted(name for name in frame.columns if name.startswith("params.") or name in swept_keys)
-    for name in parameters:
-        is_numeric = all(_PLAIN_NUMBER.fullmatch(text) for text in frame[name].dropna())
-        frame[name] = pd.to_numeric(frame[name]) if is_numeric else frame[name].astype("string")
-    leading = [*_COLUMNS, *parameters, "steps", "loss", "global_samples_per_s"]
-    frame = frame.reindex(columns=[*leading, *sorted(set(frame.columns) - set(leading))])
-    return frame.astype(_COLUMNS | {name: "Int64" for name in _OPTIONAL_INTEGERS if name in frame})
+
+def runs_table(rows: Sequence[Row], secrets: Collection[str]) -> pd.DataFrame:
+    """Build the `runs` table. `secrets` are values to hide, besides those that can be recognised."""
+    settings = _frame([row.settings for row in rows])
+    settings = without_secrets(settings.reindex(columns=sorted(settings.columns)), secrets)
+    facts = _frame([row.facts for row in rows])
+    facts = without_secrets(facts.reindex(columns=list(dict.fromkeys([*_COLUMNS, "steps", *facts]))), secrets)
+    facts = facts.astype({name: kind for name, kind in (_COLUMNS | _OPTIONAL_COLUMNS).items() if name in facts})
+    steps = facts["steps"].astype("Float64")
+    facts["steps"] = steps.astype("Int64") if (steps % 1 == 0).all() else steps
+    metrics = _frame([row.metrics for row in rows]).astype(float)
+    metrics = metrics.reindex(columns=list(dict.fromkeys([*_LEADING_METRICS, *metrics])))
+    metrics = metrics.set_axis(_metric_columns(list(metrics.columns), {*facts.columns, *settings.columns}), axis=1)
+    table = pd.concat([facts, *(_as_numbers(settings[name]) for name in settings), metrics], axis=1)
+    leading = [*_COLUMNS, *settings.columns, "steps", *_LEADING_METRICS]
+    return table[[*leading, *sorted(set(table.columns) - set(leading))]].copy()  # a copy has one block for all metrics
+
+
+def _frame(records: Sequence[Record]) -> pd.DataFrame:
+    valid = [{valid_cell(name): valid_cell(value) for name, value in record.items()} for record in records]
+    return pd.DataFrame(valid, index=pd.RangeIndex(len(valid)))
+
+
+def _as_numbers(texts: "pd.Series[Any]") -> "pd.Series[Any]":
+    """Convert a setting's column to numbers if that loses nothing."""
+    is_numeric = all(_PLAIN_NUMBER.fullmatch(text) for text in texts.dropna())
+    return pd.to_numeric(texts) if is_numeric else texts.astype("string")
+
+
+def _metric_columns(names: list[str], others: set[str]) -> list[str]:
+    """Name each metric's column. One that is named like another column gets the prefix that `expect` also takes."""
+    columns, taken = [], others | set(names)
+    for name in names:
+        if name in others or name.startswith("params."):
+            while name in taken:
+                name = f"train.{name}"
+            taken.add(name)
+        columns.append(name)
+    return columns
+
+
+def run_facts(directory: RunDirectory) -> Record:
+    """Return what the `runs` table says of a run, apart from its state and all that takes reading its ranks' files."""
+    plan, git = directory.plan, directory.git or {}
+    return {
+        **({"site": plan.site, "nodes": plan.nodes, "world_size": plan.world_size} if plan else {}),
+        **{f"git_{name}": value for name, value in git.items()},
+        "job_id": directory.scheduler_job().get("job_id"),
+        "attempts": len(directory.attempts()),
+    }
+
+
+def run_settings(directory: RunDirectory) -> dict[str, str]:
+    """Return a run's parameters, and what else its sweep set, apart from keys that always have a column."""
+    swept = directory.values if isinstance(directory, Point) else {}
+    params = directory.plan.params if directory.plan else {}
+    others = {key: str(value) for key, value in swept.items() if key not in _COLUMNS}
+    return others | {f"params.{name}": text for name, text in params.items()}
+
+
+def accounting_rows(logs: ExistingLogs, state_of: StateOf) -> list[Row]:
+    """Return a row for each job and step, if the files are only saved accounting."""
+    if not all(reading.records for reading in logs.readings):
+        return []
+    return [Row({"run": record["job_id"], **_accounting_facts(record, state_of)}) for record in logs.accounting]
+
+
+def add_results(row: Row, data: RunData, state_of: StateOf) -> None:
+    """Add what takes reading a job's files. If that raises, the row keeps what has been added."""
+    if data.logs and (record := last_job_record(data.logs.accounting)):
+        row.facts |= _accounting_facts(record, state_of)
+    row.facts["world_size"] = data.world_size or None
+    final_values = data.final_values(printed=True)
+    row.metrics |= {name: value for name, value in final_values.items() if name not in _PER_STEP_METRICS}
+    if data.step_unit == "step" and len(data.curve):
+        row.facts["steps"] = data.curve["step"].max()
+
+
+def _accounting_facts(record: Record, state_of: StateOf) -> Record:
+    return {column: record.get(key) for key, column in _ACCOUNTING_COLUMNS.items()} | {"state": state_of(record)}
 
 
 def last_job_record(accounting: Sequence[Record]) -> Record:
@@ -99,43 +160,3 @@ def without_secrets(table: pd.DataFrame, known: Collection[str]) -> pd.DataFrame
             if any(cell != text for cell, text in shown.items()):
                 hidden[name] = column.astype(object).map(str, na_action="ignore").map(shown).astype("string")
     return hidden
-
-
-def _swept_values(records: RunRecords) -> dict[str, str]:
-    """Return what a sweep set for this point, apart from parameters and keys that always have a column."""
-    values = records.directory.values if isinstance(records.directory, Point) else {}
-    return {key: str(value) for key, value in values.items() if key not in _COLUMNS and not key.startswith("params.")}
-
-
-def _run_row(data: RunData, records: RunRecords, verdict: FindingStatus) -> Record:
-    plan, directory = records.plan, records.directory
-    final_values = data.final_values(data.loss_is_printed)
-    row: Record = {name: value for name, value in final_values.items() if name not in _PER_STEP_METRICS}
-    if plan:
-        row |= {f"params.{name}": text for name, text in plan.params.items()}
-        row |= {"site": plan.site, "nodes": plan.nodes, "world_size": plan.world_size}
-    row |= {f"git_{name}": value for name, value in (directory.git or {}).items()}
-    return row | {
-        "run": directory.name,
-        "state": data.state,
-        "verdict": verdict,
-        "job_id": directory.scheduler_job().get("job_id"),
-        "run_dir": str(directory.path),
-        "attempts": len(records.attempts),
-        "steps": data.curve["step"].max(),
-    }
-
-
-def _log_rows(data: RunData, logs: ExistingLogs, verdict: FindingStatus, state_of: StateOf) -> list[Record]:
-    """Return the job's row. If the files are only saved accounting, return one for each job and step in them."""
-    if all(reading.records for reading in logs.readings):
-        return [{"run": record["job_id"], **_accounting_row(record, state_of)} for record in logs.accounting]
-    row: Record = dict(data.final_values())
-    if record := last_job_record(logs.accounting):
-        row |= _accounting_row(record, state_of)
-    steps = data.curve["step"].max() if data.step_unit == "step" else None
-    return [row | {"run": data.name, "world_size": data.world_size, "verdict": verdict, "steps": steps}]
-
-
-def _accounting_row(record: Record, state_of: StateOf) -> Record:
-    return {column: record.get(field) for field, column in _ACCOUNTING_COLUMNS.items()} | {"state": state_of(record)}

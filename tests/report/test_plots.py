@@ -158,6 +158,27 @@ def test_from_a_filtered_table_to_curves_and_plots():
     assert ([x for x, _ in dots(ax, "x")], ax.get_xscale()) == ([1], "log")
 
 
+def test_a_named_metric_is_drawn_in_place_of_the_training_loss():
+    runs = []
+    for lr in (1, 2):
+        held_out = [logged(step, "val", loss=step * lr, accuracy=0.5, _probe_step=step) for step in (20, 40)]
+        runs.append(MadeUpRun(f"lr{lr}", params={"lr": lr}).all_ranks([*probed(FALLING), *held_out]).end())
+    expected = [[[20, 20], [40, 40]], [[20, 40], [40, 80]]]
+    for ax in (hpckit.plot(runs, "loss", metric="val.loss"), hpckit.plot(runs, metric="val.loss").axes[0]):
+        assert (ax.get_ylabel(), [line.get_xydata().tolist() for line in ax.lines]) == ("val.loss", expected)
+    for ax in (runs[0].plot(metric="val.loss").axes[0], runs[0].plot("validation", metric="loss")):
+        assert [line.get_xydata().tolist() for line in ax.lines] == expected[:1]
+    assert legend(runs[0].plot("loss", by="lr")) == ["lr=1"]
+    with pytest.warns(hpckit.HpckitWarning, match="such as plain, which have no 'val.loss'"):
+        hpckit.plot([*runs, trained("plain")], "loss", metric="val.loss")
+
+
+def test_long_names_that_differ_in_the_middle_differ_in_the_legend():
+    runs = [trained(f"{'a' * 30}-{middle}-{'z' * 30}") for middle in ("one", "two")]
+    first, second = legend(hpckit.plot(runs, "loss"))
+    assert ("-one-" in first, "-two-" in second, len(first) <= 40) == (True, True, True)
+
+
 def test_unrelated_runs_get_no_plot_by_a_parameter_that_has_one_value():
     assert len(hpckit.plot([trained("a", params={"lr": 1}), trained("b")]).axes) == 1
     assert len(hpckit.plot(["a", "b", trained("c", params={"lr": 2})]).axes) == 2
@@ -236,6 +257,12 @@ assert dict(dict.items(matplotlib.rcParams)) == before and "matplotlib.pyplot" n
         (["a", "b"], {"kind": "scaling"}, "two sizes"),
         (["a", "b"], {"by": "lrr"}, "Did you mean 'lr'"),
         (["a", "b"], {"metric": "los"}, "Did you mean 'loss'"),
+        ("a", {"by": "lrr"}, "Did you mean 'lr'"),
+        ("a", {"metric": "val.loss"}, "no metric 'val.loss'"),
+        ("a", {"kind": "throughput", "metric": "loss"}, "takes no `metric`"),
+        (["a", "b"], {"kind": "scaling", "by": "lr"}, "takes no `by`"),
+        (["a", "b"], {"by": ["lr", "seed"]}, "takes one name"),
+        ("a", {"ax": Figure()}, "one matplotlib Axes"),
         ([], {}, "no run was chosen"),
         ([3], {}, "3 is not a run"),
         (pd.DataFrame({"loss": [1]}), {}, "names no runs"),

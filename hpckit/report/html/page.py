@@ -1,5 +1,6 @@
 """The report: one self-contained HTML file about one or several runs."""
 
+import contextlib
 import os
 import re
 import time
@@ -22,6 +23,7 @@ from hpckit.records.processes import VERSION_NAMES
 from hpckit.records.run_records import RunRecords
 from hpckit.report.check_result import CheckResult
 from hpckit.report.html.excerpts import Excerpt, excerpts_of, tail_excerpt
+from hpckit.report.isolation import isolated
 from hpckit.report.overview import describe_layout, format_duration
 from hpckit.report.plots.canvas import Panel, as_svg
 from hpckit.report.plots.catalog import RunGroup, panels_of_run
@@ -59,7 +61,10 @@ Section = dict[str, Any]  # the values for one <article> of report.html.j2
 
 def render_page(sources: Sequence[RunSource]) -> str:
     summary, shown = _summary_section(sources) if len(sources) > 1 else (None, list(sources))
-    runs = [_run_section(source, f"run{number}") for number, source in enumerate(shown)]
+    runs = []
+    for number, source in enumerate(shown):
+        with isolated(source.name, "it is left out") if summary else contextlib.nullcontext():
+            runs.append(_run_section(source, f"run{number}"))
     page = render_html(
         "report.html.j2",
         secrets={secret for run in runs for secret in run.pop("secrets")},

@@ -1,7 +1,9 @@
 """What all plots share: figures, colours, labels, axes, legends and SVG output."""
 
 import io
+import itertools
 import math
+import sys
 import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -18,6 +20,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import Formatter, LogLocator, MaxNLocator, NullFormatter
 from matplotlib.transforms import ScaledTranslation
 
+from hpckit.model.errors import HpckitError
 from hpckit.model.secrets import hide_secrets
 from hpckit.model.text import printable
 from hpckit.model.units import format_number
@@ -61,6 +64,8 @@ class _NotebookAxes(Axes):
 
 
 def draw_alone(panel: Panel, ax: Axes | None = None, inches: tuple[float, float] = (7.0, 4.0)) -> Axes:
+    if ax is not None and not isinstance(ax, Axes):
+        raise HpckitError(f"`ax` must be one matplotlib Axes, such as plt.gca(). Found a {type(ax).__name__}.")
     ax = ax or _NotebookFigure(figsize=inches, layout="constrained").add_subplot(axes_class=_NotebookAxes)
     panel.draw(ax)
     return ax
@@ -80,6 +85,21 @@ def label(text: str, max_length: int = _MAX_LABEL_LENGTH) -> str:
     """Make text safe for a plot. A long name loses its middle, as names differ at either end."""
     text, half = hide_secrets(printable(text)), (max_length - 1) // 2
     return text if len(text) <= max_length else f"{text[:half]}…{text[-half:]}"
+
+
+def labels(texts: Sequence[str], max_length: int = _MAX_LABEL_LENGTH) -> list[str]:
+    """Apply `label` to each text. If two would then read alike, keep the part from where they start to differ."""
+    short = [label(text, max_length) for text in texts]
+    if len(set(short)) == len(set(texts)):
+        return short
+    whole = [label(text, sys.maxsize) for text in texts]
+    for index, name in enumerate(original := list(short)):
+        alike = {text for text, other in zip(whole, original, strict=True) if other == name}
+        shared = sum(1 for _ in itertools.takewhile(lambda letters: len(set(letters)) == 1, zip(*alike, strict=False)))
+        if len(alike) > 1:
+            start = max(shared - max_length // 4, 0)
+            short[index] = f"…{whole[index][start : start + max_length - 2]}…"
+    return short if len(set(short)) == len(set(whole)) else whole
 
 
 class ShortNumbers(Formatter):
@@ -133,7 +153,7 @@ def legend(ax: Axes, entries: Sequence[tuple[Any, str]]) -> None:
     """Draw the legend below the plot, where it hides nothing."""
     if not entries:
         return
-    names = [label(name) for _, name in entries]
+    names = labels([name for _, name in entries])
     below = ax.transAxes + ScaledTranslation(0, -32 / 72, ax.figure.dpi_scale_trans)
     style: dict[str, Any] = {"frameon": False, "fontsize": "small", "columnspacing": 1.2, "handlelength": 1.8}
     handles = [handle for handle, _ in entries]

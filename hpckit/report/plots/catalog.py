@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 from hpckit.comparison.scaling import study
 from hpckit.model.errors import HpckitError, suggest
 from hpckit.model.finding import Finding
-from hpckit.report.plots import many_runs, one_run, rank_map
+from hpckit.report.plots import many_runs, metric_curves, one_run, rank_map
 from hpckit.report.plots.canvas import Panel, draw_alone, draw_together
 from hpckit.report.summary import RunSource, summarize_all, varied_settings
 from hpckit.tables.run_data import RunData
@@ -29,19 +29,21 @@ _REQUIREMENTS = {
     "sweep": "runs that differ in a parameter, and have a final value",
     "scaling": "runs of two sizes or more that have a throughput in samples/s",
 }
+_TAKE_BY = ("loss", "sweep")
+_TAKE_METRIC = ("loss", "validation", "sweep")
 _SIZE_SETTINGS = {"world_size", "nodes", "global_batch"}
 
 
 def plot(
-    sources: Sequence[RunSource], title: str, kind: str | None, by: str | None, metric: str, ax: Axes | None
+    sources: Sequence[RunSource], title: str, kind: str | None, by: str | None, metric: str | None, ax: Axes | None
 ) -> Figure | Axes:
     """Draw one kind of plot; or, without `kind` and `ax`, a figure of all that have data. See `hpckit.plot`."""
-    if kind is not None and kind not in _REQUIREMENTS:
-        raise HpckitError(f"there is no plot '{kind}'. {suggest(str(kind), _REQUIREMENTS)}")
-    if kind in _ONE_RUN_PLOTS and kind != "loss" and len(sources) > 1:
-        raise HpckitError(f"the '{kind}' plot shows one run, but {len(sources):,} were given. Choose one.")
+    _refuse_unsuitable(kind, len(sources), by, metric)
     wants_all, kind = kind is None and ax is None, kind or "loss"
-    if len(sources) == 1 and kind in _ONE_RUN_PLOTS:
+    if metric is not None:
+        metric = _full_name(metric, kind)
+    is_plain = by is None and metric in (None, "loss")
+    if len(sources) == 1 and kind in _ONE_RUN_PLOTS and is_plain:
         data = sources[0].read_for_plots()
         panels = panels_of_run(data) if wants_all else _present([_ONE_RUN_PLOTS[kind](data)])
     else:
@@ -52,15 +54,39 @@ def plot(
     return draw_together(panels, title) if wants_all else draw_alone(panels[0], ax)
 
 
+def _refuse_unsuitable(kind: str | None, count: int, by: str | None, metric: str | None) -> None:
+    for name, value in (("kind", kind), ("by", by), ("metric", metric)):
+        if value is not None and not isinstance(value, str):
+            raise HpckitError(f"`{name}` takes one name, not {value!r:.60}. Draw a plot for each.")
+    if kind is None:
+        return
+    if kind not in _REQUIREMENTS:
+        raise HpckitError(f"there is no plot '{kind}'. {suggest(kind, _REQUIREMENTS)} A metric goes in `metric=`.")
+    if kind in _ONE_RUN_PLOTS and kind != "loss" and count > 1:
+        raise HpckitError(f"the '{kind}' plot shows one run, but {count:,} were given. Choose one.")
+    for name, value, kinds in (("by", by, _TAKE_BY), ("metric", metric, _TAKE_METRIC)):
+        if value is not None and kind not in kinds:
+            raise HpckitError(f"the '{kind}' plot takes no `{name}`. Leave it out, or choose from: {', '.join(kinds)}.")
+
+
+def _full_name(metric: str, kind: str) -> str:
+    """Return a metric's name as in the `runs` table. In the `validation` plot, `loss` is short for `val.loss`."""
+    if kind != "validation":
+        return metric.removeprefix("train.")
+    if metric.startswith("train."):
+        raise HpckitError(f"the 'validation' plot cannot show '{metric}'. Use the 'loss' plot.")
+    return metric if metric.startswith(("val.", "test.")) else f"val.{metric}"
+
+
 def panels_of_run(data: RunData) -> list[Panel]:
     """Return all plots of one run that have data."""
     return _present([make(data) for make in _ONE_RUN_PLOTS.values()])
 
 
 class RunGroup:
-    """Several runs that are plotted together."""
+    """Runs that are plotted together, each as one line or one point."""
 
-    def __init__(self, sources: Sequence[RunSource], by: str | None = None, metric: str = "loss") -> None:
+    def __init__(self, sources: Sequence[RunSource], by: str | None = None, metric: str | None = None) -> None:
         self._sources, self._by, self._metric = sources, by, metric
         self.runs = summarize_all(sources)
 
@@ -80,18 +106,29 @@ class RunGroup:
 
     def panels(self) -> list[Panel]:
         """Return all plots of the group that have data."""
+        if self._metric not in (None, "loss"):
+            final = many_runs.sweep(self.runs, self._by, self._metric) if len(self.runs) > 1 else None
+            return _present([self._curves(required=final is None), final])
         if self.is_scaling_study and self._by is None:
             return _present([self.panel("loss"), self.panel("scaling")])
         held_out = [name for name in ("val.accuracy", "val.loss") if any(name in run.final for run in self.runs)]
-        metrics = dict.fromkeys([self._metric, *held_out[:1]])
+        metrics = ["loss", *(held_out[:1] if self._metric is None else ())]
         return _present([self.panel("loss"), *(many_runs.sweep(self.runs, self._by, metric) for metric in metrics)])
 
     def panel(self, kind: str) -> Panel | None:
         if kind == "scaling":
             return many_runs.scaling(self.scaling[0]) if self.scaling else None
         if kind == "sweep":
-            return many_runs.sweep(self.runs, self._by, self._metric)
-        return many_runs.losses(self.runs, self._by)
+            return many_runs.sweep(self.runs, self._by, self._metric or "loss")
+        return self._curves(required=True)
+
+    def _curves(self, required: bool) -> Panel | None:
+        if self._metric in (None, "loss"):
+            return many_runs.losses(self.runs, self._by)
+        panel = metric_curves.curves_panel(self._sources, self.runs, self._by, self._metric)
+        if panel is None and required:
+            raise metric_curves.no_curve_error(self.runs, self._metric)
+        return panel
 
 
 def _present(panels: list[Panel | None]) -> list[Panel]:

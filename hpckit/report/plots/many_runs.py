@@ -1,7 +1,8 @@
-"""Plots of several runs: their losses, a sweep by parameter, scaling, and a comparison."""
+"""Plots of several runs: their curves, a sweep by parameter, scaling, and a comparison."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,7 @@ from matplotlib.ticker import FuncFormatter, NullLocator
 
 from hpckit.comparison.align import Aligned
 from hpckit.comparison.curves import CurveComparison
-from hpckit.model.errors import HpckitError, suggest
+from hpckit.model.errors import HpckitError, suggest, warn
 from hpckit.report.downsampling import bin_starts, extremes
 from hpckit.report.plots import canvas
 from hpckit.report.plots.canvas import BLUE, GREEN, GREY, LITERAL, ORANGE, PURPLE, RED, SKY, Panel
@@ -28,13 +29,23 @@ _MAX_TICKS = 8
 _COMPARISON_STYLES: tuple[dict[str, Any], ...] = ({"color": BLUE}, {"color": ORANGE, "linestyle": "--"})
 
 
+@dataclass(frozen=True)
+class Curve:
+    """One run's line."""
+
+    points: tuple[Numbers, Numbers]  # positions and finite values, downsampled
+    trend: tuple[Numbers, Numbers]  # the running mean of a long curve
+    unit: str  # what the positions count
+    non_finite_from: float | None = None  # the position from which the value stays NaN or Inf
+
+
 def _choose_setting(runs: Sequence[RunSummary], by: str | None) -> str | None:
     """Resolve `by`, where `lr` is short for `params.lr`. The default is the setting with the most values."""
     if by is None:
         return max(varied_settings(runs), key=lambda key: len(_distinct_values(runs, key)), default=None)
     known = {name: key for run in runs for key in run.settings for name in (short_key(key), key)}
     if by not in known:
-        raise HpckitError(f"these runs have no parameter '{by}'. {suggest(by, known)}")
+        raise HpckitError(f"these runs have no parameter '{by}'. {suggest(str(by), known)}")
     return known[by]
 
 
@@ -43,36 +54,47 @@ def _distinct_values(runs: Sequence[RunSummary], key: str) -> set[str]:
 
 
 def losses(runs: Sequence[RunSummary], by: str | None) -> Panel | None:
-    """Plot each run's loss. A few runs are named in the legend; many are grouped by one setting."""
+    """Plot each run's training loss."""
     trained = [run for run in runs if len(run.losses[0]) or run.non_finite_from is not None]
-    if not trained:
-        return None
-    shown = [trained[index] for index in bin_starts(len(trained), _MAX_CURVES)]
-    title = "Loss" if len(shown) == len(trained) else f"Loss of {len(shown)} of {len(trained):,} runs"
+    drawn = [(run, Curve(run.losses, run.trend, run.step_unit, run.non_finite_from)) for run in trained]
+    return curves(runs, drawn, by, "loss")
+
+
+def curves(
+    runs: Sequence[RunSummary], drawn: Sequence[tuple[RunSummary, Curve]], by: str | None, metric: str
+) -> Panel | None:
+    """Plot the curves that some of `runs` have. A few are named in the legend; many are grouped by one setting."""
     key = _choose_setting(runs, by)
+    if not drawn:
+        return None
+    shown = [drawn[index] for index in bin_starts(len(drawn), _MAX_CURVES)]
+    title, noun = ("Loss", "training loss") if metric == "loss" else (canvas.label(metric), metric)
+    title += "" if len(shown) == len(drawn) else f" of {len(shown)} of {len(drawn):,} runs"
     if key and (by or len(shown) > _MAX_GROUPS):
-        shown.sort(key=lambda run: _sort_key(run.settings.get(key, "")))
-        names = [run.describe([key]) or f"no {short_key(key)}" for run in shown]
+        shown.sort(key=lambda pair: _sort_key(pair[0].settings.get(key, "")))
+        names = [run.describe([key]) or f"no {short_key(key)}" for run, _ in shown]
     else:
-        names = [run.describe(varied_settings(runs)) for run in shown]
+        varied = varied_settings(runs)
+        names = [run.describe(varied) for run, _ in shown]
         are_unique = all(names) and len(set(names)) == len(names) and max(map(len, names)) <= 40
-        names = names if are_unique else [run.name for run in shown]
-    return Panel(lambda ax: _draw_losses(ax, shown, names, title), "The training loss of each run.")
+        names = names if are_unique else [run.name for run, _ in shown]
+    lines = [curve for _, curve in shown]
+    return Panel(lambda ax: _draw_curves(ax, lines, names, title, metric), f"The {noun} of each run.")
 
 
-def _draw_losses(ax: Axes, runs: list[RunSummary], names: list[str], title: str) -> None:
-    canvas.label_axes(ax, title, " or ".join(sorted({run.step_unit for run in runs})), "loss")
+def _draw_curves(ax: Axes, curves: list[Curve], names: list[str], title: str, metric: str) -> None:
+    canvas.label_axes(ax, title, " or ".join(sorted({curve.unit for curve in curves})), metric)
     groups, lines, marks = list(dict.fromkeys(names)), dict[str, Any](), []
-    for run, name in zip(runs, names, strict=True):
+    for curve, name in zip(curves, names, strict=True):
         style = _style(groups.index(name), len(groups))
-        steps, values = run.losses[0], canvas.drawable(run.losses[1])
-        if len(run.trend[0]):
+        steps, values = curve.points[0], canvas.drawable(curve.points[1])
+        if len(curve.trend[0]):
             ax.plot(steps, values, color=style["color"], alpha=0.25, linewidth=0.5)
-            steps, values = run.trend[0], canvas.drawable(run.trend[1])
+            steps, values = curve.trend[0], canvas.drawable(curve.trend[1])
         (lines[name],) = ax.plot(steps, values, linewidth=1.3, marker="." if len(steps) < 2 else "", **style)
-        if run.non_finite_from is not None:
-            marks.append((canvas.mark_at_top(ax, [run.non_finite_from], style["color"]), "turns NaN or Inf"))
-    canvas.choose_y_scale(ax, np.concatenate([run.losses[1] for run in runs]))
+        if curve.non_finite_from is not None:
+            marks.append((canvas.mark_at_top(ax, [curve.non_finite_from], style["color"]), "turns NaN or Inf"))
+    canvas.choose_y_scale(ax, np.concatenate([curve.points[1] for curve in curves]))
     if len(groups) > _MAX_GROUPS:  # the colours form a scale, of which a few samples are enough
         groups = [groups[round(at)] for at in np.linspace(0, len(groups) - 1, 6)]
     canvas.legend(ax, [(lines[name], name) for name in groups] + marks[:1])
@@ -99,6 +121,8 @@ def sweep(runs: Sequence[RunSummary], by: str | None, metric: str) -> Panel | No
         raise HpckitError(f"none of these runs has a final '{metric}'. {suggest(metric, known)}")
     if key is None or metric not in known or (by is None and len(_distinct_values(runs, key)) < 2):
         return None
+    if by and (lacking := [run.name for run in runs if key not in run.settings]):
+        warn(f"the plot leaves out {len(lacking):,} of the runs, such as {lacking[0]}, which have no '{by}'.")
     caption = f"The final {metric} of each run, by {short_key(key)}."
     return Panel(lambda ax: _draw_sweep(ax, [each for each in runs if key in each.settings], key, metric), caption)
 
@@ -147,7 +171,7 @@ def _place_values(ax: Axes, texts: list[str]) -> tuple[dict[str, float], bool]:
         ax.xaxis.set_major_formatter(canvas.ShortNumbers())
     else:
         shown = bin_starts(len(texts), 2 * _MAX_TICKS)
-        labels = [canvas.label(texts[index], 16) for index in shown]
+        labels = canvas.labels([texts[index] for index in shown], 16)
         slanted: dict[str, Any] = {"rotation": 25, "ha": "right"} if sum(map(len, labels)) > 44 else {}
         ax.set_xticks(places[shown], labels, **slanted, **LITERAL)
     return dict(zip(texts, places, strict=True)), numeric

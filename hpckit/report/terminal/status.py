@@ -142,7 +142,7 @@ def _cells(overview: Overview) -> dict[str, str]:
     progress = overview.progress
     throughput = progress.global_samples_per_s if overview.is_live else None
     return {
-        "RUN": overview.short_path.removeprefix("runs/"),
+        "RUN": overview.name if overview.short_path == f"runs/{overview.name}" else overview.short_path,
         "JOB": overview.job_id or "",
         "STATE": overview.status.state,
         "AGE": _format_age(overview.created) if overview.created else "",
