@@ -278,6 +278,7 @@ class Exit(Event):
     """Python is exiting."""
 
     step: Count = 0
+    rows: Count = 0  # of metrics that it recorded
 
 
 @event_type("exec")
@@ -285,6 +286,7 @@ class Exec(Event):
     """The process is about to become another program."""
 
     step: Count = 0
+    rows: Count = 0
 
 
 @event_type("exec_failed")

@@ -44,7 +44,7 @@ class Recorder:
                 around_forks(lambda: self._ticker.pause(), lambda: self._ticker.resume())
 
     def _start_process(self) -> None:
-        self.step = 0
+        self.step = self._row_count = 0
         self.progress_at = time.monotonic()
         self.main_thread = _thread.get_ident()
         self._has_started = self._buffered = self._finished = False
@@ -81,6 +81,7 @@ class Recorder:
         if self.active:
             self._record_start()
             self._rows.append(_encode(row) + "\n")
+            self._row_count += 1
 
     def flush_if_small(self) -> None:
         """Flush now in a small job. A large one leaves that to the background thread, to spare the file system."""
@@ -132,7 +133,7 @@ class Recorder:
             self._buffered = False  # for a later exit handler that logs
             if self._has_started:
                 self.flush(wait_s=1)
-                self.event(ending, step=self.step)
+                self.event(ending, step=self.step, rows=self._row_count)
 
     def event_if_known(self, name: str) -> None:
         """Record an event, unless it would be this process's first."""

@@ -30,6 +30,7 @@ class WeightWatch:
     def __init__(self, torch: Any, readings: Readings) -> None:
         self._torch = torch
         self._readings = readings
+        self.forward_syncs: set[bool] = set()  # for the step's calls of a DDP wrapper: were they outside no_sync()?
         self._models: list[weakref.ref[Any]] = []
         self._applied = self._saved_step = 0
         self._saw_gradient = False
