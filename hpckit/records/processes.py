@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import cast
 
 from hpckit.model.finding import Evidence
+from hpckit.records import data_events
 from hpckit.records import events as ev
 from hpckit.records.events import AnyEvent
 from hpckit.store.run_directory import WrapperFiles
@@ -177,6 +178,11 @@ class Process:
     def ddp_models(self) -> list[ev.DdpFingerprint]:
         weights = self.last(ev.Weights)
         return weights.models if weights else []
+
+    @property
+    def epochs(self) -> list[data_events.Epoch]:
+        """The first passes over each dataset that its last program trained on, in order."""
+        return sorted(self.events(data_events.Epoch, last_program=True), key=lambda epoch: epoch.step)
 
     @property
     def pipeline_stages(self) -> list[int]:

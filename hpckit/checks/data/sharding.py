@@ -2,8 +2,11 @@
 
 import math
 
+from hpckit.checks.data.observations import if_intended, least_assuring, name_loader
+from hpckit.checks.data.whole_dataset import ranks_with_one_dataset, unsharded_epoch
+from hpckit.checks.no_evidence import no_evidence
 from hpckit.checks.peers import Peers, find_peers, group_by
-from hpckit.model.finding import Finding, FindingStatus, by_severity
+from hpckit.model.finding import Finding, FindingStatus
 from hpckit.model.text import name_ranks
 from hpckit.records import events as ev
 from hpckit.records.processes import Process, rank_numbers
@@ -11,7 +14,6 @@ from hpckit.tables.run_data import RunData
 
 ID = "sharding"
 _IN_A_ROW = 3
-_SAMPLER = "give the DataLoader a DistributedSampler, or have each rank take its own part of the data"
 _FRAMEWORK = (
     "use DistributedDataParallel and a DistributedSampler; on CPUs, the Hugging Face Trainer needs use_cpu=True "
     "and Accelerate cpu=True (or ACCELERATE_USE_CPU=true), or they ignore the process group"
@@ -21,24 +23,50 @@ _WHAT = {
     "model": "gave their model the same batches",
     "loss": "had exactly the same losses",
 }
+_NEEDS_MESH = Finding(
+    ID,
+    "unknown",
+    "the ranks may hold parts of one model, and it is not known which of them should train on different data",
+    fix="if none should, set `data_parallel: 1`; for a pipeline, set `stages`; else add `sharding` to skip_checks",
+)
 
 Series = dict[int, float]
 
 
 def check(data: RunData) -> list[Finding]:
-    judged = [finding for peers in find_peers(data) if not peers.model and (finding := _judge(data, peers))]
-    return by_severity(judged)[:1]
+    groups = [peers for peers in find_peers(data) if not peers.model]
+    if not groups and _has_hidden_replicas(data):
+        return [_NEEDS_MESH]
+    return least_assuring(_judge(data, peers) for peers in groups)
 
 
-def _judge(data: RunData, peers: Peers) -> Finding | None:
+def _has_hidden_replicas(data: RunData) -> bool:
+    """Whether there are replicas, or may be, although nothing says which ranks they are."""
+    joined = [rank for rank in data.ranks if rank.trained and (rank.library_world_size or 0) > 1]
+    if len(joined) < 2 or (data.plan and data.plan.stages):
+        return False
+    declared = data.plan.data_parallel if data.plan else None
+    return declared > 1 if declared else any(rank.training.may_shard for rank in joined)
+
+
+def _judge(data: RunData, peers: Peers) -> Finding:
     series = {kind: _series(data, peers.ranks, kind) for kind in _WHAT}
     seen = [kind for kind in _WHAT if all(len(each) >= _IN_A_ROW for each in series[kind])]
     repeats = {kind: found for kind in seen if (found := _repeats(peers.ranks, series[kind]))}
-    if not repeats:
-        return _distinct(peers, {kind: series[kind] for kind in seen if kind != "loss"})
+    batches = {kind: series[kind] for kind in seen if kind != "loss"}
+    if batches and set(repeats) <= {"loss"}:  # a program may average its loss before backward
+        return _distinct(peers, batches)
+    if not seen:
+        return no_evidence(ID, f"fewer than {_IN_A_ROW} batches or losses of each rank were seen", data)
+    if peers.model is None and "loss" in seen and "loss" not in repeats:
+        return _by_losses(peers, series["loss"])
     status = _severity(peers, set(repeats), set(seen))
-    if status is None:
-        return None
+    return _same_batches(data, peers, status, repeats) if status else _NEEDS_MESH
+
+
+def _same_batches(
+    data: RunData, peers: Peers, status: FindingStatus, repeats: dict[str, tuple[int, list[Process]]]
+) -> Finding:
     kind, (step, ranks) = next(iter(repeats.items()))
     steps = range(step, step + _IN_A_ROW)
     also = " and had the same losses" if kind != "loss" and "loss" in repeats else ""
@@ -52,7 +80,19 @@ def _judge(data: RunData, peers: Peers) -> Finding | None:
         for rank, of in zip(ranks[:2], _series(data, ranks[:2], kind), strict=True)
     ]
     lacks_ddp = peers.model is None and ranks[0].last(ev.ProcessGroup) and not ranks[0].training.fsdp
-    return Finding(ID, status, message, rank_numbers(ranks), evidence, _FRAMEWORK if lacks_ddp else _SAMPLER)
+    return Finding(ID, status, message, rank_numbers(ranks), evidence, _FRAMEWORK if lacks_ddp else _fix(ranks))
+
+
+def _fix(ranks: list[Process]) -> str:
+    """Name the cause, if the loader was seen."""
+    epoch = next(iter(ranks[0].epochs), None)
+    if epoch is None:
+        return "have each rank take its own part of the data, or add its rank to the seed that draws the batches"
+    if epoch.iterable:
+        return f"in the __iter__ of {epoch.dataset}, yield only this rank's share, by dist.get_rank()"
+    if epoch.shards or "DistributedSampler" in epoch.samplers:
+        return f"give the sampler of {name_loader(epoch)} the global rank and the world size, or leave both out"
+    return f"give {name_loader(epoch)} a DistributedSampler"
 
 
 def _series(data: RunData, ranks: list[Process], kind: str) -> list[Series]:
@@ -80,15 +120,15 @@ def _repeats(ranks: list[Process], series: list[Series]) -> tuple[int, list[Proc
 
 
 def _severity(peers: Peers, repeated: set[str], seen: set[str]) -> FindingStatus | None:
-    """Return how certain the fault is, or None where the repeats may be intended."""
-    if repeated == {"loss"} and seen != {"loss"}:
-        return None  # the data differ; the program averages its loss before backward
+    """Return how certain the fault is, or None where the ranks may hold parts of one model."""
+    if not repeated:
+        return None
     if peers.model is not None:
         # What went into the model settles it, as a program may cut up what its loader gave.
         sure = ("model" in repeated and repeated != {"model"}) or ("loader" in repeated and "model" not in seen)
         return "fail" if sure else "warn"
     if "loss" not in repeated:
-        return None  # they may each take a slice of the batch
+        return None  # stages of a pipeline, of which only the last has a loss
     by_step = list(peers.fingerprints().values())
     plain_fsdp = all(rank.training.fsdp for rank in peers.ranks)
     if not plain_fsdp and any(sample.sharded for samples in by_step for sample in samples):
@@ -100,10 +140,36 @@ def _severity(peers: Peers, repeated: set[str], seen: set[str]) -> FindingStatus
     return "fail" if repeated != {"loss"} and peers.collectives_per_step() < 0.5 else "warn"
 
 
-def _distinct(peers: Peers, batches: dict[str, list[Series]]) -> Finding | None:
-    if not batches:
-        return None
-    if any(len({tuple(each.values()) for each in series}) == len(series) for series in batches.values()):
-        return Finding(ID, "pass", f"{name_ranks(rank_numbers(peers.ranks))} each train on different batches")
-    message = "ranks train on the same batch in every step, as a benchmark on synthetic data does"
-    return Finding(ID, "unknown", message, fix="run on the real data")
+def _are_distinct(series: list[Series]) -> bool:
+    return len({tuple(each.values()) for each in series}) == len(series)
+
+
+def _distinct(peers: Peers, batches: dict[str, list[Series]]) -> Finding:
+    if not any(map(_are_distinct, batches.values())):
+        message = "ranks train on the same batch in every step, as a benchmark on synthetic data does"
+        return Finding(ID, "unknown", message, fix="run on the real data")
+    # Without the loader's batches among them, each rank cuts its own slice from those.
+    if "loader" in batches and (alike := ranks_with_one_dataset(peers.ranks)):
+        return _whole_dataset(alike)
+    return Finding(ID, "pass", f"{name_ranks(rank_numbers(peers.ranks))} each train on different batches")
+
+
+def _whole_dataset(alike: list[Process]) -> Finding:
+    epoch, ranks = unsharded_epoch(alike[0]), rank_numbers(alike)
+    order = " in their own order" if epoch and epoch.shuffles else ""
+    message = (
+        f"{name_ranks(ranks)} each read the whole dataset{order}, "
+        f"so an epoch trains on every sample {len(alike)} times"
+    )
+    evidence = [rank.evidence(f"draws from all of {epoch.dataset}") for rank in alike[:2] if epoch]
+    return Finding(ID, "warn", message, ranks, evidence, _fix(alike) + if_intended(ID), "whole-dataset")
+
+
+def _by_losses(peers: Peers, losses: list[Series]) -> Finding:
+    """Judge ranks without DDP, whose model's inputs are not seen: equal weights and equal data give equal losses."""
+    samples = peers.fingerprints().values()
+    are_equal = all(len({each.digest for each in step}) == 1 and not step[0].sharded for step in samples)
+    is_one_model = peers.certain or are_equal or all(rank.training.fsdp for rank in peers.ranks)
+    if not is_one_model or not _are_distinct(losses):
+        return _NEEDS_MESH
+    return Finding(ID, "pass", f"{name_ranks(rank_numbers(peers.ranks))} get different losses from one model")

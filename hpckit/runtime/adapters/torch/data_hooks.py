@@ -5,12 +5,14 @@ from __future__ import annotations
 from types import ModuleType
 from typing import Any
 
-from ...guard import observe
+from ...guard import guarded, observe
 from ...imports import when_imported
-from ...originals import time
+from ...originals import os, time
 from ...recorder import recorder
+from .epochs import EpochWatch
 from .fingerprints import arrays_in, sample_batch
-from .samples import Batch
+from .repeats import CycleWatch
+from .samples import Batch, StepData
 from .steps import STEPS_WITH_BATCH_FINGERPRINTS, StepTracker
 from .untraced import untraced
 
@@ -22,46 +24,79 @@ class DataHooks:
         self._torch = torch
         self._steps = steps
         self._samples = steps.samples
+        self._epochs = EpochWatch(steps.readings)
+        self._cycle = CycleWatch(steps.readings)
         self._fingerprints = 0
         self._fetch_began = 0.0
         self._stages: list[int] = []
         self.installers = (self.hook_loaders, self.hook_models, self.hook_pipelines)
 
-    def _describe(self, data: Any) -> Batch:
+    def _size(self, data: Any) -> int | None:
         first = data[0] if type(data) in (list, tuple) and data else data
-        if type(first) is not self._torch.Tensor or not first.dim():
-            first = next(arrays_in(data), None)
-        wanted = recorder.step < STEPS_WITH_BATCH_FINGERPRINTS and self._fingerprints < _MAX_FINGERPRINTS
-        sample = sample_batch(self._steps.readings, data) if wanted and self._torch.is_grad_enabled() else []
+        shape = first.shape if type(first) is self._torch.Tensor else ()
+        if not shape:
+            shape = getattr(next(arrays_in(data), None), "shape", ())
+        return int(shape[0]) if shape else None
+
+    def _sample(self, data: Any) -> list[Any]:
+        if recorder.step >= STEPS_WITH_BATCH_FINGERPRINTS or self._fingerprints >= _MAX_FINGERPRINTS:
+            return []
+        sample = sample_batch(self._steps.readings, data) if self._torch.is_grad_enabled() else []
         self._fingerprints += bool(sample)
-        return Batch(None if first is None else int(first.shape[0]), sample)
+        return sample
 
     def hook_loaders(self) -> None:
         iterator = self._torch.utils.data.dataloader._BaseDataLoaderIter
         observe(iterator, "_reset", before=untraced(self._pass_starts))
         observe(iterator, "_next_index", after=untraced(self._indices_drawn))
         observe(iterator, "__next__", untraced(self._fetch_starts), untraced(self._fetch_ends))
+        self._steps.after_step.append(guarded(self._step_ended))
+        recorder.before_exit.insert(0, guarded(self._epochs.finish))  # before the readings are drained
+        os.register_at_fork(after_in_child=self._epochs.forget)
 
     def _pass_starts(self, iterator: Any, *args: Any, **kwargs: Any) -> None:
-        self._samples.restarted(iterator)
+        self._samples.begin_pass(iterator)
 
     def _indices_drawn(self, indices: Any, iterator: Any) -> None:
-        # Exact whatever the collate function makes of a batch. An iterable data set draws only placeholders.
-        if iterator._auto_collation and iterator._dataset_kind == 0 and not isinstance(indices, BaseException):
-            self._samples.requested(iterator, len(indices))
+        # An iterable dataset draws only placeholders.
+        if iterator._dataset_kind == 0 and not isinstance(indices, BaseException):
+            self._samples.pass_of(iterator).requested.append(indices)
 
     def _fetch_starts(self, iterator: Any) -> None:
         if not recorder.step:
             self._steps.work_begins()
+        if not iterator._num_yielded:
+            self._samples.pass_of(iterator)  # reads the sampler's epoch, which drawing from it may advance
         self._fetch_began = time.perf_counter()
 
     def _fetch_ends(self, data: Any, iterator: Any) -> None:
         self._steps.loading_s += time.perf_counter() - self._fetch_began
         recorder.note_progress()
+        loader = self._samples.touch(iterator)
         if isinstance(data, BaseException):
-            self._samples.exhausted(iterator)
-        else:
-            self._samples.fetched(iterator, self._describe(data), self._torch.is_grad_enabled())
+            loader.exhausted = True
+            loader.epoch.is_exhausted = isinstance(data, StopIteration)
+            return
+        indices = loader.requested.popleft() if loader.requested else None
+        # The number of indices is exact whatever the collate function makes of a batch.
+        size = len(indices) if indices is not None and iterator._auto_collation else self._size(data)
+        loader.waiting.append(Batch(size, self._sample(data)))
+        loader.with_gradients = self._torch.is_grad_enabled()
+        epoch = loader.epoch
+        if epoch.first_indices is not None and indices == epoch.first_indices:
+            epoch = loader.epoch = epoch.next_lap()
+        epoch.fetched += 1
+        epoch.samples += size or 0
+        if epoch.wants_batches:
+            self._epochs.look_at(epoch, data, indices, loader.with_gradients)
+
+    def _step_ended(self, data: StepData) -> None:
+        for loader in data.passes:
+            epoch = loader.epoch
+            epoch.position = epoch.fetched
+            if epoch.wants_steps:
+                self._epochs.count_step(epoch)
+                self._cycle.stop()
 
     def hook_models(self) -> None:
         observe(
@@ -76,7 +111,10 @@ class DataHooks:
         elif not self._steps.in_pipeline:
             if not recorder.step:
                 self._steps.work_begins()
-            self._samples.forwarded(self._describe([*args, *kwargs.values()]))
+            inputs = (*args, *kwargs.values()) if kwargs else args
+            self._samples.forwarded(self._size(inputs), self._sample(inputs))
+            if recorder.step >= self._cycle.next_step:
+                self._cycle.look_at(inputs)
 
     def hook_pipelines(self) -> None:
         when_imported("torch.distributed.pipelining.schedules", self._hook_schedules)
@@ -96,7 +134,7 @@ class DataHooks:
             self._stages = [stage.stage_index for stage in stages]
             recorder.event("pipeline", stages=self._stages)
         self._steps.in_pipeline = True
-        self._samples.forwarded(self._describe([*args, target]))
+        self._samples.forwarded(self._size([*args, target]), self._sample([*args, target]))
         self._steps.back_propagating()
 
     def _loss_computed(self, loss: Any, schedule: Any, *args: Any, **kwargs: Any) -> None:

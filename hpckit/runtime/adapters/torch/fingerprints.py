@@ -37,8 +37,18 @@ class BatchSample(NamedTuple):
     rows: Any  # a few elements of each sample in the first tensor
 
 
+def tensors_in(batch: Any) -> list[Any]:
+    """List the first few tensors in a batch."""
+    return list(islice((array for array in arrays_in(batch) if hasattr(array, "is_cuda")), _PARTS_OF_A_BATCH))
+
+
+def digest_each(samples: list[Any]) -> list[int]:
+    """Hash each of these samples on its own. One that could not be taken gives 0."""
+    return [0 if sample is None else digest(Readings.elements(sample)) for sample in samples]
+
+
 def sample_batch(readings: Readings, batch: Any) -> list[BatchSample]:
-    tensors = list(islice((array for array in arrays_in(batch) if hasattr(array, "is_cuda")), _PARTS_OF_A_BATCH))
+    tensors = tensors_in(batch)
     if not tensors:
         return []
     rows = readings.sample_rows(tensors[0], _ELEMENTS_OF_A_ROW) if tensors[0].shape[0] <= _MAX_ROWS else None

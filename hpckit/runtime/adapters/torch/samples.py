@@ -11,6 +11,9 @@ from collections import deque
 from typing import Any, NamedTuple
 
 from ...environment import world_size
+from ...guard import guarded
+from .epochs import Epoch
+from .samplers import describe_loader
 
 _MAX_BACKLOG = 4096
 _MAX_LOADERS = 64
@@ -25,14 +28,18 @@ class StepData(NamedTuple):
     samples: int | None
     from_loaders: list[Any]
     into_model: list[Any]
+    passes: list[LoaderPass]  # those that the step trained on
+    backward_calls: int
 
 
-class _LoaderPass:
+class LoaderPass:
     """One pass of one loader."""
 
-    def __init__(self, iterator: object) -> None:
+    def __init__(self, iterator: Any) -> None:
         self.iterator = weakref.ref(iterator)
-        self.requested: deque[int] = deque(maxlen=_MAX_BACKLOG)  # workers are asked long before they answer
+        self.dataset_id = id(iterator._dataset)
+        self.epoch = Epoch(self.iterator, guarded(describe_loader)(iterator))
+        self.requested: deque[Any] = deque(maxlen=_MAX_BACKLOG)  # indices: workers are asked long before they answer
         self.waiting: deque[Batch] = deque(maxlen=_MAX_BACKLOG)  # handed out, not yet trained on
         self.read_ahead: int | None = None  # batches left over after a step; None until it has fed one
         self.exhausted = False
@@ -56,36 +63,51 @@ class _LoaderPass:
 
 class SampleCounter:
     def __init__(self) -> None:
-        self._passes: weakref.WeakKeyDictionary[Any, _LoaderPass] = weakref.WeakKeyDictionary()
-        self._touched: list[_LoaderPass] = []  # since the last step, the latest last
-        self._candidates: list[_LoaderPass] = []  # of the last step
-        self._latest: _LoaderPass | None = None  # spares most look-ups in `_passes`
+        self.feeding: list[LoaderPass] = []  # the passes that the last step trained on
+        self._passes: weakref.WeakKeyDictionary[Any, LoaderPass] = weakref.WeakKeyDictionary()
+        self._touched: list[LoaderPass] = []  # since the last step, the latest last
+        self._candidates: list[LoaderPass] = []  # of the last step
+        self._latest: LoaderPass | None = None  # spares most look-ups in `_passes`
         self._forwarded: int | None = None
         self._model_samples: list[Any] = []
         self._into_model = 0
+        self._within_step = False
 
-    def restarted(self, iterator: object) -> None:
-        self._passes.pop(iterator, None)
-        self._latest = None
+    def begin_pass(self, iterator: object) -> LoaderPass:
+        """Begin a new pass, although the iterator may be an old one with persistent workers."""
+        loader = LoaderPass(iterator)
+        if earlier := self._passes.get(iterator):
+            earlier.epoch.is_replaced = True
+        for old in () if self._within_step else self._touched:
+            if old.dataset_id == loader.dataset_id and (old.exhausted or old.epoch.is_over()):
+                old.waiting.clear()  # they were drawn only to be skipped, as after a resume
+                old.exhausted = True
+        self._passes[iterator] = self._latest = loader
+        return loader
 
-    def requested(self, iterator: object, size: int) -> None:
-        self._pass_of(iterator).requested.append(size)
+    def pass_of(self, iterator: object) -> LoaderPass:
+        if self._latest is None or self._latest.iterator() is not iterator:
+            self._latest = self._passes.get(iterator) or self.begin_pass(iterator)
+        return self._latest
 
-    def fetched(self, iterator: object, batch: Batch, with_gradients: bool) -> None:
-        loader = self._touch(iterator)
-        loader.waiting.append(Batch(loader.requested.popleft(), batch.sample) if loader.requested else batch)
-        loader.with_gradients = with_gradients
+    def touch(self, iterator: object) -> LoaderPass:
+        """Note that a loader was asked for a batch, and return its pass."""
+        loader, touched = self.pass_of(iterator), self._touched
+        if touched:
+            if loader in touched:
+                touched.remove(loader)
+            del touched[: 1 - _MAX_LOADERS]
+        touched.append(loader)
+        return loader
 
-    def exhausted(self, iterator: object) -> None:
-        self._touch(iterator).exhausted = True
-
-    def forwarded(self, batch: Batch) -> None:
-        self._forwarded = batch.size
-        self._model_samples += batch.sample
+    def forwarded(self, size: int | None, sample: list[Any]) -> None:
+        self._forwarded = size
+        self._model_samples += sample
 
     def back_propagated(self) -> None:
         self._into_model += self._forwarded or 0
         self._forwarded = None
+        self._within_step = True
 
     def another_optimizer_stepped(self) -> None:
         """Forget the samples that went into the model for another optimizer."""
@@ -94,7 +116,7 @@ class SampleCounter:
     def take(self, backward_calls: int, in_pipeline: bool = False) -> StepData:
         """Take the data of the step that has just ended. A pipeline's schedule gets all of it at once."""
         into_model, model_samples = self._into_model, self._model_samples
-        self._into_model, self._model_samples = 0, []
+        self._into_model, self._model_samples, self._within_step = 0, [], False
         loaded, loader_samples = 0, []
         for batch in self._take_batches(backward_calls or 1, into_model if in_pipeline else 0):
             if batch.size is None:
@@ -104,24 +126,26 @@ class SampleCounter:
             loader_samples += batch.sample
         # A loader may yield the global batch, of which each rank takes its slice.
         if not loaded or (0 < into_model < loaded and abs(loaded / world_size() - into_model) < 1):
-            return StepData(into_model or None, [], model_samples)
-        return StepData(loaded, loader_samples, model_samples)
+            return StepData(into_model or None, [], model_samples, self.feeding, backward_calls)
+        return StepData(loaded, loader_samples, model_samples, self.feeding, backward_calls)
 
     def _take_batches(self, backward_calls: int, samples: int) -> list[Batch]:
         if self._touched == self._candidates and len(self._touched) == 1 == len(self._touched[0].waiting):
             loader = self._touched.pop()  # the usual step, and worth a short cut: the same loader gave one batch
             loader.read_ahead = 0
+            self.feeding = self._candidates
             return [loader.waiting.pop()]
         passes = [loader for loader in self._touched if loader.looks_like_training()]
         if not passes and self._touched:  # `next(iter(loader))`, or a pass that was read to its end in advance
             last = self._touched[-1]
             passes = [last] if last.with_gradients and len(last.waiting) <= backward_calls else []
         passes = self._without_validation(passes)
+        self.feeding = [loader for loader in passes if loader.waiting]
         batches = [batch for loader in passes for batch in loader.take(backward_calls, samples)]
         self._touched = [loader for loader in passes if loader.waiting]
         return batches
 
-    def _without_validation(self, passes: list[_LoaderPass]) -> list[_LoaderPass]:
+    def _without_validation(self, passes: list[LoaderPass]) -> list[LoaderPass]:
         """Drop a loader that joins in for one step only, as with `next(validation)` every so often."""
         before, self._candidates = self._candidates, passes
         if not before or len(passes) <= len(before):
@@ -131,20 +155,3 @@ class SampleCounter:
             if loader not in kept:
                 loader.waiting.clear()
         return kept
-
-    def _pass_of(self, iterator: object) -> _LoaderPass:
-        if self._latest is not None and self._latest.iterator() is iterator:
-            return self._latest
-        loader = self._passes.get(iterator)
-        if loader is None:
-            loader = self._passes[iterator] = _LoaderPass(iterator)
-        self._latest = loader
-        return loader
-
-    def _touch(self, iterator: object) -> _LoaderPass:
-        loader = self._pass_of(iterator)
-        if loader in self._touched:
-            self._touched.remove(loader)
-        self._touched.append(loader)
-        del self._touched[:-_MAX_LOADERS]
-        return loader
