@@ -30,7 +30,9 @@ def check(data: RunData) -> list[Finding]:
     found = find_resumes(data)
     # Another program or another optimizer is a new stage of training.
     resumes = [
-        each for each in found if (each.first.program, each.first.optimizer) == (each.saved.program, each.saved.optimizer)
+        each
+        for each in found
+        if (each.first.program, each.first.optimizer) == (each.saved.program, each.saved.optimizer)
     ]
     by_attempt = group_by(resumes, lambda resume: resume.rank.attempt)
     outcomes = [(group, _outcomes(data, group)) for group in by_attempt]
@@ -83,7 +85,9 @@ def _schedule(data: RunData, resume: Resume) -> Outcome:
     reached = {(name, length): position for name, length, position in resume.saved.schedules}
     for name, length, position in resume.first.schedules:
         if position <= 1 and reached.get((name, length), 0) > 2 * position:
-            text = f"its learning-rate schedule began again: {name} is at {position}, and was at {reached[name, length]}"
+            text = (
+                f"its learning-rate schedule began again: {name} is at {position}, and was at {reached[name, length]}"
+            )
             return Outcome("warn", text, _LOAD_SCHEDULE, "schedule")
     steps = data.steps("probe").dropna(subset="lr")
     steps = steps[steps["samples"] != 0]  # an update without a batch only sets up the optimizer's state
@@ -96,7 +100,9 @@ def _schedule(data: RunData, resume: Resume) -> Outcome:
     if not _begins_again(_changes(before), _changes(after), saved_rate) or _ends_a_cycle(before, after):
         return Outcome("pass", "the learning rate did not start over")
     shown, first = (", ".join(f"{rate:.3g}" for rate in _changes(rates)) for rates in (after, before))
-    text = f"its learning-rate schedule began again: from {saved_rate:.3g} it went to {shown}, as the run began ({first})"
+    text = (
+        f"its learning-rate schedule began again: from {saved_rate:.3g} it went to {shown}, as the run began ({first})"
+    )
     return Outcome("warn", text, _LOAD_SCHEDULE, "schedule")
 
 

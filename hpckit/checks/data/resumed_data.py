@@ -17,7 +17,9 @@ _MIN_BATCHES = 2
 _RESTORE_PLACE = (
     "save the epoch and the batches taken in it; on resuming, call set_epoch() with that epoch and skip those batches"
 )
-_RESTORE_ORDER = "make the order depend on the epoch or the step, and resume with that; or restore the generator's state"
+_RESTORE_ORDER = (
+    "make the order depend on the epoch or the step, and resume with that; or restore the generator's state"
+)
 
 
 @dataclass(frozen=True)
@@ -51,7 +53,9 @@ def judge(resume: Resume) -> Outcome:
 
 
 def _epochs(program: Interpreter, position: Position) -> list[Epoch]:
-    same = (epoch for epoch in program.events(Epoch) if (epoch.dataset, epoch.size) == (position.dataset, position.size))
+    same = (
+        epoch for epoch in program.events(Epoch) if (epoch.dataset, epoch.size) == (position.dataset, position.size)
+    )
     return sorted(same, key=lambda epoch: epoch.step)
 
 
@@ -75,14 +79,14 @@ class _Loader:
 
     def judge(self) -> Outcome:
         first, saved = self.first, self.saved
-        if len(first.order) < min(_MIN_BATCHES, first.length or _MIN_BATCHES) or not self.stride and first.length != 1:
+        if first.length == 1:
+            return _CONTINUES
+        if not first.order or not self.stride:
             return NOT_SEEN
         alike = [epoch for epoch in self.before if begin_alike(epoch.order, first.order)]
         contents = {have_same_samples(epoch, first) for epoch in alike} - {None}
         if contents == {False}:  # the indices mean nothing to this dataset, or its batches are all the same
             return _NEW_BATCHES
-        if first.length == 1:
-            return _CONTINUES
         is_saved_order = begin_alike(saved.order, first.order) or (bool(alike) and not self.order_varies)
         if is_saved_order or (first.skip and first.epoch == saved.epoch):
             return self._in_the_same_order()

@@ -37,9 +37,7 @@ def find_resumes(data: RunData) -> list[Resume]:
     return resumes
 
 
-def _resume(
-    rank: Process, program: Interpreter, checkpoints: dict[int, dict[int | None, Checkpoint]]
-) -> Resume | None:
+def _resume(rank: Process, program: Interpreter, checkpoints: dict[int, dict[int | None, Checkpoint]]) -> Resume | None:
     first, digest = program.last(FirstUpdate), _first_digest(program)
     if first is None or digest is None or digest not in checkpoints:
         return None

@@ -5,7 +5,7 @@ import math
 from hpckit.checks.data.observations import if_intended, least_assuring, name_loader
 from hpckit.checks.data.whole_dataset import ranks_with_one_dataset, unsharded_epoch
 from hpckit.checks.no_evidence import no_evidence
-from hpckit.checks.peers import Peers, find_peers, group_by
+from hpckit.checks.peers import Peers, find_peers, group_by, stage_of
 from hpckit.model.finding import Finding, FindingStatus
 from hpckit.model.text import name_ranks
 from hpckit.records import events as ev
@@ -37,7 +37,7 @@ def check(data: RunData) -> list[Finding]:
     groups = [peers for peers in find_peers(data) if not peers.model]
     if not groups and _has_hidden_replicas(data):
         return [_NEEDS_MESH]
-    return least_assuring(_judge(data, peers) for peers in groups)
+    return least_assuring(finding for peers in groups if (finding := _judge(data, peers)))
 
 
 def _has_hidden_replicas(data: RunData) -> bool:
@@ -49,16 +49,18 @@ def _has_hidden_replicas(data: RunData) -> bool:
     return declared > 1 if declared else any(rank.training.may_shard for rank in joined)
 
 
-def _judge(data: RunData, peers: Peers) -> Finding:
+def _judge(data: RunData, peers: Peers) -> Finding | None:
     series = {kind: _series(data, peers.ranks, kind) for kind in _WHAT}
     seen = [kind for kind in _WHAT if all(len(each) >= _IN_A_ROW for each in series[kind])]
     repeats = {kind: found for kind in seen if (found := _repeats(peers.ranks, series[kind]))}
     batches = {kind: series[kind] for kind in seen if kind != "loss"}
     if batches and set(repeats) <= {"loss"}:  # a program may average its loss before backward
         return _distinct(peers, batches)
+    if not seen and stage_of(data, peers.ranks[0]):
+        return None  # a later stage of a pipeline gets its inputs from the one before
     if not seen:
         return no_evidence(ID, f"fewer than {_IN_A_ROW} batches or losses of each rank were seen", data)
-    if peers.model is None and "loss" in seen and "loss" not in repeats:
+    if (peers.model is None or not batches) and "loss" in seen and "loss" not in repeats:
         return _by_losses(peers, series["loss"])
     status = _severity(peers, set(repeats), set(seen))
     return _same_batches(data, peers, status, repeats) if status else _NEEDS_MESH
@@ -121,8 +123,6 @@ def _repeats(ranks: list[Process], series: list[Series]) -> tuple[int, list[Proc
 
 def _severity(peers: Peers, repeated: set[str], seen: set[str]) -> FindingStatus | None:
     """Return how certain the fault is, or None where the ranks may hold parts of one model."""
-    if not repeated:
-        return None
     if peers.model is not None:
         # What went into the model settles it, as a program may cut up what its loader gave.
         sure = ("model" in repeated and repeated != {"model"}) or ("loader" in repeated and "model" not in seen)
@@ -158,8 +158,7 @@ def _whole_dataset(alike: list[Process]) -> Finding:
     epoch, ranks = unsharded_epoch(alike[0]), rank_numbers(alike)
     order = " in their own order" if epoch and epoch.shuffles else ""
     message = (
-        f"{name_ranks(ranks)} each read the whole dataset{order}, "
-        f"so an epoch trains on every sample {len(alike)} times"
+        f"{name_ranks(ranks)} each read the whole dataset{order}, so an epoch trains on every sample {len(alike)} times"
     )
     evidence = [rank.evidence(f"draws from all of {epoch.dataset}") for rank in alike[:2] if epoch]
     return Finding(ID, "warn", message, ranks, evidence, _fix(alike) + if_intended(ID), "whole-dataset")

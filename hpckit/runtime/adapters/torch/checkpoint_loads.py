@@ -42,14 +42,14 @@ class LoadWatch:
         given = list(args[0] if args else kwargs["state_dict"])
         matched = [key for key in given if key not in unexpected]
         extra, lacking, renamed = _renamed(unexpected, missing)
-        event = {"number": self._loads, "step": recorder.step, "line": user_line(), "module": type(module).__name__}
-        event.update(matched=len(matched), missing=len(missing), unexpected=len(unexpected))
-        place = (id(module), event["line"], recorder.step)
+        line, counts = user_line(), {"matched": len(matched), "missing": len(missing), "unexpected": len(unexpected)}
+        event = {"number": self._loads, "step": recorder.step, "line": line, "module": type(module).__name__, **counts}
+        place = (id(module), line, recorder.step)
         if len(renamed) > len(matched):
             self._note_miss({**event, "extra_prefix": extra, "lacking_prefix": lacking}, module, renamed)
         elif not _matched_little(len(matched), len(missing), len(unexpected)):
             self._last_match = place
-            self._make_up(module, event["line"], matched)
+            self._make_up(module, line, matched)
             self._write(event, missed=False)
         elif place != self._last_match:  # else it is one file of several, and the others had this module's keys
             self._note_miss(event, module, missing)

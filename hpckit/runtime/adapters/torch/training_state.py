@@ -23,8 +23,6 @@ _SCHEDULE_LENGTHS = {
     "LinearLR": "total_iters",
     "PolynomialLR": "total_iters",
     "CosineAnnealingLR": "T_max",
-    "CosineAnnealingWarmRestarts": "T_0",
-    "CyclicLR": "total_size",
     "OneCycleLR": "total_steps",
 }
 
@@ -109,18 +107,24 @@ class StateWatch:
         counter = next((state["step"] for state in held if "step" in state), None)
         updates, rate = readings.scalar(counter), readings.scalar(optimizer.param_groups[0].get("lr"))
         facts = {"step": recorder.step, "program": self._program, "optimizer": type(optimizer).__name__}
-        facts.update(states=len(held), schedules=self._schedules())
-        return lambda: {**facts, "updates": _finite(updates), "rate": _finite(rate)}
+        schedules = self._schedules()
+        return lambda: {
+            **facts,
+            "states": len(held),
+            "schedules": schedules,
+            "updates": _finite(updates),
+            "rate": _finite(rate),
+        }
 
     def _schedules(self) -> list[tuple[str, str, int]]:
         """List the class, the length and the position of each scheduler whose position matters."""
         found = []
         for scheduler in filter(None, (reference() for reference in self._schedulers)):
             name, own = type(scheduler).__name__, vars(scheduler)
-            length = own.get(_SCHEDULE_LENGTHS[name])
-            is_constant = own.get("gamma") == 1 and name != "CyclicLR"
-            if length != 1 and not is_constant and type(own.get("last_epoch")) is int:
-                found.append((name, str(length)[:100], own["last_epoch"]))
+            length = own[_SCHEDULE_LENGTHS[name]]
+            position = own.get("last_epoch")
+            if own.get("gamma") != 1 and type(position) is int and position >= 0:
+                found.append((name, str(length)[:100], position % length if name == "StepLR" else position))
         return found
 
 
