@@ -30,6 +30,7 @@ class StepData(NamedTuple):
     into_model: list[Any]
     passes: list[LoaderPass]  # those that the step trained on
     backward_calls: int
+    epoch: int | None  # how many passes fed steps before this one; None without a DataLoader
 
 
 class LoaderPass:
@@ -72,6 +73,7 @@ class SampleCounter:
         self._model_samples: list[Any] = []
         self._into_model = 0
         self._within_step = False
+        self._epoch: int | None = None
 
     def begin_pass(self, iterator: object) -> LoaderPass:
         """Begin a new pass, although the iterator may be an old one with persistent workers."""
@@ -126,8 +128,8 @@ class SampleCounter:
             loader_samples += batch.sample
         # A loader may yield the global batch, of which each rank takes its slice.
         if not loaded or (0 < into_model < loaded and abs(loaded / world_size() - into_model) < 1):
-            return StepData(into_model or None, [], model_samples, self.feeding, backward_calls)
-        return StepData(loaded, loader_samples, model_samples, self.feeding, backward_calls)
+            loaded, loader_samples = into_model, []
+        return StepData(loaded or None, loader_samples, model_samples, self.feeding, backward_calls, self._epoch)
 
     def _take_batches(self, backward_calls: int, samples: int) -> list[Batch]:
         if self._touched == self._candidates and len(self._touched) == 1 == len(self._touched[0].waiting):
@@ -141,6 +143,8 @@ class SampleCounter:
             passes = [last] if last.with_gradients and len(last.waiting) <= backward_calls else []
         passes = self._without_validation(passes)
         self.feeding = [loader for loader in passes if loader.waiting]
+        if any(loader.read_ahead is None for loader in self.feeding):
+            self._epoch = 0 if self._epoch is None else self._epoch + 1
         batches = [batch for loader in passes for batch in loader.take(backward_calls, samples)]
         self._touched = [loader for loader in passes if loader.waiting]
         return batches
