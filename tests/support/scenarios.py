@@ -150,9 +150,11 @@ HEALTHY = {
     "lightning": _ddp(torch_job("frameworks.py", "lightning"), "sharding"),
     "accelerate": _ddp(torch_job("frameworks.py", "accelerate"), "sharding"),
     "trainer": _ddp(torch_job("frameworks.py", "trainer"), "sharding"),
-    "by_hand": Healthy(_healthy("by_hand"), ("replicas", "sharding"), {"replicas": "pass", "sharding": None}, 16),
+    "by_hand": Healthy(_healthy("by_hand"), ("replicas", "sharding"), {"replicas": "pass", "sharding": "pass"}, 16),
     "fsdp2": Healthy(_healthy("fsdp2"), ("replicas",), {**_SPLIT, "sharding": "pass"}, 16),
-    "tensor_parallel": Healthy(_healthy("tensor_parallel"), ("replicas", "sharding"), {**_SPLIT, "sharding": None}, 8),
+    "tensor_parallel": Healthy(
+        _healthy("tensor_parallel"), ("replicas", "sharding"), {**_SPLIT, "sharding": "unknown"}, 8
+    ),
     "tensor_parallel_stage": Healthy(_healthy("tensor_parallel", *settings("stages=[[0, 1]]")), ("stages",), {}, 8),
     "pipeline": Healthy(_healthy("pipeline"), ("replicas", "stages"), {**_SPLIT, "stages": "pass"}, 8),
     "zero_bubble": Healthy(_healthy("zero_bubble"), ("frozen-weights", "stages"), {**_SPLIT, "stages": "pass"}, 8),

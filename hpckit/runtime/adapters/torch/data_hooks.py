@@ -111,6 +111,7 @@ class DataHooks:
         elif not self._steps.in_pipeline:
             if not recorder.step:
                 self._steps.work_begins()
+            self._steps.weights.forward_syncs.add(model.require_backward_grad_sync)
             inputs = (*args, *kwargs.values()) if kwargs else args
             self._samples.forwarded(self._size(inputs), self._sample(inputs))
             if recorder.step >= self._cycle.next_step:
