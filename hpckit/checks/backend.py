@@ -23,6 +23,9 @@ def check(data: RunData) -> list[Finding]:
         return []
     slow = [rank for rank in ranks if _gradient_backend(rank) in _SLOW_BACKENDS]
     backend = _gradient_backend((slow or ranks)[0])
+    if not backend:
+        fix = "print torch.distributed.get_backend(), which should be nccl"
+        return [Finding(ID, "unknown", "the weights are on GPUs, and no backend was recorded", fix=fix)]
     message = f"the weights are on GPUs, and {backend.replace('mpi', 'MPI')} carries the gradients"
     if not slow:
         return [Finding(ID, "pass", message)]

@@ -1,5 +1,6 @@
 """Checks that all ranks run the same software versions."""
 
+from hpckit.checks.no_evidence import no_evidence
 from hpckit.checks.peers import group_by, odd_ones_out
 from hpckit.model.finding import Finding
 from hpckit.model.text import name_ranks
@@ -29,9 +30,7 @@ def check(data: RunData) -> list[Finding]:
             at_fault += [rank for rank, _ in odd_ones_out(known, lambda pair: pair[1])]
             names.append(name)
     if not differences:
-        # Equal Pythons alone say too little to carry a verdict.
-        complete = len(ranks) == len(data.ranks) and all("torch" in rank.versions for rank in ranks)
-        return [Finding(ID, "pass", f"{_describe(ranks[0])} on every rank")] if complete else []
+        return _agreement(data, [rank for rank in ranks if "torch" in rank.versions])
     shown = [group[0] for group in sorted(group_by(ranks, _describe), key=len)[:2]]
     evidence = [
         rank.evidence(f"{_describe(rank)} ({(rank.last(ev.Environment) or ev.Environment()).executable})")
@@ -41,6 +40,14 @@ def check(data: RunData) -> list[Finding]:
     if names == ["driver"]:
         fix = "exclude the nodes that differ (`sbatch.exclude`), and tell the cluster's staff"
     return [Finding(ID, "warn", "; ".join(differences), rank_numbers(at_fault), evidence, fix)]
+
+
+def _agreement(data: RunData, with_torch: list[Process]) -> list[Finding]:
+    if not with_torch:
+        return []  # equal Pythons alone say too little to carry a verdict
+    if len(with_torch) < max(len(data.ranks), data.world_size or 0):
+        return [no_evidence(ID, f"torch's version was seen only on {name_ranks(rank_numbers(with_torch))}", data)]
+    return [Finding(ID, "pass", f"{_describe(with_torch[0])} on every rank")]
 
 
 def _describe(rank: Process) -> str:

@@ -1,13 +1,14 @@
 """Checks that NCCL uses the fast fabric between nodes."""
 
 from hpckit.model.finding import Finding
-from hpckit.model.text import name_ranks
+from hpckit.model.text import counted, name_ranks
 from hpckit.records.nccl import Transport, read_transport
 from hpckit.records.processes import rank_numbers
 from hpckit.tables.run_data import RunData
 
 ID = "nccl-socket-fallback"
 _FABRICS = {"infiniband": "InfiniBand", "roce": "RoCE", "slingshot": "Slingshot", "efa": "EFA"}
+_LET_IT_LOG = "leave NCCL_DEBUG and NCCL_DEBUG_FILE unset, or set NCCL_DEBUG to INFO"
 _VERBS = "make libibverbs and /dev/infiniband available to the job, in a container too, and check NCCL_IB_HCA"
 _PLUGIN = (
     "load the site's libfabric plugin for NCCL (aws-ofi-nccl) in `setup`, or have it on the container's library path"
@@ -22,11 +23,14 @@ def check(data: RunData) -> list[Finding]:
     by_record = {rank.record: rank for rank in ranks}  # ranks that one program started share their wrapper's files
     transports = {record: found for record, rank in by_record.items() if (found := read_transport(record, rank.log))}
     if not transports:
-        fix = "leave NCCL_DEBUG and NCCL_DEBUG_FILE unset, or set NCCL_DEBUG to INFO"
-        unknown = Finding(ID, "unknown", "NCCL has not said which network it uses", fix=fix)
+        unknown = Finding(ID, "unknown", "NCCL has not said which network it uses", fix=_LET_IT_LOG)
         return [unknown] if any("nccl" in (rank.backend or "") for rank in ranks) else []
     slow = {record: transport for record, transport in transports.items() if transport.over_tcp}
     first = next(iter((slow or transports).values()))
+    silent = {rank.host for rank in ranks} - {by_record[record].host for record in transports}
+    if silent and not slow and fabric != "ethernet":
+        message = f"NCCL uses the network {first.network}, but has not said so on {counted(len(silent), 'node')}"
+        return [Finding(ID, "unknown", message, evidence=[first.verdict], fix=_LET_IT_LOG)]
     if not slow or fabric == "ethernet":
         return [Finding(ID, "pass", f"NCCL uses the network {first.network}", evidence=[first.verdict])]
     if fabric is None and first.fast_interface is None and not first.verbs_unusable:

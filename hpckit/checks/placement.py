@@ -26,9 +26,12 @@ def check(data: RunData) -> list[Finding]:
     )
     if problems := [finding for finding in found if finding]:
         return problems
-    if not all(rank.last(ev.Placement) for rank in ranks):
+    seen = [rank for rank in ranks if rank.last(ev.Placement)]
+    if not seen:
         return []  # the wrapper alone cannot say what the program did with its devices
-    return [Finding(ID, "pass", "no node, GPU or core is oversubscribed")]
+    who = name_ranks(rank_numbers(seen)) or "the program"
+    shared = "GPU or core" if all(map(_gpu_uuid, seen)) else "core"
+    return [Finding(ID, "pass", f"the binding of {who} oversubscribes no {shared}")]
 
 
 def _too_few_nodes(data: RunData) -> Finding | None:

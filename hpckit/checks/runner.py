@@ -20,14 +20,26 @@ from hpckit.checks import (
     straggler,
     throughput,
     training,
+    uneven_steps,
     world_size,
 )
 from hpckit.checks import data as data_checks
 from hpckit.checks.check import Check
+from hpckit.checks.unverified import mark_unverified
 from hpckit.diagnosis.engine import diagnose, explains
 from hpckit.diagnosis.signatures import CauseFileError
 from hpckit.model.errors import HpckitError, warn
-from hpckit.model.finding import CHECK_ERROR, SEVERITY_ORDER, SKIPPED, Finding, by_severity, redact
+from hpckit.model.finding import (
+    CHECK_ERROR,
+    SEVERITY_ORDER,
+    SKIPPED,
+    UNVERIFIED,
+    Finding,
+    by_severity,
+    redact,
+    rules_out_pass,
+    verdict,
+)
 from hpckit.model.plugins import load_plugins
 from hpckit.model.text import counted
 from hpckit.tables.run_data import RunData
@@ -46,6 +58,7 @@ CHECKS = (
     Check(hang.ID, hang.check),
     Check(stages.ID, stages.check),
     Check(environment.ID, environment.check),
+    Check(uneven_steps.ID, uneven_steps.check),
     *training.CHECKS,
     *data_checks.CHECKS,
     Check(placement.ID, placement.check),
@@ -58,6 +71,7 @@ CHECKS = (
 )
 _DIAGNOSIS = Check("diagnosis", diagnose, needs="metrics")
 _CAN_END_A_JOB = (mpi_launcher.ID, hang.ID, hang.TIMEOUT_ID, stages.ID)
+_KEPT_APART = (CHECK_ERROR, UNVERIFIED, SKIPPED)  # when the findings of several runs are merged
 _RESULTS_OF_A_HANG = ("job-failed", "cancelled", "early-exit")
 
 
@@ -74,16 +88,16 @@ def run_checks(data: RunData, only: Collection[str] | None = None) -> list[Findi
             findings.append(Finding(check.id, "unknown", "this check is off (skip_checks)", reason=SKIPPED))
         else:
             findings += _isolated(check, data)
-    findings = _root_cause_first(by_severity(findings), _isolated(_DIAGNOSIS, data) if only is None else [])
+    findings = _root_cause_first(_in_order(findings), _isolated(_DIAGNOSIS, data) if only is None else [])
     return redact(findings, secrets_behind(data, findings))
 
 
 def combine(findings_by_label: Mapping[str, list[Finding]], noun: str = "point") -> list[Finding]:
     """Merge the findings of several runs. Those of one id and status become one, which quotes the first run."""
-    groups: dict[tuple[str, str, bool], dict[str, Finding]] = {}
+    groups: dict[tuple[str, str, str], dict[str, Finding]] = {}
     for label, findings in findings_by_label.items():
-        for finding in findings:
-            key = finding.id, finding.status, finding.reason == CHECK_ERROR
+        for finding in _keeping_unknown(findings):
+            key = finding.id, finding.status, finding.reason if finding.reason in _KEPT_APART else ""
             groups.setdefault(key, {}).setdefault(label, finding)
     merged = []
     for group in groups.values():
@@ -95,7 +109,20 @@ def combine(findings_by_label: Mapping[str, list[Finding]], noun: str = "point")
         named = ", ".join(names if len(names) <= _MAX_POINTS_NAMED else [*names[:_MAX_POINTS_NAMED], "..."])
         more = f"; likewise {counted(len(others), f'other {noun}')} ({named})" if others else ""
         merged.append(replace(first, message=f"{noun} {label}: {first.message}{more}"))
-    return by_severity(merged)
+    return _in_order(merged)
+
+
+def _keeping_unknown(findings: list[Finding]) -> list[Finding]:
+    """Keep a run of which nothing could be checked from passing on the findings of other runs."""
+    if verdict(findings) != "unknown" or any(map(rules_out_pass, findings)):
+        return findings
+    return [each if each.reason == SKIPPED else replace(each, reason=UNVERIFIED) for each in findings]
+
+
+def _in_order(findings: list[Finding]) -> list[Finding]:
+    """Sort by severity, but with what keeps a run from passing ahead of the checks that passed."""
+    ranked = by_severity(findings)
+    return sorted(ranked, key=lambda each: each.status in ("pass", "unknown") and each.reason != UNVERIFIED)
 
 
 def _plugin_checks() -> list[Check]:
@@ -111,7 +138,7 @@ def _plugin_checks() -> list[Check]:
 def _isolated(check: Check, data: RunData) -> list[Finding]:
     """Run one check. If it raises, that costs its own finding and no other."""
     try:
-        return list(map(_validated, check.run(data)))
+        return mark_unverified(check.id, list(map(_validated, check.run(data))), data)
     except CauseFileError:
         raise  # without its causes, the diagnosis would pass a job that failed
     except (Exception, SystemExit) as error:

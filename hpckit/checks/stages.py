@@ -1,5 +1,6 @@
 """Checks that every pipeline stage trains something. The stage map itself is checked before submission."""
 
+from hpckit.checks.no_evidence import no_evidence
 from hpckit.checks.peers import stage_of
 from hpckit.model.finding import Finding
 from hpckit.model.text import counted, name_ranks
@@ -21,8 +22,10 @@ def check(data: RunData) -> list[Finding]:
         message = f"{_name(refused)} has nothing to train, and torch refuses that"
         return [Finding(ID, "fail", message, _ranks(refused), [first.evidence(error)], _FIX)]
     training = {stage for stage, rank in staged if rank.trained}
-    if not training or data.state != "completed":
+    if not staged:
         return []
+    if not training or data.state != "completed":
+        return [no_evidence(ID, "it was not seen whether every stage trains", data)]
     stepless = [(stage, rank) for stage, rank in staged if stage not in training and rank.last(ev.ProcessGroup)]
     if idle := [
         (stage, rank) for stage, rank in stepless if not (rank.last(ev.Backward) or ev.Backward()).without_parameters
@@ -31,7 +34,7 @@ def check(data: RunData) -> list[Finding]:
         fix = "move a layer with parameters into that stage, or add `stages` to skip_checks if it is meant to have none"
         return [Finding(ID, "warn", message, _ranks(idle), [idle[0][1].evidence("no optimizer step")], fix)]
     if data.plan and len(training | {stage for stage, _ in stepless}) < len(data.plan.stages):
-        return []
+        return [no_evidence(ID, "some stages were not seen to join the process group", data)]
     message = f"{counted(len(training), 'stage')}, each with something to train"
     if stepless:
         message += f", and {_name(stepless)}, which has nothing to train and passes the gradients on"

@@ -19,13 +19,14 @@ _SHARE_OF_STEPS = 0.8
 
 
 def check(data: RunData) -> list[Finding]:
-    # Only waits in torch.distributed are timed.
-    ranks = [
-        rank for rank in data.ranks if rank.trained and (group := rank.last(ev.ProcessGroup)) and group.world_size > 1
-    ]
-    groups = group_by(ranks, lambda rank: workload(data, rank))
-    judged = [_judge(ranks, data.timings(ranks)) for ranks in groups if len(ranks) > 1]
-    return [finding for finding in judged if finding.status == "warn"][:3] or judged[:1]
+    ranks = [rank for rank in data.ranks if rank.trained and (rank.library_world_size or 0) > 1]
+    groups = [group for group in group_by(ranks, lambda rank: workload(data, rank)) if len(group) > 1]
+    if groups and not all(rank.last(ev.ProcessGroup) for rank in ranks):
+        message = f"waits are timed only in torch.distributed, and these ranks communicate through {ranks[0].library}"
+        return [Finding(ID, "unknown", message, fix="time each rank's forward and backward pass, and compare them")]
+    judged = [_judge(group, data.timings(group)) for group in groups]
+    slow = [finding for finding in judged if finding.status == "warn"]
+    return slow[:3] or sorted(judged, key=lambda finding: finding.status == "pass")[:1]
 
 
 def _judge(ranks: list[Process], timings: RankTimings) -> Finding:

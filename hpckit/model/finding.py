@@ -5,11 +5,13 @@ from dataclasses import dataclass, field, replace
 from typing import Literal
 
 from hpckit.model.secrets import hide_secrets, secrets_in_log
+from hpckit.model.text import counted
 
 FindingStatus = Literal["pass", "warn", "fail", "unknown"]
 SEVERITY_ORDER: tuple[FindingStatus, ...] = ("fail", "warn", "pass", "unknown")
 # Reasons that any check's finding can have.
 SKIPPED, CHECK_ERROR, NOT_RECORDED = "skipped", "check-error", "not-recorded"
+UNVERIFIED = "unverified"  # an `unknown` about something that a run cannot pass without
 # What `skip_checks` takes. They are listed here so that loading a job file does not import the checks.
 CHECK_IDS = (
     *("records", "code-changed", "mpi-launcher-mismatch", "world-size", "hang", "stages", "environment"),
@@ -43,9 +45,25 @@ class Finding:
 
 
 def verdict(findings: Collection[Finding]) -> FindingStatus:
-    """Return the highest severity. A check that crashed may have missed a fault, so that rules out `pass`."""
+    """Return the highest severity; but `unknown` in place of `pass` if any finding rules that out."""
     status = by_severity(findings)[0].status if findings else "unknown"
-    return "unknown" if status == "pass" and any(finding.reason == CHECK_ERROR for finding in findings) else status
+    return "unknown" if status == "pass" and any(map(rules_out_pass, findings)) else status
+
+
+def rules_out_pass(finding: Finding) -> bool:
+    """Whether this `unknown` may hide a fault: its check crashed, or is one that the run cannot pass without."""
+    return finding.reason in (CHECK_ERROR, UNVERIFIED)
+
+
+def tally(findings: Collection[Finding]) -> str:
+    """Say how many checks passed, and name those that could not be made or were turned off."""
+    passed = {each.id for each in findings} - {each.id for each in findings if each.status != "pass"}
+    unknown = sorted((each for each in findings if each.status == "unknown"), key=rules_out_pass, reverse=True)
+    parts = [f"{counted(len(passed), 'check')} passed"]
+    for label, is_off in (("could not check", False), ("turned off:", True)):
+        if ids := dict.fromkeys(each.id for each in unknown if (each.reason == SKIPPED) == is_off):
+            parts.append(f"{label} {', '.join(ids)}")
+    return "; ".join(parts)
 
 
 def by_severity(findings: Iterable[Finding]) -> list[Finding]:

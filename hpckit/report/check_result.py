@@ -30,8 +30,9 @@ class CheckResult:
         """The status of the run as a whole.
 
         Returns:
-            `fail` if any finding is, else `warn` if any finding is, else `pass` if some check passed and none
-            crashed, else `unknown`.
+            `fail` if any finding is, else `warn` if any finding is, else `pass` if some check passed and nothing
+            essential is unverified, else `unknown`. Essential are a check that crashed, each `expect`, records that go
+            on to the end, and with several ranks `world-size`, `replicas` and `sharding`.
         """
         return verdict(self.findings)
 

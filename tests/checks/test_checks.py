@@ -139,7 +139,7 @@ def test_the_rank_whose_loss_went_first_is_named():
         ("val.loss", {"max": 100}, "fail"),  # it ended as NaN
         ("global_samples_per_s", {"value": 150, "within": "10%"}, "pass"),
         ("global_samples_per_s", {"value": 150, "within": 5}, "fail"),
-        ("test.accuracy", {"min": 0}, "unknown"),
+        ("test.accuracy", {"min": 0}, "fail"),
     ],
 )
 def test_expectation(name, bounds, status):

@@ -118,7 +118,7 @@ def assert_messages_decide_nothing(monkeypatch, run):
 
 def test_no_check_reads_every_row_of_every_rank():
     whole_tables = {"metrics", "recorded", "printed", "printed_training", "probed"}
-    for path in (ROOT / "hpckit" / "checks").glob("*.py"):
+    for path in (ROOT / "hpckit" / "checks").rglob("*.py"):
         attributes = (node for node in ast.walk(ast.parse(path.read_text())) if isinstance(node, ast.Attribute))
         used = {node.attr for node in attributes if getattr(node.value, "id", None) == "data"}
         assert not used & whole_tables, path.name

@@ -17,6 +17,7 @@ from hpckit.records.events import EVENT_TYPES
 UPDATE = bool(os.environ.get("HPCKIT_UPDATE_SNAPSHOTS"))
 SAMPLE = re.compile(r"(<!-- recording: (\w+) -->\n```text\n)(\w+) +([\w-]+):.*?\n```", re.DOTALL)
 INDENT = " " * 9
+CHECK_PAGES = sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*checks.md"))
 
 
 def as_sample(finding):
@@ -27,7 +28,7 @@ def as_sample(finding):
     return finding.status.ljust(len(INDENT)) + f"\n{INDENT}".join(lines)
 
 
-@pytest.mark.parametrize("name", ["README.md", "docs/checks.md"])
+@pytest.mark.parametrize("name", ["README.md", *CHECK_PAGES])
 def test_each_sample_is_a_finding_of_its_recording(name):
     def current_sample(match):
         opening, recording, status, finding_id = match.groups()
@@ -45,8 +46,10 @@ def test_each_sample_is_a_finding_of_its_recording(name):
 
 @pytest.mark.parametrize("check", CHECKS, ids=lambda check: check.id)
 def test_each_check_has_an_entry_with_a_sample(check):
-    assert f"\n## `{check.id}`\n" in page("checks")
-    assert re.search(rf"```text\n(fail|warn) +{check.id}: ", page("checks"))
+    pages = "".join((ROOT / name).read_text() for name in CHECK_PAGES)
+    assert pages.count(f"\n## `{check.id}`\n") == 1
+    assert re.search(rf"```text\n(fail|warn) +{check.id}: ", pages)
+    assert re.search(rf"\[`{check.id}`\]\([\w.-]*#{check.id}\)", page("checks")), "it is not in the index"
 
 
 def probe_event_table():

@@ -182,6 +182,12 @@ def timed_out():
     )
 
 
+def joined_early():
+    model = DDP(tiny.network())
+    with model.join():
+        train(model, batches=list(tiny.loader())[: 20 if ODD else 60])
+
+
 if __name__ == "__main__":
     if sys.argv[1] == "alone":
         train(tiny.network(), batches=torch.utils.data.DataLoader(tiny.data(480), tiny.BATCH))

@@ -64,6 +64,7 @@ FAULTS = {
     "edited_program": Fault(_edited_in_the_queue("train"), "code-changed", "warn", [], ("train.py",)),
     "mpich_without_launcher": Fault(_mpich_program(), "mpi-launcher-mismatch", "fail", BOTH, ("MPICH",)),
     "alone": Fault(_faulty("alone"), "world-size", "fail", BOTH),
+    "joined_early": Fault(_faulty("joined_early"), "uneven-steps", "warn", [1], ("20 steps", "60"), visible_at=60),
     "no_ddp": Fault(_faulty("no_ddp"), "replicas", "warn", BOTH, ("step 1",)),
     "no_ddp_declared": Fault(
         _faulty("no_ddp", *settings("data_parallel=2")), "replicas", "fail", BOTH, ("DistributedDataParallel",)
@@ -133,7 +134,7 @@ def _ddp(job, *resembles, global_batch=16):
 
 
 HEALTHY = {
-    "accumulation": _ddp(_healthy("accumulation"), "loss-curve", global_batch=32),
+    "accumulation": _ddp(_healthy("accumulation"), "loss-curve", "uneven-steps", global_batch=32),
     "scaler": _ddp(_healthy("scaler"), "nan-loss", "loss-curve", "frozen-weights"),
     "frozen_layers_and_warm_up": _ddp(_healthy("frozen_layers_and_warm_up"), "frozen-weights"),
     "workers_validation_and_batch_norm": _ddp(
@@ -174,7 +175,8 @@ HEALTHY = {
     "edited_unused_file": Healthy(_edited_in_the_queue("notes"), ("code-changed",)),
     "mpich_with_its_launcher": Healthy(
         _mpich_program("--launcher", "mpiexec", *settings("mpiexec=mpiexec.mpich")),
-        *(("mpi-launcher-mismatch",), {"mpi-launcher-mismatch": "pass"}),
+        *(("mpi-launcher-mismatch",), {"mpi-launcher-mismatch": "pass", "world-size": "unknown"}),
+        verdict="unknown",
     ),
     "restart_from_checkpoint": Healthy(
         Job((*_RETRY_ON_HANG, *_COUNTING, "hangs", "saves", "from-1")), ("restart",), {"restart": "pass"}

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
-from hpckit.model.finding import CHECK_ERROR, SKIPPED, Evidence, Finding, verdict
+from hpckit.model.finding import CHECK_ERROR, NOT_RECORDED, SKIPPED, UNVERIFIED, Evidence, Finding, tally, verdict
 from hpckit.model.status import State
 from hpckit.model.text import printable
 from hpckit.records.stacks import StackGroup, is_library
@@ -39,15 +39,17 @@ def print_findings(
         terminal.show(draw(series, terminal.chart_width, terminal.has_unicode))
     label = "verdict so far: " if state in ("pending", "running") else "verdict: "
     subject = _shorten(path, _MAX_PATH_LENGTH) + (f", {state}" if state else "")
-    line = Text("\n".join(terminal.wrapped(f"{label}{result.verdict} ({subject})")))
+    line = Text("\n".join(terminal.wrapped(f"{label}{result.verdict} ({subject}): {tally(result.findings)}")))
     line.stylize(_STYLES[result.verdict], len(label), len(label) + len(result.verdict))
     terminal.show([line])
 
 
 def findings_as_text(findings: Sequence[Finding]) -> str:
     """Lay out all findings and the verdict as plain text."""
-    lines = _layout(findings, Terminal(file=io.StringIO(), line_width=_REPR_WIDTH), state=None, in_full=True)
-    return "\n".join([*(line.plain for line in lines), f"verdict: {verdict(findings)}"])
+    terminal = Terminal(file=io.StringIO(), line_width=_REPR_WIDTH)
+    lines = _layout(findings, terminal, state=None, in_full=True)
+    last = terminal.wrapped(f"verdict: {verdict(findings)}: {tally(findings)}")
+    return "\n".join([*(line.plain for line in lines), *last])
 
 
 def print_stacks(groups: list[StackGroup]) -> None:
@@ -79,9 +81,9 @@ def _layout(findings: Sequence[Finding], terminal: Terminal, state: State | None
         if finding.fix and (is_new_fix or finding.reason == CHECK_ERROR):
             fixes_shown.add(finding.fix)
             lines += map(Text, terminal.wrapped(f"fix: {finding.fix}", _INDENT, _INDENT))
-    for status in ("pass", "unknown"):
-        if names := ", ".join(dict.fromkeys(finding.id for finding in only_named if finding.status == status)):
-            lines.append(_entry(terminal, status, names))
+    # The verdict's line names the checks that could not be made.
+    if names := ", ".join(dict.fromkeys(finding.id for finding in only_named if finding.status == "pass")):
+        lines.append(_entry(terminal, "pass", names))
     return lines
 
 
@@ -94,7 +96,9 @@ def _entry(terminal: Terminal, status: str, text: str) -> Text:
 def _needs_own_line(finding: Finding, has_problems: bool) -> bool:
     if finding.status in ("fail", "warn") or finding.reason in (SKIPPED, CHECK_ERROR) or finding.id == "expectation":
         return True
-    return not has_problems and (finding.id in _HEADLINE_CHECKS or finding.status == "unknown")
+    if has_problems or finding.reason == NOT_RECORDED:
+        return False
+    return finding.id in _HEADLINE_CHECKS or finding.status == "unknown"
 
 
 def _fix_is_relevant(finding: Finding, findings: Sequence[Finding], state: State | None) -> bool:
@@ -103,7 +107,9 @@ def _fix_is_relevant(finding: Finding, findings: Sequence[Finding], state: State
         return True
     if state not in ("completed", None):
         return False
-    return verdict(findings) == "pass" or finding is findings[0] or finding.id == "expectation"
+    if finding is findings[0] or finding.id == "expectation":
+        return True
+    return verdict(findings) == ("unknown" if finding.reason == UNVERIFIED else "pass")
 
 
 def _evidence_lines(finding: Finding, width: int) -> list[str]:
