@@ -20,7 +20,7 @@ _FIX = (
 
 def check(data: RunData) -> list[Finding]:
     are_independent = data.plan and world_size.ID in data.plan.skip_checks
-    if data.state != "completed" or len(data.ranks) < 2 or are_independent:
+    if data.state != "completed" or (data.world_size or 0) < 2 or are_independent:
         return []
     incomplete = {id(rank) for rank, _ in cut_short(data)}  # `records` reports those
     counts = [(rank, steps) for rank in data.ranks if (steps := _steps(rank)) and id(rank) not in incomplete]

@@ -20,7 +20,7 @@ _COMPARED = {replicas.ID: "weights", sharding.ID: "batches"}
 def mark_unverified(check: str, findings: list[Finding], data: RunData) -> list[Finding]:
     """Return a check's findings, with the reason UNVERIFIED on each `unknown` that rules out `pass`."""
     is_essential = check == world_size.ID or check in _COMPARED
-    if not is_essential or not data.records or max(data.world_size or 0, len(data.ranks)) < 2:
+    if not is_essential or not data.records or (data.world_size or len(data.ranks)) < 2:
         return findings
     if not findings and (unseen := _unseen_replicas(data)):
         findings = [_not_seen(check, unseen, data)]

@@ -80,6 +80,8 @@ def _wrong_launcher_size(ranks: list[Process], planned: int) -> Finding | None:
 
 
 def _repeated(ranks: list[Process]) -> Finding | None:
+    if len({rank.record for rank in ranks}) == 1 and not any(rank.world for rank in ranks):
+        return None  # one rank's workers that join no group, as in Hogwild
     by_launcher, by_library = [rank.rank for rank in ranks], [rank.library_rank for rank in ranks]
     for source, numbers in (("the launcher", by_launcher), (ranks[0].library, by_library)):
         repeated = {number for number, count in Counter(numbers).items() if number is not None and count > 1}
