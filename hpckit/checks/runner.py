@@ -25,8 +25,9 @@ from hpckit.checks import (
 )
 from hpckit.checks import data as data_checks
 from hpckit.checks.check import Check
+from hpckit.checks.order import in_order, root_cause_first
 from hpckit.checks.unverified import mark_unverified
-from hpckit.diagnosis.engine import diagnose, explains
+from hpckit.diagnosis.engine import diagnose
 from hpckit.diagnosis.signatures import CauseFileError
 from hpckit.model.errors import HpckitError, warn
 from hpckit.model.finding import (
@@ -35,7 +36,6 @@ from hpckit.model.finding import (
     SKIPPED,
     UNVERIFIED,
     Finding,
-    by_severity,
     redact,
     rules_out_pass,
     verdict,
@@ -70,9 +70,7 @@ CHECKS = (
     Check(expectation.ID, expectation.check),
 )
 _DIAGNOSIS = Check("diagnosis", diagnose, needs="metrics")
-_CAN_END_A_JOB = (mpi_launcher.ID, hang.ID, hang.TIMEOUT_ID, stages.ID)
 _KEPT_APART = (CHECK_ERROR, UNVERIFIED, SKIPPED)  # when the findings of several runs are merged
-_RESULTS_OF_A_HANG = ("job-failed", "cancelled", "early-exit")
 
 
 def run_checks(data: RunData, only: Collection[str] | None = None) -> list[Finding]:
@@ -88,7 +86,7 @@ def run_checks(data: RunData, only: Collection[str] | None = None) -> list[Findi
             findings.append(Finding(check.id, "unknown", "this check is off (skip_checks)", reason=SKIPPED))
         else:
             findings += _isolated(check, data)
-    findings = _root_cause_first(_in_order(findings), _isolated(_DIAGNOSIS, data) if only is None else [])
+    findings = root_cause_first(in_order(findings), _isolated(_DIAGNOSIS, data) if only is None else [])
     return redact(findings, secrets_behind(data, findings))
 
 
@@ -109,7 +107,7 @@ def combine(findings_by_label: Mapping[str, list[Finding]], noun: str = "point")
         named = ", ".join(names if len(names) <= _MAX_POINTS_NAMED else [*names[:_MAX_POINTS_NAMED], "..."])
         more = f"; likewise {counted(len(others), f'other {noun}')} ({named})" if others else ""
         merged.append(replace(first, message=f"{noun} {label}: {first.message}{more}"))
-    return _in_order(merged)
+    return in_order(merged)
 
 
 def _keeping_unknown(findings: list[Finding]) -> list[Finding]:
@@ -117,12 +115,6 @@ def _keeping_unknown(findings: list[Finding]) -> list[Finding]:
     if verdict(findings) != "unknown" or any(map(rules_out_pass, findings)):
         return findings
     return [each if each.reason == SKIPPED else replace(each, reason=UNVERIFIED) for each in findings]
-
-
-def _in_order(findings: list[Finding]) -> list[Finding]:
-    """Sort by severity, but with what keeps a run from passing ahead of the checks that passed."""
-    ranked = by_severity(findings)
-    return sorted(ranked, key=lambda each: each.status in ("pass", "unknown") and each.reason != UNVERIFIED)
 
 
 def _plugin_checks() -> list[Check]:
@@ -155,26 +147,3 @@ def _validated(finding: Finding) -> Finding:
     if finding.status not in SEVERITY_ORDER or not all(isinstance(text, str) for text in texts):
         raise TypeError(f"{finding!r} needs text, and one of the statuses {', '.join(SEVERITY_ORDER)}")
     return replace(finding, ranks=list(map(int, finding.ranks)))
-
-
-def _root_cause_first(findings: list[Finding], causes: list[Finding]) -> list[Finding]:
-    """Order the findings: those that explain how the job ended, how it ended, other problems, and then the rest."""
-    problems = [each for each in findings if each.status in ("fail", "warn")]
-    others = [each for each in findings if each.status not in ("fail", "warn")]
-    # A fault that both a check and the diagnosis find is reported once: the check's, unless that is less severe.
-    for index, cause in enumerate(causes):
-        if same := next((each for each in problems if each.id == cause.id), None):
-            evidence = same.evidence if same.ranks else cause.evidence  # which quotes the log's own line
-            causes[index] = by_severity([replace(same, evidence=evidence or same.evidence), cause])[0]
-            problems[problems.index(same)] = causes[index]
-    failures = [each for each in causes if each.status == "fail"]
-    failed_checks = [each for each in problems if each.status == "fail"]
-    first = [each for each in failed_checks if each.id in _CAN_END_A_JOB or (failures and explains(each, failures[0]))]
-    if first and first[0].id in (hang.ID, hang.TIMEOUT_ID):
-        causes = [each for each in causes if each.id not in _RESULTS_OF_A_HANG]
-    elif not first and causes and not causes[0].ranks:
-        first = [each for each in problems if each.id == hang.ID and each.reason != hang.RECOVERED]
-    first += [each for each in causes if each.status == "fail"]
-    rest = by_severity([*causes, *problems])
-    rest.sort(key=lambda each: (each.status == "unknown", each.id == expectation.ID))  # after what may explain it
-    return [*{id(each): each for each in [*first, *rest]}.values(), *others]

@@ -97,7 +97,7 @@ def _incomplete(data: RunData, planned: int) -> Finding | None:
     """Give `unknown` for missing ranks: records can be late or lost, and a rank can die before it joins."""
     ranks = data.ranks
     joined = [rank for rank in ranks if rank.world]
-    if planned == 1 and (joined or ranks[0].trained):
+    if planned == 1 and (joined or ranks[0].trained or ranks[0].last(ev.Backward)):
         return None
     libraries = [name for rank in ranks for name in _unread_libraries(rank)]
     if libraries and not joined:

@@ -14,7 +14,8 @@ from hpckit.model.finding import SKIPPED, UNVERIFIED, Finding, tally, verdict
 
 FALLING = [2 * 0.97**step for step in range(100)]
 LOGGED = [logged(step, loss=loss) for step, loss in enumerate(FALLING, 1)]
-PRINTED = "".join(f"step {step} loss {loss:.4f}\n" for step, loss in enumerate(FALLING, 1))
+NO_LOSS = [logged(1, lr=0.1)]
+PRINTED = {"rows": NO_LOSS, "log": "".join(f"step {step} loss {loss:.4f}\n" for step, loss in enumerate(FALLING, 1))}
 
 
 def edit_plan(run, **keys):
@@ -79,7 +80,7 @@ def test_a_damaged_file_that_holds_no_metrics_costs_no_expectation():
     assert hpckit.load(run.path).check().verdict == "pass"
 
 
-@pytest.mark.parametrize("how", [{"log": PRINTED}, {"rows": LOGGED}], ids=["printed", "logged"])
+@pytest.mark.parametrize("how", [PRINTED, {"rows": LOGGED}], ids=["printed", "logged"])
 @pytest.mark.parametrize(
     ("group", "skipped", "expected"),
     [
@@ -97,14 +98,14 @@ def test_ranks_that_only_report_a_loss_pass_only_with_their_checks_turned_off(ho
 
 
 def test_what_cannot_apply_costs_no_pass():
-    assert MadeUpRun("one", ranks=1).rank(0, log=PRINTED, group=None).end().check().verdict == "pass"
-    assert MadeUpRun("no-training").all_ranks().end().check().verdict == "pass"
+    assert MadeUpRun("one", ranks=1).rank(0, group=None, **PRINTED).end().check().verdict == "pass"
+    assert MadeUpRun("no-training").all_ranks(NO_LOSS).end().check().verdict == "pass"
     assert verdict([Finding("world-size", "pass", ""), not_recorded("eval-mode")]) == "pass"
 
 
 @pytest.mark.slow
 def test_an_unknown_verdict_is_the_same_everywhere_and_fails_only_under_strict(cli):
-    run = MadeUpRun().all_ranks(log=PRINTED).end()
+    run = MadeUpRun().all_ranks(**PRINTED).end()
     text = cli("check", "run")
     assert (text.exit_code, cli("check", "--strict", "run").exit_code) == (0, 1)
     assert text.stdout.startswith("unknown  replicas: ")

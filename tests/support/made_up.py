@@ -51,8 +51,7 @@ class MadeUpRun:
         if any(row["source"] == "probe" for row in rows):
             said.append({"event": "training", "other_libraries": []})
         write_lines(Path(f"{stem}.7.events.jsonl"), [*said, *events])
-        if rows:
-            write_lines(Path(f"{stem}.7.metrics.jsonl"), rows)
+        write_lines(Path(f"{stem}.7.metrics.jsonl"), rows)
         return self
 
     def all_ranks(self, rows=(), **how):

@@ -48,8 +48,8 @@ def findings_as_text(findings: Sequence[Finding]) -> str:
     """Lay out all findings and the verdict as plain text."""
     terminal = Terminal(file=io.StringIO(), line_width=_REPR_WIDTH)
     lines = _layout(findings, terminal, state=None, in_full=True)
-    last = terminal.wrapped(f"verdict: {verdict(findings)}: {tally(findings)}")
-    return "\n".join([*(line.plain for line in lines), *last])
+    ending = [*terminal.wrapped(tally(findings)), f"verdict: {verdict(findings)}"]
+    return "\n".join([*(line.plain for line in lines), *ending])
 
 
 def print_stacks(groups: list[StackGroup]) -> None:

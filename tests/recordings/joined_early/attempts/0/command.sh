@@ -1,0 +1,1 @@
+python /home/user/hpckit/tests/programs/faulty.py joined_early
