@@ -3,7 +3,8 @@
 import numbers
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -11,20 +12,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from hpckit.model.errors import warn
-from hpckit.model.limits import MAX_RARE_NAMES
-from hpckit.readers.reports import BUILT_IN_SOURCES, SPLITS, RowKind, assign_columns, parse_name
+from hpckit.model.limits import MAX_NAMES_AT_ONCE, MAX_RARE_NAMES
+from hpckit.readers.cells import rounding_of, to_numbers, to_timestamps
+from hpckit.readers.long_tables import is_single_series, name_series, records_of_long_table
+from hpckit.readers.partial_losses import choose_partial_losses
+from hpckit.readers.reports import BUILT_IN_SOURCES, MetricName, RowKind, assign_columns, parse_name
 from hpckit.readers.rows import SPLIT_NAMES, TRAIN, Indices, InputFile, Reading, RowBuffer, Rows, Skipped
+from hpckit.readers.splits import SPLITS, split_of_path
 
 Tables = Iterable[tuple[pa.Table, Indices]]  # each with the line numbers of its rows
 
 MAX_NESTING = 4
-_NUMBER = r"(?i)^[-+]?((\d+\.?\d*|\.\d+)(e[-+]?\d+)?|nan|inf|infinity)$"
-_MAY_BE_NUMBER = re.compile(r"(?i)\d|nan|inf|^\W*(?:n/?a|none|null)?\W*$")
-_WRAPPED_NUMBER = r"^\s*(?:tensor\(\[?([^,\])]*).*|\[(.*)\])\s*$|^\s+|\s+$"  # `tensor(0.5, ...)`, `[0.5]`, padding
 _SPLIT_TITLES = ("split", "phase", "mode", "stage", "subset", "set", "loader")
-_SAMPLED_CELLS = 5  # a column of strings is text if none of its first cells may be a number
 _JSON_KEY = re.compile(rb'"([^"]{0,200})" ?:')
 _SAMPLE_BYTES, _MAX_KEYS_IN_A_SAMPLE = 2048, 20
+_STEPS_WITH_MANY_NAMES = 10
+_SMALL_TABLE_CELLS = 4_000_000  # up to here, a table has room for every name
 
 
 def read_tables(file: InputFile, source: str, tables: Tables, is_text: bool) -> Reading:
@@ -33,7 +36,7 @@ def read_tables(file: InputFile, source: str, tables: Tables, is_text: bool) -> 
     titles: list[str] = []
     for table, lines in tables:
         titles = titles or table.column_names
-        parts = list(_rows_by_split(file, source, table, lines, reading.kinds))
+        parts = list(_rows_by_split(file, source, *_widen(file, table, lines), reading.kinds))
         rows = Rows.concat(parts)
         buffer.add(rows.take(np.argsort(rows["_line"], kind="stable")) if len(parts) > 1 and rows else rows)
     reading.rows = buffer.finish()
@@ -41,21 +44,34 @@ def read_tables(file: InputFile, source: str, tables: Tables, is_text: bool) -> 
         columns = f" (its columns: {', '.join(titles[:6])[:200]})" if titles else ""
         message = f"is a {source} file with no values of a loss, an accuracy or a throughput{columns}"
         reading.skipped = Skipped("no-metric-columns", message)
+    for message in choose_partial_losses(reading):
+        warn(f"{file.path} {message}")
     return reading
 
 
+def _widen(file: InputFile, table: pa.Table, lines: Indices) -> tuple[pa.Table, Indices, bool]:
+    """Give each metric a column of its own. Also says whether the layout shows that the numbers are metrics."""
+    if is_single_series(table.column_names):
+        return name_series(file.path, table), lines, True
+    if records := records_of_long_table(table):
+        return mappings_to_table(list(records.values())), lines[list(records)], False
+    return table, lines, False
+
+
 def _rows_by_split(
-    file: InputFile, source: str, table: pa.Table, lines: Indices, kinds: list[RowKind]
+    file: InputFile, source: str, table: pa.Table, lines: Indices, has_metrics: bool, kinds: list[RowKind]
 ) -> Iterator[Rows]:
-    converted = zip(table.column_names, map(_to_numeric, table.columns), strict=True)
-    columns = {title: values for title, values in converted if values is not None}
-    names = {title: name for title in columns if (name := parse_name(title))}
+    names = _names(file, table.column_names)
     # Any CSV or JSON file has numbers. A plug-in's are metrics whatever their names.
-    if source in BUILT_IN_SOURCES and not any(name.is_metric for name in names.values()):
+    needs_metric = source in BUILT_IN_SOURCES and not has_metrics
+    columns = {title: values for title in names if (values := to_numbers(table[title])) is not None}
+    if needs_metric and not any(names[title].is_metric for title in columns):
         return
-    shared = [title for title, name in names.items() if name.is_shared or name.column == "timestamp"]
+    for title in [title for title, name in names.items() if name.column == "timestamp"]:
+        columns[title] = to_timestamps(file.path, title, table[title])
+    shared = [title for title in columns if names[title].is_shared or names[title].column == "timestamp"]
     for number, split in enumerate(SPLIT_NAMES):
-        own = [title for title, name in names.items() if title not in shared and (name.split or "train") == split]
+        own = [title for title in columns if title not in shared and (names[title].split or "train") == split]
         if not own:
             continue
         titles = shared + own
@@ -66,13 +82,36 @@ def _rows_by_split(
         rows["_split"] = _named_splits(table) if number == TRAIN else np.full(len(lines), number, np.int8)
         for column in filter(file.wants, indices):
             title = titles[indices[column]]
-            values, scale = np.asarray(columns[title].to_numpy(), float), names[title].scale
-            rows[column] = values if scale == 1 else values * scale
-            if column == "loss" and np.isnan(values).sum() > columns[title].null_count:
-                rows["_nan_loss"] = np.asarray(pc.is_nan(columns[title]).to_numpy(), float)
+            rows |= _arrays(column, names[title], columns[title])
+        if "step" in indices and (rounding := rounding_of(table[titles[indices["step"]]])) is not None:
+            rows["_step_rounding"] = rounding
         if all(columns[title].null_count for title in own):
             rows = rows.take(np.logical_or.reduce([np.asarray(columns[title].is_valid()) for title in own]))
         yield rows
+
+
+def _names(file: InputFile, titles: list[str]) -> dict[str, MetricName]:
+    """Interpret the titles. Where none says which split it is of, the file's path may."""
+    names = {title: name for title in titles if (name := parse_name(title))}
+    groups = {title.strip().partition("/")[0] for title in titles}
+    if {"train", "val", "metrics"} <= groups:  # Ultralytics files its validation scores under `metrics/`
+        return {
+            title: replace(name, split=name.split or "val") if title.strip().startswith("metrics/") else name
+            for title, name in names.items()
+        }
+    if any(name.split for name in names.values() if name.is_metric) or not groups.isdisjoint(_SPLIT_TITLES):
+        return names
+    split = split_of_path(file.path)
+    return {title: replace(name, split=name.split or split) for title, name in names.items()} if split else names
+
+
+def _arrays(column: str, name: MetricName, cells: pa.ChunkedArray) -> Rows:
+    """Convert a column to numpy, with a mark where NaN was reported rather than nothing."""
+    values = np.asarray(cells.to_numpy(), float)
+    rows = Rows({column: values if name.scale == 1 else values * name.scale})
+    if not name.is_shared and np.isnan(values).sum() > cells.null_count:
+        rows[f"_nan_{column}"] = np.asarray(pc.is_nan(cells).to_numpy(), float)
+    return rows
 
 
 def _named_splits(table: pa.Table) -> Indices:
@@ -88,31 +127,24 @@ def _named_splits(table: pa.Table) -> Indices:
     return np.full(len(table), TRAIN, np.int8)
 
 
-def _to_numeric(column: pa.ChunkedArray) -> pa.ChunkedArray | None:
-    """Return a column as numbers, also if they were written as strings. Returns None if it has none."""
-    if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):
-        return column
-    if not pa.types.is_string(column.type):
-        return None
-    if not any(map(_MAY_BE_NUMBER.search, column.drop_null()[:_SAMPLED_CELLS].to_pylist())):
-        return None
-    try:
-        values = column.cast(pa.float64())
-    except pa.ArrowInvalid:
-        values = parse_numbers(pc.replace_substring_regex(column, _WRAPPED_NUMBER, r"\1\2"))
-    return values if values.null_count < len(values) else None
-
-
-def parse_numbers(texts: pa.Array) -> pa.Array:
-    """Convert strings to floats, with null for a string that is not a number."""
-    return pc.if_else(pc.match_substring_regex(texts, _NUMBER), texts, None).cast(pa.float64())
-
-
 def mappings_to_table(mappings: Sequence[Mapping[str, Any]]) -> pa.Table:
     """Make a table from a mapping for each row. Its columns are strings, since a key may hold any type."""
-    rows = [flatten(mapping) for mapping in mappings]
-    columns = {_to_text(title): [_to_text(row.get(title)) for row in rows] for title in names_to_keep(rows)}
-    return pa.table({title: pa.array(cells, pa.string()) for title, cells in columns.items()})
+    rows = [{_to_text(key) or "": _to_text(value) for key, value in flatten(each).items()} for each in mappings]
+    return pa.table(columns_of(rows, lambda _: pa.string()))
+
+
+def columns_of(rows: Sequence[Mapping[str, Any]], type_of: Callable[[str], pa.DataType]) -> dict[str, pa.Array]:
+    """Make a column of each name to keep. Python only touches the cells that have a value."""
+    found: dict[str, dict[int, Any]] = {name: {} for name in names_to_keep(rows)}
+    for index, row in enumerate(rows):
+        for name in row.keys() & found.keys():
+            found[name][index] = row[name]
+    columns = {}
+    for name, cells in found.items():
+        position = np.full(len(rows), -1, np.int32)
+        position[list(cells)] = np.arange(len(cells))
+        columns[name] = pa.array(list(cells.values()), type_of(name)).take(pa.array(position, mask=position < 0))
+    return columns
 
 
 def _to_text(value: object) -> str | None:
@@ -143,16 +175,25 @@ def may_have_too_many_keys(json_lines: bytes) -> bool:
 
 
 def names_to_keep(rows: Sequence[Mapping[str, object]]) -> list[str]:
-    """List the keys of `rows` in order of appearance, with at most `MAX_RARE_NAMES` that under 1% of rows have.
+    """List the keys of `rows` in order of appearance, with a limit on those that under 1% of rows have.
 
-    A program that puts the step into a metric's name would otherwise make a column for every row.
+    A program that puts the step into a metric's name would otherwise make a column for every row. Unlike those names,
+    the scores of a thousand classes all appear at one step.
     """
     uses = Counter(name for row in rows for name in row)
     rare = [name for name, count in uses.items() if count * 100 < len(rows)]
-    rare.sort(key=lambda name: (any(map(str.isdigit, name)), -uses[name]))
-    if dropped := rare[MAX_RARE_NAMES:]:
+    limit = max(MAX_RARE_NAMES, _SMALL_TABLE_CELLS // max(len(rows), 1))
+    if len(rare) <= limit:
+        return list(uses)
+    first_step = {name: row.get("step", index) for index, row in reversed(list(enumerate(rows))) for name in row}
+    busy_steps = dict(Counter(first_step[name] for name in rare).most_common(_STEPS_WITH_MANY_NAMES))
+    family = {name: re.sub(r"\d+", "0", name) for name in rare}
+    family_sizes = Counter(family.values())
+    rare.sort(key=lambda name: (family_sizes[family[name]], -uses[name]))
+    at_once = set([name for name in rare if busy_steps.get(first_step[name], 0) > 1][:MAX_NAMES_AT_ONCE])
+    if dropped := [name for name in rare if name not in at_once][limit:]:
         warn(
-            f"a file has more than the limit of {MAX_RARE_NAMES} rarely reported names, so some were left out, "
+            f"a file has more than the limit of {limit:,} rarely reported names, so some were left out, "
             f"such as '{dropped[0][:60]}'. Keep the step out of a metric's name."
         )
     for name in dropped:

@@ -13,7 +13,11 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from hpckit.model.errors import HpckitError, warn
-from hpckit.readers.columns import Tables, parse_numbers, read_tables
+from hpckit.model.limits import MAX_TABLE_LINE_BYTES
+from hpckit.readers.cells import ROUNDED, parse_numbers
+from hpckit.readers.columns import Tables, read_tables
+from hpckit.readers.log_file import blocks
+from hpckit.readers.long_tables import is_long_table, is_single_series
 from hpckit.readers.reports import POSITIONS, MetricName, parse_name
 from hpckit.readers.rows import Flags, InputFile, Reading
 
@@ -49,7 +53,9 @@ def read(file: InputFile) -> Reading | None:
 
 def _are_titles(cells: list[str]) -> bool:
     are_words = sum(map(bool, cells)) > 1 and not any(map(_NOT_A_TITLE.search, cells))
-    return are_words and any(_meaning(cell).is_metric for cell in cells)
+    return are_words and (
+        any(_meaning(cell).is_metric for cell in cells) or is_long_table(cells) or is_single_series(cells)
+    )
 
 
 def _are_data(rows: list[list[str]]) -> bool:
@@ -67,10 +73,14 @@ def _meaning(title: str) -> MetricName:
     return parse_name(title) or MetricName("")
 
 
+def _holds_metric(title: str) -> bool:
+    return _meaning(title).is_metric or title.lower() == "value"
+
+
 def _tables(file: InputFile, header: _Header) -> Tables:
     """Yield a table for each block, and the approximate line number of each row."""
     first_line, to_skip, warned = header.line + 1, header.line, False
-    for block in file.blocks():
+    for block in blocks(file.path, file.block_bytes, MAX_TABLE_LINE_BYTES):
         if b"\r" in block:
             block = block.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
         if to_skip:
@@ -83,8 +93,9 @@ def _tables(file: InputFile, header: _Header) -> Tables:
         decimal_commas = header.delimiter != "," and any(_any_match(texts, _DECIMAL_COMMA) for texts in cells)
         columns: dict[str, pa.Array] = {}
         for title, texts in zip(header.titles, cells, strict=True):
-            if title and title not in columns:
-                columns[title] = _parse_column(file.path, title, texts.filter(kept), header.delimiter, decimal_commas)
+            if title:
+                unique = f"{title} {len(columns) + 1}" if title in columns else title
+                columns[unique] = _parse_column(file.path, title, texts.filter(kept), header.delimiter, decimal_commas)
         yield pa.table(columns), (np.arange(len(kept)) + first_line)[kept]
         first_line += block.count(b"\n")
 
@@ -128,9 +139,12 @@ def _parse_column(path: Path, title: str, texts: pa.Array, delimiter: str, decim
     thousands_points = decimal_commas and _all_match(texts, rf"{_THOUSANDS_POINTS}|^[^.]*$")
     with contextlib.suppress(pa.ArrowInvalid):
         return (pc.replace_substring(texts, ".", "") if thousands_points else texts).cast(pa.float64())
+    if _any_match(texts, ROUNDED):
+        return texts
     bare = pc.replace_substring_regex(texts, r"^\s*tensor\(\[?([^,\])]*).*|[\s\x{a0}\x{202f}'\[\]]", r"\1")
     bare = pc.replace_substring_regex(pc.replace_substring(bare, "\u2212", "-"), r"^\((.*)\)$", r"-\1")  # negatives
     percent = pc.ends_with(bare, "%")
+    out_of = pc.struct_field(pc.extract_regex(bare, r"^\d+/(?P<total>[1-9]\d*)$"), 0).cast(pa.float64())
     bare = pc.replace_substring_regex(bare, r"%$|^(\d+)/\d+$", r"\1")
     if thousands_points:
         bare = pc.if_else(pc.match_substring_regex(bare, _THOUSANDS_POINTS), pc.replace_substring(bare, ".", ""), bare)
@@ -140,8 +154,10 @@ def _parse_column(path: Path, title: str, texts: pa.Array, delimiter: str, decim
     unparsed = texts.filter(pc.and_not(numbers.is_null(), pc.match_substring_regex(bare, _MISSING)))
     if not has_numbers:  # `cross_entropy` under `loss` is a setting, but `12 ms` is a number that was lost
         unparsed = unparsed.filter(pc.match_substring_regex(unparsed, r"^\s*-?\d"))
-    if len(unparsed) and _meaning(title).is_metric:
+    if len(unparsed) and _holds_metric(title):
         warn(f"{path}: '{unparsed[0]!s:.40}' in column '{title}' is not a number, so it is treated as missing.")
+    if _meaning(title).column.startswith("accuracy"):
+        numbers = pc.divide(numbers, out_of.fill_null(1.0))
     return pc.if_else(percent, pc.divide(numbers, 100.0), numbers) if has_numbers else texts
 
 
@@ -152,7 +168,7 @@ def _resolve_commas(path: Path, title: str, texts: pa.Array, delimiter: str) -> 
         return texts
     may_be_thousands = _all_match(with_commas, _THOUSANDS_COMMAS)
     ambiguous = may_be_thousands and not _any_match(texts, r"\.")
-    if ambiguous and delimiter == "\t" and _meaning(title).is_metric:
+    if ambiguous and delimiter == "\t" and _holds_metric(title):
         raise HpckitError(
             f"{path}: in column '{title}', {with_commas[0]} could be a fraction or a thousand times that. "
             "Save the file with decimal points and without thousands separators."

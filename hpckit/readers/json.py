@@ -10,13 +10,14 @@ import pyarrow as pa
 import pyarrow.json
 
 from hpckit.model.errors import warn
+from hpckit.model.limits import MAX_TABLE_LINE_BYTES
 from hpckit.model.stages import read_pipedream
 from hpckit.readers.columns import MAX_NESTING, Tables, flatten, mappings_to_table, may_have_too_many_keys, read_tables
-from hpckit.readers.log_file import read_document_bytes
+from hpckit.readers.log_file import blocks, read_document_bytes
 from hpckit.readers.rows import InputFile, Reading, Skipped
 from hpckit.store.files import parse_record
 
-_SNIFFED_BYTES, _SNIFFED_LINES = 1 << 14, 12
+_SNIFFED_LINES = 12
 
 
 def read_lines(file: InputFile) -> Reading | None:
@@ -29,7 +30,7 @@ def read_lines(file: InputFile) -> Reading | None:
 
 def _is_json_lines(head: bytes) -> bool:
     """Say whether nearly all of the first lines are JSON objects. A log with only a few of them is text."""
-    lines = [line for line in head[:_SNIFFED_BYTES].split(b"\n", _SNIFFED_LINES)[:_SNIFFED_LINES] if line.strip()]
+    lines = [line for line in head.split(b"\n", _SNIFFED_LINES)[:_SNIFFED_LINES] if line.strip()]
     complete = lines[:-1] if len(lines) > 2 else lines
     if len(lines) > 2 and all(line.startswith(b'{"') and line.endswith(b"}") for line in complete):
         return True
@@ -38,7 +39,7 @@ def _is_json_lines(head: bytes) -> bool:
 
 def _tables(file: InputFile) -> Tables:
     first_line, warned = 1, False
-    for block in file.blocks():
+    for block in blocks(file.path, file.block_bytes, MAX_TABLE_LINE_BYTES):
         table, invalid = _parse_lines(block)
         if invalid and not warned:
             where = f"{file.path}:{first_line + invalid[0]}"
@@ -65,7 +66,7 @@ def _parse_lines(block: bytes) -> tuple[pa.Table, list[int]]:
 
 def read_document(file: InputFile) -> Reading | None:
     """Read a file that is one JSON object, or a list of them."""
-    if not re.match(rb'\s*(?:\{\s*"|\[\s*\{)', file.text):
+    if not re.match(rb'\s*(?:\{\s*"|\[\s*\{|\[\s*\[\s*\d{10}\.)', file.text):
         return None
     try:
         document = json.loads(read_document_bytes(file.path))
@@ -87,7 +88,9 @@ def read_document(file: InputFile) -> Reading | None:
 
 
 def _history(document: list[Any] | dict[str, Any]) -> pa.Table:
-    """Find the training history in a JSON document."""
+    """Find the training history in a JSON document. A list of triples is TensorBoard's export."""
+    if isinstance(document, list) and all(isinstance(each, list) and len(each) == 3 for each in document):
+        return mappings_to_table([dict(zip(("Wall time", "Step", "Value"), each, strict=True)) for each in document])
     if isinstance(document, list):
         return mappings_to_table([record for record in document if isinstance(record, dict)])
     if isinstance(history := document.get("log_history"), list):  # Hugging Face; its last record is a summary

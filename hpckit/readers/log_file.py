@@ -37,7 +37,6 @@ _DECOMPRESSORS: dict[bytes, Callable[[io.BufferedReader], io.BufferedIOBase]] = 
 }
 _UNSUPPORTED_ARCHIVES = {b"\x28\xb5\x2f\xfd": "zstd", b"PK\x03\x04": "zip"}
 _LINE_END = re.compile(rb"[\r\n]")
-_LONG_LINE = re.compile(rb"(?<![^\r\n])[^\r\n]{%d,}" % (MAX_LOG_LINE_BYTES + 1))
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f-\x9f]")
 _TORCH_RANK_PREFIX = re.compile(r"^.*?\[rank\d+\]: ?")
 
@@ -86,17 +85,17 @@ def read_document_bytes(path: Path) -> bytes:
     return b"".join(to_utf8(itertools.islice(raw_blocks(path), _MAX_DOCUMENT_BYTES // BLOCK_BYTES)))
 
 
-def blocks(path: Path, block_bytes: int = BLOCK_BYTES) -> Iterator[bytes]:
+def blocks(path: Path, block_bytes: int = BLOCK_BYTES, line_bytes: int = MAX_LOG_LINE_BYTES) -> Iterator[bytes]:
     """Yield a file as valid UTF-8 without NUL bytes, in blocks of whole lines of about `block_bytes`.
 
     A block ends at a line feed, or at a carriage return where a progress bar has none. Of a line longer than
-    `MAX_LOG_LINE_BYTES` only the two ends are kept, since a message may be attached to either.
+    `line_bytes` only the two ends are kept, since a message may be attached to either.
     """
     rest = b""
     for chunk in to_utf8(raw_blocks(path, block_bytes)):
-        data = _cut_long_lines(rest + chunk)
+        data = _cut_long_lines(rest + chunk, line_bytes)
         end = data.rfind(b"\n") + 1
-        if len(data) - end > MAX_LOG_LINE_BYTES:
+        if len(data) - end > line_bytes:
             end = data.rfind(b"\r", 0, -1) + 1  # not the last byte: a line feed may follow it
         rest = data[end:]
         if end:
@@ -110,12 +109,13 @@ def to_utf8(chunks: Iterable[bytes]) -> Iterator[bytes]:
     return (text.encode().replace(b"\0", b"") for text in decode_stream(chunks))
 
 
-def _cut_long_lines(data: bytes) -> bytes:
-    half = MAX_LOG_LINE_BYTES // 2
+def _cut_long_lines(data: bytes, line_bytes: int) -> bytes:
+    half = line_bytes // 2
     # A long line covers at least one whole stride, so one search in each stride rules them all out.
     if all(_LINE_END.search(data, start, start + half) for start in range(0, len(data) - half, half)):
         return data
-    shortened = _LONG_LINE.sub(lambda line: line[0][: half - 1] + b" " + line[0][-half:], data)
+    long_line = rb"(?<![^\r\n])[^\r\n]{%d,}" % (line_bytes + 1)
+    shortened = re.sub(long_line, lambda line: line[0][: half - 1] + b" " + line[0][-half:], data)
     return shortened.decode(errors="ignore").encode()  # a cut may fall inside a character
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from hpckit.model.errors import warn
-from hpckit.readers.columns import Tables, names_to_keep, read_tables
+from hpckit.readers.columns import Tables, columns_of, read_tables
 from hpckit.readers.log_file import raw_blocks
 from hpckit.readers.rows import InputFile, Reading
 
@@ -50,7 +50,7 @@ def _tables(file: InputFile) -> Tables:
 
 
 def _table(rows: list[dict[str, float]]) -> pa.Table:
-    return pa.table({tag: pa.array([row.get(tag) for row in rows], pa.float64()) for tag in names_to_keep(rows)})
+    return pa.table(columns_of(rows, lambda _: pa.float64()))
 
 
 def _add_records(data: bytes, rows: list[dict[str, float]]) -> bytes:

@@ -54,11 +54,6 @@ def test_a_date_that_runs_into_a_loss_is_not_part_of_it():
     assert losses(read("step 1 loss 0.52024-03-01 12:00:00 INFO saved\n")) == [0.5]
 
 
-@pytest.mark.parametrize("line", ["step 2 loss 0,53", "step 2 loss: 1,5"])
-def test_half_of_a_number_with_a_decimal_comma_is_no_loss(line):
-    assert losses(read(f"step 1 loss 0.5\n{line}\n")) == [0.5]
-
-
 def test_a_first_step_of_zero_before_a_comma():
     metrics = read(lines("Epoch 0, step {0}, loss 1.{0}", (0, 1, 2)))
     assert list(metrics["step"]) == [0, 1, 2]

@@ -40,6 +40,16 @@ def assert_row(row, expected):
         ("Batch 25, Training Loss (avg over last 100): 2.44", {"step": 25, "loss": 2.44}),
         ("step 3 loss tensor(0.25, device='cuda:0')", {"step": 3, "loss": 0.25}),
         ("step 1,200 loss -3.5 | 12,345.5 tok/s", {"step": 1200, "loss": -3.5, "tokens_per_s": 12345.5}),
+        ("Average loss at step 200: 3.5", {"step": 200, "loss": 3.5}),
+        ("Validation loss after 3 epochs: 0.25", {"epoch": 3, "loss": 0.25, "split": "val"}),
+        ("After 400 training step(s), loss is 0.5", {"step": 400, "loss": 0.5}),
+        ("7 epoch, LR 0.01, LOSS 2.5", {"epoch": 7, "loss": 2.5}),
+        ("accuracy 0.75 on the test set", {"split": "test", "accuracy": 0.75}),
+        ("Final test accuracy: 0.75", {"split": "test", "accuracy": 0.75}),
+        ("step 4 loss/acc: 0.5/0.75", {"loss": 0.5, "accuracy": 0.75}),
+        ("batch 100/118 | local loss 0.11", {"step": 100, "loss": 0.11}),
+        ("step 1.5M loss 0.5 tokens 3B 2.5K tok/s", {"step": 1.5e6, "tokens": 3e9, "tokens_per_s": 2500}),
+        ("epoch 2 loss 0.5 avg_batch_cost: 0.25 sec", {"loss": 0.5, "step_time_s": 0.25}),
         ("2024-03-01 12:00:01,500 - INFO - step 2 loss 1.0", {"step": 2, "timestamp": 1709294401.5}),
     ],
 )
@@ -58,6 +68,9 @@ def test_the_general_reader(line, expected):
         "--val_loss_every = 1000",
         "rank 0 losses: [0.9, 0.8, 0.7]",
         "Best loss so far 0.12",
+        "Best model at epoch 5, loss 0.12",
+        "Saving the model with loss 0.12",
+        "Map: 100%|██| 900/900 [00:01<00:00, 850.5 examples/s]",
         "wandb:   train/loss 0.31",
         "Reducing loss scale to 32768.0",
         '  File "loss.py", line 12, in forward',
@@ -70,6 +83,23 @@ def test_what_is_no_loss(line):
 
 
 FORMATS = {
+    "darknet": (" 12: 80.5, 95.25 avg loss, 0.001 rate, 2.5 seconds, 768 images", {"step": 12, "loss": 80.5}),
+    "espnet": (
+        "INFO: 3epoch:train:11-20batch: iter_time=0.01, loss_ctc=60.5, loss=40.25, acc=0.5, train_time=0.2",
+        {"epoch": 3, "step": 20, "loss": 40.25, "step_time_s": 0.2},
+    ),
+    "lerobot": (
+        "INFO train.py:20 step:2K smpl:16K ep:40 epch:0.75 loss:0.21 grdn:3.5",
+        {"step": 2000, "epoch": 0.75, "loss": 0.21, "episodes": 40, "samples_seen": 16000},
+    ),
+    "lingua": (
+        "step: 30  acc: 0  loss:  7.25  grad: 1.50e+00  wps: 2.00e+04  iter:  0.4  data: 0.001",
+        {"step": 30, "loss": 7.25, "tokens_per_s": 2e4, "step_time_s": 0.4},
+    ),
+    "opennmt": (
+        "Step 50/  900; acc:   0.75; ppl: 403.43; xent: 6.00; lr: 0.00010; 800/900 tok/s;   12 sec",
+        {"step": 50, "loss": 6, "accuracy": 0.0075, "global_tokens_per_s": 900},
+    ),
     "deepspeed": (
         "[timer.py:1:stop] epoch=0/micro_step=20/global_step=10, RunningAvgSamplesPerSec=90.5, CurrSamplesPerSec=92.0",
         {"step": 10, "global_samples_per_s": 92},

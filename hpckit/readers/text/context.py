@@ -7,6 +7,7 @@ from hpckit.readers.rows import SPLIT_NAMES, TEST, TRAIN, Flags, Indices, Number
 
 _NO_SPLIT = -1
 _MIN_TRAINING_ROWS = 3  # below an evaluation heading, for them to be taken as training after all
+_LOOKAHEAD_ROWS = 200
 _MAX_SETTING_VALUES = 2
 _MIN_DUPLICATED_SHARE = 0.9
 _DUPLICATE_KEY = (
@@ -15,11 +16,17 @@ _DUPLICATE_KEY = (
 )
 
 
-def apply_context(reading: Reading) -> None:
-    """Turn the rows of single lines into one row for each report, with its split, epoch and step."""
+def apply_context(reading: Reading, file_split: str | None) -> None:
+    """Turn the rows of single lines into one row for each report, with its split, epoch and step.
+
+    `file_split` is the split that the file's path names. It holds if no line names one.
+    """
     for stage in (_apply_headings, _drop_settings, _drop_duplicates, _take_steps_from_bar, _drop_placeholders):
         if reading.rows.size:
             stage(reading)
+    rows = reading.rows
+    if file_split and rows.size and not rows["_split"].any() and not reading.where(lambda kind: kind.split).any():
+        rows["_split"] = np.full(rows.size, SPLIT_NAMES.index(file_split))
 
 
 def _apply_headings(reading: Reading) -> None:
@@ -68,10 +75,21 @@ def _apply_evaluation_headings(reading: Reading, named_split: Indices, heading: 
         training = undecided[done:first]
         last_training.update(zip(rows["_kind"][training].tolist(), training.tolist(), strict=True))
         done = first + _count_evaluation_rows(reading, undecided[first:stop], last_training)
-        # Steps that run to the end of the file, with no training before them, are the training.
-        if not last_training and stop == len(undecided) and done - first >= _MIN_TRAINING_ROWS:
+        # With no training before them, steps that run to the end of the file or go on later are the training.
+        runs_to_end = stop == len(undecided) and done - first >= _MIN_TRAINING_ROWS
+        if not last_training and (runs_to_end or _count_goes_on(rows, undecided[first:done], heading)):
             done = first
         rows["_split"][undecided[first:done]] = named_split[start]
+
+
+def _count_goes_on(rows: Rows, section: Indices, heading: Flags) -> bool:
+    """Say whether the next training rows continue the steps of a section at an even pace."""
+    if not len(section):
+        return False
+    step, after = rows.column("step"), np.arange(section[-1] + 1, min(section[-1] + _LOOKAHEAD_ROWS, rows.size))
+    later = after[~heading[after] & (rows["_split"][after] == TRAIN) & ~np.isnan(step[after])][:2]
+    strides = np.diff(step[[*section[-2:], *later]])
+    return bool(len(later) and len(strides) > 1 and strides[0] > 0 and (strides == strides[0]).all())
 
 
 def _count_evaluation_rows(reading: Reading, section: Indices, last_training: dict[int, int]) -> int:
@@ -145,15 +163,13 @@ def _drop_duplicates(reading: Reading) -> None:
             if kind.bar == "epochs":
                 dropped[writer[~_keep_epoch_ends(rows, writer)]] = True
             elif kind.bar:
-                dropped[writer[:-1][_same_as_next(rows, writer, "step", "epoch", "_split", "_total")]] = True
-                # At step 0, a reused bar still shows the last loss of the epoch before.
-                is_stale = (rows.column("step")[writer[1:]] == 0) & _same_as_next(rows, writer, "loss")
-                dropped[writer[1:][is_stale]] = True
+                dropped[np.setdiff1d(writer, _last_draws(rows, writer), assume_unique=True)] = True
                 if kind.split not in (None, "train") and kind.loss:  # a training bar keeps showing the last validation
                     kept = writer[~dropped[writer]]
                     dropped[kept[1:][_same_as_next(rows, kept, "loss", "accuracy")]] = True
             elif len(writer) > 1 and comparable[writer[0]]:
-                dropped[writer[1:][_handler_copies(rows, writer, kind.has_step)]] = True
+                has_exact_step = kind.has_step and not (rows.column("_step_rounding")[writer] > 0).any()
+                dropped[writer[1:][_handler_copies(rows, writer, has_exact_step)]] = True
     reading.rows = rows.take(~dropped)
 
 
@@ -166,6 +182,27 @@ def _same_as_next(rows: Rows, indices: Indices, *names: str) -> Flags:
             missing = np.isnan(values)
             same &= (values[1:] == values[:-1]) | (missing[1:] & missing[:-1])
     return same
+
+
+def _last_draws(rows: Rows, writer: Indices) -> Indices:
+    """Find the last draw of each step of a progress bar, without those that only show an earlier step's loss again."""
+    is_redrawn = _same_as_next(rows, writer, "step", "epoch", "_split", "_total")
+    step, total = rows.column("step"), rows.column("_total")
+    if (step[writer] == total[writer]).all() and np.isnan(rows.column("epoch")[writer]).all():
+        # Only the ends of the bars were saved, so a new line with another loss is the next bar.
+        is_redrawn &= _same_as_next(rows, writer, "_line") | _same_as_next(rows, writer, "loss", "accuracy")
+    kept = writer[np.append(~is_redrawn, True)]
+    repeats = np.append(False, _same_as_next(rows, kept, "loss", "accuracy"))
+    # At step 0, a reused bar still shows the last loss of the epoch before.
+    is_fresh = ~(repeats & (step[kept] == 0))
+    kept, repeats = kept[is_fresh], repeats[is_fresh]
+    # A bar that has a loss at step 0 counts the steps before the current one, so its end has no loss of its own.
+    starts = last_where(np.append(True, np.diff(step[kept]) < 0))
+    is_closing = repeats & (step[kept] == total[kept]) & (step[kept][starts] == 0)
+    # A finished bar may be drawn once more below the heading of what comes next.
+    advances = np.diff(step[kept], prepend=np.nan)
+    is_late = repeats & (advances == 0) & np.append(False, advances[:-1] > 0)
+    return np.asarray(kept[~(is_closing | is_late)])
 
 
 def _keep_epoch_ends(rows: Rows, writer: Indices) -> Flags:

@@ -21,6 +21,7 @@ from hpckit.model.text import ESCAPE_SEQUENCE_BYTES
 from hpckit.readers.rank_labels import CLAIM_PREFILTER, label_spans, parse_claim
 from hpckit.readers.reports import (
     BUILT_IN_SOURCES,
+    MULTIPLIERS,
     TEXT_COLUMNS,
     Bar,
     LossKind,
@@ -29,16 +30,24 @@ from hpckit.readers.reports import (
     Report,
     RowKind,
 )
-from hpckit.readers.text.generic import NUMBER, PREFILTER, Pair, end_of_bar, find_pairs, make_reports, read_line
+from hpckit.readers.splits import SPLIT_WORDS, SPLITS
+from hpckit.readers.text.aligned import ROW_PREFILTER, Header, parse_header
+from hpckit.readers.text.generic import PREFILTER, make_reports, read_line
+from hpckit.readers.text.noise import end_of_bar
+from hpckit.readers.text.pairs import NUMBER, SUFFIX, Pair, find_pairs
 
-MAX_PARSED_CHARACTERS = 4000
+Context = str | Header | None  # what a line stands under: a format whose `after` matched, or a table's header
+
+MAX_MATCHED_CHARACTERS = 4000  # by the patterns of formats; the general reader takes the whole line
 _MAX_TIMESTAMP_START = 60
 _TIMESTAMP = re.compile(r"(?<!\d)20\d\d[-/]\d\d[-/]\d\d[ T_-]\d\d:\d\d:\d\d(?:[.,]\d+)?")
 _GENERIC_PREFILTER = re.compile(PREFILTER)
 _CURSOR_BACK = re.compile(rb"\x08+|\x1b\[\d*[AG]")
+_PLAIN_FORMS = {"\xa0": b" ", "\uff1a": b":", "\u2212": b"-"}  # a no-break space, a full-width colon, a minus sign
 _FIELD = re.compile(r"(?<!\\)\{([a-z]\w*)?\}", re.ASCII)
 _LOOSE_NUMBER = r"(?:[-+0-9.,eEnNaAiIfFtTyY]{1,60})"  # a superset of NUMBER that is valid for RE2
 _LITERAL_NUMBER = re.compile(r"(?<![\w@-])\d+")
+_SPLIT_BEFORE = re.compile(rf"(?i)(?<![\w./-])({SPLIT_WORDS})[ :|\])>-]*$")
 _MAX_MATCHES_PER_LINE = 8
 _SPECIAL_FIELDS = {
     "loss": MetricName("loss_mean", loss=LossKind.OF_STEP),
@@ -91,10 +100,11 @@ class Format(Section):
     bar: Bar = ""
 
     def starts_section(self, text: str) -> bool:
-        return bool(self.after and _compile(self.after).search(text))
+        return bool(self.after and _compile(self.after).search(text, 0, MAX_MATCHED_CHARACTERS))
 
     def read(self, source: str, text: str, undated: str) -> list[Report] | None:
         """Parse a line, or return None if no rule matches. `undated` is the line with its timestamp blanked."""
+        text = text[:MAX_MATCHED_CHARACTERS]
         for rule in self.lines:
             if _compile(rule.match, exact=False).search(text):  # first, because the exact pattern is slow to compile
                 matches = list(itertools.islice(_compile(rule.match).finditer(text), _MAX_MATCHES_PER_LINE))
@@ -103,6 +113,9 @@ class Format(Section):
         return None
 
     def _reports(self, source: str, rule: LineRule, matches: list[re.Match[str]], text: str) -> list[Report]:
+        # Forks of a script print its training line for evaluation too, with a word before it.
+        if rule.split in (None, "train") and (named := _SPLIT_BEFORE.search(text, 0, matches[0].start())):
+            rule = rule.model_copy(update={"split": SPLITS[named[1].lower()]})
         kind = RowKind(
             source, rule.split, bar=self.bar, summary=rule.summary, never_negative=tuple(self.never_negative)
         )
@@ -117,7 +130,7 @@ class Format(Section):
     def _pairs(self, text: str, match: re.Match[str], rule: LineRule) -> list[Pair]:
         """Return the numbers that the pattern names, and any other named ones: forks of a script add fields."""
         fields = [name for name, found in match.groupdict().items() if found is not None]
-        pairs = [Pair(_SPECIAL_FIELDS.get(name, MetricName(name)), NumberSpan(*match.span(name))) for name in fields]
+        pairs = [Pair(_SPECIAL_FIELDS.get(name, MetricName(name)), _field_span(match, name)) for name in fields]
         starts, columns = {pair.value.start for pair in pairs}, {pair.name.column for pair in pairs}
         for pair in find_pairs(text, {name.lower(): column for name, column in self.rename.items()}):
             if pair.value.start not in starts and (pair.name.column not in columns or pair.name.loss is not None):
@@ -127,6 +140,12 @@ class Format(Section):
     def _scaled(self, pair: Pair) -> Pair:
         scale = self.scale.get(pair.name.column.removesuffix("_mean"), pair.value.scale)
         return replace(pair, value=replace(pair.value, scale=scale))
+
+
+def _field_span(match: re.Match[str], name: str) -> NumberSpan:
+    """Locate a field's number. A suffix such as `K` scales it, unless the pattern itself has the suffix."""
+    suffix = re.match(SUFFIX, match.string[match.end() :]) if match.end(name) == match.end() else None
+    return NumberSpan(*match.span(name), MULTIPLIERS[suffix[0]] if suffix else 1.0)
 
 
 def format_files() -> dict[str, Path]:
@@ -156,7 +175,7 @@ class ParsedLine:
     reports: list[Report]
     label: dict[str, NumberSpan]
     timestamp: NumberSpan | None = None
-    starts_section: str | None = None  # the format whose `after` it matches
+    starts_section: Context = None
     states_world_size: bool = False
 
 
@@ -166,27 +185,31 @@ def normalize_text(block: bytes) -> bytes:
         block = ESCAPE_SEQUENCE_BYTES.sub(b"", _CURSOR_BACK.sub(b"\r", block))
     if b"\r" in block:
         block = block.replace(b"\r\n", b"\n")
-    # A no-break space, and a full-width colon.
-    return block if block.isascii() else block.replace("\xa0".encode(), b" ").replace("\uff1a".encode(), b":")
+    if not block.isascii():
+        for text, plain in _PLAIN_FORMS.items():
+            block = block.replace(text.encode(), plain)
+    return block
 
 
 def parse_line(
-    line: str, formats: dict[str, Format], task_labels: bool, section: str | None, label_only: bool = False
+    line: str, formats: dict[str, Format], task_labels: bool, section: Context, label_only: bool = False
 ) -> ParsedLine:
-    """Parse a line. `task_labels` is the result of `has_task_labels`; `section` the format whose `after` came last."""
+    """Parse a line. `task_labels` is the result of `has_task_labels`."""
     spans, start = label_spans(line, task_labels)
     label = {f"_{name}": NumberSpan(*span) for name, span in spans.items() if name != "host"}
     if label_only:
         return ParsedLine([], label)
-    text = undated = line[start : start + MAX_PARSED_CHARACTERS]
-    starts_section = next((name for name, each in formats.items() if each.starts_section(text)), None)
+    text = undated = line[start:]
+    starts_section: Context = next((name for name, each in formats.items() if each.starts_section(text)), None)
     timestamp = None
     match = _TIMESTAMP.search(text, 0, _MAX_TIMESTAMP_START + 40)
     if match and match.start() < _MAX_TIMESTAMP_START:
         undated = text[: match.start()] + "|".rjust(len(match[0])) + text[match.end() :]
         timestamp = NumberSpan(start + match.start(), start + match.end())
+    if not starts_section and (header := parse_header(undated)):
+        return ParsedLine([], label, starts_section=header)
     reports = _shift(_parse_around_bar(text, undated, formats, starts_section or section), start)
-    return ParsedLine(reports, label, timestamp, starts_section, parse_claim(text) is not None)
+    return ParsedLine(reports, label, timestamp, starts_section, parse_claim(text[:MAX_MATCHED_CHARACTERS]) is not None)
 
 
 def prefilter_pattern(formats: dict[str, Format]) -> str:
@@ -194,22 +217,25 @@ def prefilter_pattern(formats: dict[str, Format]) -> str:
     patterns = [pattern for each in formats.values() for pattern in (each.after, *(rule.match for rule in each.lines))]
     loose = [_compile(pattern, exact=False).pattern.removeprefix("^") for pattern in patterns if pattern]
     loose = [re.sub(r"\{[01],\d\d+\}", "*", pattern) for pattern in loose]  # RE2 unrolls counted repeats
-    return "|".join(f"(?:{pattern})" for pattern in (PREFILTER, CLAIM_PREFILTER, *loose))
+    return "|".join(f"(?:{pattern})" for pattern in (PREFILTER, ROW_PREFILTER, CLAIM_PREFILTER, *loose))
 
 
-def _parse_around_bar(text: str, undated: str, formats: dict[str, Format], section: str | None) -> list[Report]:
+def _parse_around_bar(text: str, undated: str, formats: dict[str, Format], section: Context) -> list[Report]:
     """Parse a progress bar separately from a report that was printed directly after it."""
     if end := end_of_bar(text):
         after = _parse(text[end:], undated[end:], formats, section)
-        if after and not after[0].kind.heading:
-            return _parse(text[:end], undated[:end], formats, section) + _shift(after, end)
+        bar = _parse(text[:end], undated[:end], formats, section)
+        if any(not report.kind.heading for report in bar + after):
+            return bar + _shift(after, end)
     return _parse(text, undated, formats, section)
 
 
-def _parse(text: str, undated: str, formats: dict[str, Format], section: str | None) -> list[Report]:
+def _parse(text: str, undated: str, formats: dict[str, Format], section: Context) -> list[Report]:
     for name, each in formats.items():
         if (each.after is None or name == section) and (reports := each.read(name, text, undated)) is not None:
             return reports
+    if isinstance(section, Header) and (reports := section.read(undated)) is not None:
+        return reports
     return read_line(undated) if _GENERIC_PREFILTER.search(undated) else []
 
 

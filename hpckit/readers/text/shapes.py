@@ -12,8 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from hpckit.readers.columns import parse_numbers
-from hpckit.readers.rows import Flags, Indices, Numbers
+from hpckit.readers.rows import Flags, Indices
 
 Bytes = NDArray[np.uint8]
 
@@ -64,19 +63,13 @@ class Shapes:
         base = int(self.first_number[line])
         return Place(first - base, int(start - self._starts[first]), last - base, int(end - self._ends[last]))
 
-    def numbers(self, first_numbers: Indices, places: Indices, place_of_line: Indices) -> Numbers:
-        """Read one value from each line in `first_numbers`. Each row of `places` is a `Place`."""
+    def cells(self, first_numbers: Indices, places: Indices, place_of_line: Indices) -> pa.Array:
+        """Cut one value from each line in `first_numbers`. Each row of `places` is a `Place`."""
         first, start_offset, last, end_offset = (
             part[0] if (part == part[0]).all() else part.take(place_of_line) for part in places.T
         )
         starts = self._starts.take(first_numbers + first) + start_offset
-        texts = self._slices(starts, np.maximum(self._ends.take(first_numbers + last) + end_offset, starts))
-        if (places[:, 0] != places[:, 2]).any():
-            texts = pc.replace_substring(texts, ",", "")
-        try:
-            return np.asarray(texts.cast(pa.float64()))
-        except pa.ArrowInvalid:
-            return np.asarray(parse_numbers(texts))
+        return self._slices(starts, np.maximum(self._ends.take(first_numbers + last) + end_offset, starts))
 
     def bytes_from(self, lines: Indices, nth_number: Indices, width: int) -> Bytes:
         """Return `width` bytes of each line, starting at its `nth_number`."""
@@ -84,8 +77,8 @@ class Shapes:
         return np.asarray(np.lib.stride_tricks.sliding_window_view(self._bytes, width)[starts])
 
     def _slices(self, starts: Indices, ends: Indices) -> pa.Array:
-        offsets = np.empty(2 * len(starts), np.int32)
-        offsets[::2], offsets[1::2] = starts, ends
+        offsets = np.full(2 * len(starts) + 1, len(self._bytes), np.int32)  # Arrow wants the last one to be no smaller
+        offsets[:-1:2], offsets[1::2] = starts, ends
         # Arrow sees the slices and the gaps between them as one array over our memory. Every second item is wanted.
         buffers = [None, pa.py_buffer(offsets), pa.py_buffer(self._bytes)]
         both = pa.Array.from_buffers(pa.string(), len(offsets) - 1, buffers)
