@@ -107,7 +107,8 @@ class _Line:
         after_accuracy = bool(self._pairs) and self._pairs[-1].name.column.startswith("accuracy")
         if match["total"] and gap.strip(" ,") == "(" and after_accuracy:
             return  # the bracket of `81.2% (406/500)`
-        if match["total"] and not (name and (name.is_metric or has_sign or name.column.endswith(POSITIONS))):
+        is_named = has_sign and not gap.rstrip().endswith("[")  # `tokens: 485/512`, but not `model: [3/50]`
+        if match["total"] and not (name and (name.is_metric or is_named or name.column.endswith(POSITIONS))):
             if "." not in match["total"]:
                 self.counters.append((_span(match), _span(match, "total")))
         elif not written and not self._pairs and re.fullmatch(r"[\s\[(#]*", gap) and match[0].isdecimal():
