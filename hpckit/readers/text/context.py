@@ -120,13 +120,23 @@ def _take_steps_from_bar(reading: Reading) -> None:
     if "_bar_step" not in rows:
         return
     steps, rates = rows.pop("_bar_step"), rows.pop("_bar_rate")
-    training = rows.has_training_loss()
     needs_step = reading.where(lambda kind: not kind.has_step and (kind.source != GENERAL or not kind.has_epoch))
-    if training.any() and needs_step[training].all() and not np.isnan(steps[training]).any():
-        changes = np.diff(steps[training])
-        if (changes != 0).all() and (changes < 0).sum() <= len(changes) // 10:
-            rows["step"] = np.where(training, steps, rows.column("step"))
-            rows["steps_per_s"] = np.where(training, rates, rows.column("steps_per_s"))
+    candidates = rows.has_training_loss() & needs_step
+    for indices in _kinds_by_series(reading) if candidates.any() else ():
+        own = candidates & np.isin(rows["_kind"], indices)
+        changes = np.diff(steps[own])
+        advances = (changes != 0).all() and (changes < 0).sum() <= len(changes) // 10
+        if own.any() and advances and not np.isnan(steps[own]).any() and not reading.kinds[indices[0]].summary:
+            rows["step"] = np.where(own, steps, rows.column("step"))
+            rows["steps_per_s"] = np.where(own, rates, rows.column("steps_per_s"))
+
+
+def _kinds_by_series(reading: Reading) -> list[list[int]]:
+    """Group the kinds that have rows by their series and split."""
+    series: dict[object, list[int]] = {}
+    for index in np.flatnonzero(np.bincount(reading.rows["_kind"])).tolist():
+        series.setdefault((reading.kinds[index].series, reading.kinds[index].split), []).append(index)
+    return list(series.values())
 
 
 def _drop_settings(reading: Reading) -> None:
@@ -154,10 +164,7 @@ def _drop_duplicates(reading: Reading) -> None:
     rows = reading.rows
     dropped = np.zeros(rows.size, bool)
     comparable = rows.has_value("step") | rows.has_value("loss") | rows.has_value("accuracy")
-    series: dict[object, list[int]] = {}
-    for index in np.flatnonzero(np.bincount(rows["_kind"])).tolist():
-        series.setdefault((reading.kinds[index].series, reading.kinds[index].split), []).append(index)
-    for indices in series.values():
+    for indices in _kinds_by_series(reading):
         kind = reading.kinds[indices[0]]
         for writer in rows.by_writer(np.isin(rows["_kind"], indices)):
             if kind.bar == "epochs":
