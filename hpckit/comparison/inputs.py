@@ -92,7 +92,7 @@ def recorded_traces(data: RunData) -> list[Trace]:
         traces.append(
             Trace(
                 source="api",
-                unit="step" if logged["step"].notna().any() else step_numbers(logged)[1],
+                unit=data.step_unit,
                 step=data.curve["step"].to_numpy(float),
                 loss=data.curve["loss"].to_numpy(float),
                 samples=_if_complete(data.curve["samples"]),
@@ -104,8 +104,8 @@ def recorded_traces(data: RunData) -> list[Trace]:
 
 def printed_traces(data: RunData) -> list[Trace]:
     """Return the loss that the logs print, if any. Existing logs must have been read with `FOR_TRACES`."""
-    rows = training_rows(data.printed if data.logs else table_of_rank_logs(data.name, data.all_processes, FOR_TRACES))
-    steps, unit = printed_steps(rows)
+    printed = data.printed if data.logs else table_of_rank_logs(data.name, data.all_processes, FOR_TRACES)
+    rows, (steps, _, unit) = training_rows(printed), printed_steps(printed)
     steps = steps[reported(steps, "loss")]
     if steps.empty:
         return []

@@ -17,8 +17,8 @@ from hpckit.diagnosis.silent_faults import silent_faults
 from hpckit.model.finding import Finding, FindingStatus, by_severity
 from hpckit.readers.sacct import read_jobs
 from hpckit.records.run_records import RunRecords
-from hpckit.tables.existing_logs import job_id_of
 from hpckit.tables.metrics import column
+from hpckit.tables.rules.jobs import job_id_of
 from hpckit.tables.run_data import RunData
 
 _MAX_CAUSES = 3

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from hpckit.readers import log_file
 from hpckit.readers.rank_labels import RankLabel, WorldSizeClaim
-from hpckit.readers.reports import RowKind
+from hpckit.readers.reports import RowKind, parse_name
 
 Numbers = NDArray[np.float64]
 Flags = NDArray[np.bool_]
@@ -45,7 +45,11 @@ class InputFile:
         return log_file.blocks(self.path, self.block_bytes)
 
     def wants(self, column: str) -> bool:
-        return self.only is None or column.startswith("_") or column in self.only
+        """Say whether to keep a column. Scores such as `f1` are always kept, for the `runs` table."""
+        if self.only is None or column.startswith("_") or column in self.only:
+            return True
+        meaning = parse_name(column.removesuffix("_mean"))
+        return bool(meaning and meaning.is_metric and meaning.loss is None)
 
 
 class Rows(dict[str, NDArray[Any]]):
@@ -55,7 +59,8 @@ class Rows(dict[str, NDArray[Any]]):
     _line            the line number
     _nan_loss        1 where the loss was reported as NaN
     _total, _out_of  the 400 of `step 50/400`, and the 50 of `accuracy 45/50`
-    _attempt, _lap   how often the step has gone back: for a restart, and for a new epoch that has no number
+    _running         1 where the values are means over the batches so far
+    _attempt         how often the program had been started again
     _rank, _task, _local_rank   the line's rank label
     """
 

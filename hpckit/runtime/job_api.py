@@ -58,7 +58,7 @@ def init(backend: str | None = None) -> Any:
     return device
 
 
-def log(step: int | None = None, split: str = "train", epoch: float | None = None, **metrics: Any) -> None:
+def log(step: float | None = None, split: str = "train", epoch: float | None = None, **metrics: Any) -> None:
     """Record metrics for this rank. Outside a job it does nothing.
 
     What cannot be recorded is reported once on standard error, rather than ending a long job.
@@ -68,6 +68,7 @@ def log(step: int | None = None, split: str = "train", epoch: float | None = Non
         split: `train`, `val` or `test`.
         epoch: The epoch, which may be a fraction.
         **metrics: Anything that `float()` takes. For a tensor on a GPU that waits for the device, as `.item()` does.
+            `samples` weights the others in means over ranks and batches. A name such as `val_loss` gives its own split.
     """
     if not recorder.active:
         return
@@ -78,7 +79,8 @@ def log(step: int | None = None, split: str = "train", epoch: float | None = Non
     row: dict[str, Any] = {"source": "api", "split": known_split, "timestamp": time.time()}
     if recorder.step:
         row["_probe_step"] = recorder.step
-        step = recorder.step if step is None else step
+        if step is None:
+            step, row["_default_step"] = recorder.step, 1
     for name, value in {"step": step, "epoch": epoch, **metrics}.items():
         if name in _RESERVED or name.startswith("_"):
             _warn_once(f"{name!r} is left out, as hpckit uses that name itself; choose another")

@@ -3,18 +3,19 @@
 import numpy as np
 import pandas as pd
 
-from hpckit.tables.frames import Numbers
+from hpckit.tables.frames import Numbers, step_column
 from hpckit.tables.metrics import column, reported
+from hpckit.tables.rules.steps import usual_stride
 from hpckit.tables.steps import printed_global_rate
 
 
 def recorded_curve(run: str, logged: pd.DataFrame, probed: pd.DataFrame) -> pd.DataFrame:
     """Build it from the steps with a loss from `hpckit.log` if there are any, else from the probe's."""
     steps = logged if len(logged) else probed
-    seconds, samples = steps["seconds"], steps["samples"]
+    seconds, samples = steps["seconds"], _logged_samples(logged) if len(logged) else probed["samples"]
     # The total is missing from the first step on whose samples are not known.
     elapsed_s, seen = seconds.fillna(0).cumsum(), samples.cumsum(skipna=False)
-    rate = column(steps, "reported_rate").fillna(samples / seconds)
+    rate = column(steps, "reported_rate").fillna(samples / seconds.where(seconds > 0))
     if len(logged) and len(probed):
         # The program's own loss, with the probe's count of what had been done when it was logged.
         totals = pd.DataFrame(
@@ -26,6 +27,15 @@ def recorded_curve(run: str, logged: pd.DataFrame, probed: pd.DataFrame) -> pd.D
         elapsed_s, seen = so_far["seconds"].fillna(elapsed_s), so_far["samples"].fillna(seen)
         rate = rate.fillna(since["samples"] / since["seconds"])
     return _curve(run, steps, elapsed_s, seen, rate.replace(np.inf, np.nan))
+
+
+def _logged_samples(steps: pd.DataFrame) -> "pd.Series[float]":
+    """Return the samples since the row before, if steps that were not logged had as many as the next that was."""
+    covered = steps["step"].diff()
+    # The first report of a new training comes no later than the usual distance between two.
+    if steps["step"].iloc[0] <= max(usual_stride(steps["step"].to_numpy(float)), 1):
+        covered.iloc[0] = max(steps["step"].iloc[0], 1)
+    return (steps["step_samples"] * covered.clip(lower=1)).fillna(steps["samples"].where(steps["step_samples"].isna()))
 
 
 def printed_curve(run: str, steps: pd.DataFrame, replicas: int | None) -> pd.DataFrame:
@@ -48,7 +58,7 @@ def _curve(
     return pd.DataFrame(
         {
             "run": pd.Series(run, index=steps.index, dtype="string"),
-            "step": steps["step"].astype("Int64"),
+            "step": step_column(steps["step"].to_numpy(float)),
             "elapsed_s": elapsed_s,
             "samples": samples.where(samples.abs() < 2**53).round().astype("Int64"),
             "loss": steps["loss"],

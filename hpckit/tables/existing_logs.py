@@ -1,6 +1,5 @@
 """The log files of a job that hpckit did not launch, and what they say about its ranks."""
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -13,20 +12,21 @@ from hpckit.readers.rank_labels import RankLabel, WorldSizeClaim
 from hpckit.readers.registry import read_files
 from hpckit.readers.rows import Reading
 from hpckit.store.files import Record
+from hpckit.tables.metrics import reported
+from hpckit.tables.printed import printed_table
 from hpckit.tables.ranks import ranks_frame
-
-_JOB_ID = re.compile(r"^slurm[-_](\d+)\.")
-_ARRAY_TASK = re.compile(r"slurm-\d+_\d+(?=\.)")
+from hpckit.tables.rules.jobs import LoggedCurve, LoggedJob, find_jobs
+from hpckit.tables.rules.log_order import number_attempts, put_in_order
+from hpckit.tables.steps import printed_steps
 
 Statement = tuple[Path, WorldSizeClaim]
 
 
 class ExistingLogs:
-    def __init__(self, files: list[Path], only: frozenset[str] | None = None) -> None:
-        """Read `files`; with `only`, just those metrics, and of long files a sample."""
-        self.readings = read_files(files, only)
+    def __init__(self, job: LoggedJob) -> None:
+        self.readings = job.readings
         self.world = _read_world(self.readings)
-        _number_attempts(self.readings)
+        _continue_attempts(job.attempts)
 
     @property
     def text_files(self) -> list[Path]:
@@ -36,10 +36,6 @@ class ExistingLogs:
     def accounting(self) -> list[Record]:
         """The jobs and steps in saved output of sacct or scontrol."""
         return [record for reading in self.readings for record in reading.records]
-
-    @property
-    def has_several_array_tasks(self) -> bool:
-        return len({match[0] for reading in self.readings if (match := _ARRAY_TASK.match(reading.path.name))}) > 1
 
     @property
     def has_unknown_format(self) -> bool:
@@ -167,19 +163,26 @@ def _of_last_job(reading: Reading) -> list[WorldSizeClaim]:
     return reading.claims[starts[-1] :] if len(starts) and "_attempt" in reading.rows else reading.claims
 
 
-def job_id_of(path: Path) -> int | None:
-    match = _JOB_ID.match(path.name)
-    return int(match[1]) if match else None
-
-
-def _number_attempts(readings: list[Reading]) -> None:
-    """Number `slurm-12.out` and `slurm-15.out` as attempts one after the other, and not as two ranks."""
-    jobs: dict[int, list[Reading]] = {}
+def read_jobs(name: str, files: list[Path], only: frozenset[str] | None) -> dict[str, ExistingLogs]:
+    """Read log files, and sort them into jobs by name. With `only`, just those metrics, and of long files a sample."""
+    readings = read_files(files, only)
     for reading in readings:
-        if reading.rows.size and (job_id := job_id_of(reading.path)):
-            jobs.setdefault(job_id, []).append(reading)
+        put_in_order(reading)
+        number_attempts(reading)
+    return {job.name: ExistingLogs(job) for job in find_jobs(name, readings, _curve_of)}
+
+
+def _curve_of(readings: list[Reading]) -> LoggedCurve:
+    steps, _, unit = printed_steps(printed_table("", readings))
+    steps = steps[reported(steps, "loss")]
+    return LoggedCurve(steps["step"].to_numpy(float), steps["loss"].to_numpy(float), unit)
+
+
+def _continue_attempts(attempts: list[list[Reading]]) -> None:
+    """Number the attempts of a job that has files of its own for each."""
     earlier = 0
-    for job in sorted(jobs) if len(jobs) > 1 else ():
-        for reading in jobs[job]:
-            reading.rows["_attempt"] = np.nan_to_num(reading.rows.column("_attempt")) + earlier
-        earlier = int(max(reading.rows["_attempt"].max() for reading in jobs[job])) + 1
+    for files in attempts if len(attempts) > 1 else ():
+        own = [reading.rows for reading in files if reading.rows.size]
+        for rows in own:
+            rows["_attempt"] = np.nan_to_num(rows.column("_attempt")) + earlier
+        earlier = max((int(rows["_attempt"].max()) + 1 for rows in own), default=earlier)

@@ -1,12 +1,49 @@
 """The last value of each metric."""
 
-import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
+from hpckit.readers.reports import parse_name
+from hpckit.readers.rows import SPLIT_NAMES, Flags, Numbers, Rows
 from hpckit.tables.frames import KEYS
-from hpckit.tables.metrics import column, public, reported, reported_nan
+from hpckit.tables.metrics import reported
+from hpckit.tables.report_rows import by_writer, has_report, held_out_by_writer, is_from, numbers
+from hpckit.tables.rules.evaluations import Evaluations, find_evaluations
+from hpckit.tables.rules.means import StepMeans, is_weighted, mean_by_group
+from hpckit.tables.rules.names import final_name
+from hpckit.tables.rules.steps import number_steps, own_steps, starts_writer
+
+_UNCLEAR_UNIT = "its values are neither plainly fractions nor percent; `metrics` has them as {}. Report a fraction"
+_SEVERAL_FILES = "several files without ranks or steps give different values for it. Give each on its own"
+
+
+@dataclass
+class FinalValues:
+    values: dict[str, float] = field(default_factory=dict)
+    absent: dict[str, str] = field(default_factory=dict)  # why a metric that was reported has no value
+
+    def set(self, name: str, value: float | None) -> None:
+        if value is None:
+            self.values.pop(name, None)
+        else:
+            self.values[name] = value
+
+    def update(self, better: "FinalValues") -> None:
+        """Take the values of a better source. Where that has no value, this one's stays."""
+        self.values |= better.values
+        self.absent = {name: why for name, why in (self.absent | better.absent).items() if name not in self.values}
+
+
+def is_result(split: str, column: str) -> bool:
+    """Say whether a printed number is a result that means the same in every format, unlike a time or a count."""
+    column = column.removesuffix("_as_reported")
+    if split == "train":
+        return column.endswith(("_loss", "accuracy"))
+    meaning = parse_name(column)
+    return bool(meaning and meaning.is_metric) and not column.endswith(("_mean", "_per_s"))
 
 
 def final_loss(curve: pd.DataFrame) -> float | None:
@@ -18,27 +55,92 @@ def final_loss(curve: pd.DataFrame) -> float | None:
     return float(tail[np.isfinite(tail)].mean() if np.isfinite(tail[-1]) else tail[-1])
 
 
-def last_reported(metrics: pd.DataFrame) -> dict[str, float]:
-    """Return each metric's last value in a `metrics` table, by names such as `lr` and `val.accuracy`."""
-    values = {}
-    names = [name for name in public(metrics.head(0)).columns if name not in (*KEYS, "file", "local_rank")]
-    for split, in_split in metrics.groupby("split"):
-        for name in names:
-            rows = in_split[reported(in_split, name)]
-            if not rows.empty:
-                values[name if split == "train" else f"{split}.{name}"] = _last_value(rows, name, str(split))
-    return values
+def last_reported(metrics: pd.DataFrame, is_complete: bool, wanted: Callable[[str, str], bool]) -> FinalValues:
+    """Find the last value of each `wanted` split and column, by names such as `lr` and `val.accuracy`.
+
+    Unless the job `is_complete`, an evaluation that only some ranks have finished does not count.
+    """
+    found = FinalValues()
+    names = [name for name in metrics.columns if name[:1] != "_" and name not in (*KEYS, "file", "local_rank")]
+    for split in SPLIT_NAMES:
+        for name, rows, source in last_series(metrics, split, [name for name in names if wanted(split, name)]):
+            if name.endswith("_as_reported"):
+                found.absent[final_name(split, name.removesuffix("_as_reported"))] = _UNCLEAR_UNIT.format(name)
+                continue
+            if split == "train":
+                value: float | str = _last_step_mean(rows, numbers(metrics, name)[rows["_row"]], name)
+            else:
+                value = _last_evaluation(metrics, evaluations_of(metrics, rows, name, source), name, is_complete)
+            if isinstance(value, str):
+                found.absent[final_name(split, name)] = value
+            else:
+                found.values[final_name(split, name)] = value
+    found.absent = {name: why for name, why in found.absent.items() if name not in found.values}
+    return found
 
 
-def _last_value(rows: pd.DataFrame, name: str, split: str) -> float:
-    """Average the last reports of the ranks that got furthest."""
-    rows, is_printed = rows[rows["attempt"] == rows["attempt"].max()], "_file" in rows
-    source = rows["source"].iloc[-1] if is_printed else rows["source"].min()  # `api` before `probe`
-    rows = rows[rows["source"] == source].groupby("_process").tail(1)
-    if rows["step"].notna().all():
-        rows = rows[rows["step"] == rows["step"].max()]
-    if reported_nan(rows, name).any():
-        return math.nan
-    # Of `Acc@1: 71.2 (76.5)` in a validation, the first is only the last batch's.
-    has_running_mean = split != "train" and is_printed and column(rows, f"{name}_mean").notna().all()
-    return float(column(rows, f"{name}_mean" if has_running_mean else name).mean())
+def last_series(metrics: pd.DataFrame, split: str, names: list[str]) -> Iterator[tuple[str, Rows, str]]:
+    """Yield for each name that `split` has the reports of its last attempt and best source, and that source."""
+    in_split = is_from(metrics, split)
+    if not names or not in_split.any():
+        return
+    rows = by_writer(metrics, in_split) if split == "train" else held_out_by_writer(metrics, in_split)
+    codes, sources = pd.factorize(metrics["source"], sort=True)  # `api` before `probe`
+    for name in names:
+        own: Flags = has_report(metrics, name)[rows["_row"]]
+        if own.any():
+            own &= rows["attempt"] == rows["attempt"][own].max()
+            places = rows["_row"][own]
+            source = codes[places.max()] if "_file" in metrics else codes[places].min()
+            yield name, rows.take(own & (codes[rows["_row"]] == source)), str(sources[source])
+
+
+def evaluations_of(metrics: pd.DataFrame, rows: Rows, name: str, source: str) -> Evaluations:
+    """Group the reports `rows` of a validation or test metric into evaluations."""
+    running_means = numbers(metrics, f"{name}_mean" if "_file" in metrics else "")
+    return find_evaluations(rows, numbers(metrics, name)[rows["_row"]], running_means[rows["_row"]], source)
+
+
+def _last_step_mean(rows: Rows, values: Numbers, name: str) -> float:
+    steps = _positions(rows)
+    is_last = steps == np.nanmax(steps)
+    if is_last.sum() > starts_writer(rows.take(is_last)).sum():  # whether those are micro-batches takes all steps
+        is_last = ~np.isnan(steps)
+    means = StepMeans(rows.take(is_last), steps[is_last])
+    return float(means.mean(values[is_last], np.ones(is_last.sum(), bool), is_weighted(name))[-1])
+
+
+def _positions(rows: Rows) -> Numbers:
+    """Number the reports. If each process's last has no step to go by, those are the last position."""
+    is_last = np.roll(starts_writer(rows), -1)
+    steps, unit = number_steps(rows)
+    ends_with_summary = (np.isnan(steps) & np.isnan(own_steps(rows)))[is_last].any()
+    if unit != "report" and not ends_with_summary and not np.isnan(steps).all():
+        return steps
+    return np.where(is_last & np.isnan(steps) if ends_with_summary else is_last, 0.0, np.nan)
+
+
+def _last_evaluation(metrics: pd.DataFrame, found: Evaluations, name: str, is_complete: bool) -> float | str:
+    """Return the mean over the ranks of the last evaluation, or why it has none."""
+    positions, writers = _positions(found.rows), found.rows["_writer"]
+    known = ~np.isnan(positions)
+    reached = np.maximum.reduceat(np.where(known, positions, -np.inf), np.flatnonzero(starts_writer(found.rows)))
+    last = reached.max()
+    if not is_complete and len(np.unique(writers[positions == reached.min()])) == len(reached):
+        last = reached.min()
+    chosen = np.flatnonzero(positions == last)
+    chosen = chosen[np.append(np.diff(writers[chosen]) != 0, True)]
+    for index in chosen.tolist():
+        if problem := found.problems[int(index)]:
+            return problem
+    values, rows = found.values[chosen], found.rows.take(chosen)
+    if len(values) > 1 and (values != values[0]).any() and _are_unplaced_files(metrics, rows):
+        return _SEVERAL_FILES
+    weights = found.weights[chosen] if is_weighted(name) else None
+    return float(mean_by_group(values, np.zeros(len(chosen), np.intp), 1, weights)[0])
+
+
+def _are_unplaced_files(metrics: pd.DataFrame, rows: Rows) -> bool:
+    """Say whether nothing shows that these reports, from different files, are of one evaluation."""
+    labels = [numbers(metrics, name)[rows["_row"]] for name in ("rank", "local_rank", "step", "epoch")]
+    return "file" in metrics and bool(np.isnan(labels).all()) and not rows["_trained"].any()

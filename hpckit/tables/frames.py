@@ -52,6 +52,14 @@ def integer_column(values: NDArray[Any]) -> Any:
     return pd.arrays.IntegerArray(np.rint(np.where(missing, 0, values)).astype(np.int64), missing)
 
 
+def step_column(values: NDArray[Any]) -> Any:
+    """Build a nullable column of integers, or of floats if the program's steps have fractions."""
+    integers = integer_column(values)
+    if ((integers.to_numpy(np.int64, na_value=0) == values) | integers.isna()).all():
+        return integers
+    return pd.arrays.FloatingArray(np.array(values, float), integers.isna())
+
+
 def repeated_integers(numbers: Sequence[int | None], times: Sequence[int]) -> Any:
     """Build a nullable integer column that has each number the given number of times."""
     missing = np.array([number is None for number in numbers], bool)

@@ -23,9 +23,11 @@ from hpckit.records import events as ev
 from hpckit.records.processes import Process
 from hpckit.store.files import read_bytes
 from hpckit.store.records import TEXT_COLUMNS, parse_metrics
-from hpckit.tables.frames import Numbers, constant, integer_column, metrics_frame, repeated_integers, string_column
+from hpckit.tables.frames import Numbers, constant, metrics_frame, repeated_integers, step_column, string_column
+from hpckit.tables.logged_names import apply_names
+from hpckit.tables.rules.units import accuracies_to_fractions
 
-_NOT_FROM_FILES = ("run", "attempt", "rank", "_process")
+_NOT_FROM_FILES = ("run", "attempt", "rank", "_process", "_order")
 _PROCESSES_IN_A_BATCH = 16
 
 Columns = dict[str, Any]
@@ -39,24 +41,24 @@ def metrics_table(run: str, processes: list[Process], plan: Plan | None, damaged
         for batch in thread_map(lambda batch: [_read_process(each, damaged) for each in batch], batches)
         for tables in batch
     ]
-    sizes = [sum(map(len, tables)) for tables in of_each]
-    index = np.repeat(np.arange(len(processes), dtype=np.int32), sizes)
+    owners = np.repeat(np.arange(len(processes), dtype=np.int32), [sum(map(len, tables)) for tables in of_each])
     tables = [table for tables in of_each for table in tables]
     table = pa.concat_tables(tables, promote_options="default") if tables else pa.table({})
+    if tables:
+        table = apply_names(table.append_column("_process", pa.array(owners)))
+        owners, table = table["_process"].to_numpy(), table.drop_columns("_process")
     unconverted = dict(zip(table.column_names, table.columns, strict=True))
     del of_each, tables, table  # so that each column's memory is free for the next
-    columns: Columns = {"_process": index}
+    columns: Columns = {"_process": owners}
     for found in thread_map(lambda name: _converted(name, unconverted.pop(name)), list(unconverted)):
         columns |= found
-    missing, first = constant(np.nan, len(index)), constant(0, len(index))
+    missing, first = constant(np.nan, len(owners)), constant(0, len(owners))
     sources, source_codes = columns.get("source", ([None], first))
     splits, split_codes = columns.get("split", ([None], first))
     splits = ["train" if split is None else split for split in splits]
-    columns |= {"step": integer_column(columns.get("step", missing))}
-    for split in set(splits) if "accuracy" in columns else ():
-        own = np.array([each == split for each in splits])[split_codes]
-        if 1 + 1e-6 <= np.fmax.reduce(columns["accuracy"][own], initial=0) <= 100:
-            columns["accuracy"] = np.where(own, columns["accuracy"] / 100, columns["accuracy"])
+    columns["step"] = step_column(columns.get("step", missing))
+    accuracies_to_fractions(columns, split_codes, first, constant(True, len(owners)))
+    sizes = np.bincount(owners, minlength=len(processes)).tolist()
     _add_rates(columns, np.array([source == "probe" for source in sources], bool)[source_codes], processes, plan)
     columns |= {
         "run": string_column([run], first),
@@ -65,7 +67,7 @@ def metrics_table(run: str, processes: list[Process], plan: Plan | None, damaged
         "source": string_column(sources, source_codes),
         "split": string_column(splits, split_codes),
     }
-    return metrics_frame(columns, len(index))
+    return metrics_frame(columns, len(owners))
 
 
 def column(frame: pd.DataFrame, name: str) -> "pd.Series[float]":
@@ -161,7 +163,7 @@ def _add_rates(columns: Columns, probed: NDArray[np.bool_], processes: list[Proc
     missing = constant(np.nan, len(probed))
     samples, seconds, owner = columns.get("samples", missing), columns.get("step_time_s", missing), columns["_process"]
     attempts = np.array([process.attempt for process in processes], np.int64)
-    keys = columns["step"].to_numpy(np.int64, na_value=0, copy=True)
+    keys = columns["step"].to_numpy(float, na_value=0).astype(np.int64)
     if attempts.any():
         keys = keys * (attempts.max() + 1) + attempts[owner]
     if len(keys) and keys.min() >= 0 and keys.max() <= len(keys):

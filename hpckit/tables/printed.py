@@ -13,15 +13,17 @@ from hpckit.readers.reports import LossKind, RowKind
 from hpckit.readers.rows import SPLIT_NAMES, Reading, writer_numbers
 from hpckit.records.processes import Process
 from hpckit.store.files import stat_regular_file
-from hpckit.tables.frames import constant, integer_column, metrics_frame, repeated_integers, string_column
+from hpckit.tables.frames import constant, integer_column, metrics_frame, repeated_integers, step_column, string_column
+from hpckit.tables.rules.log_order import put_in_order
+from hpckit.tables.rules.units import accuracies_to_fractions
 
 RATES = (
     *("global_samples_per_s", "samples_per_s", "global_tokens_per_s", "tokens_per_s"),
     *("global_words_per_s", "words_per_s", "steps_per_s"),
 )
 FOR_CHECKS = frozenset(RATES) | {"epoch", "step", "timestamp", "loss", "loss_mean", "accuracy", "accuracy_mean"}
-FOR_CHECKS |= {"step_time_s", "global_batch_size", "epoch_samples", "reward"}
-_HIDDEN = ("_nan_loss", "_total", "_lap", "_line")
+FOR_CHECKS |= {"step_time_s", "global_batch_size", "epoch_samples", "samples", "reward"}
+_HIDDEN = ("_nan_", "_total", "_line", "_running", "_epochs_before")
 
 
 def table_of_rank_logs(run: str, processes: list[Process], only: frozenset[str] | None) -> pd.DataFrame:
@@ -30,13 +32,13 @@ def table_of_rank_logs(run: str, processes: list[Process], only: frozenset[str] 
     readings = read_files([process.log for process in owners], only, of_ranks=True)
     ranks_of = {(each.log, each.local_rank): each.rank for each in processes if not each.owns_log}
     for reading, process in zip(readings, owners, strict=True):
+        put_in_order(reading)
         if (rows := reading.rows).size:
             rank = rows.column("_rank") if process.rank is None else np.full(rows.size, float(process.rank))
             for local_rank in np.unique(np.nan_to_num(rows["_local_rank"], nan=-1)) if "_local_rank" in rows else ():
                 if (known := ranks_of.get((process.log, int(local_rank)))) is not None:
                     rank = np.where(rows["_local_rank"] == local_rank, known, rank)
             rows["_rank"], rows["_attempt"] = rank, np.full(rows.size, float(process.attempt))
-            rows.pop("_lap", None)
     return printed_table(run, readings, with_files=False)
 
 
@@ -71,19 +73,26 @@ def printed_table(run: str, readings: Sequence[Reading], with_files: bool = True
             return repeated_integers([None if np.isnan(first) else int(first) for first in firsts], sizes)
         return integer_column(joined(name))
 
-    names = [name for name in present - {"step"} if name[0] != "_" or (hidden and name in _HIDDEN)]
+    names = [name for name in present - {"step"} if name[0] != "_" or (hidden and name.startswith(_HIDDEN))]
     columns = {name: values for name, values in zip(names, thread_map(joined, names), strict=True) if _has_any(values)}
     sources = sorted({kind.source for reading in readings for kind in reading.kinds})
+    source_codes = of_kinds(lambda kind: sources.index(kind.source), np.int16)
     files = np.repeat(np.arange(len(readings), dtype=np.int32), sizes)
+    if any(name.startswith("accuracy") for name in columns):
+        kinds = list(dict.fromkeys(kind.series for reading in readings for kind in reading.kinds))
+        series = of_kinds(lambda kind: kinds.index(kind.series), np.intp) * len(SPLIT_NAMES) + joined("_split")
+        accuracies_to_fractions(
+            columns, series, source_codes, of_kinds(lambda kind: not kind.accuracy_is_fraction, bool)
+        )
     columns |= {
         "run": string_column([run], constant(0, len(files))),
         "attempt": integer_column(joined("_attempt", 0))
         if "_attempt" in present
         else repeated_integers([0], [len(files)]),
         "rank": labels("_rank"),
-        "source": string_column(sources, of_kinds(lambda kind: sources.index(kind.source), np.int16)),
+        "source": string_column(sources, source_codes),
         "split": string_column(SPLIT_NAMES, joined("_split")),
-        "step": integer_column(joined("step")),
+        "step": step_column(joined("step")),
     }
     if with_files:
         columns["file"] = pd.Categorical.from_codes(files, pd.Index([valid_text(str(each.path)) for each in readings]))
@@ -93,7 +102,12 @@ def printed_table(run: str, readings: Sequence[Reading], with_files: bool = True
         columns["_process"] = files if writers is None else _paired(files, writers)
         columns["_part"] = of_kinds(lambda kind: bool(kind.loss and kind.loss.loss == LossKind.PART), bool)
         columns["_file"] = files
+        columns["_running"] = of_kinds(_is_running_mean, bool) | (joined("_running") == 1)
     return metrics_frame(columns, len(files))
+
+
+def _is_running_mean(kind: RowKind) -> bool:
+    return bool(kind.bar or kind.summary or (kind.loss and kind.loss.loss == LossKind.MEAN))
 
 
 def _has_any(values: Any) -> bool:

@@ -8,6 +8,7 @@ from hpckit.readers.reports import NumberSpan
 from hpckit.store.files import Record, read_tail
 from hpckit.store.records import parse_metrics
 from hpckit.store.run_directory import RunDirectory, WrapperFiles
+from hpckit.tables.rules.names import split_and_column, standard_metric
 
 _TAIL_BYTES = 8192
 _TAIL_LINES = 30
@@ -66,9 +67,11 @@ def _number(line: str, value: NumberSpan | None) -> float | None:
 
 
 def _from_file(path: Path, replicas: int | None) -> Progress:
-    rows = [row for row in parse_metrics(read_tail(path, _TAIL_BYTES)) if row.get("split", "train") == "train"]
+    rows = parse_metrics(read_tail(path, _TAIL_BYTES))
     probed = [row for row in rows if row.get("source") == "probe"]
-    latest = next(reversed([row for row in rows if "loss" in row and row.get("source") == "api"] or probed), None)
+    logged = [row | {"loss": row[name]} for row in rows if row.get("source") == "api" and (name := _loss_name(row))]
+    with_step = [row for row in logged if "step" in row and "_default_step" not in row]  # the others are summaries
+    latest = next(reversed(with_step or logged or probed), None)
     if latest is None:
         return Progress()
     step = latest.get("step")
@@ -79,6 +82,17 @@ def _from_file(path: Path, replicas: int | None) -> Progress:
         global_samples_per_s=samples_per_s * replicas if samples_per_s and replicas else None,
         steps_per_s=steps_per_s,
     )
+
+
+def _loss_name(row: Record) -> str | None:
+    """Return the name under which a row of `hpckit.log` has a training loss."""
+    names = {}
+    for name in row:
+        split, column = split_and_column(name)
+        standard = ("loss", -1) if column == "loss" else standard_metric(column)
+        if standard and standard[0] == "loss" and (split or row.get("split", "train")) == "train":
+            names[name] = standard[1], bool(split)
+    return min(names, key=names.__getitem__, default=None)
 
 
 def _rates(rows: list[Record]) -> tuple[float | None, float | None]:

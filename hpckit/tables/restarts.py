@@ -57,7 +57,7 @@ def checkpoint_origins(processes: list[Process]) -> dict[int, tuple[int, int]]:
 
 
 def _restart(attempt: int, earlier: pd.DataFrame, rows: pd.DataFrame, shifts: Mapping[int, int]) -> Restart:
-    first, origin, reached = int(rows["step"].min()), int(earlier["step"].min()), int(earlier["step"].max())
+    first, origin, reached = rows["step"].min(), earlier["step"].min(), int(earlier["step"].max())
     # A counter that starts again, and is logged only now and then, may first show anywhere before the second report.
     if first > origin and first >= earlier["step"].iloc[:2].max():
         return Restart(attempt, int(earlier["step"][earlier["step"] < first].max()), reached, "steps")
@@ -66,7 +66,7 @@ def _restart(attempt: int, earlier: pd.DataFrame, rows: pd.DataFrame, shifts: Ma
         return Restart(attempt, shifts[attempt], reached, "weights", shifts[attempt])
     before, after = earlier["loss"].to_numpy(float), rows["loss"].to_numpy(float)
     if (index := _repeated_from(before, after)) is not None:
-        shift = int(earlier["step"].iloc[index]) - first
+        shift = int(earlier["step"].iloc[index] - first)
         return Restart(attempt, shift, reached, "losses", shift)
     fell_back = _fell_back(before[np.isfinite(before)], after[np.isfinite(after)])
     if fell_back:

@@ -12,23 +12,35 @@ from hpckit.model.errors import warn
 from hpckit.model.finding import Evidence
 from hpckit.model.plan import Plan
 from hpckit.model.status import State, Status
+from hpckit.readers.reports import parse_name
 from hpckit.records.processes import Process, rank_numbers
 from hpckit.records.run_records import RunRecords
 from hpckit.store.run_directory import RunDirectory
 from hpckit.tables.curve import printed_curve, recorded_curve
-from hpckit.tables.existing_logs import ExistingLogs
-from hpckit.tables.final_values import final_loss, last_reported
+from hpckit.tables.existing_logs import ExistingLogs, read_jobs
+from hpckit.tables.final_values import FinalValues, final_loss, is_result, last_reported, last_series
+from hpckit.tables.frames import Numbers
 from hpckit.tables.metrics import column, metrics_table, public, reported
 from hpckit.tables.printed import FOR_CHECKS, printed_table, table_of_rank_logs
 from hpckit.tables.ranks import ranks_table
+from hpckit.tables.report_rows import has_report, is_from, numbers
 from hpckit.tables.restarts import Restart, checkpoint_origins
-from hpckit.tables.steps import printed_restarts, printed_steps, probe_restarts, recorded_steps, training_rows
+from hpckit.tables.rules.names import final_name, parse_final_name
+from hpckit.tables.steps import (
+    printed_steps,
+    probe_restarts,
+    recorded_steps,
+    step_numbers,
+    training_rows,
+    training_steps_before,
+)
 from hpckit.tables.throughput import Throughput, measure_throughput, printed_throughput
 
 FIRST_STEPS = 8
 MAX_TIMED_STEPS = 2000
 _MIN_LOGGED_RATES = 10
-_COMMON = ("loss", "accuracy")
+_MAX_WARNINGS = 5
+_TRAINING_LOSS = ("train", "loss")  # whose final value comes from the curve
 
 
 @dataclass(frozen=True)
@@ -56,6 +68,7 @@ class RunData:
         self.state: State | None = records.status.state if records else None
         self._damaged_metrics: dict[Path, Process] = {}
         self._steps: dict[str, pd.DataFrame] = {}
+        self._finals: dict[bool, FinalValues] = {}
 
     @classmethod
     def of_run(
@@ -66,8 +79,12 @@ class RunData:
 
     @classmethod
     def of_logs(cls, name: str, files: list[Path], only: frozenset[str] | None = None) -> "RunData":
-        """Read the log files of one job. With `only`, just those metrics are read, and of long files a sample."""
-        return cls(name, None, ExistingLogs(files, only))
+        return cls.jobs_of_logs(name, files, only)[-1]
+
+    @classmethod
+    def jobs_of_logs(cls, name: str, files: list[Path], only: frozenset[str] | None = None) -> list["RunData"]:
+        """Read log files, and return each job in them. With `only`, just those metrics, and of long files a sample."""
+        return [cls(job, None, logs) for job, logs in read_jobs(name, files, only).items()]
 
     # Events.
 
@@ -97,12 +114,14 @@ class RunData:
     @cached_property
     def curve(self) -> pd.DataFrame:
         """The `curve` table, with its private columns."""
-        if self.logs and self.logs.has_several_array_tasks:
-            warn("these are several tasks of an array, and one curve is their mean. Give each task's log on its own.")
+        if self.logs and self._mixes_unranked_files:
+            warn(
+                "several files name no rank and have different losses, and the curve is their mean. "
+                "If they are not the ranks of one job, give each on its own."
+            )
         if self.loss_is_printed:
             return printed_curve(self.name, self._printed_steps[0], self.printing_replicas)
-        logged = recorded_steps(self.recorded, "api", self._replicas, self._probe_restarts, with_loss=True)[0]
-        return recorded_curve(self.name, logged, self.steps("probe"))
+        return recorded_curve(self.name, self._logged_steps[0], self.steps("probe"))
 
     @cached_property
     def loss_is_printed(self) -> bool:
@@ -112,7 +131,7 @@ class RunData:
     @property
     def step_unit(self) -> str:
         """What the curve's `step` counts: step, epoch or report."""
-        return self._printed_steps[1] if self.loss_is_printed else "step"
+        return (self._printed_steps if self.loss_is_printed else self._logged_steps)[2]
 
     def steps(self, source: str) -> pd.DataFrame:
         """Return the job's training steps as `probe` or `api` (hpckit.log) recorded them."""
@@ -128,7 +147,7 @@ class RunData:
             for steps in (logged, probed) if logged["samples"].count() >= _MIN_LOGGED_RATES else (probed, logged):
                 if measured := measure_throughput(steps):
                     return measured
-        steps, unit = printed_steps(training_rows(self.printed, for_rates=True))
+        steps, _, unit = printed_steps(self.printed, for_rates=True)
         return printed_throughput(steps, unit, self.printing_replicas)
 
     @cached_property
@@ -137,8 +156,8 @@ class RunData:
         if not self.records or len(self.records.attempts) < 2:
             return []
         if self.loss_is_printed:
-            return printed_restarts(self.printed_training)
-        logged = recorded_steps(self.recorded, "api", self._replicas, self._probe_restarts, with_loss=True)[1]
+            return self._printed_steps[1]
+        logged = self._logged_steps[1]
         by_weights = [restart for restart in self._probe_restarts if restart.known_from == "weights"]
         best = {restart.attempt: restart for restart in (*self._probe_restarts, *logged, *by_weights)}
         return [best[attempt] for attempt in sorted(best)]
@@ -148,19 +167,28 @@ class RunData:
     def final_values(self, printed: bool = False) -> dict[str, float]:
         """Return each metric's last value, by the names that `expect` uses: `loss`, `lr`, `val.accuracy` and so on.
 
-        A run's logs are read too if `printed`, or if the job expects a value that was not recorded.
+        A run's logs are read too if `printed`, or if the job expects a value that was not recorded. Each metric that
+        was reported and has no value gives a warning with the reason.
         """
-        values: dict[str, float | None] = {}
-        if self.logs:  # only these mean the same in every format
-            values |= {name: last for name, last in last_reported(self.printed).items() if name.endswith(_COMMON)}
-        else:
-            values |= (last_reported(self.printed) if printed else {}) | last_reported(self.recorded)
-        values["loss"] = final_loss(self.curve)
-        values["global_samples_per_s"] = self.throughput.global_samples_per_s if self.throughput else None
-        known = {name: value for name, value in values.items() if value is not None}
-        if self.plan and not printed and any(name.removeprefix("train.") not in known for name in self.plan.expect):
-            return self.final_values(printed=True)
-        return known
+        found = self._final_values(printed)
+        for name, reason in list(found.absent.items())[:_MAX_WARNINGS]:
+            warn(f"{name} has no final value: {reason}.")
+        return found.values
+
+    @property
+    def absent(self) -> dict[str, str]:
+        """Why a metric that was reported is not among `final_values`."""
+        return self._final_values(False).absent
+
+    def last_steps(self, processes: list[Process]) -> list[float | None]:
+        """Return each process's last training step in its own attempt: the probe's, else a logged or printed one."""
+        if any(len(self._probed_rows.get(id(each), ())) for each in processes):
+            steps = numbers(self.recorded, "step")
+            own_rows = [self._probed_rows.get(id(each), np.empty(0, np.intp)) for each in processes]
+            return [float(steps[rows[-1]]) if len(rows) else None for rows in own_rows]
+        rows = self.printed_training if self.loss_is_printed else self._logged_training
+        last = step_numbers(rows)[0].groupby([rows["attempt"], rows["rank"]]).max().dropna().to_dict()
+        return [last.get((each.attempt, each.rank)) for each in processes]
 
     def first_steps(self, processes: list[Process], name: str) -> pd.DataFrame:
         """Return one of the probe's metrics for the first steps, with a column for each of `processes`."""
@@ -252,7 +280,7 @@ class RunData:
         """What the logs report."""
         if self.logs:
             return printed_table(self.name, self.logs.readings)
-        expected = [name.rpartition(".")[2] for name in (self.plan.expect if self.plan else ())]
+        expected = [parse_final_name(name)[1] for name in (self.plan.expect if self.plan else ())]
         only = FOR_CHECKS.union(expected, (f"{name}_mean" for name in expected)) if self._sampled else None
         return table_of_rank_logs(self.name, self.all_processes, only)
 
@@ -279,8 +307,43 @@ class RunData:
         return {id(each): positions[bounds[index] : bounds[index + 1]] for index, each in enumerate(self.all_processes)}
 
     @cached_property
-    def _printed_steps(self) -> tuple[pd.DataFrame, str]:
-        return printed_steps(self.printed_training)
+    def _printed_steps(self) -> tuple[pd.DataFrame, list[Restart], str]:
+        return printed_steps(self.printed)
+
+    @cached_property
+    def _logged_steps(self) -> tuple[pd.DataFrame, list[Restart], str]:
+        return recorded_steps(self.recorded, "api", self._replicas, self._probe_restarts, with_loss=True)
+
+    @property
+    def _logged_training(self) -> pd.DataFrame:
+        return self.recorded[is_from(self.recorded, "train", "api") & has_report(self.recorded, "loss")]
+
+    @property
+    def _mixes_unranked_files(self) -> bool:
+        if not self.logs or len(self.logs.readings) < 2 or self.unranked_training_files < 2:
+            return False
+        rows = self.printed_training
+        rows = rows[
+            rows["rank"].isna() & column(rows, "local_rank").isna() & (rows["attempt"] == rows["attempt"].max())
+        ]
+        return bool(rows.groupby("_file")["loss"].first().nunique() > 1)
+
+    def _final_values(self, printed: bool) -> FinalValues:
+        if printed in self._finals:
+            return self._finals[printed]
+        expected = {parse_final_name(name) for name in (self.plan.expect if self.plan else ())}
+        found, is_complete = FinalValues(), self.state == "completed"
+        if self.records and self.loss_is_printed and printed:
+            found.update(last_reported(self.printed, is_complete, lambda *name: name != _TRAINING_LOSS))
+        elif printed or self.logs:
+            found.update(last_reported(self.printed, is_complete, lambda *name: name in expected or is_result(*name)))
+        if self.records:
+            found.update(last_reported(self.recorded, is_complete, lambda *name: name != _TRAINING_LOSS))
+        found.set("loss", final_loss(self.curve))
+        found.set("global_samples_per_s", self.throughput.global_samples_per_s if self.throughput else None)
+        lacks_expected = any(final_name(*name) not in found.values for name in expected)
+        self._finals[printed] = self._final_values(True) if lacks_expected and not printed else found
+        return self._finals[printed]
 
     @cached_property
     def _probe_restarts(self) -> list[Restart]:

@@ -5,164 +5,165 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from hpckit.tables.metrics import column, reported, reported_nan
+from hpckit.readers.rows import Flags, Numbers, Rows, last_where
 from hpckit.tables.printed import RATES
+from hpckit.tables.report_rows import by_writer, has_report, is_from, numbers
 from hpckit.tables.restarts import Restart, join_attempts
+from hpckit.tables.rules.means import StepMeans
+from hpckit.tables.rules.steps import StepUnit, changes, number_steps
 
-_AVERAGED = ("loss", "step_time_s", "global_batch_size", "seconds", *RATES)
+_AVERAGED = ("step_time_s", "global_batch_size", "lr", "grad_norm", "_probe_step", "_job_samples", *RATES)
+_OF_A_STEP = ("samples", "step_time_s", "global_batch_size", "lr", *RATES)
+
+
+def steps_by_attempt(table: pd.DataFrame, leading: Flags, others: Flags) -> tuple[pd.DataFrame, StepUnit]:
+    """Return a row for each attempt and step, with the means over the ranks, and what `step` counts.
+
+    Args:
+        table: A `metrics` table.
+        leading: The rows that give the steps, such as those with a loss.
+        others: Rows that may add to those steps, such as a throughput that was logged in a call of its own.
+
+    `steps` and `seconds` cover the interval since the row before; `samples` are one rank's in that step.
+    """
+    rows = by_writer(table, leading | others)
+    is_leading = leading[rows["_row"]]
+    steps = np.full(rows.size, np.nan)
+    steps[is_leading], unit = number_steps(rows.take(is_leading))
+    if not is_leading.all():
+        steps = _steps_of_neighbours(rows, steps, is_leading)
+    means = StepMeans(rows, steps)
+    has_loss = has_report(table, "loss")[rows["_row"]]
+    loss = means.mean(rows["loss"], has_loss, weighted=True)
+    columns = {"attempt": means.attempts, "step": means.steps, "loss": loss}
+    columns["_nan_loss"] = means.any(has_loss) & ~np.isfinite(loss)
+    for name in _AVERAGED:
+        columns[name] = means.mean(numbers(table, name)[rows["_row"]]) if name in table else np.full(len(loss), np.nan)
+    columns |= {"seconds": means.seconds_since_step_before(), "samples": means.samples_per_rank()}
+    frame = pd.DataFrame(columns)
+    return frame.assign(steps=frame.groupby("attempt")["step"].diff()), unit
+
+
+def step_numbers(table: pd.DataFrame) -> tuple["pd.Series[float]", StepUnit]:
+    """Return the step within its attempt of each row of one series, and what those count. A summary has none."""
+    rows, steps = by_writer(table), np.full(len(table), np.nan)
+    steps[rows["_row"]], unit = number_steps(rows)
+    return pd.Series(steps, index=table.index), unit
+
+
+def training_steps_before(table: pd.DataFrame, reports: Rows) -> Numbers:
+    """Return the step of the last training loss that each report's process had reported by then."""
+    is_training = _leading_printed_rows(table, for_rates=False) & has_report(table, "loss")
+    marked = is_training.copy()
+    marked[reports["_row"]] = True
+    rows = by_writer(table, marked)
+    is_training = is_training[rows["_row"]]
+    steps = np.full(rows.size, np.nan)
+    steps[is_training] = number_steps(rows.take(is_training))[0]
+    by_row = np.full(len(table), np.nan)
+    by_row[rows["_row"]] = steps[last_where(~np.isnan(steps) | changes(rows["_writer"]))]
+    return by_row.take(reports["_row"])
+
+
+def _steps_of_neighbours(rows: Rows, steps: Numbers, is_leading: Flags) -> Numbers:
+    """Give the other rows the step of the leading row that has their own step."""
+    own, is_placed = rows.column("step"), ~np.isnan(steps)
+    if is_placed.any() and (steps[is_placed] == own[is_placed]).all():
+        keys = pd.MultiIndex.from_arrays([rows["attempt"], own])
+        is_default = rows.column("_default_step") == 1
+        is_same_series = keys.isin(keys[is_placed]) & (is_default == is_default[is_placed][0])
+        return np.where(~is_leading & is_same_series, own, steps)
+    before = np.maximum(last_where(is_leading), 0)
+    after = rows.size - 1 - np.maximum(last_where(is_leading[::-1]), 0)[::-1]
+    calls = np.cumsum(changes(rows["_writer"]) | changes(own))  # equal for reports in a row that have one step
+    nearest = np.where(is_leading[before] & (calls[before] == calls), before, after)
+    return np.where(calls[nearest] == calls, steps[nearest], np.nan)
 
 
 def recorded_steps(
     metrics: pd.DataFrame, source: str, replicas: int, restarts: list[Restart], with_loss: bool = False
-) -> tuple[pd.DataFrame, list[Restart]]:
+) -> tuple[pd.DataFrame, list[Restart], StepUnit]:
     """Join the steps that `source` recorded in all attempts. Also returns where each later attempt resumed."""
-    table = _recorded_by_attempt(metrics, source, replicas, with_loss)
+    table, unit = _recorded_by_attempt(metrics, source, replicas, with_loss)
     shifts = {start.attempt: start.shift for start in restarts}
-    if source == "probe" or not shifts:
-        return join_attempts(table, shifts)
-    own_steps = table["probe_step"]
-    table["probe_step"] = own_steps + table["attempt"].map(shifts).fillna(0)
-    # The program's own steps can be shifted like the probe's only if they are counted alike.
-    alike = (table["step"] - own_steps).abs().le(1).groupby(table["attempt"]).all()
-    sure = (start for start in restarts if start.known_from != "nothing")
-    return join_attempts(
-        table, {each.attempt: each.shift for each in sure if alike.get(each.attempt) or not each.shift}
-    )
+    if source != "probe" and shifts:
+        own_steps = table["probe_step"]
+        table["probe_step"] = own_steps + table["attempt"].map(shifts).fillna(0)
+        # The program's own steps can be shifted like the probe's only if they are counted alike.
+        alike = (table["step"] - own_steps).abs().le(1).groupby(table["attempt"]).all()
+        sure = (start for start in restarts if start.known_from != "nothing")
+        shifts = {each.attempt: each.shift for each in sure if alike.get(each.attempt) or not each.shift}
+    return *join_attempts(table, shifts), unit
 
 
 def probe_restarts(metrics: pd.DataFrame, replicas: int, origins: Mapping[int, tuple[int, int]]) -> list[Restart]:
     """Find where each later attempt resumed. `origins` has the attempt and step whose weights it began with."""
     if metrics["attempt"].nunique() < 2:
         return []
-    table, shifts = _recorded_by_attempt(metrics, "probe", replicas, False), dict[int, int]()
+    table, shifts = _recorded_by_attempt(metrics, "probe", replicas, False)[0], dict[int, int]()
     for attempt, (earlier, step) in sorted(origins.items()):
         before = join_attempts(table[table["attempt"] <= earlier], shifts)[1]
         shifts[attempt] = step + next((start.shift for start in before if start.attempt == earlier), 0)
     return join_attempts(table, shifts)[1]
 
 
-def _recorded_by_attempt(metrics: pd.DataFrame, source: str, replicas: int, with_loss: bool) -> pd.DataFrame:
-    """Return a row for each reported training step: `attempt step loss _nan_loss steps seconds samples probe_step`.
+def _recorded_by_attempt(
+    metrics: pd.DataFrame, source: str, replicas: int, with_loss: bool
+) -> tuple[pd.DataFrame, StepUnit]:
+    """Return a row for each recorded step, in which `steps`, `seconds` and `samples` cover the interval up to it.
 
-    `steps`, `seconds` and `samples` cover the interval since the row before.
+    `step_samples` are the job's in that one step. Without `with_loss`, the steps are those that best give a throughput.
     """
-    rows = metrics[(metrics["source"] == source) & (metrics["split"] == "train")]
-    if with_loss:
-        rows = rows[reported(rows, "loss")]
-    keys = [rows["attempt"].astype(int), recorded_step_numbers(rows)]
-
-    def mean(name: str) -> "pd.Series[float]":
-        return column(rows, name).groupby(keys).mean()
-
-    any_nan = reported_nan(rows, "loss").groupby(keys).any()
-    any_inf = rows["loss"].abs().eq(np.inf).groupby(keys).any()  # whose mean is NaN in pandas 2.0
-    table = pd.DataFrame(
-        {"loss": mean("loss").mask(any_nan), "_nan_loss": any_nan | any_inf, "probe_step": mean("_probe_step")}
-    )
-    table["steps"] = pd.Series(table.index.get_level_values(1), index=table.index).groupby(level=0).diff().fillna(1)
+    own = is_from(metrics, "train", source)
+    leading = own if source == "probe" and not with_loss else own & has_report(metrics, "loss")
+    if source != "probe" and not with_loss:
+        rated = own & _has_any(metrics, ("samples", "samples_per_s", "global_samples_per_s"))
+        leading = rated if rated.sum() > 1 else leading if leading.any() else own
+    table, unit = steps_by_attempt(metrics, leading, own & _has_any(metrics, _OF_A_STEP))
+    table = table.rename(columns={"_probe_step": "probe_step"}).assign(steps=table["steps"].fillna(1))
     if source == "probe":
-        table["seconds"], table["samples"] = mean("step_time_s"), mean("_job_samples")
-        table["lr"] = mean("lr")
-        if table["samples"].notna().any():  # an update with no loss and no batch, such as one that sets up the state
-            empty = table["loss"].isna() & ~any_nan & mean("samples").isna()
-            table["samples"] = table["samples"].mask(empty, 0)
-    else:
-        # Each process's own clock, because the nodes' clocks differ.
-        stamps = rows["timestamp"].groupby([rows["_process"], *keys]).max()
-        table["seconds"] = stamps.groupby(level=0).diff().groupby(level=[1, 2]).mean()
-        rate = mean("global_samples_per_s").fillna(mean("samples_per_s") * replicas)
-        table["samples"] = (rate * table["seconds"]).fillna(mean("samples") * replicas * table["steps"])
-        table["reported_rate"] = rate
-    return table.rename_axis(["attempt", "step"]).reset_index()
+        # An update with no loss and no batch, such as one that sets up the optimizer's state, had no samples.
+        is_empty = table["loss"].isna() & ~table["_nan_loss"] & table["samples"].isna()
+        samples = table["_job_samples"].mask(is_empty & bool(table["_job_samples"].notna().any()), 0)
+        return table.assign(seconds=table["step_time_s"], samples=samples), unit
+    rate = table["global_samples_per_s"].fillna(table["samples_per_s"] * replicas)
+    step_samples = table["samples"] * replicas
+    samples = (rate * table["seconds"]).fillna(step_samples * table["steps"])
+    return table.assign(samples=samples, step_samples=step_samples, reported_rate=rate), unit
 
 
-def recorded_step_numbers(rows: pd.DataFrame) -> "pd.Series[int]":
-    """Number the rows as `step_numbers` does, but prefer the probe's count to epochs."""
-    if rows["epoch"].notna().any() and column(rows, "_probe_step").isna().all():
-        return step_numbers(rows)[0]
-    processes = rows["_process"]
-    steps = rows["step"].where(rows["step"].notna(), rows.groupby("_process").cumcount() + 1).astype(int)
-    before = steps.groupby(processes).shift()
-    restarts = steps < before
-    if not restarts.any():
-        return steps
-    if column(rows, "_probe_step").notna().any():
-        return rows["_probe_step"].fillna(0).astype(int)
-    return steps + (before + (steps == 0)).where(restarts, 0).groupby(processes).cumsum().astype(int)
+def _has_any(metrics: pd.DataFrame, names: tuple[str, ...]) -> Flags:
+    found = np.zeros(len(metrics), bool)
+    for name in names:
+        if name in metrics:
+            found |= ~np.isnan(numbers(metrics, name))
+    return found
 
 
-def training_rows(metrics: pd.DataFrame, for_rates: bool = False) -> pd.DataFrame:
-    """Pick the rows of the source with the most training losses, else throughputs, which may be on other lines."""
-    training = (metrics["split"] == "train").to_numpy(bool, na_value=False)
-    rated = pd.concat([column(metrics, name).notna() for name in RATES], axis=1).any(axis=1)
-    with_loss = reported(metrics, "loss") & training
-    rated &= training
+def training_rows(metrics: pd.DataFrame) -> pd.DataFrame:
+    """Pick the printed rows that make the curve."""
+    return metrics[_leading_printed_rows(metrics, for_rates=False)]
+
+
+def _leading_printed_rows(metrics: pd.DataFrame, for_rates: bool) -> Flags:
+    """Mark the rows of the source with the most training losses, else throughputs, which may be on other lines."""
+    training = is_from(metrics, "train")
+    rated, with_loss = training & _has_any(metrics, RATES), training & has_report(metrics, "loss")
     apart = for_rates and rated.sum() > 1 and not (rated & with_loss).any()
-    rows = metrics[with_loss if with_loss.any() and not apart else rated]
-    if rows["source"].nunique() > 1:
-        rows = rows[rows["source"] == rows["source"].value_counts().sort_index().idxmax()]
-    return rows[rows["step"].notna()] if rows["step"].notna().mean() > 0.5 else rows.assign(step=np.nan)
+    leading = with_loss if with_loss.any() and not apart else rated
+    sizes = metrics["source"][leading].value_counts()
+    return leading & is_from(metrics, "train", str(sizes.sort_index().idxmax())) if len(sizes) > 1 else leading
 
 
-def printed_steps(rows: pd.DataFrame) -> tuple[pd.DataFrame, str]:
-    """Join the printed steps of all attempts, averaged over the ranks. Also returns what `step` counts."""
-    table, unit = _printed_by_attempt(rows)
+def printed_steps(metrics: pd.DataFrame, for_rates: bool = False) -> tuple[pd.DataFrame, list[Restart], StepUnit]:
+    """Join the printed steps of all attempts. Also returns where each later attempt resumed."""
+    leading = _leading_printed_rows(metrics, for_rates)
+    source = str(metrics["source"].iloc[int(leading.argmax())]) if leading.any() else ""
+    others = is_from(metrics, "train", source) & ~has_report(metrics, "loss") & _has_any(metrics, _OF_A_STEP)
+    table, unit = steps_by_attempt(metrics, leading, others)
     # In existing logs a restart is known only by steps that go back, so those are not shifted.
-    unshifted = dict.fromkeys(table["attempt"], 0) if "file" in rows else {}
-    return join_attempts(table, unshifted)[0], unit
-
-
-def printed_restarts(rows: pd.DataFrame) -> list[Restart]:
-    return join_attempts(_printed_by_attempt(rows)[0])[1]
-
-
-def _printed_by_attempt(rows: pd.DataFrame) -> tuple[pd.DataFrame, str]:
-    step, unit = step_numbers(rows)
-    attempt, writer = rows["attempt"].astype(int), [rows["_process"], rows["attempt"]]
-    # Each process's own clock, because the nodes' clocks differ.
-    moved = rows["timestamp"].groupby(writer).diff()
-    rows = rows.assign(seconds=moved.where(step.groupby(writer).diff() > 0))
-    values = pd.DataFrame({name: column(rows, name) for name in _AVERAGED})
-    values["_nan_loss"] = reported_nan(rows, "loss") | np.isinf(rows["loss"])
-    table = values.groupby([attempt.rename("attempt"), step.rename("step")]).mean().reset_index()
-    table["_nan_loss"] = table["_nan_loss"] > 0
-    table["loss"] = table["loss"].mask(table["_nan_loss"] & np.isfinite(table["loss"]))
-    table["steps"] = table.groupby("attempt")["step"].diff()
-    return table, unit
-
-
-def step_numbers(rows: pd.DataFrame) -> tuple["pd.Series[int]", str]:
-    """Number the rows with steps that only go up, although a program may give none, or reset them in each epoch.
-
-    Also returns what the numbers count: step, epoch or report.
-    """
-    writer = [rows["_process"], rows["attempt"]]
-    epoch = rows["epoch"].where(rows["epoch"].abs() < 1e9)
-    numbered = len(rows) > 0 and bool((epoch % 1 == 0).mean() > 0.5)
-    if rows["step"].isna().all():
-        if numbered and epoch.notna().all() and (epoch.groupby(writer).diff() != 0).mean() > 0.9:
-            return epoch.astype(int), "epoch"
-        return rows.groupby(writer).cumcount() + 1, "report"
-    step = rows["step"].astype(int)
-    if numbered:
-        epoch = epoch.groupby(writer).ffill().fillna(epoch.min())
-        next_epoch = epoch.groupby(writer).diff() > 0
-        resets = next_epoch.any() and (step.groupby(writer).diff()[next_epoch] <= 0).mean() > 0.5
-        if not resets:
-            return step, "step"
-        epochs_done = epoch - min(epoch.min(), 1)
-    elif "_lap" in rows:
-        epochs_done = rows["_lap"].fillna(0)
-    elif "file" in rows:  # existing logs, in which a step that goes back is a restart
-        return step, "step"
-    else:
-        epochs_done = (step.groupby(writer).diff() < 0).groupby(writer).cumsum()
-    if not epochs_done.any():
-        return step, "step"
-    total = column(rows, "_total").median() if column(rows, "_total").notna().any() else 0
-    counts_from_zero = step.min() == 0 and step.max() != total
-    length = max(step.max() + int(counts_from_zero), total if 0 < total < 1e12 else 0)
-    return (epochs_done * length + step).clip(upper=2**53).astype(int), "step"
+    unshifted = dict.fromkeys(table["attempt"], 0) if "file" in metrics else {}
+    return *join_attempts(table, unshifted), unit
 
 
 def printed_global_rate(steps: pd.DataFrame, replicas: int | None) -> "pd.Series[float]":

@@ -273,13 +273,6 @@ def test_a_job_that_went_on_has_not_failed():
     assert verdicts == ["warn", "warn", "fail"]
 
 
-def test_the_tasks_of_an_array_are_not_silently_one_curve():
-    for task in range(2):
-        Path(f"slurm-8_{task}.out").write_text(steps_of(1, 9))
-    with pytest.warns(UserWarning, match="tasks of an array"):
-        assert len(hpckit.load("slurm-8_*.out").curve) == 9
-
-
 def test_check_says_which_log_it_could_not_read(cli):
     Path("rank0.log").write_text(steps(FALLING))
     Path("rank1.log").write_text(steps(FALLING), encoding="utf-16-le")

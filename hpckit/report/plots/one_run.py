@@ -11,10 +11,10 @@ from hpckit.model.units import format_number
 from hpckit.report.downsampling import bin_starts, envelope, extremes, running_mean
 from hpckit.report.plots import canvas
 from hpckit.report.plots.canvas import BLUE, GREEN, GREY, ORANGE, RED, LegendEntries, Panel
-from hpckit.report.plots.validation import HeldOutMetric, curve_rows, held_out_metrics
 from hpckit.tables.frames import Numbers
 from hpckit.tables.metrics import reported
 from hpckit.tables.run_data import RunData
+from hpckit.tables.series import MetricSeries, curve_rows, held_out_metrics
 
 _SPLIT_STYLES = {"val": ("validation", ORANGE, "o"), "test": ("test", GREEN, "s")}
 _MAX_MARKERS = 60
@@ -116,12 +116,12 @@ def _range_over_ranks(data: RunData, curve: pd.DataFrame) -> tuple[Numbers, Numb
     rows, steps = curve_rows(data)
     finite = rows["loss"].where(np.isfinite(rows["loss"]))
     by_step = finite.groupby([rows["attempt"].astype(int), steps]).agg(["min", "max"])
-    keys = [curve["_attempt"].astype(int), (curve["step"] - curve["_shift"]).astype(int)]
+    keys = [curve["_attempt"].to_numpy(int), (curve["step"] - curve["_shift"]).to_numpy(float)]
     ranges = by_step.reindex(pd.MultiIndex.from_arrays(keys))
     return canvas.drawable(ranges["min"].to_numpy(float)), canvas.drawable(ranges["max"].to_numpy(float))
 
 
-def _draw_held_out(ax: Axes, held_out: HeldOutMetric) -> tuple[Any, str]:
+def _draw_held_out(ax: Axes, held_out: MetricSeries) -> tuple[Any, str]:
     name, colour, marker = _SPLIT_STYLES[held_out.split]
     x, y = extremes(held_out.values.index.to_numpy(float), canvas.drawable(np.asarray(held_out.values, float)))
     every = len(x) // _MAX_MARKERS + 1

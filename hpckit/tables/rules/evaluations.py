@@ -1,0 +1,154 @@
+"""Groups the reports of a validation or test metric into evaluations, as a program may report each batch of one."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from hpckit.readers.reports import GENERAL
+from hpckit.readers.rows import Flags, Indices, Numbers, Rows
+from hpckit.tables.rules.means import mean_by_group
+from hpckit.tables.rules.steps import changes, own_steps, starts_writer, whole_epochs
+
+_SAVED_SOURCES = ("api", "csv", "json", "tensorboard")  # printed text repeats itself for other reasons too
+_MIN_BATCHES = 3  # two reports without samples are an evaluation that was done again
+_MIN_RUNNING_REPORTS = 8
+_SETTLED_SHARE = 0.2  # a running mean's last changes are smaller than this share of its first
+
+_UNCLEAR = (
+    "its reports may be the batches of one evaluation, or several evaluations. "
+    "Give each batch its `samples`, or each evaluation the training step"
+)
+_SOME_BATCHES = "only some batches of its last evaluation were reported. Report the mean over all of them"
+_Verdict = Literal["separate", "batches", "unclear"]
+
+
+@dataclass(frozen=True)
+class Evaluations:
+    """Each rank's evaluations, in order."""
+
+    rows: Rows  # the last report of each; its `step` is missing if that counted batches
+    values: Numbers
+    weights: Numbers  # the samples; else the batches
+    problems: list[str | None]  # why one has no value
+
+
+def find_evaluations(rows: Rows, values: Numbers, running_means: Numbers, source: str = GENERAL) -> Evaluations:
+    """Group the reports of one metric from one source.
+
+    Args:
+        rows: The reports, with `_trained`, which changes with each training report, and `_trained_step`.
+        values: The metric in each.
+        running_means: The mean so far, where a report has that too, as in `Acc@1 71.2 (76.5)`.
+        source: The `source` of all of them.
+    """
+    step, samples = own_steps(rows), rows.column("samples")
+    # A pass is what one process reports with no training in between.
+    starts = (
+        starts_writer(rows) | changes(rows["_trained"]) | changes(whole_epochs(rows)) | changes(np.isnan(step) * 1.0)
+    )
+    starts[1:] |= np.diff(step) < 0
+    counts_batches = _counts_batches(rows, step, starts)
+    verdict = _judge_counter(rows, values, starts, counts_batches) if counts_batches.any() else "separate"
+    if verdict == "separate":
+        starts, counts_batches = starts | changes(step), np.zeros(rows.size, bool)
+        verdict = _judge_repeats(rows, values, starts, source)
+    else:
+        starts |= changes(step) & ~counts_batches
+    firsts, groups = np.flatnonzero(starts), np.cumsum(starts) - 1
+    sizes = np.diff(firsts, append=rows.size)
+    lasts = firsts + sizes - 1
+    result = np.where(np.isnan(running_means[lasts]), values[lasts], running_means[lasts])
+    weights = np.where(np.isnan(samples[lasts]), 1.0, samples[lasts])
+    has_samples, problems = ~np.isnan(samples[lasts]), np.full(len(lasts), None, object)
+    if verdict != "separate":
+        is_mean_so_far = ~np.isnan(running_means[lasts]) | (rows.column("_running")[lasts] == 1)
+        of_batches = (sizes > 1) & ~is_mean_so_far & ~_are_running_means(values, firsts, sizes)
+        result = np.where(of_batches, mean_by_group(values, groups, len(lasts), samples), result)
+        totals = np.bincount(groups, samples)
+        has_samples = ~np.isnan(totals)
+        weights = np.where(has_samples, totals, sizes)
+        skips_batches = counts_batches[lasts] & (step[lasts] - step[firsts] >= sizes)
+        problems[of_batches & (skips_batches | (verdict == "unclear"))] = _UNCLEAR
+        problems[of_batches & skips_batches] = _SOME_BATCHES
+    if has_samples.any() and not has_samples.all():
+        weights = np.where(has_samples, weights, np.nan)
+    last_reports = Rows(rows.take(lasts), step=np.where(counts_batches[lasts], np.nan, step[lasts]))
+    return Evaluations(last_reports, result, weights, problems.tolist())
+
+
+def _counts_batches(rows: Rows, step: Numbers, starts: Flags) -> Flags:
+    """Mark the passes whose steps look like a count of batches, and not like steps of the training."""
+    firsts, groups = np.flatnonzero(starts), np.cumsum(starts) - 1
+    sizes = np.diff(firsts, append=rows.size)
+    first, last, trained = step[firsts], step[firsts + sizes - 1], rows["_trained_step"][firsts]
+    has_total = ~np.isnan(rows.column("_total")[firsts])
+    is_dense = last - first == sizes - 1
+    after_training = (first < trained - 1) & (is_dense | has_total | (first <= 1))
+    without_training = ~(trained > 0) & (first <= 1) & (is_dense | has_total)
+    is_counter = (last > first) & (after_training | without_training)
+    # A rank's share may be a single batch.
+    is_counter |= (sizes == 1) & np.isin(first, first[is_counter])
+    marked: Flags = is_counter[groups]
+    return marked
+
+
+def _judge_counter(rows: Rows, values: Numbers, starts: Flags, counts_batches: Flags) -> _Verdict:
+    """Decide whether such steps do count batches. A step is the training's unless something shows otherwise."""
+    own = rows.take(counts_batches)
+    is_first, samples = starts[counts_batches], own.column("samples")
+    follows_training = (own["_trained_step"] > 0).any()
+    is_later_pass = is_first & ~starts_writer(own) & (changes(own["_trained"]) | changes(own.column("epoch")))
+    has_samples = not np.isnan(samples).any()
+    samples_vary = has_samples and (changes(samples) & ~is_first).any()
+    has_total = not np.isnan(own.column("_total")).all()
+    if is_later_pass.any() or has_total or samples_vary or (has_samples and follows_training):
+        return "batches"
+    if _ranks_differ(own, is_first):
+        return "batches"
+    return "unclear" if follows_training and not _is_monotonic(rows, values) else "separate"
+
+
+def _judge_repeats(rows: Rows, values: Numbers, starts: Flags, source: str) -> _Verdict:
+    """Decide whether reports with one step, or with none, are the batches of one evaluation."""
+    firsts = np.flatnonzero(starts)
+    sizes = np.diff(firsts, append=rows.size)
+    # Of a process that reports no training while others do, nothing shows where an evaluation ends.
+    has_position = ~np.isnan(rows.column("step")[firsts]) | ~np.isnan(rows.column("epoch")[firsts])
+    is_placed = has_position | np.isin(rows["_writer"][firsts], rows["_writer"][rows["_trained_step"] > 0])
+    usual_size = np.median(sizes[is_placed] if is_placed.any() else sizes)
+    if usual_size == 1:
+        return "separate"
+    if is_placed.any() and not is_placed.all() and len(firsts) > starts_writer(rows).sum():
+        return "unclear" if source == "api" else "separate"
+    if not np.isnan(rows.column("samples")).any() or _ranks_differ(rows, starts):
+        return "batches"
+    if usual_size < _MIN_BATCHES or source not in _SAVED_SOURCES:
+        return "separate"
+    if is_placed.any():
+        return "batches"
+    return "unclear" if source == "api" and not _is_monotonic(rows, values) else "separate"
+
+
+def _ranks_differ(rows: Rows, starts: Flags) -> bool:
+    """Say whether the ranks made equally many passes but not equally many reports, as unequal shares give."""
+    writers = np.cumsum(starts_writer(rows)) - 1
+    passes, reports = np.bincount(writers, starts), np.bincount(writers)
+    return bool((passes == passes[0]).all() and (reports != reports[0]).any())
+
+
+def _is_monotonic(rows: Rows, values: Numbers) -> bool:
+    """Say whether the values only rise or only fall, as a model's history does and its batches do not."""
+    distances = np.diff(values)[~starts_writer(rows)[1:]]
+    return bool((distances >= 0).all() or (distances <= 0).all())
+
+
+def _are_running_means(values: Numbers, firsts: Indices, sizes: Indices) -> Flags:
+    """Mark the passes whose values settle as a mean so far does. All passes of one metric are of one kind."""
+    early, late = [], []
+    for first, size in zip(firsts[sizes >= _MIN_RUNNING_REPORTS], sizes[sizes >= _MIN_RUNNING_REPORTS], strict=True):
+        with np.errstate(invalid="ignore"):
+            distances = np.abs(np.diff(values[first : first + size]))
+        early.append(distances[: size // 4].mean())
+        late.append(distances[-(size // 2) :].mean())
+    return np.full(len(firsts), bool(early) and sum(late) < _SETTLED_SHARE * sum(early))

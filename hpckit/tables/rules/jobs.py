@@ -1,0 +1,184 @@
+"""Sorts existing log files into jobs, and a job's files into attempts."""
+
+import os
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+from hpckit.readers.rows import Numbers, Reading
+from hpckit.tables.rules.steps import usual_stride
+
+# Slurm's default name, submitit's, and the usual `--output=%x-%j.out`.
+_JOB_IN_NAME = re.compile(
+    r"slurm[-_](?P<slurm>\d+(?:_\d+)?)\.|(?P<submitit>\d+(?:_\d+)?)_\d+_log\.(?:out|err)"
+    r"|(?:.*[^\d_]|.*\D_)?(?<!rank)(?<!rank[-_.])(?P<named>\d{5,}(?:_\d+)?)\.(?:out|err)"
+)
+_MISSED_REPORTS = 3  # between the end of one job's log and the start of the next one's
+_MISSED_SHARE = 0.05
+_LOSSES_COMPARED = 5
+_LOSS_TOLERANCE = 0.35
+
+
+@dataclass(frozen=True)
+class LoggedCurve:
+    steps: Numbers
+    losses: Numbers
+    unit: str
+
+
+@dataclass
+class LoggedJob:
+    name: str
+    attempts: list[list[Reading]]
+
+    @property
+    def readings(self) -> list[Reading]:
+        return [reading for attempt in self.attempts for reading in attempt]
+
+
+CurveOf = Callable[[list[Reading]], LoggedCurve]
+
+
+def job_id_of(path: Path) -> int | None:
+    """Read the scheduler's job id from a file's name."""
+    return key[0] if (key := _job_and_task(path)) else None
+
+
+def _job_and_task(path: Path) -> tuple[int, ...] | None:
+    match = _JOB_IN_NAME.match(path.name)
+    return tuple(map(int, match[match.lastgroup or 0].split("_"))) if match else None
+
+
+def find_jobs(name: str, readings: list[Reading], curve_of: CurveOf) -> list[LoggedJob]:
+    """Find the unrelated jobs among files. One that continues another is its next attempt."""
+    parts, others = _by_job_id(readings)
+    if len(parts) < 2:
+        parts, others = _by_directory(readings)
+    if len(parts) < 2:
+        parts, others = _one_after_another(readings, curve_of)
+    if len(parts) < 2:
+        return [LoggedJob(name, [readings])]
+    jobs = _joined(parts, curve_of)
+    if len(jobs) == 1:
+        return [LoggedJob(name, [*jobs[0].attempts[:-1], [*jobs[0].attempts[-1], *others]])]
+    return [*jobs, LoggedJob(name, [others])] if any(each.rows.size or each.records for each in others) else jobs
+
+
+_Parts = tuple[dict[str, list[Reading]], list[Reading]]  # by name, in the order in which they ran; and the rest
+
+
+def _by_job_id(readings: list[Reading]) -> _Parts:
+    by_id: dict[tuple[int, ...] | None, list[Reading]] = {}
+    for reading in readings:
+        by_id.setdefault(_job_and_task(reading.path), []).append(reading)
+    others, top = by_id.pop(None, []), _common_directory(readings)
+    leading = {
+        key: max(files, key=lambda each: (each.rows.size > 0, ".out" in each.path.suffixes))
+        for key, files in by_id.items()
+    }
+    return {os.path.relpath(leading[key].path, top): by_id[key] for key in sorted(filter(None, by_id))}, others
+
+
+def _by_directory(readings: list[Reading]) -> _Parts:
+    """Split where one source has the first rank's curve in several directories."""
+    for leading in _leading_files(readings):
+        if len({each.path.parent for each in leading}) > 1:
+            top = _common_directory(leading)
+            parts: dict[str, list[Reading]] = {_child_of(top, each): [] for each in leading}
+            others: list[Reading] = []
+            for reading in readings:
+                parts.get(_child_of(top, reading), others).append(reading)
+            return {name if name != os.curdir else top.name: files for name, files in parts.items()}, others
+    return {}, readings
+
+
+def _one_after_another(readings: list[Reading], curve_of: CurveOf) -> _Parts:
+    """Split files without ranks that cannot be the ranks of one job: they begin at other steps, or at other times."""
+    for leading in _leading_files(readings):
+        if len(leading) < 2 or any("_rank" in each.rows for each in leading):
+            continue
+        curves = [curve_of([each]) for each in leading]
+        times = sorted((*_time_span(each), index) for index, each in enumerate(leading))
+        if all(earlier[1] < later[0] for earlier, later in pairwise(times)):
+            order = [index for _, _, index in times]
+        elif len({each.steps[0] for each in curves if len(each.steps)}) == len(curves):
+            order = sorted(range(len(curves)), key=lambda index: curves[index].steps[0])
+        else:
+            continue
+        others = [each for each in readings if all(each is not file for file in leading)]
+        return {leading[index].path.name: [leading[index]] for index in order}, others
+    return {}, readings
+
+
+def _leading_files(readings: list[Reading]) -> list[list[Reading]]:
+    """List for each source the files with a training loss of rank 0, or of a process that names no rank."""
+    by_source: dict[str, list[Reading]] = {}
+    for reading in readings:
+        rows = reading.rows
+        if rows.size and "_local_rank" not in rows:
+            is_leading = rows.has_training_loss() & ~(rows.column("_rank") > 0)
+            if is_leading.any():
+                by_source.setdefault(reading.kinds[rows["_kind"][is_leading.argmax()]].source, []).append(reading)
+    return list(by_source.values())
+
+
+def _time_span(reading: Reading) -> tuple[float, float]:
+    stamps = reading.rows.column("timestamp")
+    stamps = stamps[~np.isnan(stamps)]
+    return (stamps.min(), stamps.max()) if len(stamps) > 1 else (-np.inf, np.inf)
+
+
+def _common_directory(readings: list[Reading]) -> Path:
+    return Path(os.path.commonpath([os.path.abspath(each.path.parent) for each in readings] or [os.getcwd()]))
+
+
+def _child_of(top: Path, reading: Reading) -> str:
+    return os.path.relpath(reading.path.parent, top).split(os.sep)[0]
+
+
+def _joined(parts: dict[str, list[Reading]], curve_of: CurveOf) -> list[LoggedJob]:
+    """Make each part a job of its own, or the next attempt of the job that it continues best."""
+    jobs: list[LoggedJob] = []
+    last_curves: list[LoggedCurve] = []
+    for name, files in parts.items():
+        curve = curve_of(files)
+        mismatches = [_mismatch(earlier, curve) for earlier in last_curves] if _is_resumed(curve) else []
+        if min(mismatches, default=np.inf) > _LOSS_TOLERANCE:
+            jobs.append(LoggedJob(name, [files]))
+            last_curves.append(curve)
+            continue
+        best = int(np.argmin(mismatches))
+        # Jobs in between that never trained were tries to resume this one.
+        while len(jobs) > best + 1 and not len(last_curves[best + 1].steps):
+            jobs[best].attempts += jobs.pop(best + 1).attempts
+            del last_curves[best + 1]
+        jobs[best].attempts.append(files)
+        last_curves[best] = curve
+    return jobs
+
+
+def _is_resumed(curve: LoggedCurve) -> bool:
+    """Say whether a curve begins later than a new training would make its first report."""
+    return len(curve.steps) > 0 and curve.unit != "report" and curve.steps[0] > max(usual_stride(curve.steps), 1)
+
+
+def _mismatch(earlier: LoggedCurve, later: LoggedCurve) -> float:
+    """Measure how far the loss of `later` begins from that of `earlier` there. Infinite if their steps do not meet."""
+    if not len(earlier.steps) or earlier.unit != later.unit:
+        return np.inf
+    first, last = later.steps[0], earlier.steps[-1]
+    stride = max(usual_stride(earlier.steps), usual_stride(later.steps))
+    if not earlier.steps[0] < first <= last + max(_MISSED_REPORTS * stride, _MISSED_SHARE * last):
+        return np.inf
+    at = int(np.searchsorted(earlier.steps, first))
+    before = earlier.losses[max(min(at, len(earlier.steps) - _LOSSES_COMPARED), at - _LOSSES_COMPARED, 0) :]
+    before, after = (part[np.isfinite(part)][:_LOSSES_COMPARED] for part in (before, later.losses))
+    if not len(before) or not len(after):
+        return _LOSS_TOLERANCE
+    # The distance from the later job's first losses to the nearest of those around the same step.
+    distance = np.abs(before[:, None] - after[None, :]).min()
+    return float(distance / max(np.abs(before).mean(), np.abs(after).mean(), np.finfo(float).tiny))

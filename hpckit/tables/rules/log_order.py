@@ -1,0 +1,105 @@
+"""Puts the rows of one log file in the order of the training, and finds the restarts in it."""
+
+import numpy as np
+
+from hpckit.model.errors import warn
+from hpckit.readers.rows import TRAIN, Flags, Indices, Numbers, Reading, Rows
+from hpckit.tables.rules.steps import changes, find_restarts, usual_stride
+
+_FOR_RESTARTS = ("step", "epoch", "loss", "_total", "_epochs_before")
+
+
+def put_in_order(reading: Reading) -> None:
+    """Turn a file that is sorted newest first, and tell apart reports whose steps were rounded to one number."""
+    if not reading.rows.size:
+        return
+    if _is_newest_first(reading.rows):
+        reading.rows = reading.rows.take(np.arange(reading.rows.size)[::-1])
+    _count_summarised_epochs(reading.rows)
+    if "_step_rounding" in reading.rows and _spread_rounded_steps(reading.rows):
+        warn(
+            f"{reading.path} rounds its steps, as in `step:2K`, so the reports with one such step were spread evenly. "
+            "Those steps are estimates; print whole steps to have them exact."
+        )
+
+
+def number_attempts(reading: Reading) -> None:
+    """Set `_attempt`, if the program was started again within this file."""
+    rows = reading.rows
+    if "step" not in rows and "epoch" not in rows:
+        return
+    training = rows.has_training_loss()
+    if not any(_goes_back(rows, writer) for writer in rows.by_writer(training)):
+        return
+    attempts = np.zeros(rows.size)
+    has_step = reading.where(lambda kind: kind.has_step and not kind.summary) & (rows["_split"] == TRAIN)
+    for writer in rows.by_writer(np.ones(rows.size, bool)):
+        # An early pipeline stage prints steps but no loss.
+        is_own = (training if training[writer].any() else has_step)[writer]
+        if is_own.any():
+            own = writer[is_own]
+            series = Rows({name: rows.column(name)[own] for name in _FOR_RESTARTS})
+            attempts[writer] = np.searchsorted(own[find_restarts(series)], writer, "right")
+    if attempts.any():
+        rows["_attempt"] = attempts
+
+
+def _count_summarised_epochs(rows: Rows) -> None:
+    """Set `_epochs_before`, if the steps name no epoch but are printed between the summaries of epochs."""
+    has_epoch = rows.has_value("epoch")
+    if not has_epoch.any() or (has_epoch & rows.has_training_loss()).any():
+        return
+    named = np.flatnonzero(has_epoch)
+    firsts = named[changes(rows["epoch"][named])]
+    rows["_epochs_before"] = np.searchsorted(firsts, np.arange(rows.size)).astype(float)
+
+
+def _goes_back(rows: Rows, writer: Indices) -> bool:
+    return any((_distances(rows[name][writer]) < 0).any() for name in ("step", "epoch") if name in rows)
+
+
+def _distances(values: Numbers) -> Numbers:
+    return np.diff(values[~np.isnan(values)])
+
+
+def _is_newest_first(rows: Rows) -> bool:
+    """Say whether the training's steps, or else its epochs, mostly fall. A curve of a few restarts does not."""
+    training = rows.has_training_loss()
+    writers = rows.by_writer(training if training.any() else rows["_split"] == rows["_split"][0])
+    for name in ("step", "epoch"):
+        distances = np.concatenate([_distances(rows.column(name)[writer]) for writer in writers])
+        if distances.any():
+            epochs_rise = any((_distances(rows.column("epoch")[writer]) > 0).any() for writer in writers)
+            return bool((distances < 0).sum() > (distances > 0).sum() and not (name == "step" and epochs_rise))
+    return False
+
+
+def _spread_rounded_steps(rows: Rows) -> bool:
+    """Spread the training reports that share a rounded step over the steps that round to it. Says if any did."""
+    training = rows.has_training_loss() if rows.has_training_loss().any() else rows["_split"] == TRAIN
+    steps, spread = np.array(rows.column("step")), False
+    for writer in rows.by_writer(training & rows.has_value("step")):
+        is_rounded: Flags = rows["_step_rounding"][writer] > 1
+        starts = np.flatnonzero(changes(steps[writer]))
+        counts = np.diff(starts, append=len(writer))
+        if (counts[is_rounded[starts]] > 1).any():
+            steps[writer], spread = _spread(steps[writer], rows["_step_rounding"][writer], starts, counts), True
+    rows["step"] = steps
+    return spread
+
+
+def _spread(printed: Numbers, rounding: Numbers, starts: Indices, counts: Indices) -> Numbers:
+    steps = printed.copy()
+    for start, count in zip(starts.tolist(), counts.tolist(), strict=True):
+        value, unit, end = printed[start], rounding[start], start + count
+        if not unit > 1:
+            continue
+        low, high = value - unit / 2, value + unit / 2
+        goes_on = start > 0 and printed[start - 1] < value
+        if goes_on and steps[start - 1] >= low:  # after 990 comes `1K`
+            low = max(value, steps[start - 1] + 1)
+        distance = (high - low) / count
+        if goes_on and start > 1 and not (end < len(printed) and printed[end] > value):  # the log ends within it
+            distance = min(distance, usual_stride(steps[max(start - 10, 0) : start]))
+        steps[start:end] = low + np.floor(distance * np.arange(count)) if distance >= 1 else value
+    return steps
