@@ -63,7 +63,9 @@ def last_reported(metrics: pd.DataFrame, is_complete: bool, wanted: Callable[[st
     found = FinalValues()
     names = [name for name in metrics.columns if name[:1] != "_" and name not in (*KEYS, "file", "local_rank")]
     for split in SPLIT_NAMES:
-        for name, rows, source in last_series(metrics, split, [name for name in names if wanted(split, name)]):
+        # An evaluation's `samples` are only the weights of its batches.
+        own_names = [name for name in names if wanted(split, name) and (name != "samples" or split == "train")]
+        for name, rows, source in last_series(metrics, split, own_names):
             if name.endswith("_as_reported"):
                 found.absent[final_name(split, name.removesuffix("_as_reported"))] = _UNCLEAR_UNIT.format(name)
                 continue

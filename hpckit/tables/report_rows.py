@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from hpckit.readers.rows import Flags, Indices, Numbers, Rows, last_where
-from hpckit.tables.rules.steps import changes
+from hpckit.tables.rules.steps import changes, own_steps
 
 _POSITION_COLUMNS = (
     *("step", "epoch", "timestamp", "samples", "loss"),
@@ -53,7 +53,8 @@ def held_out_by_writer(table: pd.DataFrame, marked: Flags) -> Rows:
     is_training, starts = is_training[rows["_row"]], changes(rows["_writer"])
     counts = np.cumsum(is_training)
     trained = counts - (counts - is_training)[last_where(starts)]
-    step = np.where(is_training, rows["step"], np.nan)[last_where(is_training | starts)]
+    step = np.where(is_training, own_steps(rows), np.nan)
+    step = step[last_where(~np.isnan(step) | starts)]
     probed = rows.column("_probe_step")
     # The probe's count also sees the steps that the program does not report.
     rows["_trained"] = np.where(np.isnan(probed), trained, probed)

@@ -12,14 +12,13 @@ from hpckit.model.errors import warn
 from hpckit.model.finding import Evidence
 from hpckit.model.plan import Plan
 from hpckit.model.status import State, Status
-from hpckit.readers.reports import parse_name
+from hpckit.model.text import counted
 from hpckit.records.processes import Process, rank_numbers
 from hpckit.records.run_records import RunRecords
 from hpckit.store.run_directory import RunDirectory
 from hpckit.tables.curve import printed_curve, recorded_curve
 from hpckit.tables.existing_logs import ExistingLogs, read_jobs
-from hpckit.tables.final_values import FinalValues, final_loss, is_result, last_reported, last_series
-from hpckit.tables.frames import Numbers
+from hpckit.tables.final_values import FinalValues, final_loss, is_result, last_reported
 from hpckit.tables.metrics import column, metrics_table, public, reported
 from hpckit.tables.printed import FOR_CHECKS, printed_table, table_of_rank_logs
 from hpckit.tables.ranks import ranks_table
@@ -32,14 +31,12 @@ from hpckit.tables.steps import (
     recorded_steps,
     step_numbers,
     training_rows,
-    training_steps_before,
 )
 from hpckit.tables.throughput import Throughput, measure_throughput, printed_throughput
 
 FIRST_STEPS = 8
 MAX_TIMED_STEPS = 2000
 _MIN_LOGGED_RATES = 10
-_MAX_WARNINGS = 5
 _TRAINING_LOSS = ("train", "loss")  # whose final value comes from the curve
 
 
@@ -171,8 +168,10 @@ class RunData:
         was reported and has no value gives a warning with the reason.
         """
         found = self._final_values(printed)
-        for name, reason in list(found.absent.items())[:_MAX_WARNINGS]:
-            warn(f"{name} has no final value: {reason}.")
+        for reason in dict.fromkeys(found.absent.values()):
+            first, *others = (name for name in found.absent if found.absent[name] == reason)
+            likewise = f" The same holds for {counted(len(others), 'other metric')}." if others else ""
+            warn(f"{first} has no final value: {reason}.{likewise}")
         return found.values
 
     @property
@@ -193,6 +192,12 @@ class RunData:
     def first_steps(self, processes: list[Process], name: str) -> pd.DataFrame:
         """Return one of the probe's metrics for the first steps, with a column for each of `processes`."""
         return self.probed(processes, name).head(FIRST_STEPS)
+
+    def first_difference(self, processes: list[Process], name: str) -> tuple[int, list[float]] | None:
+        """Return the first step at which one of the probe's metrics differs between `processes`, and their values."""
+        values = self.probed(processes, name).dropna()
+        differs = ~np.isclose(values, values.iloc[:, :1], rtol=1e-6, atol=0).all(axis=1)
+        return (int(values.index[differs][0]), values[differs].iloc[0].tolist()) if differs.any() else None
 
     def timings(self, processes: list[Process]) -> RankTimings:
         """Return evenly spread steps of those in which the compute time of all `processes` was measured."""

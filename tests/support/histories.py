@@ -53,7 +53,9 @@ class History:
         return [(round(0.3 + 0.6 * self._noise(rank, epoch, at, 1), 4), size) for at, size in enumerate(sizes)]
 
     def accuracy(self, epoch, ranks=None):
-        values, sizes = zip(*(each for rank in ranks or range(self.ranks) for each in self.batches(rank, epoch)), strict=True)
+        values, sizes = zip(
+            *(each for rank in ranks or range(self.ranks) for each in self.batches(rank, epoch)), strict=True
+        )
         return np.average(values, weights=sizes)
 
 
@@ -85,7 +87,9 @@ def cases(draw, form):
     if form == "probe":
         return history, Habits()
     is_file = form in ("csv", "json", "tensorboard")
-    counter = "global" if form == "tensorboard" else draw(st.sampled_from(["global", "in epoch", "in epoch, unnumbered"]))
+    counter = (
+        "global" if form == "tensorboard" else draw(st.sampled_from(["global", "in epoch", "in epoch, unnumbered"]))
+    )
     # Away from the ends of an epoch, where a step that goes back could as well begin the next.
     place = draw(st.integers(0, history.epochs - 1)) * (history.epoch_steps // every) + draw(st.integers(2, 3))
     accident = draw(st.sampled_from([None, "swapped", "twice", "rolled back to"]))
@@ -148,7 +152,10 @@ def _named(habits, split, numbers):
     if habits.names == NAMES[0]:
         return split, numbers
     metrics = ("loss", "accuracy", "samples")
-    return "train", {habits.names.format(split=split, name=name) if name in metrics else name: value for name, value in numbers.items()}
+    return "train", {
+        habits.names.format(split=split, name=name) if name in metrics else name: value
+        for name, value in numbers.items()
+    }
 
 
 def _probe_rows(history, rank):
@@ -193,7 +200,9 @@ def _event_file(history, habits, rank):
         start = b"\x09" + struct.pack("<d", START + time) + bytes([0x10, step & 0x7F | 0x80, step >> 7])
         for name, value in _named(habits, split, numbers)[1].items():
             if name not in ("step", "epoch"):
-                events.append(start + _field(5, _field(1, _field(1, name.encode()) + b"\x15" + struct.pack("<f", value))))
+                events.append(
+                    start + _field(5, _field(1, _field(1, name.encode()) + b"\x15" + struct.pack("<f", value)))
+                )
     return b"".join(struct.pack("<QI", len(event), 0) + event + bytes(4) for event in events)
 
 

@@ -85,7 +85,9 @@ def test_epochs_of_unequal_length_leave_no_gap():
 
 
 def test_a_counter_within_an_epoch_between_the_summaries_of_epochs():
-    content = "".join(f"batch 100/118 | loss 0.1{epoch}\nepoch {epoch} | loss 0.9 | val acc 0.9\n" for epoch in (1, 2, 3))
+    content = "".join(
+        f"batch 100/118 | loss 0.1{epoch}\nepoch {epoch} | loss 0.9 | val acc 0.9\n" for epoch in (1, 2, 3)
+    )
     curve = text(content).curve
     assert curve["step"].tolist() == [100, 218, 336]
     assert curve["loss"].tolist() == [0.11, 0.12, 0.13]
@@ -122,21 +124,37 @@ def test_the_nan_of_a_rank_without_samples_does_not_count():
 @pytest.mark.parametrize("step_of", [lambda index: index, lambda index: 300, None], ids=["counted", "one step", "none"])
 def test_every_validation_batch_of_every_rank_counts(step_of, trains):
     def batches(count, accuracy):
-        rows = [unnumbered("val", accuracy=accuracy) | ({"step": step_of(at)} if step_of else {}) for at in range(count)]
+        rows = [
+            unnumbered("val", accuracy=accuracy) | ({"step": step_of(at)} if step_of else {}) for at in range(count)
+        ]
         return [*(TRAINING if trains else ()), *rows]
 
     assert final(run_of(batches(2, 0.9), batches(3, 0.1)))["val.accuracy"] == pytest.approx(0.42)
 
 
 EVALUATIONS = {
-    "one for each step, with no training reported": [logged(at, "val", accuracy=x) for at, x in enumerate((0.2, 0.9, 0.7))],
-    "checkpoints, after the training": [*TRAINING, *(logged(at, "val", accuracy=x) for at, x in ((100, 0.2), (200, 0.9), (300, 0.7)))],
+    "one for each step, with no training reported": [
+        logged(at, "val", accuracy=x) for at, x in enumerate((0.2, 0.9, 0.7))
+    ],
+    "checkpoints, after the training": [
+        *TRAINING,
+        *(logged(at, "val", accuracy=x) for at, x in ((100, 0.2), (200, 0.9), (300, 0.7))),
+    ],
     "the last one late": [logged(at, "val", accuracy=x) for at, x in ((100, 0.2), (300, 0.7), (200, 0.9))],
     "the last one again": [*TRAINING, logged(300, "val", accuracy=0.2), logged(300, "val", accuracy=0.7)],
     "a last one with no step": [*TRAINING, logged(300, "val", accuracy=0.2), unnumbered("val", accuracy=0.7)],
-    "no step, between training steps": [row for at in (1, 2, 3) for row in (logged(at, loss=1), unnumbered("val", accuracy=0.7 if at == 3 else at / 3))],
-    "batches, and then their mean": [*TRAINING, *(logged(at, "val", accuracy=at % 2) for at in range(5)), unnumbered("val", accuracy=0.7)],
-    "the mean so far": [*TRAINING, *(logged(at, "val", accuracy=0.7 + (-1) ** at * (19 - at) / 70 / (at + 1), samples=8) for at in range(20))],
+    "no step, between training steps": [
+        row for at in (1, 2, 3) for row in (logged(at, loss=1), unnumbered("val", accuracy=0.7 if at == 3 else at / 3))
+    ],
+    "batches, and then their mean": [
+        *TRAINING,
+        *(logged(at, "val", accuracy=at % 2) for at in range(5)),
+        unnumbered("val", accuracy=0.7),
+    ],
+    "the mean so far": [
+        *TRAINING,
+        *(logged(at, "val", accuracy=0.7 + (-1) ** at * (19 - at) / 70 / (at + 1), samples=8) for at in range(20)),
+    ],
 }
 
 
@@ -166,7 +184,9 @@ def test_ambiguous_reports_give_a_reason_and_no_number(reason):
         assert "val.accuracy" not in final(run)
 
 
-@pytest.mark.parametrize("name", ["train_loss", "train/loss", "Loss/train", "Loss", "total_loss", "avg_loss", "mse_loss"])
+@pytest.mark.parametrize(
+    "name", ["train_loss", "train/loss", "Loss/train", "Loss", "total_loss", "avg_loss", "mse_loss"]
+)
 def test_the_names_of_a_training_loss(name):
     run = run_of([logged(step, **{name: 1 / step, "val_loss": 2 / step}) for step in (1, 2)])
     assert run.curve["loss"].tolist() == [1, 0.5]
@@ -181,7 +201,9 @@ def test_no_logged_name_is_lost():
     values = {"loss": 1, "train_loss": 2, "max_val": 3, "eval_every": 4, "val/step": 5, "test/bleu": 6, "top1": 70}
     found = final(run_of([logged(1, **values)]))
     expected = values | {"test.bleu": values.pop("test/bleu"), "accuracy": 0.7}
-    assert {name: found.get(name) for name in expected if name != "test/bleu"} == {name: value for name, value in expected.items() if name != "test/bleu"}
+    assert {name: found.get(name) for name in expected if name != "test/bleu"} == {
+        name: value for name, value in expected.items() if name != "test/bleu"
+    }
 
 
 def test_an_expectation_may_use_the_name_that_was_logged():
@@ -232,7 +254,10 @@ JOBS = {
         {"slurm-12.out": FIRST, "slurm-15.out": (10, 20, 30)},
         {"slurm-12.out": FIRST, "slurm-15.out": (10, 20, 30)},
     ),
-    "tasks of an array": ({"slurm-8_0.out": FIRST, "slurm-8_1.out": AGAIN}, {"slurm-8_0.out": FIRST, "slurm-8_1.out": AGAIN}),
+    "tasks of an array": (
+        {"slurm-8_0.out": FIRST, "slurm-8_1.out": AGAIN},
+        {"slurm-8_0.out": FIRST, "slurm-8_1.out": AGAIN},
+    ),
     "named jobs": ({"a-70012.out": FIRST, "b_70015.out": AGAIN}, {"a-70012.out": FIRST, "b_70015.out": AGAIN}),
     "directories": ({"a/train.log": FIRST, "b/train.log": AGAIN}, {"a": FIRST, "b": AGAIN}),
     "directories of ranks": ({"0/rank0.log": FIRST, "1/rank1.log": FIRST}, {"all": FIRST}),

@@ -104,7 +104,7 @@ def find_resets(counter: Numbers) -> Indices:
         return np.extract(to_start | (back > _OVERTAKEN_REPORTS * stride), descents)
     order = np.argsort(counter, kind="stable")
     gaps = np.diff(counter[order])
-    if gaps.all() and (np.allclose(gaps, gaps[0]) or len(descents) > _SHUFFLED_SHARE * len(counter)):
+    if gaps.all() and (np.allclose(gaps, gaps[0]) or len(descents) > _SHUFFLED_SHARE * len(distances)):
         return descents[:0]
     seen_at = np.full(len(counter), -1)  # the last earlier report of the same step, other than the one just before
     seen_at[order[1:][gaps == 0]] = order[:-1][gaps == 0]
@@ -146,7 +146,7 @@ def find_restarts(rows: Rows) -> Indices:
     for index in np.flatnonzero(is_unnumbered_epoch):
         is_unnumbered_epoch[index] = not _loss_starts_over(loss, int(resets[index]))
     is_next_epoch = (epoch[resets] > epoch[resets - 1]) & starts_lap(counter, resets) & (unit == "step")
-    return kept.take(resets[~is_unnumbered_epoch & ~is_next_epoch])
+    return np.extract(~is_unnumbered_epoch & ~is_next_epoch, kept[resets])
 
 
 def _in_main_series(rows: Rows) -> Flags:
