@@ -196,8 +196,8 @@ class RunData:
     def first_difference(self, processes: list[Process], name: str) -> tuple[int, list[float]] | None:
         """Return the first step at which one of the probe's metrics differs between `processes`, and their values."""
         values = self.probed(processes, name).dropna()
-        differs = ~np.isclose(values, values.iloc[:, :1], rtol=1e-6, atol=0).all(axis=1)
-        return (int(values.index[differs][0]), values[differs].iloc[0].tolist()) if differs.any() else None
+        differs = np.flatnonzero(~np.isclose(values, values.iloc[:, :1], rtol=1e-6, atol=0).all(axis=1))
+        return (int(values.index[differs[0]]), values.to_numpy()[differs[0]].tolist()) if len(differs) else None
 
     def timings(self, processes: list[Process]) -> RankTimings:
         """Return evenly spread steps of those in which the compute time of all `processes` was measured."""

@@ -11,10 +11,10 @@ from hpckit.report.isolation import for_each_run
 from hpckit.report.plots import many_runs
 from hpckit.report.plots.canvas import Panel
 from hpckit.report.plots.many_runs import Curve
-from hpckit.report.plots.validation import held_out_metrics
 from hpckit.report.summary import RunSource, RunSummary
 from hpckit.tables.curve import non_finite_tail
 from hpckit.tables.run_data import RunData
+from hpckit.tables.series import metric_series
 
 
 def curves_panel(sources: Sequence[RunSource], runs: Sequence[RunSummary], by: str | None, metric: str) -> Panel | None:
@@ -49,7 +49,6 @@ def _curve_of(data: RunData, metric: str) -> Curve | None:
 def _series(data: RunData, metric: str) -> tuple["pd.Series[float]", str]:
     if metric == "global_samples_per_s":
         return data.curve.set_index("step")[metric].dropna(), data.step_unit
-    for each in held_out_metrics(data):
-        if f"{each.split}.{each.metric}" == metric:
-            return each.values, each.own_unit or data.step_unit
+    if series := metric_series(data, metric):
+        return series.values, series.own_unit or data.step_unit
     return pd.Series(dtype=float), data.step_unit

@@ -3,7 +3,8 @@
 import re
 from functools import lru_cache
 
-from hpckit.readers.reports import SPLITS, LossKind, parse_name
+from hpckit.readers.reports import LossKind, parse_name
+from hpckit.readers.splits import SPLITS
 
 STANDARD_METRICS = ("loss", "accuracy", "accuracy_top5")
 _POSITION_COLUMNS = ("run", "attempt", "rank", "source", "split", "epoch", "step", "timestamp")
