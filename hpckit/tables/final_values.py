@@ -24,6 +24,7 @@ _SEVERAL_FILES = "several files without ranks or steps give different values for
 class FinalValues:
     values: dict[str, float] = field(default_factory=dict)
     absent: dict[str, str] = field(default_factory=dict)  # why a metric that was reported has no value
+    printed: frozenset[str] = frozenset()  # the names whose values come from log text
 
     def set(self, name: str, value: float | None) -> None:
         if value is None:
@@ -34,6 +35,7 @@ class FinalValues:
     def update(self, better: "FinalValues") -> None:
         """Take the values of a better source. Where that has no value, this one's stays."""
         self.values |= better.values
+        self.printed = self.printed.difference(better.values) | better.printed
         self.absent = {name: why for name, why in (self.absent | better.absent).items() if name not in self.values}
 
 
@@ -78,6 +80,7 @@ def last_reported(metrics: pd.DataFrame, is_complete: bool, wanted: Callable[[st
             else:
                 found.values[final_name(split, name)] = value
     found.absent = {name: why for name, why in found.absent.items() if name not in found.values}
+    found.printed = frozenset(found.values if "_file" in metrics else ())
     return found
 
 

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from hpckit.model.limits import MAX_METRICS_BYTES
 from hpckit.model.plan import Plan
-from hpckit.readers.columns import may_have_too_many_keys, names_to_keep
+from hpckit.readers.columns import columns_of, may_have_too_many_keys
 from hpckit.readers.log_file import thread_map
 from hpckit.records import events as ev
 from hpckit.records.processes import Process
@@ -124,7 +124,7 @@ def _read_file(path: Path) -> tuple[pa.Table, bool]:
     if columns is None:
         rows = parse_metrics(data)
         is_intact = is_intact and len(rows) == sum(map(bool, data.splitlines()))
-        columns = {name: pa.array([row.get(name) for row in rows], _type(name)) for name in names_to_keep(rows)}
+        columns = columns_of(rows, _type)
     return pa.table({name: values for name, values in columns.items() if name not in _NOT_FROM_FILES}), is_intact
 
 

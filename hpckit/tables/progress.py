@@ -61,8 +61,10 @@ def _from_log(path: Path) -> Progress | None:
 
 
 def _number(line: str, value: NumberSpan | None) -> float | None:
-    with contextlib.suppress(ValueError):
-        return float(line[value.start : value.end].replace(",", "")) * value.scale if value else None
+    text = line[value.start : value.end] if value else ""
+    if value and ("," not in text or "." in text):  # whether `2,125` has a decimal comma takes the whole log
+        with contextlib.suppress(ValueError):
+            return float(text.replace(",", "")) * value.scale
     return None
 
 

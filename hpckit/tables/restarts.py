@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from hpckit.records import events as ev
+from hpckit.records.data_events import FirstUpdate
 from hpckit.records.processes import Process
 
 _LOSSES_COMPARED = 10
@@ -39,16 +40,18 @@ def join_attempts(table: pd.DataFrame, shifts: Mapping[int, int] | None = None) 
     return earlier.reset_index(drop=True), restarts
 
 
-def checkpoint_origins(processes: list[Process]) -> dict[int, tuple[int, int]]:
-    """Map each attempt to the earlier attempt and step whose weights it began with."""
+def checkpoint_origins(processes: list[Process]) -> dict[int, tuple[int, int, int]]:
+    """Map each attempt to the earlier attempt and step whose weights it began with, and its steps before it had them."""
     seen: dict[tuple[object, object], tuple[int, int]] = {}
-    found: dict[int, tuple[int, int]] = {}
+    found: dict[int, tuple[int, int, int]] = {}
     for process in processes:  # by attempt
         events: list[ev.Weights | ev.Saved] = [*process.events(ev.Weights), *process.events(ev.Saved)]
         digests = [(each.step, each.optimizer.digest) for each in events if each.optimizer]
-        first = next((digest for step, digest in digests if step == 0), None)
+        # torch.distributed.checkpoint takes an empty step before it loads the weights.
+        empty_steps = update.step if (update := process.last(FirstUpdate)) else 0
+        first = next((digest for step, digest in digests if step == empty_steps), None)
         if (origin := seen.get((process.rank, first))) and origin[0] < process.attempt:
-            found.setdefault(process.attempt, origin)
+            found.setdefault(process.attempt, (*origin, empty_steps))
         # A sample of weights that never changes, as in a frozen layer, identifies no step.
         if len({digest for _, digest in digests}) > 1:
             for step, digest in sorted(digests):
@@ -58,12 +61,13 @@ def checkpoint_origins(processes: list[Process]) -> dict[int, tuple[int, int]]:
 
 def _restart(attempt: int, earlier: pd.DataFrame, rows: pd.DataFrame, shifts: Mapping[int, int]) -> Restart:
     first, origin, reached = rows["step"].min(), earlier["step"].min(), int(earlier["step"].max())
+    by_probe = "_job_samples" in rows and bool(rows["_job_samples"].notna().any())  # which always counts anew
     # A counter that starts again, and is logged only now and then, may first show anywhere before the second report.
-    if first > origin and first >= earlier["step"].iloc[:2].max():
+    if not by_probe and first > origin and first >= earlier["step"].iloc[:2].max():
         return Restart(attempt, int(earlier["step"][earlier["step"] < first].max()), reached, "steps")
-    from_zero = int(first == 0)
+    from_zero, skipped = int(first == 0), int(first) - 1 if by_probe else 0
     if attempt in shifts:
-        return Restart(attempt, shifts[attempt], reached, "weights", shifts[attempt])
+        return Restart(attempt, shifts[attempt] + skipped, reached, "weights", shifts[attempt])
     before, after = earlier["loss"].to_numpy(float), rows["loss"].to_numpy(float)
     if (index := _repeated_from(before, after)) is not None:
         shift = int(earlier["step"].iloc[index] - first)
@@ -71,7 +75,9 @@ def _restart(attempt: int, earlier: pd.DataFrame, rows: pd.DataFrame, shifts: Ma
     fell_back = _fell_back(before[np.isfinite(before)], after[np.isfinite(after)])
     if fell_back:
         return Restart(attempt, 0, reached, "loss level")
-    return Restart(attempt, reached, reached, "nothing" if fell_back is None else "loss level", reached + from_zero)
+    return Restart(
+        attempt, reached, reached, "nothing" if fell_back is None else "loss level", reached + from_zero - skipped
+    )
 
 
 def _repeated_from(before: "np.ndarray", after: "np.ndarray") -> int | None:

@@ -179,6 +179,10 @@ class RunData:
         """Why a metric that was reported is not among `final_values`."""
         return self._final_values(False).absent
 
+    def is_printed(self, name: str) -> bool:
+        """Say whether a final value comes from log text."""
+        return self.loss_is_printed if name == "loss" else name in self._final_values(False).printed
+
     def last_steps(self, processes: list[Process]) -> list[float | None]:
         """Return each process's last training step in its own attempt: the probe's, else a logged or printed one."""
         if any(len(self._probed_rows.get(id(each), ())) for each in processes):

@@ -96,14 +96,14 @@ def recorded_steps(
     return *join_attempts(table, shifts), unit
 
 
-def probe_restarts(metrics: pd.DataFrame, replicas: int, origins: Mapping[int, tuple[int, int]]) -> list[Restart]:
-    """Find where each later attempt resumed. `origins` has the attempt and step whose weights it began with."""
+def probe_restarts(metrics: pd.DataFrame, replicas: int, origins: Mapping[int, tuple[int, int, int]]) -> list[Restart]:
+    """Find where each later attempt resumed. `origins` are those of `checkpoint_origins`."""
     if metrics["attempt"].nunique() < 2:
         return []
     table, shifts = _recorded_by_attempt(metrics, "probe", replicas, False)[0], dict[int, int]()
-    for attempt, (earlier, step) in sorted(origins.items()):
+    for attempt, (earlier, step, empty_steps) in sorted(origins.items()):
         before = join_attempts(table[table["attempt"] <= earlier], shifts)[1]
-        shifts[attempt] = step + next((start.shift for start in before if start.attempt == earlier), 0)
+        shifts[attempt] = step - empty_steps + next((start.shift for start in before if start.attempt == earlier), 0)
     return join_attempts(table, shifts)[1]
 
 
@@ -125,7 +125,10 @@ def _recorded_by_attempt(
         # An update with no loss and no batch, such as one that sets up the optimizer's state, had no samples.
         is_empty = table["loss"].isna() & ~table["_nan_loss"] & table["samples"].isna()
         samples = table["_job_samples"].mask(is_empty & bool(table["_job_samples"].notna().any()), 0)
-        return table.assign(seconds=table["step_time_s"], samples=samples), unit
+        table = table.assign(seconds=table["step_time_s"], samples=samples)
+        # Nor is it a step of the training if it comes before a later attempt has loaded its checkpoint.
+        is_setting_up = (samples == 0).groupby(table["attempt"]).cummin() & (table["attempt"] > 0)
+        return table[~is_setting_up].reset_index(drop=True), unit
     rate = table["global_samples_per_s"].fillna(table["samples_per_s"] * replicas)
     step_samples = table["samples"] * replicas
     samples = (rate * table["seconds"]).fillna(step_samples * table["steps"])
