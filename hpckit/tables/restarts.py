@@ -41,7 +41,7 @@ def join_attempts(table: pd.DataFrame, shifts: Mapping[int, int] | None = None) 
 
 
 def checkpoint_origins(processes: list[Process]) -> dict[int, tuple[int, int, int]]:
-    """Map each attempt to the earlier attempt and step whose weights it began with, and its steps before it had them."""
+    """Map each attempt to the earlier attempt and step whose weights it began with, and its own step then."""
     seen: dict[tuple[object, object], tuple[int, int]] = {}
     found: dict[int, tuple[int, int, int]] = {}
     for process in processes:  # by attempt
