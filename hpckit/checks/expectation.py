@@ -2,18 +2,27 @@
 
 import difflib
 import math
+import re
 from collections.abc import Collection
+
+import numpy as np
 
 from hpckit.checks.records import FULL_DISK_FIX, cut_short
 from hpckit.model.finding import UNVERIFIED, Evidence, Finding
 from hpckit.model.job import Expectation
 from hpckit.model.text import name_ranks
 from hpckit.records.processes import rank_numbers
+from hpckit.store.files import read_tail
+from hpckit.tables.reported_names import printed_names, recorded_names
+from hpckit.tables.rules.names import final_name, parse_final_name
 from hpckit.tables.run_data import RunData
+from hpckit.tables.series import last_step, reported_at
 
 ID = "expectation"
-_SPLITS = ("train", "val", "test")
 _MAX_NEAR_NAMES, _MAX_NAMES = 3, 12
+_MAX_MISSED_REPORTS, _MAX_UNREPORTED_SHARE = 2, 0.1  # a metric's last report is stale beyond both
+_TAIL_BYTES = 4096
+_REDRAWN = re.compile(rb"[\r\x1b]")  # a progress bar leaves its last line open
 
 
 def check(data: RunData) -> list[Finding]:
@@ -25,12 +34,11 @@ def check(data: RunData) -> list[Finding]:
         return [Finding(ID, "unknown", _unmet(*each, why), fix="run it to the end") for each in expected.items()]
     if gap := _gap_in_records(data):
         return [_unverified(_unmet(*each, gap[0]), FULL_DISK_FIX, gap[1]) for each in expected.items()]
-    values = data.final_values()
-    if data.records and any(name.removeprefix("train.") not in values for name in expected):
+    if data.records and not {_canonical(name) for name in expected} <= data.final_values().keys():
         # Of long logs the checks read only a sample, and only the metrics that they know.
         data = RunData.of_run(data.records.directory, data.records.status)
-        values = data.final_values(printed=True)
-    return [_judge(name, expectation, values) for name, expectation in expected.items()]
+    values = data.final_values()
+    return [_judge(name, expectation, values, data) for name, expectation in expected.items()]
 
 
 def _gap_in_records(data: RunData) -> tuple[str, list[Evidence]] | None:
@@ -44,10 +52,49 @@ def _gap_in_records(data: RunData) -> tuple[str, list[Evidence]] | None:
     return None if data.ranks else ("no rank left any records", [])
 
 
-def _judge(name: str, expectation: Expectation, values: dict[str, float]) -> Finding:
-    value, wanted = values.get(name.removeprefix("train.")), _describe(expectation)
-    if value is None:
-        return _never_reported(name, expectation, values)
+def _judge(name: str, expectation: Expectation, values: dict[str, float], data: RunData) -> Finding:
+    key = _canonical(name)
+    if key in values:
+        doubt = _cut_log(key, data) or _early_last_report(key, data)
+        return (
+            _unverified(_unmet(name, expectation, doubt[0]), doubt[1])
+            if doubt
+            else _compare(name, expectation, values[key])
+        )
+    known = {*values, *data.absent, *recorded_names(data), *printed_names(data)}
+    if key in known:
+        fix = data.absent.get(key, "report its final value with hpckit.log()")
+        return _unverified(_unmet(name, expectation, "its reports give no final value"), fix)
+    if doubt := _cut_log(key, data):
+        return _unverified(_unmet(name, expectation, doubt[0]), doubt[1])
+    return _never_reported(name, expectation, known)
+
+
+def _cut_log(name: str, data: RunData) -> tuple[str, str] | None:
+    """Say why, and give the fix, if a metric would come from the logs and one ends in the middle of a line."""
+    if name in recorded_names(data) or (name == "global_samples_per_s" and not data.loss_is_printed):
+        return None
+    for log in dict.fromkeys(rank.log for rank in data.ranks):
+        last_line = read_tail(log, _TAIL_BYTES).rpartition(b"\n")[2]
+        if last_line and not _REDRAWN.search(last_line):
+            return f"{log.name} stops in the middle of a line", f"end the last line with a newline; or {FULL_DISK_FIX}"
+    return None
+
+
+def _early_last_report(name: str, data: RunData) -> tuple[str, str] | None:
+    """Say why, and give the fix, if a metric's regular reports stopped long before the training did."""
+    steps, end = reported_at(data, name), last_step(data)
+    if end is None or len(steps) < 2:
+        return None  # one report may be of something that never changes
+    longest_interval = max(float(np.diff(steps).max()), float(steps[0]))
+    if end - steps[-1] <= max(_MAX_MISSED_REPORTS * longest_interval, _MAX_UNREPORTED_SHARE * end):
+        return None
+    why = f"its reports stop at {data.step_unit} {steps[-1]:,.0f} of {end:,.0f}"
+    return why, f"report it up to the end of the training; or {FULL_DISK_FIX}"
+
+
+def _compare(name: str, expectation: Expectation, value: float) -> Finding:
+    wanted = _describe(expectation)
     low, high = expectation.bounds()
     # A bound that is met exactly must not be missed through float32's rounding.
     slack = 1e-7 * abs(value)
@@ -64,7 +111,7 @@ def _never_reported(name: str, expectation: Expectation, known: Collection[str])
         message += f". Did you mean {' or '.join(near)}?"
     elif known:
         message += f". It has {', '.join(sorted(known)[:_MAX_NAMES])}{', ...' * (len(known) > _MAX_NAMES)}"
-    split, metric = _split(name)
+    split, metric = parse_final_name(name)
     argument = f"{metric}=..." if metric.isidentifier() else f"**{{{metric!r}: ...}}"
     line = f"{metric}=0.5" if split == "train" else f"{split}_{metric}=0.5"
     fix = (
@@ -78,14 +125,15 @@ def _near_names(name: str, known: Collection[str]) -> list[str]:
     """List the names that are spelt alike, and those of the same or an abbreviated metric in any split."""
     by_spelling = {each.lower(): each for each in known}
     spelt_alike = [by_spelling[each] for each in difflib.get_close_matches(name.lower(), by_spelling)]
-    metric = _split(name)[1].lower()
-    related = [each for each in sorted(known) if (other := _split(each)[1].lower()) in metric or metric in other]
+    metric = parse_final_name(name)[1].lower()
+    related = [
+        each for each in sorted(known) if (other := parse_final_name(each)[1].lower()) in metric or metric in other
+    ]
     return list(dict.fromkeys([*spelt_alike, *related]))[:_MAX_NEAR_NAMES]
 
 
-def _split(name: str) -> tuple[str, str]:
-    split, _, metric = name.partition(".")
-    return (split, metric) if metric and split in _SPLITS else ("train", name)
+def _canonical(name: str) -> str:
+    return final_name(*parse_final_name(name))
 
 
 def _unmet(name: str, expectation: Expectation, why: str) -> str:

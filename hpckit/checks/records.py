@@ -35,11 +35,11 @@ def cut_short(data: RunData) -> list[tuple[Process, Evidence]]:
     """Find the ranks of a completed run whose metrics may stop early, each with the evidence for that."""
     if data.state != "completed":
         return []
-    found, damaged = [], data.damaged_metrics
+    found, incomplete = [], data.incomplete_metrics
     for rank in data.ranks:
         for interpreter in rank.interpreters:
             file = interpreter.metrics_file
-            if file in damaged:
+            if file in incomplete:
                 found.append((rank, Evidence(str(file), None, f"{file.name} lacks some of its rows")))
             elif _never_exited(interpreter):
                 file = interpreter.events_file

@@ -5,7 +5,6 @@ from hpckit.checks.peers import group_by, workload
 from hpckit.checks.records import cut_short
 from hpckit.model.finding import Finding, by_severity
 from hpckit.model.text import counted, name_ranks
-from hpckit.records import events as ev
 from hpckit.records.processes import Process, rank_numbers
 from hpckit.tables.run_data import RunData
 
@@ -23,13 +22,10 @@ def check(data: RunData) -> list[Finding]:
     if data.state != "completed" or (data.world_size or 0) < 2 or are_independent:
         return []
     incomplete = {id(rank) for rank, _ in cut_short(data)}  # `records` reports those
-    counts = [(rank, steps) for rank in data.ranks if (steps := _steps(rank)) and id(rank) not in incomplete]
+    last_steps = zip(data.ranks, data.last_steps(data.ranks), strict=True)
+    counts = [(rank, int(step)) for rank, step in last_steps if step and id(rank) not in incomplete]
     groups = group_by(counts, lambda pair: workload(data, pair[0]))
     return by_severity(_judge(group) for group in groups if len(group) > 1)[:1]
-
-
-def _steps(rank: Process) -> int:
-    return sum(event.step for event in rank.events(ev.Exit))
 
 
 def _judge(counts: list[tuple[Process, int]]) -> Finding:

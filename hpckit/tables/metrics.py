@@ -5,6 +5,7 @@ Columns that start with `_` are for hpckit's own use. `_process` tells apart two
 """
 
 import os
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -33,12 +34,20 @@ _PROCESSES_IN_A_BATCH = 16
 Columns = dict[str, Any]
 
 
-def metrics_table(run: str, processes: list[Process], plan: Plan | None, damaged: dict[Path, Process]) -> pd.DataFrame:
-    """Read the metrics files of `processes`. Those that cannot be read in full are added to `damaged`."""
+@dataclass
+class Gaps:
+    """The metrics files that could not be read in full."""
+
+    damaged: dict[Path, Process] = field(default_factory=dict)
+    short: set[Path] = field(default_factory=set)  # well-formed, but with fewer rows than their program recorded
+
+
+def metrics_table(run: str, processes: list[Process], plan: Plan | None, gaps: Gaps) -> pd.DataFrame:
+    """Read the metrics files of `processes`. Those that cannot be read in full are added to `gaps`."""
     batches = [processes[at : at + _PROCESSES_IN_A_BATCH] for at in range(0, len(processes), _PROCESSES_IN_A_BATCH)]
     of_each = [
         tables
-        for batch in thread_map(lambda batch: [_read_process(each, damaged) for each in batch], batches)
+        for batch in thread_map(lambda batch: [_read_process(each, gaps) for each in batch], batches)
         for tables in batch
     ]
     owners = np.repeat(np.arange(len(processes), dtype=np.int32), [sum(map(len, tables)) for tables in of_each])
@@ -87,12 +96,14 @@ def public(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.drop(columns=[name for name in frame.columns if name.startswith("_")])
 
 
-def _read_process(process: Process, damaged: dict[Path, Process]) -> list[pa.Table]:
+def _read_process(process: Process, gaps: Gaps) -> list[pa.Table]:
     tables, earlier_steps = [], 0.0
     for interpreter in process.interpreters:
         table, is_intact = _read_file(interpreter.metrics_file)
         if not is_intact or table.num_rows < interpreter.min_steps:
-            damaged[interpreter.metrics_file] = process
+            gaps.damaged[interpreter.metrics_file] = process
+        elif (ending := interpreter.last(ev.Exit)) and table.num_rows < ending.rows:
+            gaps.short.add(interpreter.metrics_file)
         if table.num_rows and "source" in table.column_names:
             if len(process.interpreters) > 1:
                 table, earlier_steps = _continue_steps(table, earlier_steps)

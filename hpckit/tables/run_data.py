@@ -19,7 +19,7 @@ from hpckit.store.run_directory import RunDirectory
 from hpckit.tables.curve import printed_curve, recorded_curve
 from hpckit.tables.existing_logs import ExistingLogs, read_jobs
 from hpckit.tables.final_values import FinalValues, final_loss, is_result, last_reported
-from hpckit.tables.metrics import column, metrics_table, public, reported
+from hpckit.tables.metrics import Gaps, column, metrics_table, public, reported
 from hpckit.tables.printed import FOR_CHECKS, printed_table, table_of_rank_logs
 from hpckit.tables.ranks import ranks_table
 from hpckit.tables.report_rows import has_report, is_from, numbers
@@ -63,7 +63,7 @@ class RunData:
         self.name, self.records, self.logs, self._sampled = name, records, logs, sampled
         self.plan: Plan | None = records.plan if records else None
         self.state: State | None = records.status.state if records else None
-        self._damaged_metrics: dict[Path, Process] = {}
+        self._gaps = Gaps()
         self._steps: dict[str, pd.DataFrame] = {}
         self._finals: dict[bool, FinalValues] = {}
 
@@ -237,7 +237,12 @@ class RunData:
     def damaged_metrics(self) -> dict[Path, Process]:
         """The metrics files that could not be read in full."""
         _ = self.recorded  # reading them finds the damage
-        return dict(sorted(self._damaged_metrics.items()))
+        return dict(sorted(self._gaps.damaged.items()))
+
+    @property
+    def incomplete_metrics(self) -> set[Path]:
+        """The metrics files that are damaged, or end before their program's last report."""
+        return {*self.damaged_metrics, *self._gaps.short}
 
     @property
     def printed_sources(self) -> list[str]:
@@ -282,7 +287,7 @@ class RunData:
     @cached_property
     def recorded(self) -> pd.DataFrame:
         """What the probe and `hpckit.log` recorded."""
-        return metrics_table(self.name, self.all_processes, self.plan, self._damaged_metrics)
+        return metrics_table(self.name, self.all_processes, self.plan, self._gaps)
 
     @cached_property
     def printed(self) -> pd.DataFrame:

@@ -69,6 +69,28 @@ def test_a_full_disk_that_may_hide_a_nan_leaves_an_expectation_unknown(name):
     assert run.check().verdict == "unknown"
 
 
+def test_logged_rows_that_are_lost_at_the_end_of_a_line_are_missed():
+    run = MadeUpRun(ranks=1, expect={"loss": {"max": 9}}).rank(0, LOGGED, events=[{"event": "exit", "rows": 130}]).end()
+    assert (finding(run, "expectation").status, run.check().verdict) == ("unknown", "unknown")
+
+
+@pytest.mark.parametrize(("ending", "status"), [("", "pass"), ("\r100%|##|", "pass"), ("step 101 lo", "unknown")])
+def test_a_printed_value_needs_a_whole_log(ending, status):
+    run = MadeUpRun(ranks=1, expect={"loss": {"max": 9}}).rank(0, NO_LOSS, log=PRINTED["log"] + ending).end()
+    assert finding(run, "expectation").status == run.check().verdict == status
+
+
+@pytest.mark.parametrize(
+    ("steps", "status"),
+    [((10, 20, 30), "unknown"), ((40, 80), "pass"), ((1,), "pass"), (range(1, 95), "pass")],
+    ids=["stops early", "the next is not due", "a constant", "nearly to the end"],
+)
+def test_an_early_report_is_no_final_value(steps, status):
+    reports = [logged(step, "val", accuracy=0.9, _probe_step=step) for step in steps]
+    run = MadeUpRun(ranks=1, expect={"val.accuracy": {"min": 0.5}}).rank(0, [*probed(FALLING), *reports]).end()
+    assert finding(run, "expectation").status == run.check().verdict == status
+
+
 def test_a_torn_metrics_file_meets_no_expectation():
     run = edit_plan(open_recording("torn_metrics"), expect={"loss": {"max": 100}})
     assert finding(run, "expectation").status == "unknown"
@@ -155,10 +177,11 @@ def test_a_healthy_run_takes_few_lines(cli):
         ((100, 100, 40), {"stages": [[0, 1], [2]]}, ("pass", [])),
     ],
 )
-def test_ranks_with_the_same_work_take_about_as_many_steps(steps, keys, expected):
+@pytest.mark.parametrize("rows", [probed(FALLING), LOGGED], ids=["probed", "logged"])
+def test_ranks_with_the_same_work_take_about_as_many_steps(rows, steps, keys, expected):
     run = MadeUpRun(ranks=3, **keys)
     for rank, count in enumerate(steps):
-        run.rank(rank, probed(FALLING[:count]), events=[{"event": "exit", "step": count}])
+        run.rank(rank, rows[:count])
     found = finding(run.end(), "uneven-steps")
     assert (found.status, found.ranks) == expected
 

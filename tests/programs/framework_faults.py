@@ -36,11 +36,12 @@ class Network(nn.Module):
         else:
             hidden = self.body(hidden)
         outputs = self.head(hidden.detach() if "detached" in WORDS else hidden).float()
-        return {"loss": nn.functional.mse_loss(outputs, labels.float()[:, 0] if "flat-labels" in WORDS else labels.float())}
+        return {
+            "loss": nn.functional.mse_loss(outputs, labels.float()[:, 0] if "flat-labels" in WORDS else labels.float())
+        }
 
 
 class Stream(IterableDataset):
-
     def __iter__(self):
         share = rows()[torch.distributed.get_rank() :: 2]
         worker = torch.utils.data.get_worker_info()
