@@ -13,7 +13,7 @@ from hpckit.model.job import Expectation
 from hpckit.model.text import name_ranks
 from hpckit.records.processes import rank_numbers
 from hpckit.store.files import read_tail
-from hpckit.tables.reported_names import printed_names, recorded_names
+from hpckit.tables.reported_names import reported_names
 from hpckit.tables.rules.names import final_name, parse_final_name
 from hpckit.tables.run_data import RunData
 from hpckit.tables.series import last_step, reported_at
@@ -55,25 +55,19 @@ def _gap_in_records(data: RunData) -> tuple[str, list[Evidence]] | None:
 def _judge(name: str, expectation: Expectation, values: dict[str, float], data: RunData) -> Finding:
     key = _canonical(name)
     if key in values:
-        doubt = _cut_log(key, data) or _early_last_report(key, data)
-        return (
-            _unverified(_unmet(name, expectation, doubt[0]), doubt[1])
-            if doubt
-            else _compare(name, expectation, values[key])
-        )
-    known = {*values, *data.absent, *recorded_names(data), *printed_names(data)}
-    if key in known:
-        fix = data.absent.get(key, "report its final value with hpckit.log()")
-        return _unverified(_unmet(name, expectation, "its reports give no final value"), fix)
-    if doubt := _cut_log(key, data):
-        return _unverified(_unmet(name, expectation, doubt[0]), doubt[1])
-    return _never_reported(name, expectation, known)
+        doubt = (_cut_log(data) if data.is_printed(key) else None) or _early_last_report(key, data)
+        if doubt is None:
+            return _compare(name, expectation, values[key])
+    elif key in (known := {*values, *data.absent, *reported_names(data)}):
+        doubt = "its reports give no final value", data.absent.get(key, "report its final value with hpckit.log()")
+    elif (doubt := _cut_log(data)) is None:
+        return _never_reported(name, expectation, known)
+    why, fix = doubt
+    return _unverified(_unmet(name, expectation, why), fix)
 
 
-def _cut_log(name: str, data: RunData) -> tuple[str, str] | None:
-    """Say why, and give the fix, if a metric would come from the logs and one ends in the middle of a line."""
-    if name in recorded_names(data) or (name == "global_samples_per_s" and not data.loss_is_printed):
-        return None
+def _cut_log(data: RunData) -> tuple[str, str] | None:
+    """Say which log ends in the middle of a line, if any, and give the fix."""
     for log in dict.fromkeys(rank.log for rank in data.ranks):
         last_line = read_tail(log, _TAIL_BYTES).rpartition(b"\n")[2]
         if last_line and not _REDRAWN.search(last_line):
@@ -126,9 +120,8 @@ def _near_names(name: str, known: Collection[str]) -> list[str]:
     by_spelling = {each.lower(): each for each in known}
     spelt_alike = [by_spelling[each] for each in difflib.get_close_matches(name.lower(), by_spelling)]
     metric = parse_final_name(name)[1].lower()
-    related = [
-        each for each in sorted(known) if (other := parse_final_name(each)[1].lower()) in metric or metric in other
-    ]
+    metrics = {each: parse_final_name(each)[1].lower() for each in sorted(known)}
+    related = [each for each, other in metrics.items() if other in metric or metric in other]
     return list(dict.fromkeys([*spelt_alike, *related]))[:_MAX_NEAR_NAMES]
 
 

@@ -9,13 +9,9 @@ from hpckit.tables.rules.names import final_name
 from hpckit.tables.run_data import RunData
 
 
-def recorded_names(data: RunData) -> set[str]:
-    """Return the names, as `expect` uses them, that the probe and `hpckit.log` recorded."""
-    return _names(data.recorded)
-
-
-def printed_names(data: RunData) -> set[str]:
-    return _names(data.printed)
+def reported_names(data: RunData) -> set[str]:
+    """Return the names, as `expect` uses them, of what the probe, `hpckit.log` and the logs report."""
+    return _names(data.recorded) | _names(data.printed)
 
 
 def _names(table: pd.DataFrame) -> set[str]:

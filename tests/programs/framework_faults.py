@@ -36,9 +36,8 @@ class Network(nn.Module):
         else:
             hidden = self.body(hidden)
         outputs = self.head(hidden.detach() if "detached" in WORDS else hidden).float()
-        return {
-            "loss": nn.functional.mse_loss(outputs, labels.float()[:, 0] if "flat-labels" in WORDS else labels.float())
-        }
+        targets = labels.float()[:, 0] if "flat-labels" in WORDS else labels.float()
+        return {"loss": nn.functional.mse_loss(outputs, targets)}
 
 
 class Stream(IterableDataset):
