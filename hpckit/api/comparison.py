@@ -115,6 +115,7 @@ class Comparison:
         }
 
 
+@gathered_warnings()
 def compare(a: Loadable, b: Loadable, repeats: Sequence[Loadable] = ()) -> Comparison:
     """Find out whether B is the same experiment as A, and what differed.
 
@@ -133,8 +134,7 @@ def compare(a: Loadable, b: Loadable, repeats: Sequence[Loadable] = ()) -> Compa
     if job_a.key != job_b.key:
         job_a, job_b = with_distinct_names([job_a, job_b])
     others = [job for repeat in as_reference_list(repeats) for job in Selection(as_reference_list(repeat)).jobs]
-    with gathered_warnings():
-        return Comparison(job_a, job_b, others)
+    return Comparison(job_a, job_b, others)
 
 
 def _single_job(reference: Loadable) -> JobHandle:

@@ -9,9 +9,9 @@ import importlib
 import os
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from hpckit.api import control
 from hpckit.model.errors import HpckitError
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from hpckit.tables.run_data import RunData
 
 TableName = Literal["metrics", "curve", "ranks"]
+Job = TypeVar("Job", bound="JobHandle")
 
 
 class Handle(ABC):
@@ -77,6 +78,18 @@ class Handle(ABC):
     @abstractmethod
     def check(self) -> CheckResult: ...
 
+    def joined_table(self, name: TableName) -> "pd.DataFrame":
+        """Return one table of all its jobs."""
+        return concat_tables(self.jobs, name)
+
+    @abstractmethod
+    def secrets(self) -> set[str]:
+        """Return the secret values that its jobs were given."""
+
+    def log_files(self) -> list[Path]:
+        """List the existing logs that it reads, which no output may overwrite."""
+        return []
+
     def check_with_series(self) -> tuple[CheckResult, list["Series"]]:
         """Check it, and also return the loss and throughput to chart, if it is a single job."""
         return self.check(), []
@@ -112,16 +125,8 @@ class JobHandle(Handle):
     @abstractmethod
     def table(self, name: TableName) -> "pd.DataFrame": ...
 
-    @abstractmethod
-    def secrets(self) -> set[str]:
-        """Return the secret values that the job was given."""
-
     def read_for_comparison(self) -> "RunData":
         return self.read(sampled=True)
-
-    def log_files(self) -> list[Path]:
-        """List the existing logs that it reads, which no output may overwrite."""
-        return []
 
     def check(self) -> CheckResult:
         with gathered_warnings(self.name):
@@ -141,11 +146,15 @@ def refresh_all(handles: Sequence[Handle], may_ask: bool = True) -> None:
 
 def concat_tables(jobs: Sequence[JobHandle], name: TableName) -> "pd.DataFrame":
     """Return one table of several jobs, which its `run` column tells apart."""
-    import pandas as pd
-
     if name != "metrics":  # which is the same in any state
         refresh_all(jobs)
-    tables = for_each_run(jobs, lambda job: job.table(name), f"its `{name}` table is left out")
+    return join_tables(jobs, lambda job: job.table(name), name)
+
+
+def join_tables(jobs: Sequence[Job], read: Callable[[Job], "pd.DataFrame"], name: TableName) -> "pd.DataFrame":
+    import pandas as pd
+
+    tables = for_each_run(jobs, read, f"its `{name}` table is left out")
     frames = [table for table in tables if not isinstance(table, Exception)]
     if not frames:
         raise HpckitError(f"none of these {len(jobs):,} runs can be read. The warnings say why.")
@@ -179,7 +188,7 @@ def distinct_names(places: Sequence[tuple[Path, str]]) -> list[str]:
     return [f"{name}#{number}" if counts[name] > 1 else name for number, name in enumerate(names, 1)]
 
 
-def list_names(handles: Sequence[Handle]) -> str:
+def list_names(handles: Sequence["Handle | RunData"]) -> str:
     return ", ".join([*(handle.name for handle in handles[:5]), *(["..."] if len(handles) > 5 else [])])
 
 

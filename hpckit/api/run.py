@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar, cast
 
-from hpckit.api.handle import Handle, concat_tables, plot_jobs, report_sources
+from hpckit.api.handle import Handle, TableName, plot_jobs, report_sources
 from hpckit.api.logs_handle import LogJob, LogsHandle
 from hpckit.api.run_handles import DirectoryHandle, open_directory
 from hpckit.model.errors import HpckitError
@@ -121,23 +121,24 @@ class RunView(Generic[HandleT], metaclass=ABCMeta):
     @property
     def metrics(self) -> "pd.DataFrame":
         """A table with one row for each report by one rank from one source."""
-        return concat_tables(self._handle.jobs, "metrics")
+        return self._table("metrics")
 
     @property
     def curve(self) -> "pd.DataFrame":
         """A table with one row for each training step of the whole job."""
-        return concat_tables(self._handle.jobs, "curve")
+        return self._table("curve")
 
     @property
     def ranks(self) -> "pd.DataFrame":
         """A table with one row for each process."""
-        return concat_tables(self._handle.jobs, "ranks")
+        return self._table("ranks")
 
     @cached_property
     def points(self) -> list["Run"]:
         """A sweep's runs in order, or the unrelated jobs that existing logs are of. One job is its own only point."""
         return RunList(map(view_of, self._handle.jobs)) if self._handle.is_group else [cast(Run, self)]
 
+    @gathered_warnings()
     def status(self) -> RunStatus:
         """Read the state and the progress, as `hpckit status` does.
 
@@ -159,6 +160,7 @@ class RunView(Generic[HandleT], metaclass=ABCMeta):
             _record=record,
         )
 
+    @gathered_warnings()
     def check(self) -> CheckResult:
         """Check whether the run was right, as `hpckit check` does.
 
@@ -171,6 +173,7 @@ class RunView(Generic[HandleT], metaclass=ABCMeta):
         self._handle.refresh()
         return self._handle.check()
 
+    @gathered_warnings()
     def plot(
         self, kind: str | None = None, *, by: str | None = None, metric: str | None = None, ax: "Axes | None" = None
     ) -> "Figure | Axes":
@@ -189,6 +192,10 @@ class RunView(Generic[HandleT], metaclass=ABCMeta):
             HpckitError: An argument is unknown or does not suit `kind`, or the run lacks the data for that plot.
         """
         return plot_jobs(self._handle.jobs, self.name, kind, by, metric, ax)
+
+    @gathered_warnings()
+    def _table(self, name: TableName) -> "pd.DataFrame":
+        return self._handle.joined_table(name)
 
 
 class Run(RunView[DirectoryHandle]):

@@ -274,6 +274,9 @@ class SweepHandle(DirectoryHandle):
     def check(self) -> CheckResult:
         return check_together(self.jobs, list(map(_label, self._points)), "point")
 
+    def secrets(self) -> set[str]:
+        return {secret for job in self.jobs for secret in job.secrets()}
+
     def logs(self, rank: int | None, follow: bool, attempt: int | None) -> Iterator[str]:
         """Read the points that have this rank and attempt. If none has, the first says what is wrong."""
         self.refresh()

@@ -18,7 +18,7 @@ from hpckit.api.handle import (
     report_sources,
     with_distinct_names,
 )
-from hpckit.api.logs_handle import LogJob, LogsHandle
+from hpckit.api.logs_handle import LogsHandle
 from hpckit.api.references import Opener, open_rows
 from hpckit.api.references import Reference as Reference
 from hpckit.api.run import NotARunError, Run, RunView, view_of
@@ -95,11 +95,12 @@ class Selection:
         from hpckit.tables.runs import without_secrets
 
         if name is None:
-            has_no_metrics = all(isinstance(job, LogJob) and job.is_accounting_only() for job in self.jobs)
+            has_no_metrics = self.logs and len(self._handles) == 1 and self.logs.is_accounting_only()
             name = "runs" if has_no_metrics else "metrics"
         if name == "runs":
             return self.runs_table()
-        return without_secrets(concat_tables(self.jobs, name), self._secrets())
+        table = self._handles[0].joined_table(name) if len(self._handles) == 1 else concat_tables(self.jobs, name)
+        return without_secrets(table, self._secrets())
 
     def report(self) -> str:
         """Return one HTML page about all jobs."""
@@ -110,13 +111,14 @@ class Selection:
 
     def output_file(self, path: Path, kind: OutputKind) -> OutputFile:
         """Return the file to write a table or a report to. Raise if that would overwrite an input or a user's file."""
-        return OutputFile(path, kind, [file for job in self.jobs for file in job.log_files()])
+        return OutputFile(path, kind, [file for handle in self._handles for file in handle.log_files()])
 
     def _secrets(self) -> set[str]:
         secrets: set[str] = set()
-        for job in self.jobs:
-            with isolated(job.name, "the secrets that it was given are not known"):
-                secrets |= job.secrets()
+        for handle in self._handles:
+            for each in handle.jobs if handle.runs else [handle]:  # logs would have to be read to list their jobs
+                with isolated(each.name, "the secrets that it was given are not known"):
+                    secrets |= each.secrets()
         return secrets
 
 
@@ -157,6 +159,7 @@ def runs(folder: RunsOrRows = RUNS_DIRECTORY) -> "pd.DataFrame":
     return _select(folder)[0].runs_table()
 
 
+@gathered_warnings()
 def curves(runs: RunsOrRows) -> "pd.DataFrame":
     """Concatenate the `curve` tables of several runs.
 
@@ -180,6 +183,7 @@ def curves(runs: RunsOrRows) -> "pd.DataFrame":
     return pd.concat([table, parameters.loc[table["run"]].reset_index(drop=True)], axis=1)
 
 
+@gathered_warnings()
 def plot(
     runs: RunsOrRows,
     kind: str | None = None,

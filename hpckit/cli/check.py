@@ -13,7 +13,7 @@ from hpckit.model.errors import HpckitError
 from hpckit.report.terminal.streams import for_stdout, print_message
 
 _FORMATS = ("csv", "json", "parquet")
-_OTHER_EXTENSIONS = ("xlsx", "xls", "tsv", "jsonl", "feather", "pkl", "h5", "html", "gz", "zip", "xz", "bz2", "zst")
+_OTHER_EXTENSIONS = ("xlsx", "xls", "tsv", "jsonl", "feather", "pkl", "h5", "gz", "zip", "xz", "bz2", "zst")
 _runs_argument = click.argument("runs", nargs=-1, metavar="[RUN | LOG]...", shell_complete=completion.runs_and_logs)
 
 

@@ -14,6 +14,7 @@ from made_up import MadeUpRun, logged, probed
 import hpckit
 from hpckit.model.errors import warn
 from hpckit.schedulers import monitor
+from hpckit.tables import existing_logs
 from hpckit.tables.run_data import RunData
 
 pytestmark = pytest.mark.slow
@@ -53,6 +54,46 @@ def test_two_globs_in_one_directory_get_two_names():
         Path(f"logs/{name}.log").write_text("step 1 loss 2\nstep 2 loss 1\n")
     table = hpckit.runs([hpckit.load("logs/a*"), hpckit.load("logs/b*")])
     assert table["run"].tolist() == hpckit.curves(table)["run"].unique().tolist() == ["logs#1", "logs#2"]
+
+
+def write_log(name, steps, scale=1):
+    Path(name).parent.mkdir(exist_ok=True)
+    Path(name).write_text("".join(f"step {step} loss {scale * 0.98**step:.5f}\n" for step in steps))
+
+
+def test_the_logs_of_unrelated_jobs_are_like_a_sweep(cli):
+    write_log("logs/slurm-12.out", range(1, 41)), write_log("logs/slurm-15.out", range(1, 21), scale=3)
+    write_log("logs/slurm-16.out", range(21, 31), scale=3)
+    names, logs, table = ["slurm-12.out", "slurm-15.out"], hpckit.load("logs"), hpckit.runs("logs/")
+    assert table[["run", "steps"]].to_numpy().tolist() == [[names[0], 40], [names[1], 30]]
+    exported = (collected(cli, "logs", "--table", name) for name in ("metrics", "curve"))
+    for rows in (logs.metrics, logs.curve, hpckit.curves("logs"), hpckit.curves(table), *exported):
+        assert rows.groupby("run").size().to_dict() == {names[0]: 40, names[1]: 30}
+    assert [point.name for point in logs.points] == logs.ranks["run"].tolist() == names
+    assert len(logs.points[1].curve) == 30
+    assert [text.get_text() for text in logs.plot("loss").get_legend().get_texts()] == names
+    assert [point["step"] for point in logs.status().to_dict()["points"]] == [40, 30]
+    assert all(name in cli(command, "logs").stdout for name in names for command in ("status", "report"))
+    assert ", ".join(names) in cli("compare", "logs", "logs/slurm-12.out").stderr
+    with Path("logs/slurm-12.out").open("a") as file:
+        file.write("step 41 loss nan\nstep 42 loss nan\nstep 43 loss nan\n")
+    assert logs.check().findings[0].message.startswith("job slurm-12.out: ")
+
+
+def test_a_log_that_raises_costs_no_other(monkeypatch):
+    for job in (12, 15, 17):
+        write_log(f"logs/slurm-{job}.out", range(1, 41), scale=job)
+    read = existing_logs.read_files
+    monkeypatch.setattr(
+        existing_logs, "read_files", lambda files, only: int("odd") if "slurm-15" in str(files) else read(files, only)
+    )
+    with pytest.warns(hpckit.HpckitWarning, match="^slurm-15.out: .*ValueError"):
+        table = hpckit.runs("logs")
+    assert table.set_index("run")["verdict"].to_dict() == {
+        "slurm-12.out": "pass",
+        "slurm-17.out": "pass",
+        "slurm-15.out": "unknown",
+    }
 
 
 def test_runs_deeper_down_are_not_read_as_the_logs_of_one_job():

@@ -13,6 +13,7 @@ from hpckit.model.finding import Finding
 from hpckit.report.plots import many_runs, metric_curves, one_run, rank_map
 from hpckit.report.plots.canvas import Panel, draw_alone, draw_together
 from hpckit.report.summary import RunSource, summarize_all, varied_settings
+from hpckit.tables.rules.names import final_name, parse_final_name
 from hpckit.tables.run_data import RunData
 
 _ONE_RUN_PLOTS: dict[str, Callable[[RunData], Panel | None]] = {
@@ -71,11 +72,12 @@ def _refuse_unsuitable(kind: str | None, count: int, by: str | None, metric: str
 
 def _full_name(metric: str, kind: str) -> str:
     """Return a metric's name as in the `runs` table. In the `validation` plot, `loss` is short for `val.loss`."""
-    if kind != "validation":
-        return metric.removeprefix("train.")
-    if metric.startswith("train."):
-        raise HpckitError(f"the 'validation' plot cannot show '{metric}'. Use the 'loss' plot.")
-    return metric if metric.startswith(("val.", "test.")) else f"val.{metric}"
+    split, name = parse_final_name(metric)
+    if kind == "validation" and split == "train":
+        if name != metric:
+            raise HpckitError(f"the 'validation' plot cannot show '{metric}'. Use the 'loss' plot.")
+        split = "val"
+    return final_name(split, name)
 
 
 def panels_of_run(data: RunData) -> list[Panel]:

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 
 import numpy as np
-import pandas as pd
 
 from hpckit.model.errors import HpckitError, suggest, warn
 from hpckit.report.downsampling import extremes, running_mean
@@ -37,18 +36,15 @@ def no_curve_error(runs: Sequence[RunSummary], metric: str) -> HpckitError:
 
 
 def _curve_of(data: RunData, metric: str) -> Curve | None:
-    values, unit = _series(data, metric)
+    if metric == "global_samples_per_s":  # the job's, from whichever source gives it
+        values, unit = data.curve.set_index("step")[metric].dropna(), data.step_unit
+    elif series := metric_series(data, metric):
+        values, unit = series.values, series.own_unit or data.step_unit
+    else:
+        return None
     if values.empty:
         return None
     x, y = values.index.to_numpy(float), np.asarray(values, np.float64)
     finite, tail = np.isfinite(y), non_finite_tail(y)
     points = x[finite], y[finite]
     return Curve(extremes(*points), running_mean(*points), unit, float(x[-tail]) if tail else None)
-
-
-def _series(data: RunData, metric: str) -> tuple["pd.Series[float]", str]:
-    if metric == "global_samples_per_s":
-        return data.curve.set_index("step")[metric].dropna(), data.step_unit
-    if series := metric_series(data, metric):
-        return series.values, series.own_unit or data.step_unit
-    return pd.Series(dtype=float), data.step_unit
