@@ -154,9 +154,11 @@ HEALTHY = {
     "by_hand": Healthy(_healthy("by_hand"), ("replicas", "sharding"), {"replicas": "pass", "sharding": "pass"}, 16),
     "fsdp2": Healthy(_healthy("fsdp2"), ("replicas",), {**_SPLIT, "sharding": "pass"}, 16),
     "tensor_parallel": Healthy(
-        _healthy("tensor_parallel"), ("replicas", "sharding"), {**_SPLIT, "sharding": "unknown"}, 8
+        _healthy("tensor_parallel"), ("replicas", "sharding"), {**_SPLIT, "sharding": "unknown"}, 8, "unknown"
     ),
-    "tensor_parallel_stage": Healthy(_healthy("tensor_parallel", *settings("stages=[[0, 1]]")), ("stages",), {}, 8),
+    "tensor_parallel_stage": Healthy(
+        _healthy("tensor_parallel", *settings("stages=[[0, 1]]")), ("stages",), {}, 8, "unknown"
+    ),
     "pipeline": Healthy(_healthy("pipeline"), ("replicas", "stages"), {**_SPLIT, "stages": "pass"}, 8),
     "zero_bubble": Healthy(_healthy("zero_bubble"), ("frozen-weights", "stages"), {**_SPLIT, "stages": "pass"}, 8),
     "traced_and_compiled_whole": Healthy(_healthy("traced_and_compiled_whole", "--ranks", 1), ("world-size",), {}, 8),
