@@ -36,7 +36,7 @@ def record(run_dir: str, command: Sequence[str], share: str) -> int:
     finally:
         os.umask(users_umask)
     job = enclosing_job()
-    if (environment.get("RANK") or (job and job.task) or "0") == "0":
+    if (environment.get("RANK") or environment.get("NODE_RANK") or (job and job.task) or "0") == "0":
         register_run(directory)
     if (job and job.signals_tasks) or "TORCHELASTIC_RUN_ID" in os.environ:  # these signal the program themselves
         for number in (signal.SIGPIPE, signal.SIGXFSZ):  # which Python ignores, and exec would hand on ignored

@@ -14,6 +14,7 @@ _LAUNCHERS = {
     "openmpi": "Open MPI's mpiexec",
     "hydra": "the mpiexec of MPICH or Intel MPI",
     "pals": "Cray's mpiexec",
+    "flux": "Flux",
     "srun": "srun without --mpi",
     "none": "no MPI launcher",
 }

@@ -14,6 +14,7 @@ from hpckit.diagnosis.run_events import EARLY_EXIT, run_events, with_details
 from hpckit.diagnosis.scan import Log, scan
 from hpckit.diagnosis.signatures import signatures
 from hpckit.diagnosis.silent_faults import silent_faults
+from hpckit.diagnosis.teardown import teardown_findings
 from hpckit.model.finding import Finding, FindingStatus, by_severity
 from hpckit.readers.sacct import read_jobs
 from hpckit.records.run_records import RunRecords
@@ -32,7 +33,7 @@ _NOT_CONFIRMED = "the log does not show whether that ended the job"
 def diagnose(data: RunData) -> list[Finding]:
     """Return the causes of a failure, the root cause first; none for a job that shows no fault."""
     if data.records:
-        return diagnose_run(data.records)
+        return diagnose_run(data.records) + teardown_findings(data.records)
     return [_unless_restarted(cause, data) for cause in diagnose_files(data.logs.text_files if data.logs else [])]
 
 

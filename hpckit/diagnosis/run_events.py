@@ -31,6 +31,7 @@ from hpckit.diagnosis.shell_errors import (
     status_note,
 )
 from hpckit.diagnosis.signatures import built_in, named_groups, signatures
+from hpckit.diagnosis.teardown import failed_only_in_teardown
 from hpckit.diagnosis.tracebacks import HEADER
 from hpckit.model.finding import Evidence
 from hpckit.model.text import decode
@@ -75,8 +76,8 @@ def run_events(records: RunRecords) -> list[FailureEvent]:
     notices = _scheduler_events(records) if state != "completed" else []
     if not records.processes:
         return notices or script_events(records)
-    if state == "completed" and not failed:
-        return []
+    if not failed and (state == "completed" or failed_only_in_teardown(records)):
+        return notices
     events = [*failed, *notices]
     stopped = any(each.time is not None for each in notices)
     stop_time = min((each.time for each in notices if each.time is not None), default=math.inf)

@@ -34,7 +34,7 @@ _ROUTINE = re.compile(
 _SCRIPT_ERROR = re.compile(
     r"^FATAL:|module\(s\) are unknown|Unable to locate a modulefile|Lmod has detected|^srun: (error|fatal)"
 )
-_SCRIPT_PATH = re.compile(r"^.*?(?:command\.sh|setup\.sh|slurm_script|job\.sbatch|torchrun): line \d+: ")
+_SCRIPT_PATH = re.compile(r"^.*?(?:(?:command|setup|teardown)\.sh|slurm_script|job\.sbatch|torchrun): line \d+: ")
 _REWRITTEN = re.compile("hpckit_|; (:|set -e)")  # what strict mode adds to the user's lines
 _SEARCHED_LINES, _LAST_SETUP_LINES = 20, 5
 MAY_FAIL = "if that line is allowed to fail, add `|| true` to the command in it"
@@ -100,14 +100,15 @@ def last_output(log: Path) -> list[Evidence]:
 
 
 def failed_line(record: Path, script: Path, plan: Plan | None) -> list[Evidence]:
-    """Return the line of `setup` or `command` at which its shell stopped, as the user wrote it."""
+    """Return the line of the job's shell text at which its shell stopped, as the user wrote it."""
     number = read_events(record).get("failed_line", {}).get("line", 0)
     lines = decode(read_bytes(script)).split("\n")
     if not 0 < number <= len(lines):
         return []
     line = lines[number - 1]
     if plan and _REWRITTEN.search(line):
-        written = "\n".join([plan.command, *plan.setup, *plan.site_setup, *plan.before_modules]).split("\n")
+        texts = [plan.command, *plan.setup, *plan.teardown, *plan.site_setup, *plan.before_modules]
+        written = "\n".join(texts).split("\n")
         originals = [each for each in written if _is_subsequence(PLACEHOLDER.sub("", each), line)]
         line = plan.fill(max(originals, key=len, default="")) or line
     return [Evidence(str(script), number, clean_line(line).strip())]

@@ -3,16 +3,16 @@
 import difflib
 import re
 from collections.abc import Collection, Sequence
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from hpckit.launch.code.snapshot import Snapshot
+from hpckit.launch.containers import plan_container
 from hpckit.launch.placement import place, place_in_allocation, place_on_machine
 from hpckit.model.documents import Document, read_document
 from hpckit.model.errors import warn
 from hpckit.model.job import Job, validate_job
 from hpckit.model.launchers import find_launcher, mpiexec_layout_option
-from hpckit.model.plan import PLAN_VALUES, ContainerPlan, Placement, Plan
-from hpckit.model.schema import CLEAR_THE_ENVIRONMENT, NO_IMAGE, Container
+from hpckit.model.plan import PLAN_VALUES, Placement, Plan
 from hpckit.model.site import Site, read_fabric, read_site
 from hpckit.model.stages import mismatches
 from hpckit.schedulers import Extras, get_scheduler
@@ -57,6 +57,9 @@ def make_plan(
     fabric_env = {name: value for name, value in _network_variables(site, placement).items() if name not in site.env}
     site_env = _device_variables(site, placement, gpu_bind != "none")
     site_env |= {name: value for name, value in site.env.items() if value}
+    container = plan_container(job, source, site, placement, [run_dir, job_dir], snapshot)
+    if container:
+        site = site.model_copy(update={"sbatch": site.sbatch | site.sbatch_with_container})
     python = re.match(r"\s*((?:[\w./+-]*/)?python[\d.]*)\s", job.command)
     return Plan(
         name=job.name or "job",
@@ -96,10 +99,11 @@ def make_plan(
         site_setup=site.setup,
         site_env=_without_replaced(site_env, job, site),
         setup=job.setup,
+        teardown=job.teardown,
         env=job.env,
         command=job.command.rstrip("\n"),
         mpiexec=mpiexec,
-        container=_plan_container(job, source, site, placement, [run_dir, job_dir]),
+        container=container,
         **get_scheduler(site.scheduler).plan_options(job, source, site, placement, gpu_bind, here),
     )
 
@@ -194,66 +198,6 @@ def _batch_per_rank(job: Job, source: Document, replicas: int, world_size: int) 
     return job.global_batch // parts
 
 
-def _plan_container(
-    job: Job, source: Document, site: Site, placement: Placement, directories: Sequence[Path]
-) -> ContainerPlan | None:
-    """Plan the job's container, if it has one. The job needs `directories` inside it, besides its workdir."""
-    container = _merge_with_site(job, source, site)
-    if container is None or container.image is None:
-        return None
-    workdir, runtime = job.workdir or "", container.runtime
-    if runtime == "pyxis" and (site.one_machine or (job.launcher or site.launcher) == "mpiexec"):
-        problem = "Pyxis is part of srun, so it works neither on site local nor under launcher mpiexec."
-        raise source.error(("container",), f"{problem} Use launcher srun on a cluster, or `container: none`.")
-    for option in container.options:
-        if option in CLEAR_THE_ENVIRONMENT:
-            problem = f"{option} would keep the rank variables, the probe and NCCL's settings out of the container."
-            raise source.error(("container", "options"), f"{problem} Remove it; `env` overrides single variables.")
-    return ContainerPlan(
-        runtime=runtime,
-        image=container.image,
-        # Shifter shows the site's file systems by itself, and refuses to mount many of them.
-        own_directories=[] if runtime == "shifter" else _outermost([workdir, *map(str, directories)], source),
-        mounts=[_complete_mount(mount, workdir) for mount in container.mounts],
-        gpu_vendor=placement.node.gpu_vendor if container.gpus and placement.layout.gpus_per_rank else None,
-        options=container.options,
-        entry=container.entry,
-    )
-
-
-def _complete_mount(mount: str, workdir: str) -> str:
-    """Give a mount an absolute source and a target."""
-    path, *rest = re.split(r":(?![-+])", mount)  # not at the colon of ${NAME:-default}
-    path = re.sub(r"^~(?=/|$)", "${HOME}", path)
-    path = path if path.startswith(("/", "$", "{{")) else str(PurePosixPath(workdir, path))
-    return ":".join([path, *(rest or [path])])
-
-
-def _merge_with_site(job: Job, source: Document, site: Site) -> Container | None:
-    """Lay the job's container keys over the site's. The site's options are dropped for another runtime."""
-    of_site = site.container.model_dump(exclude_unset=True) if site.container else {}
-    of_job = job.container.model_dump(exclude_unset=True) if job.container else {}
-    if site.container and of_job.get("runtime", site.container.runtime) != site.container.runtime:
-        of_site = {key: value for key, value in of_site.items() if key in ("image", "mounts")}
-    container = Container(**of_site | of_job | {"mounts": of_site.get("mounts", []) + of_job.get("mounts", [])})
-    if of_job and not container.image:
-        raise source.error(("container",), f"has no image, and the profile of {site.name} names none. Add `image`.")
-    return None if container.image in (None, NO_IMAGE) else container
-
-
-def _outermost(directories: list[str], source: Document) -> list[str]:
-    """Return the directories that are inside no other. The root is never mounted: it would hide the image."""
-    paths = [path for path in dict.fromkeys(map(PurePosixPath, directories)) if path.name]
-    kept = [str(path) for path in paths if not any(other in path.parents for other in paths)]
-    for directory in kept:
-        if re.search(r'[:,"\n]', directory):
-            problem = (
-                f"{directory} has to be mounted, and no runtime can mount a path with a colon, comma or quote in it."
-            )
-            raise source.error(("container",), f"{problem} Rename the directory, or use another.")
-    return kept
-
-
 def warn_about_likely_mistakes(job: Job, source: Document, plan: Plan) -> None:
     """Warn of a launcher inside the command, a hidden probe, and keys that have no effect."""
     where = source.where("command")
@@ -268,7 +212,7 @@ def warn_about_likely_mistakes(job: Job, source: Document, plan: Plan) -> None:
         warn(f"{where}: replacing PYTHONPATH hides the probe. Set it under `env`, or end it with :$PYTHONPATH.")
     if job.mpiexec and plan.launcher != "mpiexec":
         warn(f"{source.where('mpiexec')}: has no effect under launcher {plan.launcher}. Add `launcher: mpiexec`.")
-    used = " ".join([job.command, *job.setup, *job.env.values()])
+    used = " ".join([job.command, *job.setup, *job.teardown, *job.env.values()])
     for name in job.params:
         others = [other for other in job.params if not source.overridden("params", other)]
         similar = difflib.get_close_matches(name, others, n=1, cutoff=0.5)

@@ -9,6 +9,7 @@ import time
 from collections.abc import Sequence
 
 import hpckit
+from hpckit.launch.foreign_launchers import identify_rank
 from hpckit.launch.preparation import install_runtime
 from hpckit.model.errors import HpckitError
 from hpckit.model.schema import SCHEDULERS
@@ -17,23 +18,17 @@ from hpckit.schedulers.monitor import was_killed
 from hpckit.store.records import read_events
 from hpckit.store.run_directory import RunDirectory
 
-# Innermost first: launchers nest, and the outer ones' variables describe an agent.
-_RANK_VARIABLES = (
-    ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE"),
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK", "OMPI_COMM_WORLD_LOCAL_SIZE"),
-    ("PMI_RANK", "PMI_SIZE", "MPI_LOCALRANKID", "MPI_LOCALNRANKS"),
-)
 _MAX_START_UP_S = 120
 
 
 def wrap(directory: RunDirectory, command: Sequence[str], share: str) -> tuple[list[str], dict[str, str]]:
     """Prepare the run directory. Return the command line and environment that run `command` under the rank wrapper."""
     job = enclosing_job()
-    mode, variables = _rank_variables(job)
+    mode, variables = identify_rank(os.environ, job, command)
     _create(directory, share)
     task = job.task if job else None
     rank = variables.get("RANK") or (task if mode[0] != "env" else None)
-    attempt = directory.attempt(_attempt_number(directory, rank))
+    attempt = directory.attempt(_attempt_number(directory, rank, variables.get("NODE_RANK")))
     for name in ("requests", "stop"):
         (attempt.path / name).mkdir(parents=True, exist_ok=True)
     # If the ranks are killed outright, only the scheduler can tell that the run has ended.
@@ -54,23 +49,6 @@ def enclosing_job() -> EnclosingJob | None:
     return None
 
 
-def _rank_variables(job: EnclosingJob | None) -> tuple[list[str], dict[str, str]]:
-    """Return the rank wrapper's arguments, and the variables to add. What no launcher has set stays unset."""
-    rendezvous = {name: value for name, value in job.rendezvous.items() if name not in os.environ} if job else {}
-    task_variables = job.rank_variables if job else None
-    for names in _RANK_VARIABLES:
-        if names[0] == "PMI_RANK" and names[2] not in os.environ and task_variables:
-            break  # srun --mpi=pmi2 sets PMI_RANK too
-        if names[0] in os.environ and names[1] in os.environ:
-            pairs = zip(_RANK_VARIABLES[0], names, strict=True)
-            found = {ours: os.environ[theirs] for ours, theirs in pairs if theirs in os.environ}
-            for name, value in found.items():
-                if not value.isdecimal():
-                    raise HpckitError(f"{name} is '{value}', which is not a whole number. Correct it where it is set.")
-            return ["env"], rendezvous | {name: str(int(value)) for name, value in found.items()}
-    return ([task_variables], rendezvous) if task_variables else (["env", "per-node"], {})
-
-
 def _create(directory: RunDirectory, share: str) -> None:
     directory.path.mkdir(parents=True, exist_ok=True)
     # run.json comes first, so whatever another rank has made, that is there too by the time we look.
@@ -85,7 +63,7 @@ def _create(directory: RunDirectory, share: str) -> None:
     install_runtime(directory, ("rank", "linkage", "slurm"))
 
 
-def _attempt_number(directory: RunDirectory, rank: str | None) -> int:
+def _attempt_number(directory: RunDirectory, rank: str | None, node_rank: str | None) -> int:
     """Return the latest attempt's number, or the next one if this rank has already run in that attempt.
 
     A record of this rank that is recent and still open is from a second process that claims the same rank.
@@ -94,7 +72,8 @@ def _attempt_number(directory: RunDirectory, rank: str | None) -> int:
     if attempt is None:
         return 0
     host = re.sub(r"[^A-Za-z0-9._-]", "_", socket.gethostname())
-    for record in attempt.path.glob(f"*/rank{rank}-*.jsonl" if rank else f"{host}/node*.jsonl"):
+    name = f"*/rank{rank}-" if rank else f"*/node{node_rank}-" if node_rank else f"{host}/node"
+    for record in attempt.path.glob(f"{name}*.jsonl"):
         events = read_events(record) if record.name.count(".") == 1 else {}
         long_ago = time.time() - events.get("start", {}).get("time", time.time()) > _MAX_START_UP_S
         if "end" in events or long_ago or (events and was_killed(record)):

@@ -73,7 +73,7 @@ class Rerun:
         job = assemble_job(source, words, rerun.keys)[0]
         if (launcher := job.launcher or site.launcher) != plan.launcher:
             rerun.changes.append(f"the launcher from {plan.launcher} to {launcher}")
-        kept = [key for key in ("setup", "container") if getattr(job, key) and key not in keys]
+        kept = [key for key in ("setup", "teardown", "container") if getattr(job, key) and key not in keys]
         if elsewhere and kept:
             warn(f"kept {' and '.join(kept)} as on the first site. If that does not suit, use --set {kept[0]}=...")
         for change in rerun.changes:
@@ -180,8 +180,8 @@ class _Fit:
 
 
 def _uses(job: Job, placeholder: str) -> bool:
-    """Tell whether the job's command, setup or env has this placeholder."""
-    texts = (job.command, *job.setup, *job.env.values())
+    """Tell whether the job's shell text or env has this placeholder."""
+    texts = (job.command, *job.setup, *job.teardown, *job.env.values())
     return any(re.search(rf"\{{\{{\s*{placeholder}\s*\}}\}}", text) for text in texts)
 
 

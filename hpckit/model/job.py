@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, FiniteFloat, field_validator, model_valida
 
 from hpckit.model.documents import OVERRIDE, Blank, Document, Key, parse_yaml
 from hpckit.model.errors import HpckitError, suggest
+from hpckit.model.finding import CHECK_IDS
 from hpckit.model.schema import (
     AnyCase,
     ContainerOrImage,
@@ -33,11 +34,6 @@ from hpckit.model.schema import (
     validate,
 )
 
-CHECK_IDS = (
-    *("records", "code-changed", "mpi-launcher-mismatch", "world-size", "hang", "stages", "environment"),
-    *("frozen-weights", "replicas", "sharding", "placement", "backend", "nccl-socket-fallback", "straggler"),
-    *("restart", "loss-curve", "throughput", "expectation"),
-)
 # sbatch options that the plan sets, and the job key to use instead.
 KEY_FOR_SBATCH_OPTION = {
     "job-name": "name",
@@ -68,7 +64,7 @@ _KEY_HINTS = {
 }
 SHORTHANDS = {"partition": "sbatch.partition", "account": "sbatch.account"}
 _MAPPING_KEYS = ("params", "env", "sbatch", "srun", "expect")
-_LIST_KEYS = (("setup",), ("stages",), ("skip_checks",), ("container", "mounts"))
+_LIST_KEYS = (("setup",), ("teardown",), ("stages",), ("skip_checks",), ("container", "mounts"))
 _BOUNDS = ("min", "max", "value", "within")
 
 
@@ -146,6 +142,7 @@ class Job(Section):
     grad_accum: Count = 1
     params: dict[ParameterName, Text] = {}
     setup: Texts = []
+    teardown: Texts = []
     env: dict[VariableName, Text] = {}
     sbatch: Options = {}
     srun: Options = {}

@@ -20,7 +20,7 @@ PLAN_VALUES = ("run_dir", "job_dir", "nodes", "ranks_per_node", "world_size", "b
 TASK_FOR_EACH_RANK = ("srun", "mpiexec")
 # The fields that hold text of the job or the profile, and so perhaps a secret.
 _PRIVATE_FIELDS = {
-    *("command", "python", "setup", "env", "params", "container", "mpiexec"),
+    *("command", "python", "setup", "teardown", "env", "params", "container", "mpiexec"),
     *("sbatch", "srun", "before_modules", "modules", "site_setup", "site_env", "fabric_env"),
 }
 
@@ -82,6 +82,7 @@ class ContainerPlan(BaseModel):
     gpu_vendor: str | None = None  # None if the ranks get no GPUs
     options: list[str] = []
     entry: list[str] = []
+    annotations: dict[str, str] = {}
 
 
 class _QuotedText(BaseModel):
@@ -177,6 +178,7 @@ class Plan(BaseModel):
     share: str = "none"
     max_requeues: int = 0
     may_requeue: bool = True  # else a new job continues the run
+    teardown: list[str] = []
 
     @model_validator(mode="before")
     @classmethod

@@ -23,7 +23,6 @@ from hpckit.model.errors import HpckitError, suggest
 from hpckit.model.limits import MAX_NUMBER, MAX_RANKS
 
 NO_IMAGE = "none"
-CLEAR_THE_ENVIRONMENT = ("--cleanenv", "-e", "--containall", "-C", "--compat", "--clearenv", "-E")
 _MAX_ERRORS = 10
 _TYPE_PROBLEMS = {
     "int": "must be a whole number",
@@ -148,6 +147,7 @@ class Container(Section):
     gpus: bool = True
     options: Words = []
     entry: Words = []
+    annotations: dict[Line, Line] = {}
 
 
 def _from_image_name(value: Any) -> Any:

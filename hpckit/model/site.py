@@ -137,6 +137,7 @@ class Site(Section):
     account_suffix: Line = ""
     account_shape: Line = "*"
     sbatch: Options = {}
+    sbatch_with_container: Options = {}
     srun: Options = {}
     before_modules: Texts = []
     modules: Lines = []
@@ -158,7 +159,7 @@ class Site(Section):
         """Whether all of a job's nodes are this machine."""
         return SCHEDULERS[self.scheduler].one_machine
 
-    @field_validator("sbatch", "srun", "env", "discouraged_launchers", mode="before")
+    @field_validator("sbatch", "sbatch_with_container", "srun", "env", "discouraged_launchers", mode="before")
     @classmethod
     def _blank_drops_what_was_inherited(cls, entries: Any, info: ValidationInfo) -> Any:
         if not isinstance(entries, dict):

@@ -57,7 +57,9 @@ def _under_wrapper(attempt: int, files: WrapperFiles, plan: Plan | None) -> list
     wrapper = _wrapper(attempt, files)
     interpreters = sorted(map(_interpreter, files.events), key=lambda each: each.start.time)
     per_node = files.record.name.startswith("node")
-    chains = _chains([each for each in interpreters if each.is_worker or (per_node and _was_given_a_rank(each))])
+    chains = _chains(
+        [each for each in interpreters if each.is_worker or (per_node and _was_given_a_rank(each, wrapper))]
+    )
     if plan is None and not per_node and any(_has_inner_launcher(chain[-1], wrapper, len(chains)) for chain in chains):
         per_node, wrapper = True, replace(wrapper, rank=None, local_rank=None)  # as in `srun hpckit record -- torchrun`
     if not per_node and len(chains) <= 1:
@@ -68,6 +70,8 @@ def _under_wrapper(attempt: int, files: WrapperFiles, plan: Plan | None) -> list
     exits = {event.pid: event for each in interpreters for event in each.events(ev.ChildExit)}
     outermost = sum(not chain[-1].start.nested for chain in chains)
     ranks = [_started_by_program(wrapper, chain, exits, outermost == 1, plan) for chain in chains]
+    if wrapper.world_size and wrapper.rank is None and len(chains) == outermost == 1:  # no launcher ran in this pod
+        ranks = [replace(ranks[0], rank=wrapper.node_rank, local_rank=0, world_size=wrapper.world_size)]
     of_ranks = {each.events_file for chain in chains for each in chain}
     others = sorted((each for each in interpreters if each.events_file not in of_ranks), key=lambda each: each.is_main)
     parent = replace(wrapper, interpreters=others, is_rank=not ranks)
@@ -108,9 +112,10 @@ def _wrapper(attempt: int, files: WrapperFiles) -> Process:
     )
 
 
-def _was_given_a_rank(interpreter: Interpreter) -> bool:
+def _was_given_a_rank(interpreter: Interpreter, wrapper: Process) -> bool:
     start = interpreter.start
-    return start.spawn_index is not None or (start.rank is not None and not start.helper)
+    is_the_pods = wrapper.world_size is not None and start.local_rank is None  # a PyTorchJob's RANK counts pods
+    return start.spawn_index is not None or (start.rank is not None and not start.helper and not is_the_pods)
 
 
 def _chains(interpreters: list[Interpreter]) -> list[list[Interpreter]]:

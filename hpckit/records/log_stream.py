@@ -26,6 +26,8 @@ def labelled_logs(directory: RunDirectory, rank: int | None, attempt: Attempt | 
             logs[process.log] = f"node {process.node_rank}" if shared else f"rank {process.rank}"
     if rank is None and (job_log := attempt.batch_log if attempt else directory.scheduler_log()):
         logs[job_log] = "batch"
+    if rank is None and attempt and stat_regular_file(attempt.teardown_log):
+        logs[attempt.teardown_log] = "teardown"
     return logs
 
 

@@ -239,7 +239,9 @@ def _status_from_files(directory: RunDirectory) -> Status | None:
         return STOPPED[why]
     if logged := _status_from_log(directory):
         return logged
-    return Status("failed") if "terminated" not in events and _failed_by_itself(attempt, exit_code) else None
+    if "terminated" in events:
+        return None
+    return Status("failed") if "teardown_ended" in events or _failed_by_itself(attempt, exit_code) else None
 
 
 def _stop_reason(batch_events: dict[str, Record]) -> str:
@@ -249,6 +251,9 @@ def _stop_reason(batch_events: dict[str, Record]) -> str:
 def _status_from_rank_exits(directory: RunDirectory, attempt: Attempt | None) -> Status | None:
     """Call a run completed if all its ranks exited with 0, although the batch script's record is damaged."""
     if attempt is None or directory.plan is None or attempt.batch_events().keys() & {"end", "terminated", "stopped"}:
+        return None
+    torn_down = attempt.batch_events().get("teardown_ended", {}).get("exit_code") == 0
+    if os.path.lexists(attempt.path / "teardown.sh") and not torn_down:
         return None
     if not os.path.lexists(attempt.batch_file):  # not damaged, only late
         return None

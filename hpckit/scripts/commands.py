@@ -1,10 +1,12 @@
 """The commands that a script would run: each is a program inside layers of launchers, containers and wrappers."""
 
+import csv
 import itertools
 import re
 from dataclasses import dataclass, field
 
 from hpckit.model.launchers import (
+    CONTAINER_PROGRAMS,
     LAUNCHER_MODULES,
     LAUNCHERS,
     PER_NODE_LAUNCHERS,
@@ -24,14 +26,21 @@ _OTHER_LAYERS = re.compile(
     "|(?P<prefix>time|exec|nohup|env|command|stdbuf|timeout)"
     rf"|(?P<wrapper>{'|'.join(_PACKAGE_RUNNERS)}|numactl|nsys|\w+_wrapper)"
 )
-# Their options that take a value.
-_CONTAINER_VALUES = """
-    B bind H home W workdir pwd cwd env env-file o overlay S scratch mount image module volume V e network security"""
-_PREFIX_VALUES = "u o f s k i e signal kill-after unset output format"
-_GRAMMARS = LAUNCHERS | {
-    "container": LauncherProgram("container", "", valued=frozenset(_CONTAINER_VALUES.split())),
-    "prefix": LauncherProgram("prefix", "", valued=frozenset(_PREFIX_VALUES.split())),
+_PREFIX_OPTIONS = {  # those without a value, and those with one
+    "env": ("i ignore-environment v debug", "u unset C chdir S split-string"),
+    "time": ("p portability v verbose a append q quiet", "o output f format"),
+    "exec": ("c l", "a"),
+    "command": ("p v V", ""),
+    "stdbuf": ("", "i input o output e error"),
+    "timeout": ("foreground preserve-status v verbose", "s signal k kill-after"),
 }
+_GRAMMARS = CONTAINER_PROGRAMS | {
+    name: LauncherProgram(
+        "prefix", name, flags=frozenset(flags.split()), valued=frozenset(valued.split()), joins_letters=True
+    )
+    for name, (flags, valued) in _PREFIX_OPTIONS.items()
+}
+_IMAGE = re.compile(r".*\.(sif|simg|img|sqsh)|(docker|library|oras|shub|instance)://.*")
 _TORCHRUN_START = re.compile(r"^\S*(torchrun|torch\.distributed\.(run|launch)) --(nnodes|nproc|standalone|rdzv)")
 SPAN_NODES = ("srun", "mpirun", "horovodrun", "remote")  # the layers that can start processes on other nodes
 _PRINTERS = ("echo", "printf")
@@ -49,6 +58,7 @@ class Layer:
     options: list[tuple[str, str]] = field(default_factory=list)
     environment: dict[str, str] = field(default_factory=dict)
     has_unknown_options: bool = False  # some of its options are in a value that is not known
+    undecided: int | None = None  # the position in `words` of an option that may take the next word or not
     image: str = ""
 
     def get(self, *names: str) -> str | None:
@@ -105,7 +115,7 @@ def _outermost(words: list[str]) -> tuple[Layer, list[str]] | None:
         return _wrapper(words) if starts_torchrun else None
     if not kind or not start or words[:2] == ["command", "-v"]:
         return None
-    layer = Layer(kind, [])
+    layer = Layer(kind, words[:1])
     position = _read_options(layer, words, start)
     if name in ("timeout", "apptainer", "singularity"):
         layer.image, position = "".join(words[position : position + 1]), position + 1
@@ -127,7 +137,9 @@ def _read_options(layer: Layer, words: list[str], position: int) -> int:
         if word == "--":
             break
         if word.startswith("-"):
-            position += _srun_option(layer, word, rest) if layer.kind == "srun" else _option(layer, word, rest)
+            taken, is_certain = (_srun_option if layer.kind == "srun" else _option)(layer, word, rest)
+            layer.undecided = layer.undecided or (None if is_certain else position - 1)
+            position += taken
         elif layer.kind == "prefix" and re.match(r"\w+=", word):
             _export(layer, word)
         elif is_opaque(word) and has_symbol(word, "extra_options"):
@@ -144,6 +156,9 @@ def _stands_for_options(layer: Layer, rest: list[str]) -> bool:
     if layer.kind == "prefix" or rest[:1] == ["exec"]:  # the latter is `$SINGULARITY exec`
         return False
     if layer.kind == "container":
+        before_program = itertools.takewhile(lambda word: not _looks_like_program(word), rest)
+        if any(_IMAGE.fullmatch(assume_defaults(word)) for word in before_program):
+            return True
         return len(rest) > 1 and not _looks_like_program(rest[0]) and any(map(_looks_like_program, rest))
     if layer.kind in PER_NODE_LAUNCHERS:
         return any(
@@ -154,21 +169,30 @@ def _stands_for_options(layer: Layer, rest: list[str]) -> bool:
     return bool(names) and not names[0].endswith(".py")
 
 
-def _option(layer: Layer, word: str, rest: list[str]) -> int:
-    """Record one option, and return how many of the following words it takes."""
-    grammar = _GRAMMARS[layer.kind]
-    name, value, taken = parse_option(grammar, word, rest)
-    # A letter can be a flag in one program of a family, such as -e in apptainer and -i in env.
-    if taken and name in grammar.valued and (_looks_like_program(value) or (name in ("e", "i") and "=" not in value)):
-        value, taken = "", 0
-    layer.options.append((name, value))
-    if name in ("x", "genv", "env") and layer.kind in ("mpirun", "container"):
-        _export(layer, value)
-    return taken
+def _option(layer: Layer, word: str, rest: list[str]) -> tuple[int, bool]:
+    """Record one word of options. Return how many of the following words it takes, and whether that is certain."""
+    grammar = _GRAMMARS.get(base_name(layer.words[0])) or LAUNCHERS.get(layer.kind) or LauncherProgram(layer.kind, "")
+    *flags, last = parse_option(grammar, word, rest)
+    if not last.is_certain and not last.value and _is_probably_a_value(layer, rest[0]):
+        last = last._replace(value=rest[0], taken=1)
+    layer.options += [(option.name, option.value) for option in (*flags, last)]
+    if last.name in ("x", "genv", "env") and layer.kind == "mpirun":
+        _export(layer, last.value)
+    elif last.name == "env" and layer.kind == "container":
+        # Apptainer reads several assignments as a row of CSV.
+        is_list = grammar is CONTAINER_PROGRAMS["apptainer"] and last.value.count("=") > 1
+        for entry in next(csv.reader([last.value])) if is_list and "\n" not in last.value else [last.value]:
+            _export(layer, entry)
+    return last.taken, last.is_certain
 
 
-def _srun_option(layer: Layer, word: str, rest: list[str]) -> int:
-    """Record one word of srun's options, and return how many of the following words it takes."""
+def _is_probably_a_value(layer: Layer, word: str) -> bool:
+    """Guess at the word after an unknown option, so that lint can go on. Import never relies on this."""
+    return not _looks_like_program(word) and (layer.kind in PER_NODE_LAUNCHERS or word[:1].isdigit())
+
+
+def _srun_option(layer: Layer, word: str, rest: list[str]) -> tuple[int, bool]:
+    """Do the same for srun."""
     if word.startswith("--"):
         name, equals, value = word[2:].partition("=")
         name = matches[0] if len(matches := completions(name, SRUN)) == 1 else name
@@ -184,7 +208,7 @@ def _srun_option(layer: Layer, word: str, rest: list[str]) -> int:
     if name == "export":
         for entry in value.split(","):
             _export(layer, entry)
-    return taken
+    return taken, name in SRUN or (word.startswith("--") and bool(equals)) or not rest or rest[0].startswith("-")
 
 
 def _export(layer: Layer, assignment: str) -> None:
@@ -212,7 +236,7 @@ class Command:
 
     words: list[str]  # the program and its arguments, without the launchers around them
     layers: tuple[Layer, ...]  # those launchers, outermost first
-    environment: dict[str, str]
+    environment: dict[str, str]  # those that `Scope.environment` watches, and the command's own
     statement: Statement
     context: Context
 

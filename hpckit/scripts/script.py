@@ -26,6 +26,8 @@ UTILITIES = frozenset(
     source squeue tail tar tee test touch tr trap true ulimit umask uname uniq unset unzip wait wc wget which whoami
     conda mamba micromamba spack curl mapfile readarray let type command alias shuf sync lsb_release id""".split()  # noqa: SIM905
 )
+_TOO_DEEP = "is nested too deeply to follow"
+_TOO_LONG = "has too many calls, branches and variables to follow"
 _GPU_OPTIONS = ("gpus", "gpus-per-node", "gpus-per-task", "gpus-per-socket", "ntasks-per-gpu")
 
 
@@ -60,11 +62,11 @@ class Script:
         self.interpreter = shebang[1].rpartition("/")[2] if shebang else ""
         self.is_shell = self.interpreter in _SHELLS or not self.interpreter
         self._refuse_other_files()
-        self.too_complex = False
+        self.too_complex = ""  # why its commands cannot be followed
         try:
             self.tree = Tree(self.text if self.is_shell else "")
         except RecursionError:
-            self.tree, self.too_complex = Tree(""), True
+            self.tree, self.too_complex = Tree(""), _TOO_DEEP
 
         self.header_length = _header_length(self.lines)
         self.late_lines = self._late_lines()
@@ -82,8 +84,9 @@ class Script:
         self.tracer = Tracer()
         try:
             self.tracer.trace(self.tree.statements, _batch_scope(self.options, self.job))
-        except (RecursionError, TooLongError):
-            self.tree, self.tracer, self.too_complex = Tree(""), Tracer(), True
+        except (RecursionError, TooLongError) as error:
+            self.tree, self.tracer = Tree(""), Tracer()
+            self.too_complex = _TOO_DEEP if isinstance(error, RecursionError) else _TOO_LONG
         self.statements = list(walk(*self.tree.statements))
         self.commands = self.tracer.commands
         # The commands that may be the job's program.

@@ -21,7 +21,10 @@ _SHARED_OPTIONAL = "exclusive nice no-kill oom-kill-step propagate resv-ports"
 # Options of widespread plug-ins, which may take their value after a space.
 _PLUGIN_VALUES = """
     container-image container-mounts container-workdir container-name container-env container-save environment uenv view
-    image module volume"""
+    container-unshare image module volume"""
+_PLUGIN_FLAGS = """
+    container-mount-home no-container-mount-home container-remap-root no-container-remap-root container-entrypoint
+    no-container-entrypoint container-entrypoint-log container-writable container-readonly"""
 
 
 def _table(values: str, flags: str, optional: str) -> dict[str, str]:
@@ -48,7 +51,8 @@ SBATCH_LETTERS = _letters("a:array W:wait")
 SRUN = _table(
     f"""bcast-exclude cpu-bind cpu_bind epilog het-group jobid mpi pack-group prolog relative slurmd-debug task-epilog
     task-prolog threads wait {_PLUGIN_VALUES}""",
-    "disable-status exact label multi-prog no-allocate overlap preserve-env quit-on-interrupt unbuffered",
+    f"""disable-status exact label multi-prog no-allocate overlap preserve-env quit-on-interrupt unbuffered
+    {_PLUGIN_FLAGS}""",
     "bcast compress immediate kill-on-bad-exit pty send-libs x11",
 )
 SRUN_LETTERS = _letters(

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field, replace
 from hpckit.scripts.commands import SPAN_NODES, Command, Context, Layer, unwrap
 from hpckit.scripts.expansion import evaluate_test, expand_text, expand_words
 from hpckit.scripts.statements import DECLARATIONS, Assignment, Statement, Tree, walk
-from hpckit.scripts.values import RANK_VARIABLES, Scope, Value, as_shell, assume_defaults, known
+from hpckit.scripts.values import RANK_VARIABLES, Scope, Value, as_shell, assume_defaults, base_name, known
 
-_MAX_STATEMENTS, _MAX_CALL_DEPTH = 50_000, 12
+_MAX_REPEATS, _MAX_CALL_DEPTH = 50_000, 12  # statements that are run again, as in functions
+_MAX_COPIED_VARIABLES = 30_000_000  # for branches, pipelines and other shells
 _SHELLS = ("bash", "sh", "zsh", "dash")
 # A condition that may test the job's size.
 _ABOUT_SIZE = re.compile(
@@ -21,7 +22,7 @@ _ENVIRONMENT_FILE = re.compile(r"activate|conda|mamba|bashrc|profile|/etc/|lmod|
 
 
 class TooLongError(Exception):
-    """The script runs too many statements to follow, as when functions call one another."""
+    """The script is too much work to follow, as when functions call one another."""
 
 
 @dataclass
@@ -30,11 +31,15 @@ class Tracer:
 
     commands: list[Command] = field(default_factory=list)
     values: dict[tuple[int, str], Value] = field(default_factory=dict)  # by line and variable
+    exports: dict[str, int] = field(default_factory=dict)  # the first line that surely exports each variable
+    maybe_exported: set[str] = field(default_factory=set)
     _functions: dict[str, Statement] = field(default_factory=dict)
     _locals: list[dict[str, Value | None]] = field(default_factory=list)
-    _steps: int = 0
+    _steps_left: int = 0
+    _copied: int = 0
 
     def trace(self, statements: list[Statement], scope: Scope) -> None:
+        self._steps_left = _MAX_REPEATS + sum(1 for _ in walk(*statements))
         for statement in statements:
             if not self._run(statement, scope, Context(top=statement, origin=statement)):
                 break
@@ -43,8 +48,10 @@ class Tracer:
         return all(self._run(statement, scope, context) for statement in statements)
 
     def _run(self, statement: Statement, scope: Scope, context: Context) -> bool:
-        self._steps += 1
-        if self._steps > _MAX_STATEMENTS:
+        self._steps_left -= 1
+        if statement.kind != "command" or statement.background or statement.words[:1] in (["source"], ["."]):
+            self._copied += len(scope.variables)
+        if self._steps_left < 0 or self._copied > _MAX_COPIED_VARIABLES:
             raise TooLongError
         if statement.background:
             context, scope = replace(context, background=True), scope.copy()
@@ -125,21 +132,27 @@ class Tracer:
         if not context.strings:
             context = replace(context, origin=statement)
         if statement.assignments:
+            self._copied += len(scope.variables)
             scope = scope.copy()
             for assignment in statement.assignments:
                 _assign(assignment, scope)
-                scope.exported.add(assignment.name)
+                scope.export(assignment.name)
         if words[0] in self._functions:
             self._call(self._functions[words[0]], words, scope, context)
             return True
         own_layers, program = unwrap(words)
-        environment = scope.environment()
+        is_shell = bool(program) and base_name(program[0]) in _SHELLS
+        environment = scope.environment(whole=is_shell)
+        self._copied += len(environment)
+        for assignment in statement.assignments:
+            if isinstance(value := scope.variables.get(assignment.name), str):
+                environment[assignment.name] = value
         for layer in own_layers:
             environment |= layer.environment
         command = Command(program, (*context.layers, *own_layers), environment, statement, context)
         if command.name == "eval":
             self._string(" ".join(program[1:]), statement, scope, context)
-        elif command.name in _SHELLS and (found := _shell_script(program, statement, scope)):
+        elif is_shell and (found := _shell_script(program, statement, scope)):
             in_task = scope.in_task or any(layer.kind in SPAN_NODES for layer in own_layers)
             variables: dict[str, Value] = {
                 key: value for key, value in environment.items() if not (in_task and key in RANK_VARIABLES)
@@ -182,7 +195,11 @@ class Tracer:
         if "A" in flags or "i" in flags:
             scope.forget(*names)
         if words[:1] == ["export"] or "x" in flags:
-            scope.exported.update(names)
+            scope.export(*names)
+        for name in scope.exported.intersection(names):
+            self.maybe_exported.add(name)
+            if statement is context.top and not statement.background:
+                self.exports.setdefault(name, statement.line)
         if statement is context.top:
             self.values |= {(statement.line, name): scope.variables[name] for name in names if name in scope.variables}
 

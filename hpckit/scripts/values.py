@@ -30,6 +30,8 @@ RESERVED = re.compile("[\U0010fd00-\U0010feff]")
 Value = str | tuple[str, ...]
 RANK_VARIABLES = ("SLURM_NODEID", "SLURM_PROCID", "SLURM_LOCALID")
 _SIZE_OPTION = re.compile(r"(?<!\S)-[nNwG]|node|task|gpu|gres|proc|rdzv|master|machine|standalone|host|config")
+# The variables that lint's rules ask about. If each command kept all, memory would grow with the square of a script.
+_WATCHED = re.compile(r"(PET|NCCL|CUDA|MASTER|OMPI|PRTE|SLURM)_\w+|\w*RANK")
 _MAX_VALUE_LENGTH = 200_000  # a few lines that double a variable would fill the memory
 
 
@@ -113,6 +115,14 @@ class Scope:
     in_task: bool = False
     exports_all: bool = False
     _referenced: set[str] = field(default_factory=set)
+    _watched: set[str] = field(default_factory=set)
+    _holders: dict[str, set[str]] = field(default_factory=dict)  # for a symbol's text, the variables that have held it
+
+    def __post_init__(self) -> None:
+        if not self._watched:  # a copy shares these two with its original
+            self.export(*self.exported)
+            for name, value in self.variables.items():
+                self._store(name, value)
 
     def unknown(self, shell: str, kind: SymbolKind | None = None) -> str:
         """Return a symbol for an expression that only this shell can evaluate."""
@@ -135,9 +145,10 @@ class Scope:
         text = value if isinstance(value, str) else " ".join(value)
         if name in self._referenced:  # its name no longer gives the value that earlier symbols stand for
             stale = f"${{{name}}}"
-            for other, old in self.variables.items():
+            for other in list(self._holders.get(stale, ())):
+                old = self.variables.get(other)
                 if other != name and isinstance(old, str) and any(each.shell == stale for each in symbols(old)):
-                    self.variables[other] = self.reference(other)
+                    self._store(other, self.reference(other))
         parts = symbols(text)
         runs_a_command = any(each.shell.startswith(("$(", "`")) and each.kind != "size" for each in parts)
         mentions_itself = any(re.search(rf"\$\{{?{name}\b", each.shell) for each in parts)
@@ -152,9 +163,18 @@ class Scope:
                 value = self.reference(name, "nodelist")
             elif not has_symbol(value, "batch_rank"):
                 value = self.reference(name)
-        self.variables[name] = value
+        self._store(name, value)
         if self.exports_all:
-            self.exported.add(name)
+            self.export(name)
+
+    def _store(self, name: str, value: Value) -> None:
+        self.variables[name] = value
+        for each in symbols(value) if isinstance(value, str) else ():
+            self._holders.setdefault(each.shell, set()).add(name)
+
+    def export(self, *names: str) -> None:
+        self.exported.update(names)
+        self._watched.update(filter(_WATCHED.fullmatch, names))
 
     def forget(self, *names: str) -> None:
         """Make the variables' values unknown."""
@@ -164,16 +184,18 @@ class Scope:
     def copy(self) -> "Scope":
         return replace(self, variables=dict(self.variables), exported=set(self.exported))
 
-    def environment(self) -> dict[str, str]:
-        return {name: value for name in self.exported if isinstance(value := self.variables.get(name), str)}
+    def environment(self, whole: bool = False) -> dict[str, str]:
+        """Return the exported variables that lint watches, or the `whole` environment."""
+        names = self.exported if whole else self._watched & self.exported
+        return {name: value for name in names if isinstance(value := self.variables.get(name), str)}
 
     def join(self, outcomes: list["Scope"]) -> None:
         """Merge the scopes of alternative branches into this one, keeping what holds in all of them."""
-        for name in {name for outcome in outcomes for name in outcome.variables}:
+        for name in {name for outcome in outcomes for name, _ in outcome.variables.items() - self.variables.items()}:
             values = [outcome.variables.get(name) for outcome in outcomes]
             first = values[0]
-            self.variables[name] = first if first is not None and len(set(values)) == 1 else self._shared(name, values)
-        self.exported = {name for outcome in outcomes for name in outcome.exported}
+            self._store(name, first if first is not None and len(set(values)) == 1 else self._shared(name, values))
+        self.exported = set().union(*(outcome.exported for outcome in outcomes))
         if len({outcome.arguments for outcome in outcomes}) > 1:
             self.arguments = None
 

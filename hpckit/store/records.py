@@ -139,6 +139,8 @@ _EVENTS: dict[str, type[_Schema]] = {
     "start": _Start,
     "failed_line": _FailedLine,
     "setup_ended": _End,
+    "teardown": _End,
+    "teardown_ended": _End,
     "end": _End,
     "stopped": _Stopped,
     "successor": _Successor,

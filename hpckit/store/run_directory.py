@@ -33,7 +33,7 @@ from hpckit.store.files import (
 from hpckit.store.records import read_event_list, read_events, read_record
 
 FORMAT_VERSION = 1
-HELPER_SCRIPTS = ("rank", "linkage", "attempt", "strict", "code", "watchdog", "point", *SCHEDULERS)
+HELPER_SCRIPTS = ("rank", "linkage", "attempt", "launch", "strict", "code", "watchdog", "point", *SCHEDULERS)
 # Releases before `code` was stored in outcome.json wrote only these reasons, so the table never changes.
 _CODES_OF_OLD_OUTCOMES = {
     "^CANCELLED.*Dependency|^the run that it waited for": "dependency",
@@ -70,6 +70,10 @@ class Attempt:
     @property
     def batch_log(self) -> Path:
         return self.path / "batch.log"
+
+    @property
+    def teardown_log(self) -> Path:
+        return self.path / "teardown.log"
 
     @property
     def accounting(self) -> Path:

@@ -30,8 +30,9 @@ def environment_secrets() -> set[str]:
 
 
 def plan_secrets(plan: Plan) -> set[str]:
-    """Find the secrets in a plan's parameters, variables, setup lines and command."""
-    lines = [plan.fill(line, convert=shlex.quote) for line in (*plan.site_setup, *plan.setup, plan.command)]
+    """Find the secrets in a plan's parameters, variables and shell text."""
+    texts = (*plan.site_setup, *plan.setup, plan.command, *plan.teardown)
+    lines = [plan.fill(line, convert=shlex.quote) for line in texts]
     found = set(_secrets_in(_expand_variables("\n".join(lines))))
     variables = [*plan.site_env.items(), *plan.env.items()]
     values = [(name, _expand_variables(plan.fill(value))) for name, value in variables]

@@ -99,7 +99,8 @@ class RunData:
         """The planned world size; without a plan, the one that the launcher or the logs give."""
         if self.logs:
             return self.logs.world.size
-        return self.plan.world_size if self.plan else max((rank.world_size or 0 for rank in self.ranks), default=None)
+        sizes = (rank.world_size or rank.library_world_size or 0 for rank in self.ranks)  # PALS may give none
+        return self.plan.world_size if self.plan else max(sizes, default=None)
 
     @property
     def rank_table(self) -> pd.DataFrame:

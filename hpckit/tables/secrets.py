@@ -26,7 +26,7 @@ def secrets_behind(data: RunData, findings: Iterable[Finding] = ()) -> set[str]:
     # `set -x` or a printed configuration would show them at the start of these.
     logs = data.logs.text_files if data.logs else []
     if data.records and data.records.attempt:
-        logs = list(filter(stat_regular_file, [data.records.attempt.batch_log]))
+        logs = list(filter(stat_regular_file, [data.records.attempt.batch_log, data.records.attempt.teardown_log]))
     files = list(dict.fromkeys([*filter(stat_regular_file, cited[:_MAX_FILES]), *logs]))[: 2 * _MAX_FILES]
     return given | {secret for file in files for secret in secrets_in_log(_start_of(file))}
 

@@ -2,16 +2,20 @@
 sources:
   - eth-cscs/cscs-docs, docs/running/slurm.md (2026-06-24) and docs/software/ml/pytorch.md (2026-02-23)
   - eth-cscs/cscs-docs, docs/software/communication/nccl_env_vars (2025-11-03)
+  - eth-cscs/cscs-docs, docs/software/container-engine/edf.md and docs/software/communication/nccl.md
 
 node: {gpus: 4, gpu_type: gh200, cpus: 288, memory: 450G}
 gpu_request: none # nodes are not shared
 default_memory: false
 requires: [account]
 
-# For CSCS's container engine in place of the uenv, give `sbatch: {uenv: false, view: false}` and
-# `srun: {environment: FILE.toml}`.
 sbatch: {uenv: "pytorch/v2.8.0:/user-environment", view: default}
-container: {runtime: pyxis}
+sbatch_with_container: {uenv: false, view: false, uenv-passthrough: ignore}
+container:
+  runtime: pyxis
+  annotations: # the hook that brings NCCL's plugin for Slingshot
+    com.hooks.aws_ofi_nccl.enabled: "true"
+    com.hooks.aws_ofi_nccl.variant: cuda-dl
 discouraged_launchers:
   mpiexec: MPI is started with srun here
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from hpckit.model.launchers import find_launcher, mpiexec_layout_option, mpiexec_options
+from hpckit.model.launchers import LAUNCHERS, clears_environment, find_launcher, mpiexec_layout_option
 
 
 @pytest.mark.parametrize(
@@ -32,6 +32,9 @@ def test_a_launcher_that_is_only_mentioned_is_not_found(shell):
         ("mpirun -np 4", "-np"),
         ("mpirun --hostfile=hosts", "--hostfile"),
         ("mpirun --map-by node:PE=2", "--map-by node"),
+        ("mpirun --mapby NODE", "--mapby node"),
+        ("mpirun -bynode", "-bynode"),
+        ("mpirun -genv A -n", None),
         ("mpirun --map-by ppr:1:numa -x N=1 --mca pml ucx", None),
     ],
 )
@@ -40,14 +43,22 @@ def test_options_that_lay_out_the_ranks_are_recognised(command, option):
 
 
 @pytest.mark.parametrize(
-    ("command", "added"),
+    ("runtime", "options", "found"),
     [
-        ("mpirun", "--bind-to none --map-by ppr:4:node"),
-        ("mpirun --bind-to=core", "--map-by ppr:4:node"),
-        ("mpirun --map-by numa", "--bind-to none"),
-        ("mpirun -map-by numa:PE=2", ""),
+        ("apptainer", "--nv -ce", "-e"),
+        ("singularity", "--cleanenv=true", "--cleanenv"),
+        ("apptainer", "-B/e -o e.img --no-home", None),
+        ("shifter", "-e A=1", None),
+        ("shifter", "-E", "-E"),
     ],
 )
-def test_the_jobs_own_binding_and_mapping_are_kept(command, added):
-    options = mpiexec_options(command.split(), ranks_per_node=4, cpus_per_rank=2, one_machine=False)
-    assert options["openmpi"] == ["--allow-run-as-root", *added.split()]
+def test_options_that_clear_the_environment_are_recognised(runtime, options, found):
+    assert clears_environment(runtime, options.split()) == found
+
+
+@pytest.mark.parametrize("program", LAUNCHERS.values(), ids=LAUNCHERS)
+def test_no_option_has_two_arities(program):
+    assert len(program.flags | program.valued | program.paired) == sum(
+        map(len, (program.flags, program.valued, program.paired))
+    )
+    assert program.binding | program.mapping <= program.flags | program.valued

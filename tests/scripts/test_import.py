@@ -11,23 +11,9 @@ import pytest
 from harness import PROGRAMS, ROOT
 
 import hpckit
-from hpckit.model.documents import parse_yaml
 
 TWO = "#SBATCH -N 2 --gres=gpu:4\n"
 MPI = "#SBATCH -N 2 --ntasks-per-node=4 --gres=gpu:4\n"
-
-
-@pytest.fixture
-def imported(cli):
-    def run(text):
-        Path("old.sh").write_text(f"#!/bin/bash\n{text}\n")
-        result = cli("import", "old.sh")
-        assert result.exit_code == 0, result.stderr
-        assert ("CHECK" in result.stdout) == ("CHECK" in result.stderr)
-        Path("job.yaml").write_text(result.stdout)
-        return parse_yaml(result.stdout, "job.yaml")[0], result.stdout
-
-    return run
 
 
 def test_the_manuals_example(cli):
@@ -131,6 +117,89 @@ def test_a_step_before_a_redirected_launch_is_kept(imported):
     assert job["command"] == "./a"
 
 
+@pytest.mark.parametrize(
+    ("launch", "keys"),
+    [
+        ("mpirun --cpu-set 0-31", {}),
+        ("mpirun -bootstrap ssh -genv A 1 --use-hwthread-cpus", {"env": {"A": "1"}}),
+        ("mpiexec -d 8 --line-buffer --new=1 --newer -l", {}),
+        ("srun --no-container-mount-home --container-image i", {}),
+        ("srun stdbuf -oL -e L time -p", {}),
+        ("srun torchrun --nnode 2 --nproc 4 --rdzv_id 1 --no_python", {}),
+        (
+            "srun apptainer exec --no-mount home img.sif",
+            {"container": {"image": "img.sif", "runtime": "apptainer", "options": ["--no-mount", "home"]}},
+        ),
+        (
+            "srun apptainer exec -cB/a --env-file e.sh img",
+            {
+                "container": {
+                    "image": "img",
+                    "runtime": "apptainer",
+                    "mounts": ["/a"],
+                    "options": ["-c", "--env-file", "e.sh"],
+                }
+            },
+        ),
+        ("srun apptainer exec --env A=1,B=2 --env C=x,y img.sif", {"env": {"A": "1", "B": "2", "C": "x,y"}}),
+    ],
+)
+def test_an_option_takes_the_words_that_its_program_gives_it(imported, launch, keys):
+    job, _ = imported(f"{MPI}{launch} python train.py -n 3")
+    assert {key: job[key] for key in ("command", *keys)} == {"command": "python train.py -n 3", **keys}
+
+
+@pytest.mark.parametrize("after", ["python a.py", "3 ./a b", "word ./a -x", "a.py --lr 1"])
+@pytest.mark.parametrize(
+    "launcher",
+    ["srun", "mpirun", "horovodrun", "srun torchrun", "accelerate launch", "deepspeed", "srun apptainer exec", "env"],
+)
+def test_an_unknown_option_before_a_word_is_never_guessed(imported, launcher, after):
+    job, text = imported(f"{MPI}{launcher} --unheard-of {after}")
+    assert job["command"] == f"--unheard-of {after}"
+    assert "container" not in job
+    assert re.search("CHECK line 3: .* --unheard-of takes a value", text)
+
+
+@pytest.mark.parametrize(
+    ("launch", "says"),
+    [
+        ("srun apptainer exec -ec img.sif ./a", "-e"),
+        ("srun apptainer exec $OPTIONS img.sif ./a", "${OPTIONS}"),
+        ("srun numactl -N 0 apptainer exec img.sif ./a", "numactl -N 0"),
+        ("apptainer exec img.sif mpirun -n 8 ./a", "mpirun -n 8"),
+        ("srun env -C data ./a", "env -C data"),
+        ("srun --task-prolog p.sh ./a", "--task-prolog p.sh"),
+        ("srun bash -c 'torchrun --nnodes 2 a.py; rm -r out'", "; rm -r out"),
+    ],
+)
+def test_what_the_job_does_differently_is_quoted_in_a_check(imported, launch, says):
+    assert re.search(rf"CHECK line 3: .*\n# +{re.escape(says)}\n", imported(MPI + launch)[1])
+
+
+def test_a_container_starts_where_the_script_had_gone(imported):
+    job, _ = imported(f"{MPI}cd work\nsrun apptainer exec img.sif ./a")
+    assert job["container"]["options"] == ["--pwd=${PWD}"]
+
+
+@pytest.mark.slow
+@pytest.mark.exhaustive
+def test_a_long_flat_script_is_not_too_deep(cli):
+    lines = (f"export V{n}={n}\n./tool {n}\necho {n}" for n in range(20_000))
+    Path("old.sh").write_text("\n".join(["#!/bin/bash", *lines, "srun ./a $V7"]))
+    result = cli("import", "old.sh")
+    assert result.exit_code == 0
+    assert "\ncommand: ./a 7\n" in result.stdout
+    assert result.stdout.count("\n  - ") == 60_002
+
+
+@pytest.mark.parametrize(("text", "status"), [(":\n" * 200, 0), ("f() { f; f; }\nf\n", 2)])
+def test_the_limit_on_work_counts_only_what_runs_again(cli, monkeypatch, text, status):
+    monkeypatch.setattr("hpckit.scripts.tracer._MAX_REPEATS", 100)
+    Path("old.sh").write_text(f"#!/bin/bash\n{text}srun ./a\n")
+    assert cli("import", "old.sh").exit_code == status
+
+
 def test_a_launcher_that_stays_in_the_command_is_flagged(imported):
     _, text = imported(f"{MPI}srun ./watch --then 'accelerate launch a.py'")
     assert "`command` still contains accelerate" in text
@@ -173,9 +242,23 @@ def test_a_script_that_cannot_be_imported_is_refused(cli, text, cause):
         """mkdir -p d\ncd d && SHOW a""",
         """prepare() { export KEPT=f; }\nexport -f prepare\nbash -c 'prepare; SHOW a'""",
         """main() {\n  export KEPT=m\n  mkdir -p d\n  cd d\n  SHOW a "$@"\n}\nmain "$@" """,
+        """f() { g; }\ng() { export KEPT=$LATE; }\nLATE=late\nf\nSHOW a""",
+        """echo 'export KEPT=$BASE' >env.sh\nBASE=base\n. ./env.sh\nSHOW a""",
         """V=outer; export E=in\nbash -c "KEPT=\\$E; export KEPT; SHOW '$V $OUTSIDE' \\$E \\$1" name 'a b'""",
     ],
-    ids=["quoting", "arrays", "substitutions", "reassignment", "branches", "cd", "export -f", "main", "bash -c"],
+    ids=[
+        "quoting",
+        "arrays",
+        "substitutions",
+        "reassignment",
+        "branches",
+        "cd",
+        "export -f",
+        "main",
+        "functions",
+        "source",
+        "bash -c",
+    ],
 )
 def test_the_program_gets_what_bash_gave_it(imported, local, text):
     imported(text.replace("SHOW", f"{sys.executable} {PROGRAMS / 'show.py'}"))

@@ -67,7 +67,9 @@ hpckit_launch() {
   export HPCKIT_WORLD_SIZE=8 HPCKIT_RANKS_PER_NODE=4
   hpckit_prepare_mpiexec
   hpckit_mpiexec=(mpiexec)
-  hpckit_mpiexec+=(--envall --cpu-bind depth -d 8 --ppn 4) && hpckit_complete_mpiexec pals
+  hpckit_mpiexec+=(--envall --ppn 4)
+  hpckit_unless_set PALS_CPU_BIND= --cpu-bind depth -d 8
+  hpckit_complete_mpiexec pals
   # Not every mpiexec ends the other ranks when one fails.
   hpckit_failure=$hpckit_dir/failed
   (

@@ -69,10 +69,22 @@ hpckit_launch() {
   hpckit_mpiexec=(mpiexec)
   hpckit_version=$("${hpckit_mpiexec[0]}" --version 2>&1) || true
   case $hpckit_version in
-    *'Open MPI'* | *OpenRTE* | *'Spectrum MPI'*) hpckit_mpiexec+=(--allow-run-as-root --bind-to none --map-by ppr:4:node) && hpckit_complete_mpiexec openmpi ;;
-    *'Intel(R) MPI'*) hpckit_mpiexec+=(-ppn 4) && hpckit_complete_mpiexec intel ;;
-    *HYDRA*) hpckit_mpiexec+=(-bind-to none -ppn 4) && hpckit_complete_mpiexec mpich ;;
-    *'mpiexec version'*) hpckit_mpiexec+=(--envall --cpu-bind depth -d 8 --ppn 4) && hpckit_complete_mpiexec pals ;;
+    *'Open MPI'* | *OpenRTE* | *'Spectrum MPI'*)
+      hpckit_mpiexec+=(--allow-run-as-root)
+      hpckit_unless_set '(OMPI|PRTE)_MCA_[a-z_]*(binding_policy|cpu_(set|list)|rank_?file|cpus_per_|mapping_policy=.*([Pp][Ee][-=]|[Ff][Ii][Ll][Ee]=))' --bind-to none --map-by ppr:4:node
+      hpckit_complete_mpiexec openmpi ;;
+    *'Intel(R) MPI'*)
+      hpckit_mpiexec+=(-ppn 4)
+      hpckit_unless_set 'I_MPI_PIN[=_]' -genv I_MPI_PIN 0
+      hpckit_complete_mpiexec intel ;;
+    *HYDRA*)
+      hpckit_mpiexec+=(-ppn 4)
+      hpckit_unless_set HYDRA_BINDING= -bind-to none
+      hpckit_complete_mpiexec mpich ;;
+    *'mpiexec version'*)
+      hpckit_mpiexec+=(--envall --ppn 4)
+      hpckit_unless_set PALS_CPU_BIND= --cpu-bind depth -d 8
+      hpckit_complete_mpiexec pals ;;
     *) echo "hpckit: load an MPI that is known, or set mpi_flavour: ${hpckit_version//$'\n'/ }" && exit 1 ;;
   esac
   # Not every mpiexec ends the other ranks when one fails.

@@ -26,7 +26,7 @@ fi
 unset HPCKIT_SHARE
 export HPCKIT_RUN_DIR=/project/runs/resnet
 [[ -e $HPCKIT_RUN_DIR/run.json ]] || # submitted by hand, straight from `hpckit render`
-  bash /hpckit/hpckit/runtime/shell/new_run.sh "$0" 1 '{"format": 1, "name": "resnet", "site": "aws-p5", "scheduler": "slurm", "launcher": "srun", "run_dir": "/project/runs/resnet", "workdir": "/project", "job_dir": "/home/me", "nodes": 2, "ranks_per_node": 8, "gpus_per_rank": 1, "gpu_bind": false, "cpus_per_rank": 12, "threads_per_rank": 12, "time_s": 1800, "data_parallel": null, "grad_accum": 1, "batch_per_rank": 24, "probe": true, "poll_interval_s": 30.0, "fabric": "efa", "may_requeue": false, "expect": {}, "env": {"HF_HOME": "$SCRATCH/hf"}, "command": "python train.py --batch-size {''{ batch_per_rank }} --note {''{ note }}", "params": {"note": "first try"}, "container": {"runtime": "pyxis", "image": "nvcr.io#nvidia/pytorch:25.06-py3", "own_directories": ["/project", "/home/me"], "mounts": ["/data:/data", "$SCRATCH:/scratch:ro"], "gpu_vendor": "nvidia", "options": [], "entry": []}}'
+  bash /hpckit/hpckit/runtime/shell/new_run.sh "$0" 1 '{"format": 1, "name": "resnet", "site": "aws-p5", "scheduler": "slurm", "launcher": "srun", "run_dir": "/project/runs/resnet", "workdir": "/project", "job_dir": "/home/me", "nodes": 2, "ranks_per_node": 8, "gpus_per_rank": 1, "gpu_bind": false, "cpus_per_rank": 12, "threads_per_rank": 12, "time_s": 1800, "data_parallel": null, "grad_accum": 1, "batch_per_rank": 24, "probe": true, "poll_interval_s": 30.0, "fabric": "efa", "may_requeue": false, "expect": {}, "env": {"HF_HOME": "$SCRATCH/hf"}, "command": "python train.py --batch-size {''{ batch_per_rank }} --note {''{ note }}", "params": {"note": "first try"}, "container": {"runtime": "pyxis", "image": "nvcr.io#nvidia/pytorch:25.06-py3", "own_directories": ["/project", "/home/me"], "mounts": ["/data:/data", "$SCRATCH:/scratch:ro"], "gpu_vendor": "nvidia", "options": [], "entry": [], "annotations": {}}}'
 
 # Each start of this script is a new attempt, with its own logs in $hpckit_dir.
 hpckit_dir=''
@@ -59,6 +59,11 @@ source .venv/bin/activate; set -e
 { set +ux; } 2>/dev/null
 export HF_HOME="$SCRATCH/hf"
 # The image may overwrite these, so the rank wrapper sets them again inside.
+[[ -z ${NCCL_SOCKET_IFNAME+set} ]] || export HPCKIT_ENV_NCCL_SOCKET_IFNAME=$NCCL_SOCKET_IFNAME
+[[ -z ${FI_PROVIDER+set} ]] || export HPCKIT_ENV_FI_PROVIDER=$FI_PROVIDER
+[[ -z ${FI_EFA_FORK_SAFE+set} ]] || export HPCKIT_ENV_FI_EFA_FORK_SAFE=$FI_EFA_FORK_SAFE
+[[ -z ${FI_EFA_USE_HUGE_PAGE+set} ]] || export HPCKIT_ENV_FI_EFA_USE_HUGE_PAGE=$FI_EFA_USE_HUGE_PAGE
+hpckit_carry_network_variables
 export HPCKIT_ENV_HF_HOME="$SCRATCH/hf"
 hpckit_set_up=true
 SETUP

@@ -27,7 +27,7 @@ fi
 unset HPCKIT_SHARE
 export HPCKIT_RUN_DIR=/project/runs/resnet
 [[ -e $HPCKIT_RUN_DIR/run.json ]] || # submitted by hand, straight from `hpckit render`
-  bash /hpckit/hpckit/runtime/shell/new_run.sh "$0" 1 '{"format": 1, "name": "resnet", "site": "perlmutter", "scheduler": "slurm", "launcher": "srun", "run_dir": "/project/runs/resnet", "workdir": "/project", "job_dir": "/home/me", "nodes": 2, "ranks_per_node": 4, "gpus_per_rank": 1, "gpu_bind": false, "cpus_per_rank": 32, "threads_per_rank": 16, "time_s": 1800, "data_parallel": null, "grad_accum": 1, "batch_per_rank": 48, "probe": true, "poll_interval_s": 30.0, "fabric": "slingshot", "may_requeue": false, "expect": {}, "env": {"HF_HOME": "$SCRATCH/hf"}, "command": "python train.py --batch-size {''{ batch_per_rank }} --note {''{ note }}", "params": {"note": "first try"}, "container": {"runtime": "shifter", "image": "nersc/pytorch:25.06.01", "own_directories": [], "mounts": [], "gpu_vendor": "nvidia", "options": ["--module=gpu,nccl-plugin"], "entry": []}}'
+  bash /hpckit/hpckit/runtime/shell/new_run.sh "$0" 1 '{"format": 1, "name": "resnet", "site": "perlmutter", "scheduler": "slurm", "launcher": "srun", "run_dir": "/project/runs/resnet", "workdir": "/project", "job_dir": "/home/me", "nodes": 2, "ranks_per_node": 4, "gpus_per_rank": 1, "gpu_bind": false, "cpus_per_rank": 32, "threads_per_rank": 16, "time_s": 1800, "data_parallel": null, "grad_accum": 1, "batch_per_rank": 48, "probe": true, "poll_interval_s": 30.0, "fabric": "slingshot", "may_requeue": false, "expect": {}, "env": {"HF_HOME": "$SCRATCH/hf"}, "command": "python train.py --batch-size {''{ batch_per_rank }} --note {''{ note }}", "params": {"note": "first try"}, "container": {"runtime": "shifter", "image": "nersc/pytorch:25.06.01", "own_directories": [], "mounts": [], "gpu_vendor": "nvidia", "options": ["--module=gpu,nccl-plugin"], "entry": [], "annotations": {}}}'
 
 # Each start of this script is a new attempt, with its own logs in $hpckit_dir.
 hpckit_dir=''
@@ -66,6 +66,16 @@ source .venv/bin/activate; set -e
 { set +ux; } 2>/dev/null
 export HF_HOME="$SCRATCH/hf"
 # The image may overwrite these, so the rank wrapper sets them again inside.
+[[ -z ${NCCL_SOCKET_IFNAME+set} ]] || export HPCKIT_ENV_NCCL_SOCKET_IFNAME=$NCCL_SOCKET_IFNAME
+[[ -z ${GLOO_SOCKET_IFNAME+set} ]] || export HPCKIT_ENV_GLOO_SOCKET_IFNAME=$GLOO_SOCKET_IFNAME
+[[ -z ${NCCL_CROSS_NIC+set} ]] || export HPCKIT_ENV_NCCL_CROSS_NIC=$NCCL_CROSS_NIC
+[[ -z ${NCCL_NET_GDR_LEVEL+set} ]] || export HPCKIT_ENV_NCCL_NET_GDR_LEVEL=$NCCL_NET_GDR_LEVEL
+[[ -z ${FI_CXI_DEFAULT_CQ_SIZE+set} ]] || export HPCKIT_ENV_FI_CXI_DEFAULT_CQ_SIZE=$FI_CXI_DEFAULT_CQ_SIZE
+[[ -z ${FI_CXI_DISABLE_HOST_REGISTER+set} ]] || export HPCKIT_ENV_FI_CXI_DISABLE_HOST_REGISTER=$FI_CXI_DISABLE_HOST_REGISTER
+[[ -z ${CUDA_VISIBLE_DEVICES+set} ]] || export HPCKIT_ENV_CUDA_VISIBLE_DEVICES=$CUDA_VISIBLE_DEVICES
+[[ -z ${FI_MR_CACHE_MONITOR+set} ]] || export HPCKIT_ENV_FI_MR_CACHE_MONITOR=$FI_MR_CACHE_MONITOR
+[[ -z ${HDF5_USE_FILE_LOCKING+set} ]] || export HPCKIT_ENV_HDF5_USE_FILE_LOCKING=$HDF5_USE_FILE_LOCKING
+hpckit_carry_network_variables
 export HPCKIT_ENV_HF_HOME="$SCRATCH/hf"
 export HPCKIT_ENV_CUDA_VISIBLE_DEVICES=$CUDA_VISIBLE_DEVICES # the scheduler overwrites the original in each task
 hpckit_set_up=true

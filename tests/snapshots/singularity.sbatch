@@ -27,7 +27,7 @@ fi
 unset HPCKIT_SHARE
 export HPCKIT_RUN_DIR=/project/runs/resnet
 [[ -e $HPCKIT_RUN_DIR/run.json ]] || # submitted by hand, straight from `hpckit render`
-  bash /hpckit/hpckit/runtime/shell/new_run.sh "$0" 1 '{"format": 1, "name": "resnet", "site": "lumi", "scheduler": "slurm", "launcher": "srun", "run_dir": "/project/runs/resnet", "workdir": "/project", "job_dir": "/home/me", "nodes": 2, "ranks_per_node": 8, "gpus_per_rank": 1, "gpu_bind": false, "cpus_per_rank": 7, "threads_per_rank": 7, "time_s": 1800, "data_parallel": null, "grad_accum": 1, "batch_per_rank": 24, "probe": true, "poll_interval_s": 30.0, "fabric": "slingshot", "may_requeue": false, "expect": {}, "env": {"HF_HOME": "$SCRATCH/hf"}, "command": "python train.py --batch-size {''{ batch_per_rank }} --note {''{ note }}", "params": {"note": "first try"}, "container": {"runtime": "singularity", "image": "$SCRATCH/torch 2.sif", "own_directories": ["/project", "/home/me"], "mounts": ["/data:/data", "$SCRATCH:/scratch:ro"], "gpu_vendor": null, "options": [], "entry": ["/.singularity.d/runscript"]}}'
+  bash /hpckit/hpckit/runtime/shell/new_run.sh "$0" 1 '{"format": 1, "name": "resnet", "site": "lumi", "scheduler": "slurm", "launcher": "srun", "run_dir": "/project/runs/resnet", "workdir": "/project", "job_dir": "/home/me", "nodes": 2, "ranks_per_node": 8, "gpus_per_rank": 1, "gpu_bind": false, "cpus_per_rank": 7, "threads_per_rank": 7, "time_s": 1800, "data_parallel": null, "grad_accum": 1, "batch_per_rank": 24, "probe": true, "poll_interval_s": 30.0, "fabric": "slingshot", "may_requeue": false, "expect": {}, "env": {"HF_HOME": "$SCRATCH/hf"}, "command": "python train.py --batch-size {''{ batch_per_rank }} --note {''{ note }}", "params": {"note": "first try"}, "container": {"runtime": "singularity", "image": "$SCRATCH/torch 2.sif", "own_directories": ["/project", "/home/me"], "mounts": ["/data:/data", "$SCRATCH:/scratch:ro"], "gpu_vendor": null, "options": [], "entry": ["/.singularity.d/runscript"], "annotations": {}}}'
 
 # Each start of this script is a new attempt, with its own logs in $hpckit_dir.
 hpckit_dir=''
@@ -71,6 +71,20 @@ source .venv/bin/activate; set -e
 { set +ux; } 2>/dev/null
 export HF_HOME="$SCRATCH/hf"
 # The image may overwrite these, so the rank wrapper sets them again inside.
+[[ -z ${NCCL_SOCKET_IFNAME+set} ]] || export HPCKIT_ENV_NCCL_SOCKET_IFNAME=$NCCL_SOCKET_IFNAME
+[[ -z ${GLOO_SOCKET_IFNAME+set} ]] || export HPCKIT_ENV_GLOO_SOCKET_IFNAME=$GLOO_SOCKET_IFNAME
+[[ -z ${NCCL_CROSS_NIC+set} ]] || export HPCKIT_ENV_NCCL_CROSS_NIC=$NCCL_CROSS_NIC
+[[ -z ${NCCL_NET_GDR_LEVEL+set} ]] || export HPCKIT_ENV_NCCL_NET_GDR_LEVEL=$NCCL_NET_GDR_LEVEL
+[[ -z ${FI_CXI_DEFAULT_CQ_SIZE+set} ]] || export HPCKIT_ENV_FI_CXI_DEFAULT_CQ_SIZE=$FI_CXI_DEFAULT_CQ_SIZE
+[[ -z ${FI_CXI_DISABLE_HOST_REGISTER+set} ]] || export HPCKIT_ENV_FI_CXI_DISABLE_HOST_REGISTER=$FI_CXI_DISABLE_HOST_REGISTER
+[[ -z ${FI_MR_CACHE_MONITOR+set} ]] || export HPCKIT_ENV_FI_MR_CACHE_MONITOR=$FI_MR_CACHE_MONITOR
+[[ -z ${HSA_FORCE_FINE_GRAIN_PCIE+set} ]] || export HPCKIT_ENV_HSA_FORCE_FINE_GRAIN_PCIE=$HSA_FORCE_FINE_GRAIN_PCIE
+[[ -z ${CXI_FORK_SAFE+set} ]] || export HPCKIT_ENV_CXI_FORK_SAFE=$CXI_FORK_SAFE
+[[ -z ${CXI_FORK_SAFE_HP+set} ]] || export HPCKIT_ENV_CXI_FORK_SAFE_HP=$CXI_FORK_SAFE_HP
+[[ -z ${FI_CXI_DISABLE_CQ_HUGETLB+set} ]] || export HPCKIT_ENV_FI_CXI_DISABLE_CQ_HUGETLB=$FI_CXI_DISABLE_CQ_HUGETLB
+[[ -z ${MIOPEN_USER_DB_PATH+set} ]] || export HPCKIT_ENV_MIOPEN_USER_DB_PATH=$MIOPEN_USER_DB_PATH
+[[ -z ${MIOPEN_CUSTOM_CACHE_DIR+set} ]] || export HPCKIT_ENV_MIOPEN_CUSTOM_CACHE_DIR=$MIOPEN_CUSTOM_CACHE_DIR
+hpckit_carry_network_variables
 export HPCKIT_ENV_HF_HOME="$SCRATCH/hf"
 hpckit_set_up=true
 SETUP

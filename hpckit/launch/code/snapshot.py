@@ -5,6 +5,7 @@ import os
 import shutil
 import tempfile
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from hpckit.launch.code.sources import CONFIG_SUFFIXES, SCRIPT_SUFFIXES, GitError, git, is_source, repository_of
@@ -45,15 +46,31 @@ class Snapshot:
         """Return where a job that runs the snapshot finds a directory."""
         return self._copy_of(path.resolve()) if path.resolve().is_relative_to(self.root) else path
 
+    def original_of(self, path: Path) -> Path:
+        """Undo `locate`."""
+        return self.root / path.relative_to(self.copy) if path.is_relative_to(self.copy) else path
+
+    @cached_property
+    def links(self) -> list[Path]:
+        """The symbolic links of the original tree that the snapshot has too, or links to."""
+        tree = self._list()
+        return [path for path in (*tree.copied, *tree.linked) if path.is_symlink()]
+
+    @cached_property
+    def linked_trees(self) -> list[Path]:
+        """The trees that the snapshot's own links lead to: its root, and those of which that is a snapshot."""
+        trees = [self.root]
+        for link in self.links if self.from_run else ():
+            name, target = f"/{link.relative_to(self.root)}", os.readlink(link)
+            trees += [Path(target.removesuffix(name))] if target.startswith("/") and target.endswith(name) else []
+        return list(dict.fromkeys(trees))
+
     def take(self) -> dict[Path, Path]:
         """Copy the code, and return the original of each copied file and directory.
 
         What git ignores, such as an environment or data, is linked, so that relative paths still find it.
         """
-        try:
-            tree = _listing(self.root, self.copy.parent.resolve())
-        except GitError as error:
-            raise HpckitError(f"snapshot: {error}") from error
+        tree = self._list()
         if self.from_run and (listing := read_bytes(self.root.with_name(LISTING))):  # leave out what that run wrote
             taken = {self.root / name for name in os.fsdecode(listing).split("\0")}
             tree = _Tree(list(taken.intersection(tree.copied)), list(taken.intersection(tree.linked)))
@@ -81,6 +98,12 @@ class Snapshot:
         names = (str(path.relative_to(self.root)) for path in (*sorted(directories), *tree.copied, *tree.linked))
         write_atomically(self.copy.with_name(LISTING), "\0".join(names))
         return {self._copy_of(path): path for path in (*directories, *files)}
+
+    def _list(self) -> _Tree:
+        try:
+            return _listing(self.root, self.copy.parent.resolve())
+        except GitError as error:
+            raise HpckitError(f"snapshot: {error}") from error
 
     def _copy_of(self, path: Path) -> Path:
         return self.copy / path.relative_to(self.root)

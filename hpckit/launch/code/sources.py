@@ -53,7 +53,7 @@ def _is_small(path: Path) -> bool:
 
 
 def list_sources(workdir: Path, plan: Plan) -> tuple[dict[Path, str], list[Path]]:
-    """Return the SHA-256 of each source file by its real path, and the files that `setup` or `command` names.
+    """Return the SHA-256 of each source file by its real path, and the files that the job's shell text names.
 
     `workdir` is the job's own, also where the plan has a snapshot's.
     """
@@ -61,7 +61,7 @@ def list_sources(workdir: Path, plan: Plan) -> tuple[dict[Path, str], list[Path]
         directory.resolve() for directory in (workdir, Path(plan.job_dir)) if directory.is_dir()
     )
     found = list(itertools.islice(dict.fromkeys(itertools.chain(*map(_files_around, directories))), MAX_SOURCE_FILES))
-    text = plan.fill("\n".join([plan.command, *plan.setup, *plan.env.values()]))
+    text = plan.fill("\n".join([plan.command, *plan.setup, *plan.teardown, *plan.env.values()]))
     named, written = _named_in(text, plan, found)
     read = set[Path]()
     while (scripts := {path for path in named if path.suffix in (".sh", ".bash")} - read) and len(read) < _MAX_SCRIPTS:

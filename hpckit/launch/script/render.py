@@ -1,18 +1,19 @@
 """Turns a plan's values into shell text, and renders the batch script from the templates."""
 
 import json
-import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import jinja2
 
 import hpckit
+from hpckit.launch.script.container import ContainerText, container_text
+from hpckit.launch.script.mpiexec import MpiexecOptions, mpiexec_options
 from hpckit.launch.script.quoting import Placeholders, heredoc_end, quote
 from hpckit.launch.script.strict_shell import strict
 from hpckit.model.documents import Document, Key
 from hpckit.model.errors import HpckitError
-from hpckit.model.launchers import MPI_VERSION_TEXTS, mpiexec_options
+from hpckit.model.launchers import MPI_FLAVOURS
 from hpckit.model.plan import Plan
 from hpckit.model.search_path import PACKAGE, render_template
 from hpckit.schedulers import get_scheduler
@@ -20,8 +21,6 @@ from hpckit.store.run_directory import FORMAT_VERSION
 
 RUNTIME = PACKAGE / "runtime"
 SHELL = RUNTIME / "shell"
-_GPU_FLAGS = {"nvidia": "--nv", "amd": "--rocm"}
-_VALUE_INSIDE = "@INSIDE@"  # the rank wrapper puts the container's own value here
 
 
 @dataclass(frozen=True)
@@ -35,9 +34,9 @@ class _ShellText:
     setup: list[str]
     env: dict[str, str]
     command: str
+    teardown: list[str]
     mpiexec: list[str]
-    container: list[str]
-    container_env: dict[str, str]
+    container: ContainerText | None
     variables: dict[str, str]  # the text refers to these for values that bash could take for syntax
 
 
@@ -70,7 +69,7 @@ class Script:
         start_tasks = list(map(quote, scheduler.start_tasks))
         if scheduler.hosts_option:
             start_tasks.append(f'{scheduler.hosts_option}="$hpckit_hosts"')
-        container = ["\\\n ", *self._shell.container] if self._shell.container else []
+        container = ["\\\n ", *self._shell.container.words] if self._shell.container else []
         return render_template(
             "job.sbatch.j2",
             _add_filters,
@@ -84,8 +83,8 @@ class Script:
             new_run_arguments=_new_run_arguments(plan),
             start_tasks=" ".join([*start_tasks, *container]),
             under_mpiexec=" ".join([*map(quote, scheduler.under_mpiexec), *container]),
-            mpi_options=mpiexec_options(plan.mpiexec, plan.ranks_per_node, plan.cpus_per_rank, plan.one_machine),
-            mpi_version_texts=MPI_VERSION_TEXTS,
+            mpi_options=_mpiexec_options(plan),
+            mpi_flavours=MPI_FLAVOURS,
         )
 
     def _shell_text(self) -> _ShellText:
@@ -106,9 +105,9 @@ class Script:
             setup=lines("setup", plan.setup, of_site=False),
             env=variables(plan.env, of_site=False),
             command=self._fill(as_shell, plan.command, ("command",)).rstrip("\n"),
+            teardown=lines("teardown", plan.teardown, of_site=False),
             mpiexec=[self._fill(as_word, word, ("mpiexec",), mpiexec_is_of_site) for word in plan.mpiexec],
-            container=_container_words(plan, lambda text: self._fill(as_word, text, ("container",))),
-            container_env=variables(_container_environment(plan), of_site=False),
+            container=container_text(plan, lambda text: self._fill(as_word, text, ("container",))),
             variables=self._placeholders.variables,
         )
 
@@ -121,29 +120,10 @@ class Script:
             raise self._source.error(key, str(error)) from error
 
 
-def _container_words(plan: Plan, to_word: Callable[[str], str]) -> list[str]:
-    """Return the shell words that enter the container. `to_word` fills in and quotes one of the user's values."""
-    container = plan.container
-    if container is None:
-        return []
-    image, workdir, options = to_word(container.image), quote(plan.workdir), list(map(to_word, container.options))
-    mounts = [*(quote(f"{path}:{path}") for path in container.own_directories), *map(to_word, container.mounts)]
-    if container.runtime == "shifter":
-        words = ["shifter", f"--image={image}", *(f"--volume={mount}" for mount in mounts), *options]
-    elif container.runtime == "pyxis":  # these are options of srun
-        words = [f"--container-image={image}", f"--container-mounts={','.join(mounts)}"]
-        words += [f"--container-workdir={workdir}", *options]
-    else:
-        program = '"$hpckit_apptainer"' if container.runtime == "apptainer" else container.runtime
-        gpus = [_GPU_FLAGS[container.gpu_vendor]] if container.gpu_vendor else []
-        words = [program, "exec", *gpus, *(f"--bind={mount}" for mount in mounts), f"--pwd={workdir}", *options, image]
-    return [*words, *map(to_word, container.entry)]
-
-
-def _container_environment(plan: Plan) -> dict[str, str]:
-    """Return the job's variables for the rank wrapper to set again inside, as the image may overwrite them."""
-    env = plan.env if plan.container else {}
-    return {name: re.sub(rf"\${name}\b|\$\{{{name}\}}", _VALUE_INSIDE, value) for name, value in env.items()}
+def _mpiexec_options(plan: Plan) -> dict[str, MpiexecOptions]:
+    variables = {name: plan.fill(value) for name, value in (plan.site_env | plan.env).items()}
+    words = list(map(plan.fill, plan.mpiexec))
+    return mpiexec_options(words, variables, plan.ranks_per_node, plan.cpus_per_rank, plan.one_machine)
 
 
 def _add_filters(environment: jinja2.Environment) -> None:

@@ -1,4 +1,4 @@
-"""Makes every failure in `setup` and `command` count, also where `set -e` would let it pass.
+"""Makes every failure in a job's shell text count, also where `set -e` would let it pass.
 
 Text is only ever inserted, and calls the helpers in runtime/shell/strict.sh:
 
@@ -189,7 +189,12 @@ class _Rewriter:
         for index, stage in enumerate(pipeline.stages):
             text = _text(stage)
             decides = context.handled and index == len(pipeline.stages) - 1
-            is_filter = index > 0 and not decides and re.match(r"[ef]?grep\s", text) and not _QUIET_GREP.match(text)
+            is_filter = (
+                index > 0
+                and not (decides or self._errexit_off)
+                and re.match(r"[ef]?grep\s", text)
+                and not _QUIET_GREP.match(text)
+            )
             traps_exit = re.match(r"trap\s.*\s(EXIT|0)\b", text, re.DOTALL)
             if is_filter or traps_exit or (self._waits and re.match(r"(wait|kill)\b", text)):
                 self.insertions[stage.start_byte] += "hpckit_checked "

@@ -4,13 +4,14 @@
 #
 #   hpckit_begin [MAX_REQUEUES requeue|new-job]
 #   hpckit_save NAME     stores standard input as a file of the attempt
-#   hpckit_run           runs setup.sh, and then the batch script's hpckit_launch
+#   hpckit_run           runs setup.sh, the batch script's hpckit_launch, and teardown.sh if there is one
 #
-# There are three shells, so that nothing in `setup` can disturb the records:
+# The shells are separate, so that nothing in `setup` or `teardown` can disturb the records:
 #
 #   batch shell          writes the records, and runs none of the user's text
-#   - setup shell        runs `setup`, and has the user's traps; its EXIT trap runs once the ranks have ended
+#   - setup shell        runs `setup`, and has the user's traps; its EXIT trap runs last
 #     - launch shell     has the variables of `setup`, with ours restored; it reports on descriptor 187
+#       - teardown shell runs `teardown`, once the launcher has ended
 #
 # The scheduler's file (slurm.sh or local.sh) defines these functions, each with the prefix hpckit_scheduler_:
 #
@@ -25,13 +26,14 @@
 #   cancel_restart           undoes what start arranged
 #   end                      runs last
 
-# shellcheck disable=SC2016,SC2034,SC2154  # it quotes shell text, and shares variables with the batch script
-# shellcheck source=/dev/null
+# shellcheck disable=SC1091,SC2016,SC2034,SC2154  # it quotes shell text, and shares variables with the batch script
 source "$HPCKIT_RUN_DIR/strict.sh"
+source "$HPCKIT_RUN_DIR/launch.sh"
 
 hpckit_begin() {
   hpckit_max_restarts=${1:-0} hpckit_restarts_left=${1:-0} hpckit_why='' hpckit_got_term=false hpckit_identity=()
   hpckit_setup_shell='' hpckit_launch_shell='' hpckit_launcher='' hpckit_launcher_status='' hpckit_setup_jobs=''
+  hpckit_ranks_failed=false hpckit_teardown_status=0
   hpckit_hosts='' hpckit_environment=$(export -p) hpckit_umask=$(umask)
   if [[ ${HPCKIT_SHARE:-} == group ]]; then umask 027; else umask 077; fi
   hpckit_scheduler_admit
@@ -71,18 +73,13 @@ hpckit_save() { # NAME; private to the owner, since the job file may be
 
 hpckit_run() {
   set +e
+  [[ ! -e $hpckit_dir/teardown.sh ]] || hpckit_teardown_status='' # until the launch shell reports it
   hpckit_in_setup_shell &
   hpckit_setup_shell=$!
   hpckit_wait_for "$hpckit_setup_shell"
   local status=$?
   hpckit_setup_shell=''
-  hpckit_read_reports
-  # A trap of the user's may have ended the setup shell while the ranks go on.
-  while [[ -n $hpckit_launch_shell && -z $hpckit_launcher_status ]] && kill -0 "$hpckit_launch_shell" 2>/dev/null; do
-    sleep 0.2
-    hpckit_read_reports
-  done
-  hpckit_read_reports
+  hpckit_wait_for_launch_shell # a trap of the user's may have ended the setup shell while the ranks go on
   [[ -n $hpckit_launch_shell ]] || hpckit_record setup_ended exit_code "$status"
   status=${hpckit_launcher_status:-$((status ? status : 1))}
   ls "$hpckit_dir" >/dev/null # so that NFS shows what other nodes have left there
@@ -90,6 +87,15 @@ hpckit_run() {
   [[ ! -e $hpckit_dir/stopped || -e $hpckit_dir/warning ]] || $hpckit_got_term || sleep 1
   [[ $status != 0 || ! -e $hpckit_dir/failed ]] || status=1 # not every mpiexec fails when a rank does
   exit "$status"
+}
+
+hpckit_wait_for_launch_shell() {
+  hpckit_read_reports
+  while [[ -z $hpckit_launcher_status || -z $hpckit_teardown_status ]] && kill -0 "$hpckit_launch_shell" 2>/dev/null; do
+    sleep 0.2
+    hpckit_read_reports
+  done
+  hpckit_read_reports
 }
 
 hpckit_in_setup_shell() {
@@ -107,7 +113,7 @@ hpckit_in_setup_shell() {
     echo setup_jobs "$(jobs -p | xargs)" >&187
     {
       '"$(hpckit_own_names)"'
-      hpckit_in_launch_shell
+      hpckit_in_launch_shell "$@"
     } &
     hpckit_waits=$!
     while kill -0 "$hpckit_waits" 2>/dev/null; do wait "$hpckit_waits"; done
@@ -117,25 +123,81 @@ hpckit_in_setup_shell() {
 }
 
 hpckit_own_names() { # prints commands that define again what the launch shell needs
-  declare -p "${!HPCKIT_@}" hpckit_dir hpckit_hosts hpckit_cancel
-  declare -f hpckit_in_launch_shell hpckit_launch hpckit_record hpckit_wait_for hpckit_end_jobs hpckit_start_watchdog \
-    hpckit_prepare_mpiexec hpckit_complete_mpiexec hpckit_shield_open_mpi || true # not every scheduler has them all
+  declare -p "${!HPCKIT_@}" hpckit_dir hpckit_hosts hpckit_cancel hpckit_scheduler_log
+  declare -f hpckit_in_launch_shell hpckit_launch hpckit_record hpckit_save hpckit_wait_for hpckit_end_jobs \
+    hpckit_tear_down hpckit_in_teardown_shell hpckit_ranks_exit_code hpckit_why_stopped hpckit_interruption \
+    hpckit_all_ranks_got_term hpckit_scheduler_notice hpckit_scheduler_term_reason \
+    hpckit_prepare_mpiexec || true # not every scheduler has them all
 }
 
-hpckit_in_launch_shell() {
-  trap : TERM USR1 USR2
+hpckit_in_launch_shell() { # the arguments that `setup` has set
+  hpckit_got_term=false hpckit_teardown=''
+  trap 'hpckit_got_term=true; kill "$hpckit_teardown" 2>/dev/null' TERM
+  trap : USR1 USR2
   trap hpckit_end_jobs EXIT
   unset IFS
+  source "$HPCKIT_RUN_DIR/launch.sh"
   exec >>"$hpckit_dir/batch.log" 2>&1
   echo "launch_shell $BASHPID" >&187
   hpckit_launch 187>&- # which leaves the launcher in the background
-  local launcher=$! status
-  echo "launcher $launcher" >&187
+  local hpckit_launcher=$! hpckit_status
+  echo "launcher $hpckit_launcher" >&187
   hpckit_record launch
-  hpckit_wait_for "$launcher"
-  status=$?
-  echo "launcher_status $status" >&187
-  exit "$status"
+  hpckit_wait_for "$hpckit_launcher"
+  hpckit_status=$?
+  echo "launcher_status $hpckit_status" >&187
+  [[ ! -e $hpckit_dir/teardown.sh ]] || hpckit_tear_down "$@"
+  exit "$hpckit_status"
+}
+
+hpckit_tear_down() {
+  hpckit_end_jobs # to the watchdog, a long copy would be a hang
+  ls "$hpckit_dir" >/dev/null
+  HPCKIT_EXIT_CODE=$(hpckit_ranks_exit_code "$hpckit_status")
+  HPCKIT_STOPPED=$(hpckit_why_stopped "$HPCKIT_EXIT_CODE")
+  ! $hpckit_got_term || HPCKIT_STOPPED=${HPCKIT_STOPPED:-$(hpckit_scheduler_term_reason)}
+  if [[ -n $HPCKIT_STOPPED ]]; then
+    trap '' TERM # it may come again, and `teardown` knows already
+    HPCKIT_EXIT_CODE=143
+  elif ((${HPCKIT_EXIT_CODE:=1})); then
+    echo ranks_failed true >&187
+  fi
+  export HPCKIT_EXIT_CODE HPCKIT_STOPPED
+  hpckit_record teardown exit_code "$HPCKIT_EXIT_CODE"
+  (umask "$([[ ${HPCKIT_SHARE:-} == group ]] && echo 027 || echo 077)" && touch "$hpckit_dir"/teardown.{log,jsonl})
+  hpckit_in_teardown_shell "$@" 187>&- >>"$hpckit_dir/teardown.log" 2>&1 &
+  hpckit_teardown=$!
+  ! $hpckit_got_term || kill "$hpckit_teardown"
+  hpckit_wait_for "$hpckit_teardown"
+  local hpckit_code=$?
+  hpckit_record teardown_ended exit_code "$hpckit_code"
+  echo "teardown_status $hpckit_code" >&187
+}
+
+hpckit_in_teardown_shell() {
+  trap : USR1 USR2
+  source "$HPCKIT_RUN_DIR/strict.sh"
+  hpckit_strict "$hpckit_dir"/teardown.{sh,jsonl,log}
+  (exit "$HPCKIT_EXIT_CODE") && : # for a `$?` on the first line
+  source "$hpckit_dir/teardown.sh"
+}
+
+hpckit_ranks_exit_code() { # LAUNCHER_STATUS: prints the highest of a rank that failed by itself, which a launcher may hide
+  [[ $1 != 0 || -e $hpckit_dir/failed ]] || { echo 0 && return; }
+  find "$hpckit_dir" -mindepth 2 -name '*[0-9].jsonl' \
+    -exec sed -n 's/.*"exit_code":\([1-9][0-9]*\),"terminated":false.*/\1/p' {} + | sort -n | tail -n 1 | grep . ||
+    echo $(($1 ? $1 : 1))
+}
+
+hpckit_why_stopped() { # EXIT_CODE: prints why the ranks were stopped, if they were
+  local try
+  # A scheduler may signal the ranks a moment before the batch shell hears of it.
+  for try in {1..10}; do
+    ! sed -n 's/.*"why": "\(.*\)".*/\1/p' "$hpckit_dir/batch.jsonl" | grep . || return 0
+    [[ $1 != 0 || -e $hpckit_dir/stopped ]] || break
+    sleep 0.1
+  done
+  hpckit_interruption "$1"
 }
 
 hpckit_read_reports() {
@@ -146,41 +208,6 @@ hpckit_read_reports() {
 hpckit_wait_for() { # PID; a signal that is trapped interrupts `wait`
   while kill -0 "$1" 2>/dev/null; do wait "$1"; done
   wait "$1"
-}
-
-hpckit_start_watchdog() { # report|requeue|cancel
-  local hpckit_action=()
-  case $1 in
-    requeue) hpckit_action=(kill -USR2 $$) ;;
-    cancel) hpckit_action=("${hpckit_cancel[@]}") ;;
-  esac
-  HPCKIT_PARENT=$$ bash "$HPCKIT_RUN_DIR/watchdog.sh" "$hpckit_dir" "${hpckit_action[@]}" &
-}
-
-hpckit_complete_mpiexec() { # FLAVOUR: adds to hpckit_mpiexec the options that are known only at run time
-  [[ $1 != openmpi ]] || hpckit_shield_open_mpi
-  [[ $1 != intel ]] || hpckit_mpiexec+=(-genv I_MPI_PIN "${I_MPI_PIN:-0}")
-  [[ -n $hpckit_hosts ]] || return 0
-  local hpckit_name
-  case $1 in
-    openmpi)
-      hpckit_mpiexec+=(--host "${hpckit_hosts//,/:$HPCKIT_RANKS_PER_NODE,}:$HPCKIT_RANKS_PER_NODE")
-      for hpckit_name in "${hpckit_forwarded[@]}"; do hpckit_mpiexec+=(-x "$hpckit_name"); done
-      ;;
-    mpich | intel) hpckit_mpiexec+=(-hosts "$hpckit_hosts" -genvlist "$(IFS=, && echo "${hpckit_forwarded[*]}")") ;;
-    pals) hpckit_mpiexec+=(--hosts "$hpckit_hosts") ;;
-  esac
-}
-
-hpckit_shield_open_mpi() { # on TERM its daemons kill their ranks within a second, too soon to save a checkpoint
-  local hpckit_shield=(env --block-signal=TERM)
-  if ! "${hpckit_shield[@]}" true 2>/dev/null; then
-    echo "hpckit: env has no --block-signal (coreutils 8.31), so Open MPI may kill the ranks on TERM before they save"
-    return 0
-  fi
-  hpckit_mpiexec=("${hpckit_shield[@]}" "${hpckit_mpiexec[@]}")
-  export OMPI_MCA_orte_launch_agent=${OMPI_MCA_orte_launch_agent:-${hpckit_shield[*]} orted}
-  export PRTE_MCA_prte_launch_agent=${PRTE_MCA_prte_launch_agent:-${hpckit_shield[*]} prted}
 }
 
 hpckit_record() { # EVENT [NAME JSON]...
@@ -207,7 +234,8 @@ hpckit_on_term() {
 }
 
 hpckit_is_cleaning_up() { # the attempt is over, so a TERM that no scheduler sent is a trap's `kill 0`
-  [[ -n $hpckit_launcher_status ]] || grep -qs '"failed_line"' "$hpckit_dir/batch.jsonl" || return 1
+  ! $hpckit_ranks_failed || return 0 # a time limit in their `teardown` is no reason to run them again
+  [[ -n $hpckit_launcher_status && -n $hpckit_teardown_status ]] || grep -qs '"failed_line"' "$hpckit_dir/batch.jsonl" || return 1
   [[ ! -e $hpckit_dir/stopped || -e $hpckit_dir/failed ]] && [[ ! -e $hpckit_dir/warning ]] && ! hpckit_scheduler_notice >/dev/null
 }
 
@@ -215,18 +243,34 @@ hpckit_on_hang() { # the watchdog's signal
   grep -qs '"ends_job": 1' "$hpckit_dir/watchdog.jsonl" || return 0
   [[ ${HPCKIT_ON_HANG:-} == requeue ]] || hpckit_restarts_left=0
   hpckit_stop hang
+  [[ -n $hpckit_teardown_status ]] || { hpckit_end_ranks && hpckit_wait_for_launch_shell; }
   exit 143
+}
+
+hpckit_end_ranks() {
+  local processes deadline=$((SECONDS + 5))
+  hpckit_read_reports
+  processes=$(hpckit_process_tree "$hpckit_launcher")
+  # shellcheck disable=SC2086
+  kill $processes 2>/dev/null
+  while [[ -z $hpckit_launcher_status ]] && ((SECONDS < deadline)); do sleep 0.2 && hpckit_read_reports; done
+  # shellcheck disable=SC2086
+  [[ -n $hpckit_launcher_status ]] || kill -KILL $processes 2>/dev/null || true
+}
+
+hpckit_process_tree() { # PID
+  local child
+  echo "$1"
+  for child in $(pgrep -P "$1"); do hpckit_process_tree "$child"; done
 }
 
 hpckit_end() {
   local status=$1 why
   set +eu
   trap '' TERM USR1 USR2
-  if why=$(hpckit_scheduler_notice) && [[ $status != 0 || -e $hpckit_dir/stopped ]]; then
-    hpckit_stop "$why"
-  elif [[ -e $hpckit_dir/stopped && ! -e $hpckit_dir/failed ]] && { ((status == 0)) || hpckit_all_ranks_got_term; }; then
-    if [[ -e $hpckit_dir/warning ]]; then hpckit_stop time-limit; else hpckit_stop signal; fi
-  fi
+  why=$($hpckit_ranks_failed || hpckit_interruption "$status")
+  [[ $status != 0 || -n $why$hpckit_why ]] || { status=${hpckit_teardown_status:-1} && why=$(hpckit_interruption "$status"); }
+  [[ -z $why ]] || hpckit_stop "$why"
   [[ -n $hpckit_why ]] || hpckit_scheduler_cancel_restart
   [[ -z $hpckit_why || $status != 0 ]] || status=143 # a job that was stopped has not completed
   hpckit_record end exit_code "$status"
@@ -236,6 +280,14 @@ hpckit_end() {
   kill $hpckit_launcher $hpckit_setup_jobs 2>/dev/null
   hpckit_scheduler_end
   exit "$status"
+}
+
+hpckit_interruption() { # EXIT_CODE: prints what cut the attempt short, if anything did
+  if [[ $1 != 0 || -e $hpckit_dir/stopped ]] && hpckit_scheduler_notice; then
+    return
+  elif [[ -e $hpckit_dir/stopped && ! -e $hpckit_dir/failed ]] && { (($1 == 0)) || hpckit_all_ranks_got_term; }; then
+    if [[ -e $hpckit_dir/warning ]]; then echo time-limit; else echo signal; fi
+  fi
 }
 
 hpckit_all_ranks_got_term() { # from outside, that is: a launcher sends TERM too, once one rank has aborted or left

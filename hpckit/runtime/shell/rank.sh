@@ -24,6 +24,8 @@ mpi_launcher() { # prints which launcher could tell an MPI library about its wor
     echo openmpi
   elif [[ -n ${MPI_LOCALRANKID+set} ]]; then
     echo hydra
+  elif [[ -n ${FLUX_TASK_RANK+set} && -n $HPCKIT_RECORDED ]]; then
+    echo flux
   elif ! hpckit_srun_mpi; then
     if [[ -n ${PALS_RANKID+set} ]]; then echo pals; else echo none; fi
   fi
@@ -45,11 +47,11 @@ case $1 in
 esac
 shift
 export NODE_RANK RANK WORLD_SIZE LOCAL_RANK LOCAL_WORLD_SIZE
-name=rank$RANK
+name=rank$RANK numbers=("$RANK" "$WORLD_SIZE" "$LOCAL_RANK")
 if [[ $1 == per-node ]]; then
   shift
-  unset RANK WORLD_SIZE LOCAL_RANK LOCAL_WORLD_SIZE GROUP_RANK
-  name=node$NODE_RANK
+  name=node$NODE_RANK numbers=('' "${HPCKIT_RECORDED:+$HPCKIT_WORLD_SIZE}" '')
+  [[ -n $HPCKIT_RECORDED ]] || unset RANK WORLD_SIZE LOCAL_RANK LOCAL_WORLD_SIZE GROUP_RANK # a pod's are the program's
 fi
 
 # The suffix keeps two processes apart even when both believe that they are the same rank.
@@ -103,7 +105,7 @@ file_time=
 ((${LOCAL_RANK:-0})) || file_time=$(date -r "$HPCKIT_RECORD.jsonl" +%s.%N 2>/dev/null) # the file system's clock, which all nodes share
 [[ $file_time =~ ^[0-9]+\.[0-9]+$ ]] || file_time=null
 printf '{"event":"start","time":%s,"file_time":%s,"host":"%s","pid":%s,"rank":%s,"world_size":%s,"local_rank":%s,"node_rank":%s,"devices":"%s","cpus":"%s","mpi_launcher":"%s"}\n' \
-  "$clock_s" "$file_time" "$host" $$ "${RANK:-null}" "${WORLD_SIZE:-null}" "${LOCAL_RANK:-null}" "${NODE_RANK:-null}" \
+  "$clock_s" "$file_time" "$host" $$ "${numbers[0]:-null}" "${numbers[1]:-null}" "${numbers[2]:-null}" "${NODE_RANK:-null}" \
   "${devices//[^[:alnum:],\/-]/}" "$cpus" "$(mpi_launcher)" >>"$HPCKIT_RECORD.jsonl"
 linkage=$HPCKIT_RUN_DIR/linkage.sh watcher=
 if [[ ${RANK:-$NODE_RANK} == 0 && ${WORLD_SIZE:-$NNODES} != 1 && -e $linkage ]]; then

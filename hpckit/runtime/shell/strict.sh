@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
-# Sourced by the shells that run the user's `setup` and `command`. It ends them at the first failure that they do not
-# handle. Where `set -e` would miss one, strict_shell.py has inserted a call of one of these functions.
+# Sourced by the shells that run the user's `setup`, `command` and `teardown`. It ends them at the first failure that
+# they do not handle. Where `set -e` would miss one, strict_shell.py has inserted a call of one of these functions.
 
 # shellcheck disable=SC2034  # ${hpckit_ok[$?]?} is empty after a substitution that worked, and else a fatal error
 hpckit_ok=('') hpckit_jobs=() hpckit_killed=' ' hpckit_last_try=0

@@ -14,6 +14,7 @@ from hpckit.model.text import printable
 from hpckit.scripts.values import SYMBOL, Symbol, read_symbol
 
 Note = tuple[int | None, str]  # a line of the script, and a text
+Line = tuple[str, str]  # a line of bash, and the comment above it
 PLAN_VALUE = "\U0010fdff"  # marks a `{{` as our placeholder, and not the script's text
 _VARIABLE = re.compile(r"\$\{(?!RANDOM\}|SECONDS\})[A-Za-z_]\w*(?::?-[\w/.:,=@%+ -]*)?\}", re.ASCII)
 _NODES, _TASKS = r"\$\{SLURM_(?:NNODES|JOB_NUM_NODES)\}", r"\$\{SLURM_(?:NTASKS|NPROCS)\}"
@@ -30,6 +31,16 @@ SITE_VARIABLE = re.compile(
 )
 
 
+def variables_read(text: str) -> set[str]:
+    """Return the names of the variables that shell text reads or exports, and perhaps some more."""
+    names = set(re.findall(r"\$\{?[#!]?(\w+)", text))
+    for arithmetic in re.findall(r"\(\(.*", text):
+        names.update(re.findall(r"\w+", arithmetic))
+    for exported in re.findall(r"\bexport (.*)", text):
+        names.update(re.findall(r"\b\w+\b(?!=)", exported))
+    return names
+
+
 @dataclass
 class JobDraft:
     """A job file's keys, and the comments that account for the rest of the script."""
@@ -37,7 +48,8 @@ class JobDraft:
     line: int  # that of the launch which becomes `command`
     writer: "ShellWriter"
     keys: dict[str, Any] = field(default_factory=dict)
-    setup: list[tuple[str, str]] = field(default_factory=list)  # a line of bash, and the comment above it
+    setup: list[Line] = field(default_factory=list)
+    teardown: list[Line] = field(default_factory=list)
     flagged: list[Note] = field(default_factory=list)  # what the user must review
     site_specific: list[Note] = field(default_factory=list)  # lines that are left out, as they belong to the old site
     replaced: list[Note] = field(default_factory=list)  # lines that hpckit makes unnecessary
@@ -62,19 +74,22 @@ class JobDraft:
             return text.replace(PLAN_VALUE, "")
 
         self.setup = [(escape(text), remark) for text, remark in self.setup]
+        self.teardown = [(escape(text), remark) for text, remark in self.teardown]
         for key in ("command", "env", "container", "mpiexec"):
             self.keys[key] = _map_strings(escape, self.keys.get(key))
+
+    def to_data(self) -> dict[str, Any]:
+        """Return the keys as reading the file would give them. That takes many times longer."""
+        keys = self.keys | {"setup": [text for text, _ in self.setup], "teardown": [text for text, _ in self.teardown]}
+        return {key: _map_scalars(str, value) for key, value in keys.items() if value is not None}
 
     def to_text(self, source: str) -> str:
         lines = _comment(f"Imported from {source}.")
         for line, text in _in_order(self.flagged):
             lines += _comment(f"CHECK line {line}: {text}" if line else f"CHECK: {text}")
         for key in Job.model_fields:
-            if key == "setup" and self.setup:
-                lines.append("setup:")
-                for text, remark in self.setup:
-                    lines += _comment(remark, indent="  ") if remark else []
-                    lines += [f"  {line}" for line in _yaml({key: [text]})[1:]]
+            if shell := {"setup": self.setup, "teardown": self.teardown}.get(key):
+                lines += _commented_list(key, shell)
             elif self.keys.get(key) is not None:
                 lines += _yaml({key: self.keys[key]})
         sections = {
@@ -92,6 +107,15 @@ def _in_order(notes: list[Note]) -> list[Note]:
     return sorted(dict.fromkeys(notes), key=lambda note: note[0] or 0)
 
 
+def _commented_list(key: str, items: list[Line]) -> list[str]:
+    lines, remarks = [f"{key}:"], (remark for _, remark in items)
+    for line in _yaml({key: [text for text, _ in items]})[1:]:
+        if line.startswith("- ") and (remark := next(remarks)):
+            lines += _comment(remark, indent="  ")
+        lines.append(f"  {line}")
+    return lines
+
+
 def _yaml(data: dict[str, Any]) -> list[str]:
     return to_yaml(_map_strings(_as_block, data)).removesuffix("\n").split("\n")
 
@@ -102,12 +126,16 @@ def _as_block(text: str) -> str:
     return LiteralScalarString(text) if fits else text
 
 
-def _map_strings(function: Callable[[str], str], value: Any) -> Any:
+def _map_scalars(function: Callable[[Any], Any], value: Any) -> Any:
     if isinstance(value, dict):
-        return {key: _map_strings(function, each) for key, each in value.items()}
+        return {key: _map_scalars(function, each) for key, each in value.items()}
     if isinstance(value, list):
-        return [_map_strings(function, each) for each in value]
-    return function(value) if isinstance(value, str) else value
+        return [_map_scalars(function, each) for each in value]
+    return function(value)
+
+
+def _map_strings(function: Callable[[str], str], value: Any) -> Any:
+    return _map_scalars(lambda each: function(each) if isinstance(each, str) else each, value)
 
 
 def _comment(text: str, indent: str = "") -> list[str]:

@@ -17,6 +17,7 @@ from hpckit.scripts.values import assume_defaults, known_int
 _Sizes = tuple[int | None, int | None, int | None]  # the nodes, the ranks on each and the world size, where known
 _PORTABLE = ("exclusive", "requeue", "no-requeue", "signal", "comment", "nice", "mail-type", "mail-user", "time-min")
 _HPCKIT_DECIDES = ("output", "error", "open-mode", "parsable", "quiet", "verbose", "wait", "wait-all-nodes")
+_IMPLY_A_COUNT = ("N", "npernode", "ppn", "perhost", "npersocket", "ppr", "rankfile", "rf", "H", "host", "hostfile")
 _NO_EQUIVALENT = {
     "array": "job arrays are not imported. Submit a job for each index, with --set env.SLURM_ARRAY_TASK_ID=N",
     "dependency": "the job that this waits for is not known here",
@@ -64,6 +65,9 @@ def _ranks(draft: JobDraft, script: Script, command: Command, step: Allocation) 
         ranks = _count(mpirun, "n", "np", "c", "num-proc")
         if not ranks and (mpirun.has("n", "np", "c", "num-proc") or mpirun.has_unknown_options):
             draft.flag_launch("the script does not determine the number of ranks; this file takes one for each task")
+        per_node = 1 if mpirun.has("pernode") else per_node
+        if not (ranks or per_node) and (mpirun.has(*_IMPLY_A_COUNT) or "ppr:" in (mpirun.get("map-by") or "")):
+            draft.flag_launch("mpirun's options decide the number of ranks; this file takes one for each task")
         ranks = ranks or (nodes * per_node if nodes and per_node else script.job.tasks)
         if ranks and per_node and ranks % per_node == 0:
             nodes = ranks // per_node

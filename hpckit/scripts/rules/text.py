@@ -87,7 +87,7 @@ def syntax(script: Script) -> Iterator[Problem]:
         message = f"this script is for {script.interpreter}, so only its directives were checked"
         yield Problem("not-checked", 1, message, "", "unknown")
     elif script.too_complex:
-        message = "the commands are nested too deeply to follow, so only the directives were checked"
+        message = f"the script {script.too_complex}, so only the directives were checked"
         yield Problem("not-checked", 1, message, "", "unknown")
     elif script.tree.error_line or any(map(_may_be_invalid, script.statements)):
         complaint = _bash_syntax_error(script.text) if script.interpreter not in ("zsh", "ksh") else None
