@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from hpckit.api.handle import JobHandle, list_names, refresh_all, with_distinct_names
+from hpckit.api.references import references_in
 from hpckit.api.run import handle_of
 from hpckit.api.selection import Reference, Selection, load
 from hpckit.model.errors import HpckitError
@@ -11,7 +12,6 @@ from hpckit.model.finding import Finding, FindingStatus
 from hpckit.report.check_result import CheckResult
 from hpckit.report.html import notebook
 from hpckit.report.isolation import gathered_warnings
-from hpckit.store.lookup import as_reference_list
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -133,7 +133,7 @@ def compare(a: Loadable, b: Loadable, repeats: Sequence[Loadable] = ()) -> Compa
     job_a, job_b = _single_job(a), _single_job(b)
     if job_a.key != job_b.key:
         job_a, job_b = with_distinct_names([job_a, job_b])
-    others = [job for repeat in as_reference_list(repeats) for job in Selection(as_reference_list(repeat)).jobs]
+    others = [job for repeat in references_in(repeats) for job in Selection(references_in(repeat)).jobs]
     return Comparison(job_a, job_b, others)
 
 
@@ -143,7 +143,8 @@ def _single_job(reference: Loadable) -> JobHandle:
     if handle.is_group and handle.runs:
         raise HpckitError(f"{handle.name} is a sweep. Compare one of its points, such as {jobs[0].path}.")
     if handle.is_group:
-        raise HpckitError(f"{handle.name} holds several jobs ({list_names(jobs)}). Compare the log files of one.")
+        names = list_names([job.name for job in jobs])
+        raise HpckitError(f"{handle.name} holds several jobs ({names}). Compare the log files of one.")
     return jobs[0]
 
 

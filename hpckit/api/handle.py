@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from hpckit.report.terminal.chart import Series
     from hpckit.tables.run_data import RunData
 
+_MAX_NAMES_LISTED = 5
 TableName = Literal["metrics", "curve", "ranks"]
 Job = TypeVar("Job", bound="JobHandle")
 
@@ -188,8 +189,8 @@ def distinct_names(places: Sequence[tuple[Path, str]]) -> list[str]:
     return [f"{name}#{number}" if counts[name] > 1 else name for number, name in enumerate(names, 1)]
 
 
-def list_names(handles: Sequence["Handle | RunData"]) -> str:
-    return ", ".join([*(handle.name for handle in handles[:5]), *(["..."] if len(handles) > 5 else [])])
+def list_names(names: Sequence[str]) -> str:
+    return ", ".join([*names[:_MAX_NAMES_LISTED], *(["..."] if len(names) > _MAX_NAMES_LISTED else [])])
 
 
 def report_sources(jobs: Sequence[JobHandle]) -> list["RunSource"]:

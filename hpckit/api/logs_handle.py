@@ -225,7 +225,8 @@ class LogJob(JobHandle):
         self._kept.clear()
         jobs = [kept] if kept and version == _version(files) else RunData.jobs_of_logs(self.name, files, only)
         if len(jobs) > 1:
-            raise HpckitError(f"{self.short_path} now holds several jobs ({list_names(jobs)}). Open it again.")
+            names = list_names([job.name for job in jobs])
+            raise HpckitError(f"{self.short_path} now holds several jobs ({names}). Open it again.")
         jobs[0].name = self.name
         return jobs[0]
 

@@ -4,15 +4,18 @@ import glob
 import math
 import os
 import shlex
-from collections.abc import Hashable
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from numbers import Integral
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, cast
 
 from hpckit.api.handle import Handle, JobHandle, with_distinct_names
 from hpckit.api.logs_handle import LogJob, LogsHandle
 from hpckit.api.run import RunView, handle_of
 from hpckit.api.run_handles import DirectoryHandle, UnreadableRun, open_directory
 from hpckit.model.errors import HpckitError
+from hpckit.store.known_runs import known_run_paths
 from hpckit.store.lookup import NoSuchRunError, find_run, matches_files, readable_runs_in
 from hpckit.store.run_directory import RunDirectory
 from hpckit.store.sweep_directory import Point, is_run, open_run
@@ -72,6 +75,24 @@ class Opener:
         return open_directory(directory)
 
 
+def references_in(given: Any) -> list[Any]:
+    """List one reference or several for `Opener.open`. A job id alone may be a number, and rows become handles."""
+    if (rows := rows_in(given)) is not None:
+        return open_rows(rows)[0]
+    if isinstance(given, Iterable) and not isinstance(given, str):
+        return list(given)
+    return [] if given is None else [str(given) if isinstance(given, Integral) else given]
+
+
+def rows_in(given: Any) -> "pd.DataFrame | None":
+    """Return `given` as a table if it is rows of the `runs` table, or one row."""
+    if not hasattr(given, "iloc"):  # which spares importing pandas
+        return None
+    if given.ndim == 2:
+        return cast("pd.DataFrame", given)
+    return given.to_frame().T.infer_objects() if "run_dir" in given.index else None
+
+
 def open_rows(table: "pd.DataFrame") -> tuple[list[JobHandle], "pd.DataFrame"]:
     """Open the jobs in rows of the `runs` table, under the names that they have there if those differ.
 
@@ -82,6 +103,9 @@ def open_rows(table: "pd.DataFrame") -> tuple[list[JobHandle], "pd.DataFrame"]:
     table = table.reset_index([name for name in _ROW_KEYS if name in table.index.names and name not in table])
     if not any(name in table for name in _ROW_KEYS):
         raise HpckitError("this table names no runs. Give rows of hpckit.runs(), and keep their `run_dir` column.")
+    table = table.drop_duplicates([name for name in _ROW_KEYS if name in table])  # a `curve` table has many for a run
+    if "run_dir" not in table and "logs" not in table:
+        _refuse_shared_names(map(str, table["run"]))
     opener = Opener()
     found: dict[Hashable, tuple[JobHandle, str, int]] = {}
     for position, row in enumerate(table.reindex(columns=_ROW_KEYS).itertuples(index=False)):
@@ -96,6 +120,12 @@ def open_rows(table: "pd.DataFrame") -> tuple[list[JobHandle], "pd.DataFrame"]:
         jobs = [job.renamed(job.name) for job in with_distinct_names([job for job, _, _ in found.values()])]
     parameters = table.iloc[[position for _, _, position in found.values()]].filter(regex=r"^params\.")
     return jobs, parameters.set_axis([job.name for job in jobs])
+
+
+def _refuse_shared_names(names: Iterable[str]) -> None:
+    counts = Counter(path.name for path in known_run_paths())
+    if shared := [name for name in names if counts[name.partition("/")[0]] > 1]:
+        raise HpckitError(f"several runs are named {shared[0]}. Keep the table's `run_dir` column, which says which.")
 
 
 def _created(handle: Handle) -> float:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Sequence
 from functools import cached_property
-from numbers import Integral
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
@@ -12,6 +11,7 @@ from hpckit.api.handle import (
     JobHandle,
     TableName,
     concat_tables,
+    distinct_names,
     list_names,
     plot_jobs,
     refresh_all,
@@ -19,7 +19,7 @@ from hpckit.api.handle import (
     with_distinct_names,
 )
 from hpckit.api.logs_handle import LogsHandle
-from hpckit.api.references import Opener, open_rows
+from hpckit.api.references import Opener, open_rows, references_in, rows_in
 from hpckit.api.references import Reference as Reference
 from hpckit.api.run import NotARunError, Run, RunView, view_of
 from hpckit.api.run_handles import DirectoryHandle, RunHandle, UnreadableRun
@@ -29,7 +29,6 @@ from hpckit.model.text import counted
 from hpckit.report.isolation import gathered_warnings, isolated
 from hpckit.schedulers.slurm.scheduler import accounted_state
 from hpckit.store.known_runs import RUNS_DIRECTORY
-from hpckit.store.lookup import as_reference_list
 from hpckit.store.output_file import OutputFile, OutputKind
 
 if TYPE_CHECKING:
@@ -72,8 +71,8 @@ class Selection:
     def one(self) -> Handle:
         """Return the only run, sweep or set of log files. Raise if there are several."""
         if len(self._handles) > 1:
-            fix = "Give one run, or the log files of one job."
-            raise HpckitError(f"these are several jobs ({list_names(self._handles)}). {fix}")
+            names = list_names(distinct_names([(handle.path.parent, handle.name) for handle in self._handles]))
+            raise HpckitError(f"these are several jobs ({names}). Give one run, or the log files of one job.")
         return self._handles[0]
 
     def one_run(self) -> DirectoryHandle:
@@ -127,7 +126,7 @@ def load(run: Reference | Sequence[Reference] | None = None, *more: Reference) -
 
     Args:
         run: A run directory, a run's or a job's name, or a job id; None for the latest run. Or a log file, a directory
-            of logs or a glob, or a list of those.
+            of logs or a glob, or a list of those. Or a row of `hpckit.runs()`.
         *more: Further log files, directories or globs.
 
     Returns:
@@ -137,7 +136,7 @@ def load(run: Reference | Sequence[Reference] | None = None, *more: Reference) -
     Raises:
         HpckitError: Nothing matches, what matches cannot be read, or it is several runs.
     """
-    references = [*as_reference_list(run), *as_reference_list(more)]
+    references = [each for part in (*references_in(run), *more) for each in references_in(part)]
     if run is not None and not references:
         raise HpckitError("the list of log files is empty. Check the pattern that made it.")
     return view_of(Selection(references or [None]).one())
@@ -239,13 +238,7 @@ def _rows_of(job: JobHandle) -> list["Row"]:
 
 def _select(runs: "RunsOrRows | None") -> tuple[Selection, "pd.DataFrame | None"]:
     """Open what `runs` names. For rows of the `runs` table, also return their parameters, by the jobs' names."""
-    import pandas as pd
-
-    if isinstance(runs, pd.Series) and "run_dir" in runs.index:  # one row
-        runs = runs.to_frame().T.infer_objects()
-    if isinstance(runs, pd.DataFrame):
-        jobs, parameters = open_rows(runs)
+    if (rows := rows_in(runs)) is not None:
+        jobs, parameters = open_rows(rows)
         return Selection(jobs), parameters
-    if isinstance(runs, Integral):  # a job id
-        return Selection([str(runs)]), None
-    return Selection(list(runs) if isinstance(runs, Iterable) and not isinstance(runs, str) else [runs]), None
+    return Selection([None] if runs is None else references_in(runs)), None

@@ -12,6 +12,7 @@ from hpckit.launch.draft import make_draft, make_function_draft
 from hpckit.launch.preparation import prepared_run, share_with_group
 from hpckit.launch.sweeps import parse_grid as parse_grid
 from hpckit.model.errors import HpckitError, warn
+from hpckit.model.job import SHORTHANDS
 from hpckit.model.site import Site
 from hpckit.schedulers import Extras, get_scheduler
 from hpckit.store.lookup import as_reference_list, register_run
@@ -33,7 +34,7 @@ def draft(
 ) -> Draft:
     """Plan and render a job file, a command or a run to repeat. `make_draft` describes the arguments."""
     words = [str(word) for word in _as_list(args)]
-    return make_draft(reference, words, lambda: _find_site(site, here), run_dir, keys, here, grid, current_code)
+    return make_draft(reference, words, lambda: _find_site(site, here, keys), run_dir, keys, here, grid, current_code)
 
 
 def _draft_any(
@@ -47,7 +48,7 @@ def _draft_any(
 ) -> tuple[Draft, Callable[[Path], None] | None]:
     """Plan any job that `submit` takes. For a function, also return a callback that writes its pickle."""
     if callable(job):
-        return make_function_draft(job, _as_list(args), _find_site(site, here), run_dir, keys, here)
+        return make_function_draft(job, _as_list(args), _find_site(site, here, keys), run_dir, keys, here)
     if not isinstance(job, str | os.PathLike | None):
         raise HpckitError(f"{job!r:.60} is not a job. Give a job file, a run or a function; a command goes in `args`.")
     return draft(job, args, site, run_dir, keys, here, current_code=current_code), None
@@ -60,7 +61,11 @@ def _as_list(args: object) -> list[object]:
     return list(args)
 
 
-def _find_site(reference: PathLike | Site | None, here: bool) -> Site:
+def _find_site(reference: PathLike | Site | None, here: bool, keys: Mapping[str, Any]) -> Site:
+    if here and (queued := [key for key in SHORTHANDS if keys.get(key) is not None]):
+        raise HpckitError(
+            f"--here uses the allocation that exists, so its {queued[0]} cannot be chosen. Leave one out."
+        )
     site = reference if isinstance(reference, Site) else resolve_site(reference)
     return get_scheduler(site.scheduler).describe_allocation(site) if here else site
 

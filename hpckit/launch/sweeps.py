@@ -127,7 +127,7 @@ def expand(job: Job, source: Document, grid: Mapping[str, Any], overrides: Mappi
         kept = ({key: value for key, value in point.items() if key not in replaced} for point in listed)
         listed = list({json.dumps(point, sort_keys=True): point for point in kept}.values())
     axes = {key: values for key, values in axes.items() if key not in replaced} | _flatten(grid, source)
-    axes = {key: values if isinstance(values, list) else [values] for key, values in axes.items()}
+    axes = {key: values if isinstance(values, list) else _alone(key, values, source) for key, values in axes.items()}
     for key, values in axes.items():
         if not values:
             raise source.error(("sweep", key), "has no values. List some, or remove the key.")
@@ -194,12 +194,21 @@ def expand_objects(sweep: Any, source: Document) -> list[Values]:
     """List the points of a sweep that was given in Python, keeping its objects as they are."""
     if isinstance(sweep, Mapping):
         axes = _flatten(sweep, source)
-        listed = (_take_limited(values) if _is_collection(values) else [values] for values in axes.values())
+        listed = (
+            _take_limited(each) if _is_collection(each) else _alone(key, each, source) for key, each in axes.items()
+        )
         sweep = (dict(zip(axes, values, strict=True)) for values in itertools.product(*listed))
     points = _take_limited(sweep) if _is_collection(sweep) else [sweep]
     if len(points) > MAX_POINTS:
         raise source.error(("sweep",), f"has too many points: the limit is {MAX_POINTS:,}. Split it.")
     return [_flatten(point, source) for point in points]
+
+
+def _alone(key: str, value: Any, source: Document) -> list[Any]:
+    """List a grid's value that is not a list, unless it looks like several values that lack their brackets."""
+    if isinstance(value, str) and "," in value:
+        raise source.error(("sweep", key), 'must be a list: [a, b] for two values, or ["a, b"] for one with a comma.')
+    return [value]
 
 
 def _take_limited(values: Iterable[Any]) -> list[Any]:

@@ -151,8 +151,8 @@ def without_secrets(table: pd.DataFrame, known: Collection[str]) -> pd.DataFrame
     """Return a copy of any table, with the secrets in its text cells and parameters hidden."""
     hidden = table.copy(deep=False)
     for name, column in table.items():
-        is_setting = str(name).startswith(("params.", "env."))  # a password may be all digits
-        if is_setting or not pd.api.types.is_numeric_dtype(column):
+        is_setting = str(name).startswith(("params.", "env."))  # text until now, as a password may be all digits
+        if not pd.api.types.is_numeric_dtype(column):
             cells = map(str, column.dropna().unique())
             shown = {
                 cell: hide_value(str(name), cell, known) if is_setting else hide_secrets(cell, known) for cell in cells

@@ -57,6 +57,9 @@ def test_a_function_gets_what_is_recorded(keys, calls):
         (train, {"sweep": {"command": ["a", "b"]}}, "not both"),
         (["python", "train.py"], {}, "a command goes in `args`"),
         ("digits", {"args": ["--lr=0.5"]}, "--set params.lr=VALUE"),
+        ("digits", {"sweep": {"params.lr": "0.1, 0.01"}}, "must be a list"),
+        (train, {"sweep": {"params.lr": "0.1, 0.01"}}, "must be a list"),
+        ("digits", {"here": True, "partition": "gpu"}, "cannot be chosen"),
         ("digits", {"after": "absent"}, "no run has"),
     ],
 )

@@ -14,6 +14,7 @@ from made_up import MadeUpRun, logged, probed
 import hpckit
 from hpckit.model.errors import warn
 from hpckit.schedulers import monitor
+from hpckit.store.known_runs import register_run_path
 from hpckit.tables import existing_logs
 from hpckit.tables.run_data import RunData
 
@@ -44,8 +45,17 @@ def test_names_differ_and_agree_between_the_tables(cli, sweeps):
     assert hpckit.curves(pd.concat(map(hpckit.runs, sweeps)))["run"].unique().tolist() == NAMES
     assert [text.get_text() for text in hpckit.plot(sweeps, "loss").get_legend().get_texts()] == NAMES
     assert hpckit.compare("sw/0", "other/sw/0").names == ("sw/0", "other/sw/0")
+    assert hpckit.compare(table.iloc[1], table[3:], repeats=table[:0]).names == ("sw/1", "other/sw/1")
+    assert "(sw, other/sw)" in cli("check", *sweeps).stderr
     assert "other/sw/1" in cli("report", *sweeps).stdout
     assert json.loads(cli("status", "--json", "sw/1").stdout)["run"] == "sw/1"
+
+
+def test_a_table_without_directories_is_refused_if_its_names_are_ambiguous(sweeps):
+    for sweep in sweeps:
+        register_run_path(Path(sweep).absolute())
+    with pytest.raises(hpckit.HpckitError, match="several runs are named sw/0"):
+        hpckit.curves(hpckit.runs("other/sw")[["run", "loss"]])
 
 
 def test_two_globs_in_one_directory_get_two_names():
