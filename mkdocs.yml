@@ -29,6 +29,7 @@ nav:
       - ready-jobs.md
   - Understanding runs:
       - checks.md
+      - metrics.md
       - causes.md
       - compare.md
       - reproduce.md

@@ -90,6 +90,7 @@ def _of_training(table: pd.DataFrame, is_own: Flags, metric: str, data: RunData)
     values = means.mean(numbers(table, metric)[rows["_row"]], weighted=is_weighted(metric))
     positions = _shifted(pd.Series(means.steps), pd.Series(means.attempts), data.curve)
     series = pd.Series(values, index=positions)[positions.notna().to_numpy()]
+    series = series[~series.index.duplicated(keep="last")].sort_index()
     return MetricSeries("train", metric, series, None if unit == data.step_unit else unit)
 
 

@@ -71,7 +71,12 @@ class Habits:
     throughput_apart: bool = False
     newest_first: bool = False
     # At most one of these, as the index of a training report.
-    accidents: dict = field(default_factory=dict)  # swapped, twice, or rolled back to
+    accidents: dict = field(default_factory=dict)  # swapped, twice, rolled back to, or restarted at
+
+    def attempts(self, form):
+        """In a log, nothing tells a rollback from a restart."""
+        is_log = form in ("text", "csv", "json", "tensorboard")
+        return 2 if "restarted at" in self.accidents or (is_log and "rolled back to" in self.accidents) else 1
 
 
 @st.composite
@@ -92,7 +97,9 @@ def cases(draw, form):
     )
     # Away from the ends of an epoch, where a step that goes back could as well begin the next.
     place = draw(st.integers(0, history.epochs - 1)) * (history.epoch_steps // every) + draw(st.integers(2, 3))
-    accident = draw(st.sampled_from([None, "swapped", "twice", "rolled back to"]))
+    accident = draw(
+        st.sampled_from([None, "swapped", "twice", "rolled back to", *(["restarted at"] * ("probe" not in form))])
+    )
     habits = Habits(
         counter=counter,
         names=NAMES[2] if form == "tensorboard" else draw(st.sampled_from(NAMES)),
@@ -106,18 +113,20 @@ def cases(draw, form):
     return history, habits
 
 
-def reports(history, habits, rank):
-    """Yield one rank's reports as (split, the true step, the numbers)."""
+def reports(history, habits, rank, attempt=None):
+    """Yield one rank's reports, in one attempt or in all, as (split, the true step, the numbers)."""
     order = history.steps
     for accident, at in habits.accidents.items():
+        lost = [-step for step in order[at : at + 2]]  # done again later, with another loss
         order = {
             "swapped": [*order[:at], order[at + 1], order[at], *order[at + 2 :]],
             "twice": [*order[: at + 1], *order[at:]],
-            "rolled back to": [*order[:at], *(-step for step in order[at : at + 2]), *order[at:]],
+            "rolled back to": [*order[:at], *lost, *order[at:]],
+            "restarted at": {None: [*order[:at], *lost, *order[at:]], 0: [*order[:at], *lost], 1: order[at:]}[attempt],
         }[accident]
     for step in order:
         yield from _training_reports(history, habits, rank, abs(step), spike=5 * (step < 0))
-        if step % history.epoch_steps == 0:
+        if step % history.epoch_steps == 0 and step > 0:
             yield from _end_of_epoch(history, habits, rank, step)
 
 
@@ -164,16 +173,16 @@ def _probe_rows(history, rank):
         yield {"source": "probe", "step": step, "loss": history.loss(rank, step), **timing}
 
 
-def _api_rows(history, habits, rank, probed):
-    for time, (split, step, numbers) in enumerate(reports(history, habits, rank)):
+def _api_rows(history, habits, rank, attempt, probed):
+    for time, (split, step, numbers) in enumerate(reports(history, habits, rank, attempt)):
         split, numbers = _named(habits, split, numbers)
         defaults = {"_probe_step": step, **({} if "step" in numbers else {"step": step, "_default_step": 1})}
         yield {"source": "api", "split": split, "timestamp": START + time, **numbers, **(defaults if probed else {})}
 
 
-def _text(history, habits, rank):
+def _text(history, habits, rank, attempt=None):
     lines = []
-    for split, _, numbers in reports(history, habits, rank):
+    for split, _, numbers in reports(history, habits, rank, attempt):
         split, numbers = _named(habits, split, numbers)
         lines.append("val " * (split == "val") + " | ".join(f"{name} {value}" for name, value in numbers.items()))
     return "\n".join(lines) + "\n"
@@ -211,11 +220,13 @@ def written(history, habits, form, directory):
     ranks = range(history.ranks)
     if form in ("probe", "api", "api with probe", "rank logs"):
         run = MadeUpRun(str(directory), ranks=history.ranks)
-        for rank in ranks:
-            rows = [*(_probe_rows(history, rank) if "probe" in form else ())]
-            rows += _api_rows(history, habits, rank, "probe" in form) if "api" in form else ()
-            run.rank(rank, rows, log=_text(history, habits, rank) if form == "rank logs" else "")
-        return run.end()
+        for attempt in range(habits.attempts(form)):
+            for rank in ranks:
+                rows = [*(_probe_rows(history, rank) if "probe" in form else ())]
+                rows += _api_rows(history, habits, rank, attempt, "probe" in form) if "api" in form else ()
+                run.rank(rank, rows, log=_text(history, habits, rank, attempt) if form == "rank logs" else "")
+            loaded = run.end()
+        return loaded
     Path(directory).mkdir()
     rows = _table(history, habits)
     if form == "csv":
