@@ -17,7 +17,7 @@ from hpckit.tables.printed import printed_table
 from hpckit.tables.ranks import ranks_frame
 from hpckit.tables.rules.jobs import LoggedCurve, LoggedJob, find_jobs
 from hpckit.tables.rules.log_order import number_attempts, put_in_order
-from hpckit.tables.steps import printed_steps
+from hpckit.tables.steps import printed_steps, training_rows
 
 Statement = tuple[Path, WorldSizeClaim]
 
@@ -173,7 +173,11 @@ def read_jobs(name: str, files: list[Path], only: frozenset[str] | None) -> dict
 
 
 def _curve_of(readings: list[Reading]) -> LoggedCurve:
-    steps, _, unit = printed_steps(printed_table("", readings))
+    table = printed_table("", readings)
+    steps, _, unit = printed_steps(table)
+    if unit == "report" and len(rows := training_rows(table)) and rows["epoch"].notna().all():
+        by_epoch = rows.groupby("epoch")["loss"].mean()
+        return LoggedCurve(by_epoch.index.to_numpy(float), by_epoch.to_numpy(float), "epoch")
     steps = steps[reported(steps, "loss")]
     return LoggedCurve(steps["step"].to_numpy(float), steps["loss"].to_numpy(float), unit)
 

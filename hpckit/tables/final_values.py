@@ -92,12 +92,18 @@ def last_series(metrics: pd.DataFrame, split: str, names: list[str]) -> Iterator
     rows = by_writer(metrics, in_split) if split == "train" else held_out_by_writer(metrics, in_split)
     codes, sources = pd.factorize(metrics["source"], sort=True)  # `api` before `probe`
     for name in names:
-        own: Flags = has_report(metrics, name)[rows["_row"]]
+        own = has_value(metrics, split, name)[rows["_row"]]
         if own.any():
             own &= rows["attempt"] == rows["attempt"][own].max()
             places = rows["_row"][own]
             source = codes[places.max()] if "_file" in metrics else codes[places].min()
             yield name, rows.take(own & (codes[rows["_row"]] == source)), str(sources[source])
+
+
+def has_value(metrics: pd.DataFrame, split: str, name: str) -> Flags:
+    """Mark the rows with a metric. A log may give an evaluation's only as the mean, such as `val_loss_epoch`."""
+    found = has_report(metrics, name)
+    return found | has_report(metrics, f"{name}_mean") if split != "train" and "_file" in metrics else found
 
 
 def evaluations_of(metrics: pd.DataFrame, rows: Rows, name: str, source: str) -> Evaluations:

@@ -75,10 +75,6 @@ class RunData:
         return cls(directory.name, RunRecords(directory, status, two_hosts), None, sampled)
 
     @classmethod
-    def of_logs(cls, name: str, files: list[Path], only: frozenset[str] | None = None) -> "RunData":
-        return cls.jobs_of_logs(name, files, only)[-1]
-
-    @classmethod
     def jobs_of_logs(cls, name: str, files: list[Path], only: frozenset[str] | None = None) -> list["RunData"]:
         """Read log files, and return each job in them. With `only`, just those metrics, and of long files a sample."""
         return [cls(job, None, logs) for job, logs in read_jobs(name, files, only).items()]

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from hpckit.readers.rows import Flags, Numbers
-from hpckit.tables.final_values import evaluations_of, last_series
+from hpckit.tables.final_values import evaluations_of, has_value, last_series
 from hpckit.tables.metrics import column
 from hpckit.tables.report_rows import by_writer, has_report, held_out_by_writer, is_from, numbers
 from hpckit.tables.rules.means import StepMeans, is_weighted, mean_by_group
@@ -45,7 +45,7 @@ def metric_series(data: RunData, name: str) -> MetricSeries | None:
     split, metric = parse_final_name(name)
     same_source, other_source = (data.printed, data.recorded) if data.loss_is_printed else (data.recorded, data.printed)
     for table in (same_source, other_source):
-        is_own = is_from(table, split) & ~np.isnan(numbers(table, metric))
+        is_own = is_from(table, split) & has_value(table, split, metric)
         if not is_own.any():
             continue
         source = str(table["source"][is_own].iloc[-1] if "_file" in table else table["source"][is_own].min())

@@ -93,6 +93,17 @@ def test_a_counter_within_an_epoch_between_the_summaries_of_epochs():
     assert curve["loss"].tolist() == [0.11, 0.12, 0.13]
 
 
+def test_reports_that_share_an_epoch_all_count():
+    assert len(text("".join(f"epoch {min(at, 6)} loss {1 / at}\n" for at in range(1, 10))).curve) == 9
+
+
+def test_an_epoch_that_goes_back_is_a_restart_although_there_is_no_step():
+    epochs = [0.5, 1.0, 1.5, 2.0, 2.5, 1.5, 2.0, 2.5, 3.0]
+    run = text("".join(f"{{'loss': {1 / epoch}, 'epoch': {epoch}}}\n" for epoch in epochs))
+    assert run.metrics["attempt"].tolist() == [0] * 5 + [1] * 4
+    assert run.curve["loss"].tolist() == pytest.approx([2 / report for report in range(1, 7)])
+
+
 def test_a_rank_counts_once_in_a_step():
     run = run_of([logged(step, loss=1.0) for step in (1, 2, 2, 3)], [logged(step, loss=3.0) for step in (1, 2, 3)])
     assert run.curve["loss"].tolist() == [2, 2, 2]
@@ -161,6 +172,12 @@ EVALUATIONS = {
 @pytest.mark.parametrize("name", EVALUATIONS)
 def test_the_last_evaluation_is_the_final_value(name):
     assert final(run_of(EVALUATIONS[name]))["val.accuracy"] == pytest.approx(0.7)
+
+
+def test_the_mean_of_an_evaluation_in_a_column_of_its_own():
+    rows = ["0,49,0.9,,", "0,99,0.8,,", ",0,,0.5,", ",1,,0.9,", ",2,,0.6,", "0,99,,,0.7"]
+    run = text("epoch,step,train_loss_step,val_loss_step,val_loss_epoch\n" + "\n".join(rows), "metrics.csv")
+    assert final(run)["val.loss"] == 0.7
 
 
 def test_an_evaluation_that_only_some_ranks_finished_is_not_final():
@@ -275,6 +292,15 @@ def test_which_files_are_one_job(name):
 def test_a_resumed_job_goes_with_the_one_whose_loss_it_has():
     files = {"slurm-1.out": lines(FIRST), "slurm-2.out": lines(FIRST, 20), "slurm-3.out": lines(RESUMED)}
     assert jobs_of(files) == {"slurm-1.out": list(range(1, 31)), "slurm-2.out": list(FIRST)}
+
+
+def test_a_job_that_gives_only_fractions_of_epochs_is_continued():
+    def trainer(tenths):
+        return "".join(f"{{'loss': {9 / tenth}, 'epoch': {tenth / 10}}}\n" for tenth in tenths)
+
+    assert jobs_of({"slurm-1.out": trainer(range(1, 8)), "slurm-2.out": trainer(range(6, 12))}) == {
+        "all": [*range(1, 12)]
+    }
 
 
 def test_the_mean_of_files_without_ranks_says_so():

@@ -163,7 +163,11 @@ def _joined(parts: dict[str, list[Reading]], curve_of: CurveOf) -> list[LoggedJo
 
 def _is_resumed(curve: LoggedCurve) -> bool:
     """Say whether a curve begins later than a new training would make its first report."""
-    return len(curve.steps) > 0 and curve.unit != "report" and curve.steps[0] > max(usual_stride(curve.steps), 1)
+    if not len(curve.steps) or curve.unit == "report":
+        return False
+    stride = usual_stride(curve.steps)
+    is_whole = (curve.steps % 1 == 0).all()
+    return bool(curve.steps[0] > (max(stride, 1) if is_whole else 2 * stride))  # fractions of epochs are rounded
 
 
 def _mismatch(earlier: LoggedCurve, later: LoggedCurve) -> float:

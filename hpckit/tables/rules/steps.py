@@ -51,10 +51,10 @@ def counter_of(rows: Rows) -> tuple[Numbers, StepUnit, bool]:
     if "_default_step" in rows and not np.isnan(step).all():
         step = np.nan_to_num(step)  # before the probe's first step
     if np.isnan(step).all():
-        starts = np.flatnonzero(starts_writer(rows) | changes(epoch))
-        if not np.isnan(epoch).any() and np.median(np.diff(starts, append=rows.size)) == 1:
+        reports = np.diff(np.flatnonzero(starts_writer(rows) | changes(epoch)), append=rows.size)
+        if not np.isnan(epoch).any() and np.median(reports) == 1 and reports.max() <= 2:
             return epoch, "epoch", False
-        return np.arange(rows.size) - last_where(starts_writer(rows)) + 1.0, "report", False
+        return _report_numbers(rows), "report", False
     if np.isnan(epoch).all():
         epoch = rows.column("_epochs_before") - rows.column("_epochs_before").min()
     if np.isnan(epoch).all():
@@ -137,10 +137,12 @@ def find_restarts(rows: Rows) -> Indices:
     kept = np.flatnonzero(_in_main_series(rows))
     series = rows.take(kept)
     counter, unit, _ = counter_of(series)
+    epoch, loss = series.column("epoch"), series.column("loss")
+    if unit == "report" and not np.isnan(epoch).any():
+        counter = epoch
     resets = find_resets(counter)
     if not len(resets):
         return resets
-    epoch, loss = series.column("epoch"), series.column("loss")
     ended_epoch = counter[resets - 1] >= counter.max() - _EPOCH_EDGE_SHARE * (counter.max() - counter.min())
     is_unnumbered_epoch = np.isnan(epoch[resets]) & ended_epoch & starts_lap(counter, resets)
     for index in np.flatnonzero(is_unnumbered_epoch):
@@ -169,6 +171,17 @@ def _is_epoch_summary(rows: Rows, steps: Numbers) -> Flags:
     ends_epoch = np.roll(changes(epoch) | starts_writer(rows), -1) & ~np.isnan(epoch)
     are_summaries = ends_epoch[is_second].all() and is_second.mean() < 0.5
     return is_second & are_summaries
+
+
+def _report_numbers(rows: Rows) -> Numbers:
+    """Count each process's reports. A later attempt counts on from the reports of the epochs before its first."""
+    numbers = np.arange(rows.size) - last_where(starts_writer(rows)) + 1.0
+    attempt, epoch = rows.column("attempt"), rows.column("epoch")
+    for later in np.unique(attempt[attempt > 0]):
+        is_before = (attempt < later) & (epoch < epoch[attempt == later].min())
+        if is_before.any():
+            numbers[attempt == later] += numbers[is_before & (attempt == attempt[is_before].max())].max()
+    return numbers
 
 
 def _filled(values: Numbers, starts: Flags) -> Numbers:
