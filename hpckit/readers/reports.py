@@ -134,6 +134,8 @@ _MAIN_PART = _words("task main lm total")
 _FILLER = _words(
     "the is of value set data dataset metrics metric global local rank model per on for with and a this phase so far"
 )
+# `local loss` is the loss, unless there is another beside it. `value loss` is always a part, but `loss value` is not.
+_MAYBE_A_PART = re.compile(r"(?:local|global|rank|phase|model|data|metric|set)_loss")
 _SCORES = _words(
     "f1 auc auroc dice dsc iou miou map psnr ssim bleu rouge wer cer mse mae rmse perplexity precision recall reward "
     "rew score throughput acc accuracy"
@@ -181,7 +183,8 @@ def _classify(words: list[str], split: str | None, percent: bool) -> MetricName:
         return _loss(column, set(words) - {"cost"}, split)
     core = "_".join(word for word in words if word == "ema" or word not in _AGGREGATION | _FILLER)
     if any(map(_LOSS_WORD.fullmatch, words)) or _NAMED_LOSS.fullmatch(core):
-        return _loss(column, set(words) - {"loss", "losses"} - _FILLER, split)  # so `loss2` is a part
+        filler = _FILLER - {"value"} if "value_loss" in column else _FILLER
+        return _loss(column, set(words) - {"loss", "losses"} - filler, split)  # so `loss2` is a part
     if match := _ACCURACY.fullmatch(core) or _TOP_K.fullmatch(core):
         return MetricName("accuracy_top5" if "5" in match.groups() else "accuracy", is_metric=True)
     return MetricName(
@@ -216,8 +219,7 @@ def assign_columns(names: list[MetricName], kind: RowKind) -> tuple[dict[str, in
     If different names mean one column, the plainest gets it and the others keep their own spelling. A part of the loss
     always has its own column, also when it stands in for `loss`.
     """
-    spellings = {name.spelling for name in names}
-    names = [MetricName(name.spelling, text=name.text) if _is_lookalike(name, spellings) else name for name in names]
+    names = _in_company(names)
     loss = _main_loss(names, kind)
     columns = {} if loss is None else {"loss": next(index for index, name in enumerate(names) if name is loss)}
     # Next to a step's loss, a plain `loss` is a running mean, as in Lightning's progress bar.
@@ -241,11 +243,21 @@ def assign_columns(names: list[MetricName], kind: RowKind) -> tuple[dict[str, in
     return columns, replace(kind, loss=loss, has_several_losses=several, has_step=has_step, has_epoch=has_epoch)
 
 
-def _is_lookalike(name: MetricName, spellings: set[str]) -> bool:
-    """Say whether the names beside it change a name's meaning: `acc_1` beside `acc_0`, `steps` beside `episode`."""
-    if name.column.startswith("accuracy") and name.spelling.endswith(("1", "5")) and "top" not in name.spelling:
-        return not spellings.isdisjoint((name.spelling[:-1] + "0", name.spelling[:-1] + "4"))
-    return name.spelling == "steps" and "episode" in spellings
+def _in_company(names: list[MetricName]) -> list[MetricName]:
+    """Correct the names whose meaning depends on those beside them."""
+    spellings = {name.spelling for name in names}
+    has_several_losses = len({name.text for name in names if name.loss not in (None, LossKind.MEAN)}) > 1
+
+    def corrected(name: MetricName) -> MetricName:
+        if name.loss is not None and has_several_losses and _MAYBE_A_PART.search(name.spelling):
+            return replace(name, column=name.spelling, loss=LossKind.PART)
+        stem = name.spelling[:-1]
+        is_top_k = name.column.startswith("accuracy") and name.spelling.endswith(("1", "5")) and "top" not in stem
+        is_of_class = is_top_k and not spellings.isdisjoint((stem + "0", stem + "4"))  # `acc_1` beside `acc_0`
+        is_length = name.spelling == "steps" and "episode" in spellings
+        return replace(name, column=name.spelling) if is_of_class or is_length else name
+
+    return list(map(corrected, names))
 
 
 def _main_loss(names: list[MetricName], kind: RowKind) -> MetricName | None:

@@ -27,7 +27,7 @@ _NOT_A_HEADING = re.compile(
 )
 # The progress bars of preparing data or a model.
 _OTHER_BAR = re.compile(
-    r"\s*(?:Map|Filter|Generating|Downloading|Loading|Fetching|Saving|Extracting|Running tokenizer|Tokenizing)\b"
+    r"(?:.*\) )?\s*(?:Map|Filter|Generating|Downloading|Loading|Fetching|Saving|Extracting|Running tokenizer|Tokenizing)\b"
 )
 # `Validation set size: 500` starts no evaluation, but `Evaluating 500 samples` does.
 _ABOUT_DATA = re.compile(
