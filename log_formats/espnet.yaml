@@ -4,4 +4,4 @@ lines:
     split: train
   - match: '{epoch}epoch results: '
     summary: true
-rename: {iter_time: data_time_s, train_time: step_time_s}
+rename: {trainer: "", iter_time: data_time_s, train_time: step_time_s}

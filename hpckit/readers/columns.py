@@ -5,6 +5,7 @@ import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -16,9 +17,9 @@ from hpckit.model.limits import MAX_NAMES_AT_ONCE, MAX_RARE_NAMES
 from hpckit.readers.cells import rounding_of, to_numbers, to_timestamps
 from hpckit.readers.long_tables import is_single_series, name_series, records_of_long_table
 from hpckit.readers.partial_losses import choose_partial_losses
-from hpckit.readers.reports import BUILT_IN_SOURCES, MetricName, RowKind, assign_columns, parse_name
+from hpckit.readers.reports import BUILT_IN_SOURCES, MetricName, RowKind, assign_columns, imply_splits, parse_name
 from hpckit.readers.rows import SPLIT_NAMES, TRAIN, Indices, InputFile, Reading, RowBuffer, Rows, Skipped
-from hpckit.readers.splits import SPLITS, split_of_path
+from hpckit.readers.splits import SPLITS, split_of_path, words_of
 
 Tables = Iterable[tuple[pa.Table, Indices]]  # each with the line numbers of its rows
 
@@ -61,7 +62,8 @@ def _widen(file: InputFile, table: pa.Table, lines: Indices) -> tuple[pa.Table, 
 def _rows_by_split(
     file: InputFile, source: str, table: pa.Table, lines: Indices, has_metrics: bool, kinds: list[RowKind]
 ) -> Iterator[Rows]:
-    names = _names(file, table.column_names)
+    named_splits = _named_splits(table)
+    names = _names(table.column_names, file.path if named_splits is None else None)
     # Any CSV or JSON file has numbers. A plug-in's are metrics whatever their names.
     needs_metric = source in BUILT_IN_SOURCES and not has_metrics
     columns = {title: values for title in names if (values := to_numbers(table[title])) is not None}
@@ -79,7 +81,9 @@ def _rows_by_split(
         if kind not in kinds:
             kinds.append(kind)
         rows = Rows(_kind=np.full(len(lines), kinds.index(kind), np.int16), _line=lines)
-        rows["_split"] = _named_splits(table) if number == TRAIN else np.full(len(lines), number, np.int8)
+        rows["_split"] = (
+            np.full(len(lines), number, np.int8) if number != TRAIN or named_splits is None else named_splits
+        )
         for column in filter(file.wants, indices):
             title = titles[indices[column]]
             rows |= _arrays(column, names[title], columns[title])
@@ -90,18 +94,19 @@ def _rows_by_split(
         yield rows
 
 
-def _names(file: InputFile, titles: list[str]) -> dict[str, MetricName]:
+def _names(titles: list[str], path: Path | None) -> dict[str, MetricName]:
     """Interpret the titles. Where none says which split it is of, the file's path may."""
     names = {title: name for title in titles if (name := parse_name(title))}
+    names = dict(zip(names, imply_splits(list(names.values())), strict=True))
     groups = {title.strip().partition("/")[0] for title in titles}
     if {"train", "val", "metrics"} <= groups:  # Ultralytics files its validation scores under `metrics/`
         return {
             title: replace(name, split=name.split or "val") if title.strip().startswith("metrics/") else name
             for title, name in names.items()
         }
-    if any(name.split for name in names.values() if name.is_metric) or not groups.isdisjoint(_SPLIT_TITLES):
+    if path is None or any(name.split for name in names.values() if name.is_metric):
         return names
-    split = split_of_path(file.path)
+    split = split_of_path(path)
     return {title: replace(name, split=name.split or split) for title, name in names.items()} if split else names
 
 
@@ -114,17 +119,22 @@ def _arrays(column: str, name: MetricName, cells: pa.ChunkedArray) -> Rows:
     return rows
 
 
-def _named_splits(table: pa.Table) -> Indices:
-    """Read each row's split from a column such as `phase`. A row that names none is training."""
+def _named_splits(table: pa.Table) -> Indices | None:
+    """Read each row's split from a column such as `phase`, or any that holds only splits. Returns None without one."""
     for title, column in zip(table.column_names, table.columns, strict=True):
-        if title.strip().lower() in _SPLIT_TITLES and pa.types.is_string(column.type):
+        is_titled = title.strip().lower() in _SPLIT_TITLES
+        if pa.types.is_string(column.type) and len(column) and (is_titled or _split_in(column[0].as_py() or "")):
             encoded = column.fill_null("").combine_chunks().dictionary_encode()
-            splits = [SPLITS.get(re.sub(r"[^a-z]", "", word.lower())) for word in encoded.dictionary.to_pylist()]
+            splits = list(map(_split_in, encoded.dictionary.to_pylist()))
             if any(splits):
-                return np.array([SPLIT_NAMES.index(split or "train") for split in splits]).take(
-                    np.asarray(encoded.indices)
-                )
-    return np.full(len(table), TRAIN, np.int8)
+                numbers = np.array([SPLIT_NAMES.index(split or "train") for split in splits])
+                return numbers.take(np.asarray(encoded.indices))
+    return None
+
+
+def _split_in(cell: str) -> str | None:
+    """Read `valid`, `val_epoch` or `train_step`."""
+    return SPLITS.get(next(iter(words_of(cell)), "").rstrip("0123456789"))
 
 
 def mappings_to_table(mappings: Sequence[Mapping[str, Any]]) -> pa.Table:

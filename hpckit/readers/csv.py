@@ -27,7 +27,7 @@ _NOT_A_TITLE = re.compile(r"[:=]\s*-?\d|^\W*\d[\d.]*\W*$|\s-?\d+\.\d")  # `loss:
 _THOUSANDS_COMMAS = r"^-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?$"
 _THOUSANDS_POINTS = r"^-?[1-9]\d{0,2}(\.\d{3})+$"
 _DECIMAL_COMMA = r"^-?(0,\d+|[\d.]+,(\d{1,2}|\d{4,}))$"
-_MISSING = r"(?i)^(|-+|n/?a|null|none)$"
+_MISSING = r"(?i)^(|-+|n/?a|null|none|nolog)$"
 
 
 class _Header(NamedTuple):

@@ -17,7 +17,7 @@ def choose_partial_losses(reading: Reading) -> list[str]:
         return []
     is_part = reading.where(lambda kind: kind.loss and kind.loss.loss == LossKind.PART)
     is_total = ~is_part & reading.where(lambda kind: not kind.summary)
-    messages = []
+    messages: list[str] = []
     for number, split in enumerate(SPLIT_NAMES):
         losses = rows.has_value("loss") & (rows["_split"] == number)
         parts, totals = _rows_by_part(reading, losses & is_part), int((losses & is_total).sum())
@@ -26,10 +26,10 @@ def choose_partial_losses(reading: Reading) -> list[str]:
         if most > totals * _MAX_PARTS_PER_TOTAL:
             name, chosen = next((name, mask) for name, mask in parts.items() if mask.sum() >= _MIN_SHARE * most)
             dropped &= ~chosen
-            if dropped.any() or reading.where(lambda kind: kind.has_several_losses)[chosen].any():
+            if messages or dropped.any() or reading.where(lambda kind: kind.has_several_losses)[chosen].any():
                 messages.append(
-                    f"has several {_SPLIT_ADJECTIVES[split]} losses and no total, so '{name}' is used as the loss. "
-                    "The others have their own columns."
+                    f"has several losses and no total, so '{name}' is used as the {_SPLIT_ADJECTIVES[split]} loss. "
+                    "Each also has its own column."
                 )
         rows.blank("loss", dropped)
         rows.blank("_nan_loss", dropped)

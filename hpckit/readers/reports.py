@@ -124,7 +124,7 @@ _NOT_A_METRIC = _words(
     "scale scaler scaling scalar weight weights w coef coeff coefficient factor lambda alpha beta gamma ratio type fn "
     "func function best lowest highest min max minimum maximum prev previous improved from to than threshold target "
     "patience delta std var count num time window margin packet use freq interval final initial diff change "
-    "decrease decreased increased reduction steps eps grad every iters epochs at smoothing"
+    "decrease decreased increased reduction steps eps grad every iters epochs at smoothing thresh thr"
 )
 _OF_STEP = _words("step batch iter iteration current cur minibatch mini")
 _TOTAL = _words("total tot overall all sum combined")
@@ -138,11 +138,14 @@ _FILLER = _words(
 _MAYBE_A_PART = re.compile(r"(?:local|global|rank|phase|model|data|metric|set)_loss")
 _SCORES = _words(
     "f1 auc auroc dice dsc iou miou map psnr ssim bleu rouge wer cer mse mae rmse perplexity precision recall reward "
-    "rew score throughput acc accuracy"
+    "rew score eer bpb bpc ndcg mrr fid mape r2 throughput acc accuracy"
 )
 _LOSS_WORD = re.compile(r"(?!gloss)[a-z]*loss(?:es|[a-z]|\d+)?")
-_NAMED_LOSS = re.compile(r"xent|nll|b?ce|cross_?entropy")
-_ACCURACY = re.compile(r"(?:(?:sparse_)?categorical_|binary_)?(?:top_?([15])_)?acc(?:uracy)?(?:_?(?:top)?_?([15]))?")
+_NAMED_LOSS = re.compile(r"xent|nll|b?ce|cross_?entropy|l_(?!inf|norm|rate)(?:\w_)?[a-z]{3}\w*")
+_ACCURACY = re.compile(
+    r"(?:(?:sparse_)?categorical_|binary_)?(?:top_?([15])_)?acc(?:uracy)?(?:_score|_?(?:top)?_?([15]))?"
+)
+_NOT_HELD_OUT = re.compile(r"/|_per_s|rew|throughput")
 _TOP_K = re.compile(r"(?:top|prec|precision)_?([15])")
 _THROUGHPUT = re.compile(rf"(?:^|_)({THROUGHPUT_UNITS})_(?:per_)?(?:s|secs?|second)(?:_|$)")
 
@@ -159,7 +162,7 @@ def parse_name(text: str) -> MetricName | None:
         words.pop(0)
     if not words or "_".join(words) in TEXT_COLUMNS:
         return None
-    name = replace(_classify(words, split, "%" in text), split=split, text=text, spelling="_".join(words))
+    name = replace(_classify(words, split, text), split=split, text=text, spelling="_".join(words))
     return replace(as_duration(name, 1e-3) if in_ms else name, spelling=spelling)
 
 
@@ -169,12 +172,12 @@ def as_duration(name: MetricName, scale: float) -> MetricName:
     return replace(name, column=column.removesuffix("_s") + "_s", scale=scale, loss=None, is_metric=False)
 
 
-def _classify(words: list[str], split: str | None, percent: bool) -> MetricName:
+def _classify(words: list[str], split: str | None, text: str) -> MetricName:
     column = "_".join(words)
     if alias := _ALIASES.get(column):
         return MetricName(alias, is_metric=alias in _SCORES or alias.endswith("_per_s"))
     if throughput := _THROUGHPUT.search(column):
-        return MetricName(f"{column}_percent") if percent else _throughput(throughput[1], words)
+        return MetricName(f"{column}_percent") if "%" in text else _throughput(throughput[1], words)
     if column.endswith("_per_s"):
         return MetricName(column, is_metric=True)
     if not _NOT_A_METRIC.isdisjoint(words):
@@ -185,11 +188,12 @@ def _classify(words: list[str], split: str | None, percent: bool) -> MetricName:
     if any(map(_LOSS_WORD.fullmatch, words)) or _NAMED_LOSS.fullmatch(core):
         filler = _FILLER - {"value"} if "value_loss" in column else _FILLER
         return _loss(column, set(words) - {"loss", "losses"} - filler, split)  # so `loss2` is a part
+    if split and core in ("error", "err", "error_rate"):
+        return MetricName(column, is_metric=True)
     if match := _ACCURACY.fullmatch(core) or _TOP_K.fullmatch(core):
         return MetricName("accuracy_top5" if "5" in match.groups() else "accuracy", is_metric=True)
-    return MetricName(
-        column, is_metric=not _SCORES.isdisjoint([*words, *(word.rstrip("0123456789") for word in words)])
-    )
+    is_score = any({word, word.rstrip("0123456789")} & _SCORES or word.endswith("iou") for word in words)
+    return MetricName(column, is_metric=is_score or bool(re.search(r"[A-Za-z]@\d+$", text)))
 
 
 def _loss(column: str, qualifiers: set[str], split: str | None) -> MetricName:
@@ -211,6 +215,24 @@ def _throughput(unit: str, words: list[str]) -> MetricName:
     if not {"global", "total", "overall", "aggregate"}.isdisjoint(words):
         column = f"global_{column}"
     return MetricName(column if _MEAN.isdisjoint(words) else f"{column}_mean", is_metric=True)
+
+
+def imply_splits(names: list[MetricName]) -> list[MetricName]:
+    """Give the `acc` of `train_loss val_loss acc` the split of the loss before it.
+
+    Beside a plain `loss`, a plain score is of training too, unless it comes a second time.
+    """
+    has_plain_loss = any(name.loss is not None and not name.split for name in names)
+    implied: list[MetricName] = []
+    split, plain = None, set()
+    for name in names:
+        is_score = name.is_metric and not name.split and not _NOT_HELD_OUT.search(f"{name.text} {name.column}")
+        if name.loss is not None:
+            split = None if "/" in name.text else name.split
+        follows = is_score and name.loss is None and (name.text in plain or not has_plain_loss)
+        implied.append(replace(name, split=split) if follows and split else name)
+        plain.add(name.text)
+    return implied
 
 
 def assign_columns(names: list[MetricName], kind: RowKind) -> tuple[dict[str, int], RowKind]:

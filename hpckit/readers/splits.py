@@ -5,14 +5,15 @@ from pathlib import Path
 
 SPLITS = {
     **dict.fromkeys(("train", "training", "trn", "tr"), "train"),
-    **dict.fromkeys(("val", "valid", "validation", "validate", "validating", "vali", "dev"), "val"),
+    **dict.fromkeys(("val", "valid", "validation", "validate", "validating", "vali", "va", "dev"), "val"),
     **dict.fromkeys(("eval", "evaluation", "evaluate", "evaluating", "sanity"), "val"),
-    **dict.fromkeys(("test", "testing", "tst"), "test"),
+    **dict.fromkeys(("test", "testing", "tst", "te"), "test"),
 }
-SPLIT_WORDS = "|".join(word for word in SPLITS if word != "tr")
+SPLIT_WORDS = "|".join(word for word in SPLITS if len(word) > 2)
 
-_SPLIT_WORD = re.compile(rf"(?i)(?<![\w./-])({SPLIT_WORDS})(?![\w/]|[.-]\w)")
-_TWO_SPLIT_WORDS = re.compile(rf"(?i)^(?:{SPLIT_WORDS}) +(?=(?:{SPLIT_WORDS})(?![a-z]))")
+_SPLIT_WORD = re.compile(rf"(?i)(?<![\w./-])({SPLIT_WORDS})(?![\w/]|[.-](?!set|metric|phase|result)\w)")
+# The start of a sentence that runs into a name, as in `after training val loss` or `the result is test acc`.
+_PROSE = re.compile(rf"(?i)^(?:.* )?(?:{SPLIT_WORDS}|is|and|with|has) +(?=(?:{SPLIT_WORDS})[ _][a-z])")
 _WORD_BOUNDARY = re.compile(r"(?<=[a-z])(?=Loss|Acc|Cost)|(?i:(?<=train|valid)|(?<=val)|(?<=test))(?=loss|acc)")
 _WORD = re.compile(r"(?:[a-z0-9]|[^\x00-\x7f\s])+")
 _METRIC_WORD = re.compile(r"loss(?:es)?|cost|acc(?:uracy)?\d*|top\d|f1|auc|dice|m?iou|ppl|perplexity|r?mse|mae|[wc]er")
@@ -29,7 +30,7 @@ def words_of(name: str) -> list[str]:
 
 def split_of_name(name: str) -> tuple[str | None, list[str]]:
     """Find the split in a metric's name, and its other words. Of two, as in `val/test_score`, the first counts."""
-    words = words_of(_TWO_SPLIT_WORDS.sub("", name))  # but in prose the nearer one: `after training val loss`
+    words = words_of(_PROSE.sub("", name))
     for index, word in enumerate(words):
         if word in SPLITS and (f"/{word}/" in name.lower() or _names_split(words[:index], words[index + 1 :])):
             return SPLITS[word], [other for other in words if SPLITS.get(other) != SPLITS[word]]

@@ -116,3 +116,14 @@ def test_only_names_with_a_step_in_them_are_limited():
         kept = names_to_keep(rows)
     assert {"top1", *(f"acc_{each}" for each in range(1000))} <= set(kept)
     assert len(kept) <= 1501
+
+
+def test_any_column_of_splits_says_each_rows_split():
+    metrics = read("step,type,loss\n0,val,0.75\n1,train_step,0.5\n", "log.csv")
+    assert (losses(metrics), losses(metrics, "val")) == ([0.5], [0.75])
+
+
+@pytest.mark.parametrize(("first", "split"), [("train_loss", "val"), ("loss", "train")])
+def test_a_score_after_a_validation_loss(first, split):
+    metrics = read(f"epoch,{first},val_loss,accuracy\n1,0.5,0.75,0.25\n", "log.csv")
+    assert list(metrics.dropna(subset="accuracy")["split"]) == [split]

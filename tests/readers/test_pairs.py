@@ -97,6 +97,7 @@ def test_noise_adds_no_column(line):
         ("train_loss 0.5 acc 0.75 val_loss 0.6 acc 0.25", {"accuracy": 0.75}, {"accuracy": 0.25}),
         ("loss 0.5 val_loss 0.6 acc 0.75", {"accuracy": 0.75}, {"loss": 0.6}),
         ("step 1 | eval time 3.5 | loss 0.5 | val_loss 0.6", {"loss": 0.5}, {"loss": 0.6}),
+        ("step 1 loss 2.5 val_acc 0.8 train_acc 0.5", {"accuracy": 0.5}, {"accuracy": 0.8}),
         ("epoch 1 loss: train 0.5, val 0.6", {"loss": 0.5}, {"loss": 0.6}),
         ("epoch 1 train/val loss 0.5/0.6", {"loss": 0.5}, {"loss": 0.6}),
     ],
@@ -158,3 +159,35 @@ def test_only_the_ends_of_bars():
 def test_training_starts_below_a_message_about_validation():
     assert losses(read("Validation set size: 500\nloss 0.9\nloss 0.8\n")) == [0.9, 0.8]
     assert losses(read("Validating\n" + steps(0.9, 0.8) + "val acc 0.5\nstep 3 loss 0.7\n")) == [0.9, 0.8, 0.7]
+
+
+@SEEDED
+@given(st.permutations(["train_loss 0.5", "val_loss 0.75", "train_acc 0.25", "val_acc 0.125", "step 7"]))
+def test_the_order_of_a_lines_names_changes_nothing(fields):
+    rows = rows_of(", ".join(fields) + "\n")
+    found = sorted(zip(rows["_split"], rows["step"], rows["loss"], rows["accuracy"], strict=True))
+    assert found == [(0, 7, 0.5, 0.25), (1, 7, 0.75, 0.125)]
+
+
+@pytest.mark.parametrize("echo", ["Checkpoint saved to run/3.pt (val_loss=0.75)", "gespeichert (val_loss=0.75)"])
+def test_a_validation_loss_that_is_mentioned_again_counts_once(echo):
+    assert losses(read(f"epoch 3 loss 0.5 val_loss 0.75\n{echo}\n"), "val") == [0.75]
+
+
+def test_scores_on_their_own_lines_belong_to_the_evaluation_above():
+    metrics = read("step 1 loss 0.5\nTest loss: 0.75\nAccuracy: 0.5\nF1: 0.25\nclass 3 accuracy: 1.0\n")
+    assert list(metrics["split"]) == ["train", "test", "test", "test"]
+    assert list(metrics["accuracy"].dropna()) == [0.5]
+
+
+def test_a_summary_does_not_double_the_validation():
+    metrics = read("Epoch 1\nVal loss 0.75, acc 0.5\nEpoch 1 results: val loss 0.75, val acc 0.5, F1 0.25\n")
+    assert (losses(metrics, "val"), list(metrics["accuracy"].dropna())) == ([0.75], [0.5])
+    assert list(metrics["f1"].dropna()) == [0.25]
+
+
+def test_a_shorter_loop_between_the_epochs_is_validation():
+    epoch = "[1/4] loss 0.{0}1\n[4/4] loss 0.{0}2\n[1/1] loss 0.{0}3\n"
+    with pytest.warns(HpckitWarning, match="taken for validation"):
+        metrics = read(epoch.format(2) + epoch.format(1))
+    assert (losses(metrics), losses(metrics, "val")) == ([0.21, 0.22, 0.11, 0.12], [0.23, 0.13])

@@ -52,6 +52,7 @@ def test_words_that_do_not_make_a_loss_a_part(title):
         {"local_step": "step", "step": "global_step"},
         {"a_b": "a/b", "a_b_2": "a.b"},
         {"acc_0": "acc_0", "acc_1": "acc_1", "acc_5": "acc_5", "accuracy": "top1"},
+        {"rank_loss": "rank_loss", "value_loss": "value loss", "loss": "total_loss"},
         {"episode": "episode", "steps": "steps"},
     ],
     ids=lambda expected: " ".join(expected.values()),

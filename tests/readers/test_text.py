@@ -43,6 +43,11 @@ def assert_row(row, expected):
         ("Average loss at step 200: 3.5", {"step": 200, "loss": 3.5}),
         ("Validation loss after 3 epochs: 0.25", {"epoch": 3, "loss": 0.25, "split": "val"}),
         ("After 400 training step(s), loss is 0.5", {"step": 400, "loss": 0.5}),
+        ("epoch 2 验证集损失: 0.5, 准确率: 75%", {"split": "val", "loss": 0.5, "accuracy": 0.75}),
+        ("[10]\tvalid_1's logloss: 0.5", {"split": "val", "step": 10, "loss": 0.5}),
+        ("Epoch7: loss 0.5", {"epoch": 7, "loss": 0.5}),
+        ("step 2 Losses: box 0.25, cls 0.5, total 0.75", {"loss": 0.75}),
+        ("The result with Adam is test acc: 75%", {"split": "test", "accuracy": 0.75}),
         ("7 epoch, LR 0.01, LOSS 2.5", {"epoch": 7, "loss": 2.5}),
         ("accuracy 0.75 on the test set", {"split": "test", "accuracy": 0.75}),
         ("Final test accuracy: 0.75", {"split": "test", "accuracy": 0.75}),
@@ -87,6 +92,11 @@ FORMATS = {
     "espnet": (
         "INFO: 3epoch:train:11-20batch: iter_time=0.01, loss_ctc=60.5, loss=40.25, acc=0.5, train_time=0.2",
         {"epoch": 3, "step": 20, "loss": 40.25, "step_time_s": 0.2},
+    ),
+    "informer": ("Epoch: 2, Steps: 300 | Train Loss: 0.5", {"epoch": 2, "loss": 0.5}),
+    "tf-estimator": (
+        "Saving dict for global step 200: accuracy = 0.75, global_step = 200, loss = 0.5",
+        {"step": 200, "loss": 0.5, "split": "val"},
     ),
     "lerobot": (
         "INFO train.py:20 step:2K smpl:16K ep:40 epch:0.75 loss:0.21 grdn:3.5",

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from hpckit.readers.reports import MULTIPLIERS, POSITIONS, MetricName, NumberSpan, Report, RowKind, parse_name
 from hpckit.readers.splits import SPLITS
 from hpckit.readers.text.generic import make_reports
-from hpckit.readers.text.pairs import NUMBER, SUFFIX, Pair
+from hpckit.readers.text.pairs import NUMBER, SUFFIX, Pair, with_implied_splits
 
 ROW_PREFILTER = r"\d[ \t|]+-?\d+[.,]\d"  # must be valid for RE2
 
@@ -57,7 +57,7 @@ class Header:
             if title.name and number
             for pair in _pairs(title.name, number)
         ]
-        return make_reports(pairs, RowKind(split=split, bar="steps" if _BAR.search(text) else ""))
+        return make_reports(with_implied_splits(pairs), RowKind(split=split, bar="steps" if _BAR.search(text) else ""))
 
     def _titles_of(self, cells: list[re.Match[str]]) -> tuple[_Title, ...] | None:
         """Match cells to titles by their number or, if some are empty, by the title that each stands under."""

@@ -1,32 +1,57 @@
-"""Interprets the lines of a text log by the lines around them: headings, progress bars, settings and duplicates."""
+"""Interprets the lines of a text log by the lines around them: headings, progress bars and settings."""
 
 import numpy as np
 
 from hpckit.readers.reports import GENERAL
-from hpckit.readers.rows import SPLIT_NAMES, TEST, TRAIN, Flags, Indices, Numbers, Reading, Rows, last_where
+from hpckit.readers.rows import SPLIT_NAMES, TRAIN, VAL, Flags, Indices, Numbers, Reading, Rows, last_where
+from hpckit.readers.text.repeats import drop_duplicates, drop_echoes, kinds_by_series
 
 _NO_SPLIT = -1
 _MIN_TRAINING_ROWS = 3  # below an evaluation heading, for them to be taken as training after all
 _LOOKAHEAD_ROWS = 200
+_MAX_REPORT_LINES = 10
+_MIN_TURNS = 3
 _MAX_SETTING_VALUES = 2
-_MIN_DUPLICATED_SHARE = 0.9
-_DUPLICATE_KEY = (
-    *("step", "loss", "epoch", "accuracy", "epoch_samples", "_split"),
-    *("samples_per_s", "global_samples_per_s", "tokens_per_s", "global_tokens_per_s"),
-)
 
 
-def apply_context(reading: Reading, file_split: str | None) -> None:
+def apply_context(reading: Reading, file_split: str | None) -> list[str]:
     """Turn the rows of single lines into one row for each report, with its split, epoch and step.
 
-    `file_split` is the split that the file's path names. It holds if no line names one.
+    `file_split` is the split that the file's path names. Returns a sentence, after the path, for each guess made.
     """
-    for stage in (_apply_headings, _drop_settings, _drop_duplicates, _take_steps_from_bar, _drop_placeholders):
+    if not reading.rows.size:
+        return []
+    _apply_headings(reading)
+    messages = _separate_unnamed_evaluations(reading)
+    for stage in (_drop_settings, drop_duplicates, drop_echoes, _take_steps_from_bar, _drop_placeholders):
         if reading.rows.size:
             stage(reading)
     rows = reading.rows
     if file_split and rows.size and not rows["_split"].any() and not reading.where(lambda kind: kind.split).any():
         rows["_split"] = np.full(rows.size, SPLIT_NAMES.index(file_split))
+    return messages
+
+
+def _separate_unnamed_evaluations(reading: Reading) -> list[str]:
+    """Find an evaluation that is printed just like training. Its loop is shorter, and the two take turns."""
+    rows = reading.rows
+    if "_total" not in rows or not rows.size:
+        return []
+    is_unnamed = reading.where(lambda kind: not kind.split and kind.bar != "epochs")
+    looped = np.flatnonzero(is_unnamed & rows.has_training_loss() & (rows["_total"] > 0))
+    totals = rows["_total"][looped]
+    if len(looped) < 2 or np.count_nonzero(np.diff(totals)) < _MIN_TURNS or len(np.unique(totals)) > len(SPLIT_NAMES):
+        return []
+    is_short = totals <= totals.max() / 2
+    rows["_split"][looped[is_short]] = VAL
+    return (
+        [
+            f"has loops of {totals.max():.0f} and of {totals.min():.0f} steps in turn, with no split named. "
+            "The shorter ones are taken for validation."
+        ]
+        if is_short.any()
+        else []
+    )
 
 
 def _apply_headings(reading: Reading) -> None:
@@ -37,6 +62,7 @@ def _apply_headings(reading: Reading) -> None:
     rows["_split"] = np.maximum(named_split, TRAIN)
     if (named_split == _NO_SPLIT).any():
         _apply_evaluation_headings(reading, named_split, heading)
+        _continue_evaluations(reading, (named_split == _NO_SPLIT) & ~heading, heading)
         # A summary that names no split has that of the lines before it.
         summary = reading.where(lambda kind: kind.summary and not kind.split)
         rows["_split"][summary] = rows["_split"][np.maximum(last_where(~summary & ~heading), 0)][summary]
@@ -82,6 +108,22 @@ def _apply_evaluation_headings(reading: Reading, named_split: Indices, heading: 
         rows["_split"][undecided[first:done]] = named_split[start]
 
 
+def _continue_evaluations(reading: Reading, unnamed: Flags, heading: Flags) -> None:
+    """Give a line of scores alone, such as `F1: 0.8`, the split of the evaluation's report just above it."""
+    rows = reading.rows
+    is_bare = reading.where(lambda kind: not (kind.loss or kind.has_step or kind.has_epoch or kind.bar))
+    is_bare &= unnamed & (rows["_split"] == TRAIN)
+    if not is_bare.any():
+        return
+    for name in [name for name in rows if name.endswith("_per_s") or "reward" in name]:
+        is_bare &= ~rows.has_value(name)
+    above = np.maximum(last_where(~is_bare), 0)
+    is_near = ~heading[above] & (rows["_line"] - rows["_line"][above] <= _MAX_REPORT_LINES)
+    accuracy = rows.has_value("accuracy")
+    continues = is_bare & is_near & ~(accuracy & accuracy[above])
+    rows["_split"] = np.where(continues, rows["_split"][above], rows["_split"])
+
+
 def _count_goes_on(rows: Rows, section: Indices, heading: Flags) -> bool:
     """Say whether the next training rows continue the steps of a section at an even pace."""
     if not len(section):
@@ -122,21 +164,13 @@ def _take_steps_from_bar(reading: Reading) -> None:
     steps, rates = rows.pop("_bar_step"), rows.pop("_bar_rate")
     needs_step = reading.where(lambda kind: not kind.has_step and (kind.source != GENERAL or not kind.has_epoch))
     candidates = rows.has_training_loss() & needs_step
-    for indices in _kinds_by_series(reading) if candidates.any() else ():
+    for indices in kinds_by_series(reading) if candidates.any() else ():
         own = candidates & np.isin(rows["_kind"], indices)
         changes = np.diff(steps[own])
         advances = (changes != 0).all() and (changes < 0).sum() <= len(changes) // 10
         if own.any() and advances and not np.isnan(steps[own]).any() and not reading.kinds[indices[0]].summary:
             rows["step"] = np.where(own, steps, rows.column("step"))
             rows["steps_per_s"] = np.where(own, rates, rows.column("steps_per_s"))
-
-
-def _kinds_by_series(reading: Reading) -> list[list[int]]:
-    """Group the kinds that have rows by their series and split."""
-    series: dict[object, list[int]] = {}
-    for index in np.flatnonzero(np.bincount(reading.rows["_kind"])).tolist():
-        series.setdefault((reading.kinds[index].series, reading.kinds[index].split), []).append(index)
-    return list(series.values())
 
 
 def _drop_settings(reading: Reading) -> None:
@@ -157,98 +191,6 @@ def _drop_placeholders(reading: Reading) -> None:
     for name in {name for kind in reading.kinds for name in kind.never_negative} & rows.keys():
         applies = np.array([name in kind.never_negative for kind in reading.kinds])[rows["_kind"]]
         rows.blank(name, applies & (rows[name] < 0))
-
-
-def _drop_duplicates(reading: Reading) -> None:
-    """Drop the redraws of a progress bar, and the copies of a line that several log handlers print."""
-    rows = reading.rows
-    dropped = np.zeros(rows.size, bool)
-    comparable = rows.has_value("step") | rows.has_value("loss") | rows.has_value("accuracy")
-    for indices in _kinds_by_series(reading):
-        kind = reading.kinds[indices[0]]
-        for writer in rows.by_writer(np.isin(rows["_kind"], indices)):
-            if kind.bar == "epochs":
-                dropped[writer[~_keep_epoch_ends(rows, writer)]] = True
-            elif kind.bar:
-                dropped[np.setdiff1d(writer, _last_draws(rows, writer), assume_unique=True)] = True
-                if kind.split not in (None, "train") and kind.loss:  # a training bar keeps showing the last validation
-                    kept = writer[~dropped[writer]]
-                    dropped[kept[1:][_same_as_next(rows, kept, "loss", "accuracy")]] = True
-            elif len(writer) > 1 and comparable[writer[0]]:
-                has_exact_step = kind.has_step and not (rows.column("_step_rounding")[writer] > 0).any()
-                dropped[writer[1:][_handler_copies(rows, writer, has_exact_step)]] = True
-    reading.rows = rows.take(~dropped)
-
-
-def _same_as_next(rows: Rows, indices: Indices, *names: str) -> Flags:
-    """Mark each row but the last that equals the next in the given columns. Missing values are equal."""
-    same = np.ones(max(len(indices) - 1, 0), bool)
-    for name in names:
-        if name in rows and same.any():
-            values = rows[name][indices]
-            missing = np.isnan(values)
-            same &= (values[1:] == values[:-1]) | (missing[1:] & missing[:-1])
-    return same
-
-
-def _last_draws(rows: Rows, writer: Indices) -> Indices:
-    """Find the last draw of each step of a progress bar, without those that only show an earlier step's loss again."""
-    is_redrawn = _same_as_next(rows, writer, "step", "epoch", "_split", "_total")
-    step, total = rows.column("step"), rows.column("_total")
-    if (step[writer] == total[writer]).all() and np.isnan(rows.column("epoch")[writer]).all():
-        # Only the ends of the bars were saved, so a new line with another loss is the next bar.
-        is_redrawn &= _same_as_next(rows, writer, "_line") | _same_as_next(rows, writer, "loss", "accuracy")
-    kept = writer[np.append(~is_redrawn, True)]
-    repeats = np.append(False, _same_as_next(rows, kept, "loss", "accuracy"))
-    # At step 0, a reused bar still shows the last loss of the epoch before.
-    is_fresh = ~(repeats & (step[kept] == 0))
-    kept, repeats = kept[is_fresh], repeats[is_fresh]
-    # A bar that has a loss at step 0 counts the steps before the current one, so its end has no loss of its own.
-    starts = last_where(np.append(True, np.diff(step[kept]) < 0))
-    is_closing = repeats & (step[kept] == total[kept]) & (step[kept][starts] == 0)
-    # A finished bar may be drawn once more below the heading of what comes next.
-    advances = np.diff(step[kept], prepend=np.nan)
-    is_late = repeats & (advances == 0) & np.append(False, advances[:-1] > 0)
-    return np.asarray(kept[~(is_closing | is_late)])
-
-
-def _keep_epoch_ends(rows: Rows, writer: Indices) -> Flags:
-    """Mark the last redraw of each finished bar.
-
-    Also moves Keras's `model.evaluate` to the test split: its bar follows the last epoch's, with a different length.
-    """
-    step, total, epoch = (rows.column(name)[writer] for name in ("step", "_total", "epoch"))
-    finished = np.flatnonzero(step >= total)
-    if not len(finished):
-        return np.zeros(len(writer), bool)
-    starts_epoch = np.append(True, epoch[finished][1:] != epoch[finished][:-1])
-    training_total = total[finished[last_where(starts_epoch)]]
-    rows["_split"][writer[finished[total[finished] != training_total]]] = TEST
-    is_redrawn = ~starts_epoch[1:] & (np.diff(total[finished]) == 0)
-    kept = np.zeros(len(writer), bool)
-    kept[finished] = ~np.append(is_redrawn, False)
-    return kept
-
-
-def _handler_copies(rows: Rows, writer: Indices, has_step: bool) -> Flags:
-    """Mark each row but the first that is a copy of the row before.
-
-    Without a step, equal lines may be a loss that did not change. They are copies only if nearly all lines repeat.
-    """
-    same = _same_as_next(rows, writer, *_DUPLICATE_KEY)
-    if has_step or not same.any():
-        return same
-    starts = np.flatnonzero(np.append(True, ~same))
-    lengths = np.diff(starts, append=len(writer))
-    epochs = rows.column("epoch")[writer[starts]]
-    if (np.diff(epochs) != 0).all() and (epochs % 1 == 0).all():  # one report an epoch, so the epoch is its step
-        return same
-    handlers = int(np.bincount(lengths).argmax())
-    is_constant = len(lengths) == 1 and handlers > 2
-    if handlers == 1 or is_constant or (lengths % handlers == 0).mean() < _MIN_DUPLICATED_SHARE:
-        return np.zeros_like(same)
-    position_in_group = np.arange(len(writer)) - np.repeat(starts, lengths)
-    return position_in_group[1:] % handlers > 0
 
 
 def _forward_fill(values: Numbers) -> Numbers:

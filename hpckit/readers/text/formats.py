@@ -40,10 +40,15 @@ Context = str | Header | None  # what a line stands under: a format whose `after
 
 MAX_MATCHED_CHARACTERS = 4000  # by the patterns of formats; the general reader takes the whole line
 _MAX_TIMESTAMP_START = 60
-_TIMESTAMP = re.compile(r"(?<!\d)20\d\d[-/]\d\d[-/]\d\d[ T_-]\d\d:\d\d:\d\d(?:[.,]\d+)?")
+_TIMESTAMP = re.compile(r"(?<!\d)20\d\d[-/.]\d\d[-/.]\d\d[ T_-]\d\d:\d\d:\d\d(?:[.,]\d+)?")
 _GENERIC_PREFILTER = re.compile(PREFILTER)
 _CURSOR_BACK = re.compile(rb"\x08+|\x1b\[\d*[AG]")
 _PLAIN_FORMS = {"\xa0": b" ", "\uff1a": b":", "\u2212": b"-"}  # a no-break space, a full-width colon, a minus sign
+_CHINESE_WORDS = {
+    "loss": "损失值|损失", "acc": "准确率|正确率", "train": "训练", "val": "验证|评估", "test": "测试", "epoch": "轮次",
+    "avg": "平均", "best": "最佳|最好|最优", "saving": "保存", "data": "数据|样本|长度|数量|大小|加载",
+}  # fmt: skip
+_CHINESE = re.compile("|".join(f"(?P<{word}>{forms})" for word, forms in _CHINESE_WORDS.items()).encode())
 _FIELD = re.compile(r"(?<!\\)\{([a-z]\w*)?\}", re.ASCII)
 _LOOSE_NUMBER = r"(?:[-+0-9.,eEnNaAiIfFtTyY]{1,60})"  # a superset of NUMBER that is valid for RE2
 _LITERAL_NUMBER = re.compile(r"(?<![\w@-])\d+")
@@ -180,7 +185,7 @@ class ParsedLine:
 
 
 def normalize_text(block: bytes) -> bytes:
-    """Normalise text: remove escape sequences, and put a carriage return wherever the cursor moves back."""
+    """Normalise text: remove escape sequences, mark where the cursor moves back, and translate a few Chinese words."""
     if b"\x08" in block or b"\x1b" in block:
         block = ESCAPE_SEQUENCE_BYTES.sub(b"", _CURSOR_BACK.sub(b"\r", block))
     if b"\r" in block:
@@ -188,6 +193,8 @@ def normalize_text(block: bytes) -> bytes:
     if not block.isascii():
         for text, plain in _PLAIN_FORMS.items():
             block = block.replace(text.encode(), plain)
+        if b"\xe6" in block or b"\xe8" in block:  # spares the search in a block of progress bars
+            block = _CHINESE.sub(lambda word: f" {word.lastgroup} ".encode(), block)
     return block
 
 

@@ -12,7 +12,7 @@ from hpckit.readers.text.pairs import Pair, find_pairs
 PREFILTER = (
     r"(?i:loss|cost|acc(?:ura|[^a-z]|$)|top.?[15]|prec(?:ision|[^a-z])|epoch|\bep[^a-z]|step|\bit(?:er|r|[^a-z])|batch"
     r"|/ ?s(?:ec|\b)|s/it|per.s|\b[itw]ps\b|ppl|perpl|throughput|valid|eval|\b(?:val|dev)\b|val_|test|train|\d%\|"
-    r"|\b(?:f1|auc|dice|m?iou|map|psnr|ssim|bleu|[wc]er|r?mse|mae|reward|xent|nll|b?ce)\b|_rew|entropy)"
+    r"|\b(?:f1|auc|dice|m?iou|map|psnr|ssim|bleu|[wc]er|r?mse|mae|reward|xent|nll|b?ce)\b|_rew|entropy|iou\b|[a-z]@\d)"
 )
 
 _SETTING = re.compile(r"(?i)batch_size|num_workers|\bseed\b|weight_decay|_dir\b|_path\b|n_?epochs|warmup|optimizer")
@@ -25,9 +25,10 @@ _NOT_A_REPORT = re.compile(
 _NOT_A_HEADING = re.compile(
     r"(?i)\b(?:epochs|best|from|for|every|sav\w+|load\w+|finish\w*|done|complete\w*|end\w*|took)\b"
 )
+_OF_ONE_CLASS = re.compile(r"(?i)(?:(?!acc).){0,80}?(?<![\w-])(?<!per )class(?: *[:=]| +\d| +\w+ *[:|,-])")
 # The progress bars of preparing data or a model.
 _OTHER_BAR = re.compile(
-    r"(?:.*\) )?\s*(?:Map|Filter|Generating|Downloading|Loading|Fetching|Saving|Extracting|Running tokenizer|Tokenizing)\b"
+    r"(?:.*\) )?\s*(?:Map|Filter|Generating|(?:Downl|L)oading|Fetching|Saving|Extracting|(?:Running t|T)okeniz\w+)\b"
 )
 # `Validation set size: 500` starts no evaluation, but `Evaluating 500 samples` does.
 _ABOUT_DATA = re.compile(
@@ -49,6 +50,8 @@ def read_line(text: str) -> list[Report]:
         return []
     if len(text) <= _MAX_HEADING_CHARACTERS and (entry := _TABLE_ENTRY.fullmatch(text)):
         text = entry[1] + ":".ljust(len(entry[2])) + entry[3]
+    if _OF_ONE_CLASS.match(text) and "loss" not in text.lower():
+        return []
     if not _STARTS_WITH_STEP.match(text) and len(set(_SETTING.findall(text))) > _MAX_SETTINGS:
         return []
     pairs = find_pairs(text)
@@ -64,7 +67,7 @@ def read_line(text: str) -> list[Report]:
 
 def _heading(text: str, pairs: list[Pair], is_bar: bool) -> list[Report]:
     """Read a line without metrics, such as `Epoch 3/10` or `Validating...`, as context for the lines below."""
-    if len(text) > _MAX_HEADING_CHARACTERS:
+    if len(" ".join(text.split())) > _MAX_HEADING_CHARACTERS:
         return []
     wanted = {"epoch", "step", "_total", "steps_per_s", "step_time_s"} if is_bar else set(POSITIONS)
     if _NOT_A_HEADING.search(text):

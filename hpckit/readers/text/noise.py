@@ -22,8 +22,10 @@ _NOISE = re.compile(
 _SHORT_DATE = re.compile(
     r"(?i)(?:(?!epoch|step|iter|batch)\D){0,60}?(?P<date>[0-3]\d[-/.][0-3]\d[ _]\d\d:\d\d[\d:.,]*)"
 )
-# The brackets of `loss (last 100): 2.4`.
-_REMARK = re.compile(r"(?<=[A-Za-z]) ?\((?![Tt]op)(?=[^()]{13}|[A-Za-z][^()]*\d)[^():=]{1,60}\)(?= ?[:=])")
+# The brackets of `loss (last 100): 2.4`, and the ending of `valid_1's loss`.
+_REMARK = re.compile(
+    r"(?<=[A-Za-z])(?: ?\((?![Tt]op)(?=[^()]{13}|[A-Za-z][^()]*\d)[^():=]{1,60}\)(?= ?[:=])|(?:_\d)?'s(?= ))"
+)
 
 
 def end_of_bar(text: str) -> int | None:

@@ -14,6 +14,7 @@ from hpckit.readers.reports import (
     MetricName,
     NumberSpan,
     as_duration,
+    imply_splits,
     parse_name,
 )
 from hpckit.readers.splits import SPLIT_WORDS, SPLITS, last_split
@@ -34,7 +35,7 @@ _VALUE = re.compile(
     rf"(?: ?[(\[] *(?:avg:? *)?(?P<mean>{NUMBER})%?[)\]])?"
 )
 _BEFORE_VALUE = re.compile(
-    r"""["'\]]?\s*(?P<sign>[:=]+>?|\bis\b:?|\bof\b|->)?\s*"""
+    r"""["'\].]?\s*(?P<sign>[:=]+>?|\bis\b:?|\bof\b|->)?\s*"""
     r"""(?:#|["'\[(]|(?:[\w.]*(?:[Tt]ensor|[Aa]rray)|np\.float\d+)\(\[*)*\s*$"""
 )
 _NAME = re.compile(r"(?:[A-Za-z0-9_@/.-]+ ){0,3}[\w@/.-]*[A-Za-z0-9](?: ?\([\w %/]{1,12}\))?$", re.ASCII)
@@ -47,13 +48,18 @@ _POSITION_BEFORE = re.compile(rf"(?i)(?: (?:at|after|for|in|of|on|@))? {_POSITIO
 _POSITION_AFTER = re.compile(rf"(?i)(?:st|nd|rd|th)? ?(?:training )?{_POSITION_WORD}(?P<plural>e?s|\(s\))?(?![\w/])")
 _AFTER = re.compile(r"(?i) ?\bafter +$")
 _SIGN_AND_NUMBER = re.compile(rf" *(?:[:=]|is\b:?) *(?:tensor\(|\[)* *{NUMBER}")
+_LOSS_LABEL = re.compile(r"(?i)(?<![\w-])((?:[a-z]{1,20}[_-])?loss(?:es)?) ?[:,({\[][ {(']*(?!nan|inf|tensor)[a-z]")
 _OWN_NUMBER = re.compile(r"[ :=#\[(]*\d")
 
 # An earlier value that is mentioned again.
-_BEST_SO_FAR = re.compile(r"(?i)\b(?:best|lowest|improved?|decreased|early.stop\w*|reached)\b[^\d]*$")
+_BEST_SO_FAR = re.compile(r"(?i)\b(?:best|lowest|improv(?:ed?|ing)|decreased|early.stop\w*|reached)\b[^\d]*$")
 _CHECKPOINT = re.compile(
     r"(?i)(?<![\w/.-])(?:best|early.stop\w*|(?:sav|load|restor|resum)(?:ed|ing)(?=.*\b(?:with|at|from)\b))"
     r"(?![\w/-])[^\d|]*$"
+)
+_SAVED = re.compile(
+    r"(?i)\b(?:(?:model|checkpoint) saved|sav(?:ed|ing) (?:\w+ ){0,2}(?:model|checkpoint)|new best)\b"
+    r"(?!.*(?:\||\.\.\.|(?:epoch|step|iter)\W*\d+[/,:]))"  # unless the next report follows in the same line
 )
 _TRAILING_SPLIT = re.compile(rf"(?i) *(?:on (?:the )?({SPLIT_WORDS})\b[a-z .]*|[(\[]({SPLIT_WORDS})[)\]] *)$")
 _TWO_NAMES = re.compile(r"(?P<before>.*?)(?P<first>[^\s/(]+)/(?P<second>[^\s/)]+)(?P<after>[^/]*)")
@@ -84,6 +90,11 @@ def find_pairs(text: str, rename: dict[str, str] | None = None) -> list[Pair]:
     return line.finish()
 
 
+def with_implied_splits(pairs: list[Pair]) -> list[Pair]:
+    names = imply_splits([pair.name for pair in pairs])
+    return [pair if name is pair.name else replace(pair, name=name) for pair, name in zip(pairs, names, strict=True)]
+
+
 class _Line:
     """Collects the pairs of one line, number by number."""
 
@@ -93,7 +104,6 @@ class _Line:
         self._pairs: list[Pair] = []
         self._done = 0
         self._split: str | None = None  # the last one that was a word of its own
-        self._loss_split: str | None = None  # that of the last loss, as in `val_loss`
         self._waiting_name = ""  # of `loss at step 10: 0.5`, while the step is read
         self._is_about_checkpoint = False
 
@@ -116,10 +126,10 @@ class _Line:
         else:
             name = name or self._name_for_split(written, match)
             for pair in _two_metrics(match, written) or _pairs_at(match, name, has_sign, written):
-                self._pairs.append(replace(pair, name=replace(pair.name, split=self._split_for(pair.name))))
+                self._pairs.append(replace(pair, name=replace(pair.name, split=pair.name.split or self._split)))
 
     def finish(self) -> list[Pair]:
-        pairs = self._pairs
+        pairs = with_implied_splits(self._pairs)
         if not any(pair.name.split for pair in pairs) and (tail := _TRAILING_SPLIT.match(self.text, self._done)):
             split = SPLITS[(tail[1] or tail[2]).lower()]
             pairs = [replace(pair, name=replace(pair.name, split=split)) for pair in pairs]
@@ -132,7 +142,8 @@ class _Line:
             return waiting, True
         written, has_sign = _name_before(gap)
         if not match["value"].isdecimal():
-            return written, has_sign
+            is_total = written.lower() in ("total", "overall") and _LOSS_LABEL.search(self.text, 0, match.start())
+            return f"{is_total[1]} total" if is_total and not match["time"] else written, has_sign
         if (before := _POSITION_BEFORE.search(gap)) and self._wait_for_value(gap[: before.start()], match.end()):
             return before["position"], True
         if following := _POSITION_AFTER.match(self.text, match.end()):
@@ -157,17 +168,7 @@ class _Line:
         if split := last_split(gap):
             is_detail = name is not None and name.split == split and not (name.is_metric or name.is_shared)
             if not (is_detail and any(pair.name.is_metric or pair.name.column == "step" for pair in self._pairs)):
-                self._split, self._loss_split = split, None
-
-    def _split_for(self, name: MetricName) -> str | None:
-        """Choose a name's split. The score in `val_loss 0.5 acc 0.9` is of the split of its loss."""
-        if name.loss is not None:
-            self._loss_split = None if "/" in name.text else name.split
-        elif self._loss_split and not name.split and name.is_metric and not re.search("/|_per_s|rew", name.text):
-            unnamed = [pair.name for pair in self._pairs if not pair.name.split]
-            if not name.column.endswith("_per_s") and (name in unnamed or all(each.loss is None for each in unnamed)):
-                return self._loss_split
-        return name.split or self._split
+                self._split = split
 
     def _name_for_split(self, written: str, match: re.Match[str]) -> MetricName | None:
         """Name the second number of `train loss 0.5 val 0.6`."""
@@ -187,6 +188,8 @@ class _Line:
             return False
         if gap.rstrip().endswith("[") and "," in self.text[match.start() : match.end() + 1]:
             return True
+        if not any(pair.name.is_metric for pair in self._pairs) and _SAVED.search(self.text[: match.start()][-300:]):
+            self._is_about_checkpoint = True
         if (name.split or self._split) == "test" and re.search(r"(?i)best (?:model|checkpoint)", self.text):
             return bool(re.search(r"(?i)\bsav(?:ed|ing)\b", self.text[: match.start()]))  # else it is being tested
         return self._is_about_checkpoint or bool(_BEST_SO_FAR.search(gap[-60:]) or _CHECKPOINT.search(gap[-60:]))

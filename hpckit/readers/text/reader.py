@@ -68,7 +68,7 @@ class TextReader:
         lines, messages = self._extract(file, reading)
         with self._lock:
             reading.kinds = list(self._kinds)
-        apply_context(reading, None if self._rank_logs else split_of_path(file.path))
+        messages += apply_context(reading, None if self._rank_logs else split_of_path(file.path))
         choices = choose_partial_losses(reading)
         # A run's curve is usually the probe's, and then the choice among printed losses does not matter.
         for message in messages if self._rank_logs else messages + choices:
