@@ -1,5 +1,6 @@
 import io
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -12,7 +13,8 @@ import pytest
 import tools
 from check_crashes import check_crashes_written_to
 from click.testing import CliRunner
-from harness import CLUSTER, Machine, checked
+from harness import CLUSTER, CLUSTER_STATE, SLURM_VERSION, SLURM_VERSIONS, Machine, checked
+from janitor import MARK, Janitor
 from recordings import open_recording, save_recording
 from scenarios import FAULTS, FILES, HEALTHY
 
@@ -23,8 +25,15 @@ def pytest_addoption(parser):
     parser.addoption("--record", action="store_true", help="save each live scenario in tests/recordings/")
 
 
+@pytest.fixture(scope="session")
+def _janitor():
+    janitor = Janitor()
+    yield janitor
+    janitor.finish()
+
+
 @pytest.fixture(scope="session", autouse=True)
-def _own_configuration(tmp_path_factory):
+def _own_configuration(tmp_path_factory, _janitor):
     signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's `&` would hand it on ignored
     home = tmp_path_factory.mktemp("home")
     with pytest.MonkeyPatch.context() as patch:
@@ -32,6 +41,13 @@ def _own_configuration(tmp_path_factory):
         patch.setenv("XDG_STATE_HOME", str(home / "state"))
         for name in ("HPCKIT_PATH", "NERSC_HOST", "LMOD_SYSTEM_NAME", "PYTHONPATH", "OMP_NUM_THREADS", "FORCE_COLOR"):
             patch.delenv(name, raising=False)
+        for name in list(os.environ):
+            if re.match(r"(SLURMD?|SBATCH|SRUN|SALLOC)_(?!CLUSTER_(DIR|VERSION)$)", name):
+                patch.delenv(name)
+        # Off the test cluster, an empty configuration keeps Slurm's commands from the machine's own controller.
+        (home / "slurm.conf").touch()
+        patch.setenv("SLURM_CONF", os.environ.get("TEST_CLUSTER_CONF", str(home / "slurm.conf")))
+        patch.setenv(MARK, _janitor.mark)
         yield
 
 
@@ -77,20 +93,28 @@ def job_bin(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def _cluster_is_up():
-    reason = None
-    if os.geteuid() != 0 or not shutil.which("apt-get"):
-        reason = "the test cluster needs root on Debian"
-    else:
-        was_up = subprocess.run([CLUSTER, "run", "scontrol", "ping"], capture_output=True).returncode == 0
-        started = subprocess.run([CLUSTER, "up"], capture_output=True, text=True)
+def start_cluster(_janitor, tmp_path_factory):
+    """Starts a test cluster, unless it is up. One that was started here is removed when the tests end."""
+
+    def start(version, state, site=""):
+        if os.geteuid() != 0 or not shutil.which("apt-get"):
+            tools.missing("the test cluster needs root on Debian")
+        settings = (f"SLURM_CLUSTER_VERSION={version}", f"SLURM_CLUSTER_DIR={state}", f"SLURM_CLUSTER_SITE={site}")
+        script = ("env", *settings, CLUSTER)
+        if subprocess.run([*script, "run", "scontrol", "ping"], capture_output=True).returncode:
+            _janitor.run_at_the_end(*script, "down")
+        started = subprocess.run([*script, "up"], capture_output=True, text=True)
         if started.returncode:
-            reason = f"the test cluster did not start: {started.stderr[-1000:]}"
-    if reason:
-        tools.missing(reason)
-    yield
-    if not was_up:
-        subprocess.run([CLUSTER, "down"], check=True)
+            tools.missing(f"the test cluster did not start: {started.stderr[-1000:]}")
+        if subprocess.run([*script, "user", "test", "-O", tmp_path_factory.getbasetemp()]).returncode:
+            tools.missing("the test cluster needs ID-mapped mounts, and the temporary directory's file system has none")
+
+    return start
+
+
+@pytest.fixture(scope="session")
+def _cluster_is_up(start_cluster):
+    start_cluster(SLURM_VERSION, CLUSTER_STATE)
 
 
 @pytest.fixture(autouse=True)
@@ -109,6 +133,18 @@ def local(job_bin):
 @pytest.fixture(scope="session")
 def cluster(job_bin, _cluster_is_up):
     with Machine("slurm", job_bin, sys.executable).with_server() as machine:
+        yield machine
+
+
+@pytest.fixture(scope="session", params=SLURM_VERSIONS)
+def each_slurm(request, job_bin, start_cluster):
+    """`cluster`, on each version of Slurm in turn."""
+    if request.param == SLURM_VERSION:
+        yield request.getfixturevalue("cluster")
+        return
+    state = Path(f"{CLUSTER_STATE}-{request.param}")
+    start_cluster(request.param, state)
+    with Machine("slurm", job_bin, sys.executable, state=state).with_server() as machine:
         yield machine
 
 

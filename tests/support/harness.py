@@ -20,7 +20,10 @@ from hpckit.store.records import read_events
 ROOT = Path(__file__).parents[2]
 PROGRAMS = ROOT / "tests" / "programs"
 CLUSTER = ROOT / "tests" / "slurm-cluster"
-CLUSTER_STATE = Path(os.environ.get("SLURM_CLUSTER_DIR", "/var/tmp/slurm-cluster"))
+SLURM_VERSIONS = ("22.05", "24.11")
+SLURM_VERSION = os.environ.get("SLURM_CLUSTER_VERSION", SLURM_VERSIONS[0])  # of the fixture `cluster`
+_USUAL_STATE = f"/var/tmp/slurm-cluster-{SLURM_VERSION}".removesuffix("-22.05")
+CLUSTER_STATE = Path(os.environ.get("SLURM_CLUSTER_DIR", _USUAL_STATE))
 CENTRES = sorted({path.stem for path in (ROOT / "site_configs").glob("*.yaml")} - {"local", "slurm"})
 MAX_SECONDS_HELD = 30  # far above any launcher's own winding up: this is for a job that is stuck
 _COMMAND_TIMEOUT_S = 300
@@ -61,21 +64,34 @@ class Outcome:
 
 @dataclass
 class Machine:
-    """This machine (site `local`), or the test cluster's login host (site `slurm`)."""
+    """This machine (site `local`), or an ordinary user on a test cluster's host (site `slurm`)."""
 
     site: str
     job_bin: Path
     python: str
     server: CommandServer | None = None  # without one, each command starts `python` anew
+    state: Path = CLUSTER_STATE  # says which cluster
+    host: str = "login"
+    is_root: bool = False
 
     @property
     def prefix(self):
-        return [CLUSTER, "run"] if self.site == "slurm" else []
+        return [CLUSTER, "on" if self.is_root else "user-on", self.host] if self.site == "slurm" else []
+
+    def on(self, host):
+        return replace(self, host=host, server=None)
+
+    def as_root(self, *command):
+        """Run an administrator's command, which must succeed."""
+        result = replace(self, is_root=True).shell(*command)
+        assert result.returncode == 0, result.stdout + result.stderr
+        return result
 
     def environment(self, more=None):
         variables = {**os.environ, "PATH": f"{self.job_bin}:{os.environ['PATH']}", "PYTHONDONTWRITEBYTECODE": ""}
         if self.site == "slurm":
-            variables["SLURM_CONF"] = str(CLUSTER_STATE / "slurm.conf")
+            variables["SLURM_CONF"] = str(self.state / "slurm.conf")
+            variables["SLURM_CLUSTER_DIR"] = str(self.state)
             variables["HPCKIT_SUBMIT_RETRY_S"] = "0.5"
             variables.setdefault("HPCKIT_PATH", str(ROOT / "tests" / "support" / "profiles"))
         return variables | (more or {})
