@@ -179,7 +179,7 @@ class TestOnSlurm:
     def test_the_time_limit(self, cluster):
         run = cluster.submit("--gpus-per-rank", 0, "--ranks", 1, *SLEEPER)
         eventually(lambda: ranks_started(run))
-        cluster.shell("scontrol", "update", f"job={hpckit.load(run).job_id}", "EndTime=now+1")  # --time is in minutes
+        cluster.as_root("scontrol", "update", f"job={hpckit.load(run).job_id}", "EndTime=now+1")  # --time is in minutes
         outcome = cluster.wait(run)
         assert outcome.report["state"] == "timeout"
         assert outcome.first["id"] == "time-limit"

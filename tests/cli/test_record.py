@@ -8,7 +8,7 @@ import sys
 from pathlib import Path
 
 import pytest
-from harness import CLUSTER, PROGRAMS, eventually, exhaustive, ranks_started
+from harness import PROGRAMS, eventually, exhaustive, ranks_started
 
 import hpckit
 
@@ -20,7 +20,7 @@ ALL_PASS = dict.fromkeys(("world-size", "replicas", "sharding", "loss-curve", "t
 
 def on_hosts(cluster, commands):
     """Start a command on each of node1, node2, ... at once, as pssh would, and give their exit codes."""
-    started = [cluster.start(CLUSTER, "on", f"node{index}", *words) for index, words in enumerate(commands, 1)]
+    started = [cluster.on(f"node{index}").start(*words) for index, words in enumerate(commands, 1)]
     for process in started:
         process.communicate(timeout=200)
     return [process.returncode for process in started]

@@ -15,7 +15,6 @@ pytestmark = [pytest.mark.slow, pytest.mark.cluster, pytest.mark.torch]
 
 @pytest.fixture(scope="module")
 def project(cluster):
-    """Apptainer does not start for root in a container, so a shim hands it to `nobody`, who must own the run."""
     mask = os.umask(0)
     directory = Path(tempfile.mkdtemp(dir=tools.HOME.parent))
     directory.chmod(0o777)
@@ -25,9 +24,7 @@ def project(cluster):
     (directory / "data" / "note").write_text("mounted\n")
     apptainer = tools.from_conda_forge("apptainer", "apptainer") / "bin"
     (directory / "bin" / "singularity").write_text(
-        f'#!/bin/sh\nchown -R nobody "$HPCKIT_RUN_DIR"\n'
-        f"HOME={directory}/home PATH={apptainer}:$PATH "
-        'exec setpriv --reuid=nobody --regid=nogroup --clear-groups apptainer "$@"\n'
+        f'#!/bin/sh\nHOME={directory}/home PATH={apptainer}:$PATH exec apptainer "$@"\n'
     )
     subprocess.run(["chmod", "+x", directory / "bin" / "singularity"], check=True)
     shutil.copy(PROGRAMS / "ddp.py", directory / "work")

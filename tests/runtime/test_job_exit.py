@@ -29,5 +29,5 @@ def test_a_rank_that_leaves_a_daemon_behind(cluster):
 
 def test_short_jobs_on_a_busy_machine(cluster):
     benchmark = (sys.executable, ROOT / "benchmarks/job_endings.py", "8", "srun", "per-node", "mpich", "openmpi")
-    result = subprocess.run([CLUSTER, "run", *benchmark], capture_output=True, text=True)
+    result = subprocess.run([CLUSTER, "user", *benchmark], capture_output=True, text=True)
     assert (result.returncode, result.stdout.count("8 of 8")) == (0, 4), result.stdout + result.stderr

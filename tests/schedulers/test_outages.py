@@ -2,7 +2,6 @@
 
 import json
 import os
-import shutil
 import signal
 import subprocess
 import tempfile
@@ -45,7 +44,7 @@ def replace_programs(cluster, **scripts):
     """An environment in which these programs are bash scripts. `real` calls the original."""
     Path("bin").mkdir(exist_ok=True)
     for name, script in scripts.items():
-        Path("bin", name).write_text(f'#!/bin/bash\nreal() {{ {shutil.which(name)} "$@"; }}\n{script}\n')
+        Path("bin", name).write_text(f'#!/bin/bash\nreal() {{ /usr/bin/{name} "$@"; }}\n{script}\n')
         Path("bin", name).chmod(0o755)
     return {"PATH": f"{Path('bin').absolute()}:{cluster.job_bin}:{os.environ['PATH']}"}
 

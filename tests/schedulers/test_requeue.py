@@ -120,10 +120,10 @@ def test_a_lost_node(cluster, forbidden):
     run = cluster.submit(*options, *COUNTING, "waits", "saves", "from-1")
     eventually(lambda: has_printed(run, "at step 20", 2))
     try:
-        cluster.shell("scontrol", "update", "node=node4", "state=down", "reason=test")
+        cluster.as_root("scontrol", "update", "node=node4", "state=down", "reason=test")
         eventually(lambda: end_reasons(cluster, run)[0])
     finally:
-        cluster.shell("scontrol", "update", "node=node4", "state=resume")
+        cluster.as_root("scontrol", "update", "node=node4", "state=resume")
     if not forbidden:
         restart_now(cluster, run)
     outcome = assert_continued(cluster, run, "node-failure")
@@ -137,10 +137,10 @@ def test_without_max_requeues_a_lost_node_ends_the_run_and_is_named(cluster, los
     run = cluster.submit(*ONE_BY_TWO, *LAST_NODES, "--launcher", launcher, *COUNTING, "waits")
     eventually(lambda: has_printed(run, "at step 20", 2))
     try:
-        cluster.shell("scontrol", "update", f"node={lost}", "state=down", "reason=test")
+        cluster.as_root("scontrol", "update", f"node={lost}", "state=down", "reason=test")
         outcome = cluster.wait(run)
     finally:
-        cluster.shell("scontrol", "update", f"node={lost}", "state=resume")
+        cluster.as_root("scontrol", "update", f"node={lost}", "state=resume")
     assert (outcome.report["state"], end_reasons(cluster, run)) == ("failed", ["node-failure"])
     assert outcome.first["id"] == "node-failure"
     assert "hpckit resume" in outcome.first["fix"]
