@@ -4,10 +4,12 @@ export PATH := $(VENV)/bin:$(PATH)
 unexport PYTHONDONTWRITEBYTECODE
 
 TWO_AT_A_TIME := --jobs=2 --keep-going --no-print-directory $(if $(filter output-sync,$(.FEATURES)),--output-sync=target)
-LANES := test-cluster test-torch test-plain lint test-cluster-torch
+LANES := test-cluster test-torch test-plain test-cluster-torch test-lowest lint
 LINTERS := lint-ruff lint-format lint-types lint-imports lint-shell
-FAILED_LANES := $(VENV)/failed-lanes
+PASSED := .venv/passed-lanes
+LOWEST := .venv/lowest
 SELECTED = not exhaustive
+QUICK := not (cluster or torch or slow or exhaustive)
 
 .PHONY: demo check test test-all record docs test-quick system-packages $(LANES) $(LINTERS)
 
@@ -17,11 +19,12 @@ demo: .venv/.torch  ## Run the first job on this machine, through to its verdict
 check: .venv/.dev  ## The quick loop: the linters, and the tests that start no job
 	@$(MAKE) $(TWO_AT_A_TIME) test-quick $(LINTERS)
 
-test:  ## What CI runs. As root on Debian this installs Slurm and starts the test cluster.
+test:  ## What CI runs. As root on Debian this unpacks Slurm and starts the test clusters.
 	@$(MAKE) $(TWO_AT_A_TIME) .venv/.everything system-packages
-	@rm -f $(FAILED_LANES)
+	@rm -rf $(PASSED) && mkdir $(PASSED)
 	@$(MAKE) $(TWO_AT_A_TIME) $(addprefix lane-,$(LANES))
-	@if [ -e $(FAILED_LANES) ]; then echo "Failed:" $$(cat $(FAILED_LANES)); exit 1; fi
+	@failed=$$(for lane in $(LANES); do [ -e $(PASSED)/$$lane ] || echo $$lane; done); \
+		if [ -n "$$failed" ]; then echo "Failed:" $$failed; exit 1; fi
 
 test-all:  ## The same, and the tests marked `exhaustive`
 	@$(MAKE) --no-print-directory test SELECTED="exhaustive or not exhaustive"
@@ -32,9 +35,12 @@ record: .venv/.everything  ## Record the scenarios in tests/recordings/ again; K
 docs: .venv/.dev  ## Build the manual into site/
 	.venv/bin/mkdocs build --strict
 
-# A lane notes its failure and succeeds, so that the lane that waits for it still runs.
+# A lane succeeds whatever its tests do, so that the lane that waits for it still runs. No shell stands between the
+# makes, as it would not pass TERM on.
 lane-%:
-	@$(MAKE) $* || echo $* >>$(FAILED_LANES)
+	-@$(MAKE) $(PASSED)/$*
+$(PASSED)/%: %
+	@touch $@
 
 # Only one lane at a time uses the cluster, and only one starts torch.
 lane-test-cluster-torch: lane-test-cluster lane-test-torch
@@ -48,7 +54,9 @@ test-cluster-torch:
 test-plain:
 	pytest -m "not (cluster or torch) and ($(SELECTED))"
 test-quick:
-	pytest -q -m "not (cluster or torch or slow or exhaustive)" --numprocesses=auto --maxprocesses=4 --dist=worksteal
+	pytest -q -m "$(QUICK)" --numprocesses=auto --maxprocesses=4 --dist=worksteal
+test-lowest:
+	tests/lowest-versions $(LOWEST) -q -m "$(QUICK)"
 
 lint: .venv/.dev
 	@$(MAKE) --keep-going --no-print-directory $(LINTERS)
@@ -61,11 +69,11 @@ lint-types:
 lint-imports:
 	lint-imports
 lint-shell:
-	shellcheck $$(find hpckit templates -name '*.sh') tests/slurm-cluster
+	shellcheck $$(find hpckit templates -name '*.sh') tests/slurm-cluster tests/lowest-versions tests/support/cluster/unpack-slurm
 
 # The tests would install these themselves; here it happens while pip works. They also report any failure.
 system-packages:
-	@if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null; then tests/slurm-cluster install || true; fi
+	@if [ "$$(id -u)" = 0 ] && command -v apt-get >/dev/null; then SLURM_CLUSTER_VERSION=24.11 tests/slurm-cluster install || true; fi
 
 .venv/pyvenv.cfg:
 	$(PYTHON) -m venv .venv

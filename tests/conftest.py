@@ -136,16 +136,19 @@ def cluster(job_bin, _cluster_is_up):
         yield machine
 
 
-@pytest.fixture(scope="session", params=SLURM_VERSIONS)
-def each_slurm(request, job_bin, start_cluster):
-    """`cluster`, on each version of Slurm in turn."""
-    if request.param == SLURM_VERSION:
-        yield request.getfixturevalue("cluster")
-        return
-    state = Path(f"{CLUSTER_STATE}-{request.param}")
-    start_cluster(request.param, state)
+@pytest.fixture(scope="session")
+def other_slurm(job_bin, start_cluster):
+    """A cluster with the version of Slurm that `cluster` does not have."""
+    (version,) = set(SLURM_VERSIONS) - {SLURM_VERSION}
+    state = Path(f"{CLUSTER_STATE}-{version}")
+    start_cluster(version, state)
     with Machine("slurm", job_bin, sys.executable, state=state).with_server() as machine:
         yield machine
+
+
+@pytest.fixture(params=SLURM_VERSIONS)
+def each_slurm(request):
+    return request.getfixturevalue("cluster" if request.param == SLURM_VERSION else "other_slurm")
 
 
 @pytest.fixture(scope="session", params=["local", pytest.param("cluster", marks=pytest.mark.cluster)])

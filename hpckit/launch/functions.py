@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import io
 import json
 import os
 import re
@@ -44,15 +45,13 @@ class Call:
 
     def pickle(self, points: Sequence[Mapping[str, object]], job: Job) -> bytes:
         """Pickle the function with its arguments. `points` holds the parameters that a sweep adds for each point."""
-        import cloudpickle
-
         keywords = [self._accepted({**self.params, **point}) for point in points or [{}]]
         unused = {name for point, taken in zip(points, keywords, strict=False) for name in point.keys() - taken.keys()}
         if unused:
             warn(f"{self.name} takes no '{min(unused)}', so sweeping it changes nothing. Name it as the function does.")
         self._warn_of_defaults(keywords[0], job)
         try:
-            return bytes(cloudpickle.dumps((self.function, tuple(self.args), keywords)))
+            return _pickle_with_helpers((self.function, tuple(self.args), keywords))
         except Exception as error:
             fix = "Create such things, like open files and locks, inside the function."
             raise HpckitError(f"{self.name} or an argument of it cannot be pickled: {error}. {fix}") from error
@@ -100,6 +99,19 @@ class Call:
         if isinstance(partial := self.function, functools.partial):
             return Call(partial.func, [*partial.args, *self.args], partial.keywords)
         return Call(self.function, self.args, {})
+
+
+def _pickle_with_helpers(call: object) -> bytes:
+    """Pickle a call, and after it the names that the script has for the functions and classes in it."""
+    import cloudpickle
+
+    file = io.BytesIO()
+    pickler = cloudpickle.Pickler(file)
+    pickler.dump(call)
+    pickled_ids = pickler.memo.copy()
+    script = vars(sys.modules["__main__"])
+    pickler.dump({name: value for name, value in script.items() if id(value) in pickled_ids and callable(value)})
+    return file.getvalue()
 
 
 def _signature(function: Callable[..., object]) -> inspect.Signature:

@@ -1,11 +1,13 @@
 """Places a job: chooses its partition or QOS, and lays its ranks out on that queue's nodes."""
 
+from dataclasses import replace
+
 from hpckit.model.documents import Document
 from hpckit.model.errors import HpckitError, suggest, warn
 from hpckit.model.job import Job
 from hpckit.model.limits import MAX_RANKS
 from hpckit.model.plan import Layout, Placement
-from hpckit.model.queue_limits import max_time_s
+from hpckit.model.queue_limits import max_node_memory_mb, max_time_s
 from hpckit.model.site import Node, Queue, Site
 from hpckit.model.text import counted
 from hpckit.model.units import format_memory
@@ -148,7 +150,8 @@ def _fit_queues(job: Job, source: Document, site: Site) -> list[Placement]:
     placements: list[Placement] = []
     errors: list[HpckitError] = []
     errors_of_other_gpu_types: list[HpckitError] = []
-    for queue in _candidates(job, source, site):
+    candidates = _candidates(job, source, site)
+    for queue in candidates:
         node = queue.node or site.node
         try:
             layout = fit_cluster(job, source, site, node)
@@ -156,11 +159,23 @@ def _fit_queues(job: Job, source: Document, site: Site) -> list[Placement]:
             other_type = job.gpu_type and node.gpu_type and job.gpu_type.lower() != node.gpu_type.lower()
             (errors_of_other_gpu_types if other_type else errors).append(error)
             continue
+        if job.memory is None:
+            layout = _cap_default_memory(layout, queue, is_only_choice=len(candidates) == 1)
         default_s = min(DEFAULT_TIME_S, max_time_s(queue, layout.nodes) or DEFAULT_TIME_S)
         placements.append(Placement(queue, node, layout, default_s if job.time is None else job.time))
     if not placements:
         raise (errors or errors_of_other_gpu_types)[0]
     return placements
+
+
+def _cap_default_memory(layout: Layout, queue: Queue, is_only_choice: bool) -> Layout:
+    """Lower the memory that goes with the GPUs to what the queue allows, without Slurm adding CPUs for it."""
+    if layout.memory_mb is None:
+        return layout
+    limits = [layout.memory_mb, max_node_memory_mb(queue, layout.ranks_per_node * layout.cpus_per_rank)]
+    if is_only_choice and queue.max_memory:  # or else the job goes to a queue for larger jobs
+        limits.append(queue.max_memory // layout.nodes)
+    return replace(layout, memory_mb=min(filter(None, limits), default=0))
 
 
 def _candidates(job: Job, source: Document, site: Site) -> list[Queue]:

@@ -49,7 +49,7 @@ def violations(
         ("nodes", nodes, queue.min_nodes, queue.max_nodes),
         ("gpus", gpus, queue.min_gpus, queue.max_gpus),
         ("cpus", cpus, None, queue.max_cpus),
-        ("memory", memory_mb, None, queue.max_memory),
+        ("memory", memory_mb, None, _max_memory_mb(queue, nodes or 1)),
         ("time", time_s, None, max_time_s(queue, nodes or 1)),
     ]
     found = []
@@ -59,6 +59,18 @@ def violations(
         elif asked is not None and maximum and asked > maximum:
             found.append(Violation(resource, asked, maximum))
     return found
+
+
+def max_node_memory_mb(queue: "Queue", cpus: int | None) -> int | None:
+    """Return the most memory that the queue allows on a node with this many CPUs, or None if it has no limit."""
+    limits = (queue.max_memory_per_node, (queue.max_memory_per_cpu or 0) * (cpus or 0))
+    return min(filter(None, limits), default=None)
+
+
+def _max_memory_mb(queue: "Queue", nodes: int) -> int | None:
+    # Slurm adds CPUs to a job until its memory fits, for as long as the node has some.
+    per_node = max_node_memory_mb(queue, queue.node.cpus if queue.node else None)
+    return min(filter(None, (queue.max_memory, nodes * (per_node or 0))), default=None)
 
 
 def max_time_s(queue: "Queue", nodes: int) -> int | None:

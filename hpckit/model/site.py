@@ -77,6 +77,8 @@ class Queue(Section):
     max_gpus: Count | None = None
     max_cpus: Count | None = None
     max_memory: Megabytes | None = None
+    max_memory_per_node: Megabytes | None = None
+    max_memory_per_cpu: Megabytes | None = None
     whole_nodes: bool = False
     node: Node | None = None
     automatic: bool = True

@@ -1,20 +1,26 @@
-"""Run as a script by each rank of a job that is a function: calls it, and keeps what it returns or raises."""
+"""Run as a script by each rank of a job that is a function: calls it, and keeps what it returns or raises.
+
+To multiprocessing this file is the user's script: its workers look here for the functions and classes that they are
+given. So the names that it defines are ones that no script is likely to have.
+"""
 
 import contextlib
 import importlib.util
 import json
 import os
+import pickle
 import runpy
 import sys
 import traceback
 from typing import Any
 
-_FOLDER = os.path.join(os.environ.get("HPCKIT_RUN_DIR", ""), "function")
+_FOLDER = os.path.join(os.path.dirname(os.path.dirname(os.path.abspath(__file__))), "function")
 _RESULT = os.environ.get("HPCKIT_RECORD", "") + ".result.pkl"  # now, as the function may clear the environment
 _open_record = runpy.run_path(os.path.join(os.path.dirname(__file__), "record_files.py"))["open_record"]
+_script_helpers: "dict[str, Any] | None" = None
 
 
-def main() -> None:
+def _call_submitted_function() -> None:
     with open(os.path.join(_FOLDER, "python.json")) as file:
         origin = json.load(file)
     if list(sys.version_info[:2]) != origin["version"]:
@@ -26,13 +32,33 @@ def main() -> None:
     sys.path[:1] = [os.getcwd(), *origin["path"]]
     cloudpickle = _load_cloudpickle()
     try:
-        with open(os.path.join(_FOLDER, "call.pkl"), "rb") as packed:
-            function, args, keywords = cloudpickle.load(packed)
-        _keep(cloudpickle.dumps({"value": function(*args, **keywords[int(os.environ.get("HPCKIT_POINT", 0))])}))
+        function, args, keywords = _load_submitted_call()
+        value = function(*args, **keywords[int(os.environ.get("HPCKIT_POINT", 0))])
+        _keep_result_of_rank(cloudpickle.dumps({"value": value}))
     except Exception as error:
         with contextlib.suppress(Exception):  # not every exception can be pickled
-            _keep(cloudpickle.dumps({"error": error, "traceback": traceback.format_exc()}))
+            _keep_result_of_rank(cloudpickle.dumps({"error": error, "traceback": traceback.format_exc()}))
         raise
+
+
+def __getattr__(name: str) -> Any:
+    """Return a function or class of the user's script. A spawned worker loads them when it first needs one."""
+    if _script_helpers is None and not name.startswith("__"):
+        _load_cloudpickle()
+        _load_submitted_call()
+    if _script_helpers and name in _script_helpers:
+        return _script_helpers[name]
+    raise AttributeError(f"the submitted function does not refer to '{name}' of its script")
+
+
+def _load_submitted_call() -> Any:
+    global _script_helpers
+    _script_helpers = {}
+    with open(os.path.join(_FOLDER, "call.pkl"), "rb") as packed:
+        unpickler = pickle.Unpickler(packed)  # one for both pickles, as the second refers to the first's objects
+        call = unpickler.load()
+        _script_helpers = unpickler.load()
+    return call
 
 
 def _load_cloudpickle() -> Any:
@@ -44,11 +70,11 @@ def _load_cloudpickle() -> Any:
     return module
 
 
-def _keep(packed: bytes) -> None:
+def _keep_result_of_rank(packed: bytes) -> None:
     with open(_RESULT + ".part", "wb", opener=_open_record) as file:
         file.write(packed)
     os.replace(_RESULT + ".part", _RESULT)
 
 
 if __name__ == "__main__":
-    main()
+    _call_submitted_function()

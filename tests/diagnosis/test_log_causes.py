@@ -25,6 +25,10 @@ from harness import ROOT
 from hpckit.diagnosis.engine import diagnose_files
 
 KEY_ERROR = traceback("KeyError: 1")
+UNKILLABLE = (
+    "slurmstepd: error: *** JOB 7 STEPD TERMINATED ON n1 AT 2026-01-05T10:00:00 "
+    "DUE TO JOB NOT ENDING WITH SIGNALS ***\n"
+)
 RESTART = "+ srun python train.py\n"
 DONE = "Training complete\n"
 OTHER_OUTPUT = "text in a format that we do not know\n"
@@ -128,6 +132,9 @@ ROOT_CAUSES = {
     "a vague error that was caught": (steps(3) + "ConnectionResetError: 104\n" + TIME_LIMIT, "time-limit"),
     "a kill, and srun stops the step": ("Killed\n" + STEP_ENDED, "host-oom"),
     "Ctrl-C stops the step": (STEP_ENDED + traceback("KeyboardInterrupt"), "cancelled"),
+    "a process that cannot be killed": (steps(2) + UNKILLABLE, "unkillable-process"),
+    "the time limit, and a process that cannot be killed": (TIME_LIMIT + UNKILLABLE, "time-limit"),
+    "a crash, and a process that cannot be killed": (traceback(OOM) + UNKILLABLE, "gpu-oom"),
     "only a terminated task": ("srun: error: n1: task 1: Terminated\n", "job-failed"),
     # Of several jobs in one file, the last is judged.
     "a restart after a confirmed death": (traceback(OOM) + EXITED + RESTART + KEY_ERROR + EXITED, "python-exception"),

@@ -27,7 +27,8 @@ def ddp_job(launcher):
 @pytest.fixture(
     scope="module",
     params=[
-        pytest.param(each.values, marks=each.marks, id="-".join(each.values)) for each in pairwise(LAUNCHERS, "cluster")
+        pytest.param(each.values, marks=each.marks, id="-".join(each.values))
+        for each in (*pairwise(LAUNCHERS, "cluster"), case("other_slurm", "srun"))
     ],
 )
 def healthy(request, tmp_path_factory):

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 import tools
+from harness import PROGRAMS
 
 import hpckit
 
@@ -103,3 +104,8 @@ def test_a_function_from_a_main_module_is_checked_on_the_cluster(cluster):
     """
     result = cluster.shell(cluster.python, "-c", program)
     assert result.stdout == "1 pass pass\n", result.stderr
+
+
+def test_a_function_gives_its_scripts_helpers_to_a_pool(local):
+    result = local.shell(local.python, PROGRAMS / "pooled.py")
+    assert result.stdout == f"{[{method: [True, -8] for method in ('fork', 'spawn', 'forkserver')}]}\n", result.stderr

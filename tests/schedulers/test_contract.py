@@ -1,4 +1,4 @@
-"""What every scheduler promises. Slurm's cases run this same file on the test cluster's login host."""
+"""What every scheduler promises. Slurm's cases run this same file on the login host of each test cluster."""
 
 import inspect
 import os
@@ -35,10 +35,10 @@ def test_a_scheduler_has_every_function_and_every_shell_hook(name):
 
 @pytest.mark.slow
 @pytest.mark.cluster
-def test_slurm_keeps_the_contract(cluster):
+def test_slurm_keeps_the_contract(each_slurm):
     options = ("-q", "-p", "no:cacheprovider", "--basetemp", Path("contract").absolute())
-    command = (cluster.python, "-m", "pytest", *options, f"{__file__}::TestContract")
-    result = cluster.shell(*command, env={"CONTRACT_SCHEDULER": "slurm"})
+    command = (each_slurm.python, "-m", "pytest", *options, f"{__file__}::TestContract")
+    result = each_slurm.shell(*command, env={"CONTRACT_SCHEDULER": "slurm"})
     assert result.returncode == 0, result.stdout + result.stderr
 
 

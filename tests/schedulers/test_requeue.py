@@ -123,7 +123,7 @@ def test_a_lost_node(cluster, forbidden):
         cluster.as_root("scontrol", "update", "node=node4", "state=down", "reason=test")
         eventually(lambda: end_reasons(cluster, run)[0])
     finally:
-        cluster.as_root("scontrol", "update", "node=node4", "state=resume")
+        cluster.as_root("scontrol", "update", "node=node4", "state=resume", check=False)  # it may be back
     if not forbidden:
         restart_now(cluster, run)
     outcome = assert_continued(cluster, run, "node-failure")
@@ -140,7 +140,7 @@ def test_without_max_requeues_a_lost_node_ends_the_run_and_is_named(cluster, los
         cluster.as_root("scontrol", "update", f"node={lost}", "state=down", "reason=test")
         outcome = cluster.wait(run)
     finally:
-        cluster.as_root("scontrol", "update", f"node={lost}", "state=resume")
+        cluster.as_root("scontrol", "update", f"node={lost}", "state=resume", check=False)  # it may be back
     assert (outcome.report["state"], end_reasons(cluster, run)) == ("failed", ["node-failure"])
     assert outcome.first["id"] == "node-failure"
     assert "hpckit resume" in outcome.first["fix"]

@@ -61,3 +61,61 @@ def test_hidden_node_details_give_a_warning(install):
     with pytest.warns(HpckitWarning, match="`scontrol` exited with status 1: Access denied"):
         (queue,) = sinfo.read_queues()
     assert queue.node.cpus == 8
+
+
+@pytest.fixture
+def submit_with(install):
+    """Submits a job to an sbatch that is this script, on a cluster that lists no job."""
+
+    def submit(sbatch, **keys):
+        install(sbatch=sbatch, srun="true", squeue="true", scontrol="true")
+        Path("mine.yaml").write_text("node: {cpus: 4}")
+        return hpckit.submit(site="mine.yaml", command="true", **keys)
+
+    return submit
+
+
+def test_a_wrappers_banner_is_shown_and_not_taken_for_the_id(submit_with):
+    banner = r"echo 'Your job 12 ended'; printf 'caf\351 \033[31mquota\n' >&2; echo Submitted batch job 34; echo 56"
+    with pytest.warns(HpckitWarning) as caught:
+        run = submit_with(banner)
+    assert run.job_id == "34"
+    assert str(caught[0].message).split("\n")[1:] == ["  Your job 12 ended", "  caf\ufffd quota", "", "  56"]
+
+
+def test_a_wrappers_refusal_on_standard_output_is_shown(submit_with):
+    with pytest.raises(SubmissionRefusedError, match="allocation has expired"):
+        submit_with("echo 'Your allocation has expired'; exit 1")
+
+
+@pytest.mark.parametrize(
+    "limit",
+    ["AssocMaxSubmitJobLimit", "AssocGrpSubmitJobsLimit", "QOSMaxSubmitJobPerUserLimit", "MaxSubmitJobsPerAccount"],
+)
+def test_a_limit_on_queued_jobs_is_named_whatever_else_the_site_prints(submit_with, limit):
+    reason = "Batch job submission failed: Job violates accounting/QOS policy (job submit limit, size or time limits)"
+    refusal = f"printf 'sbatch: error: %s\\n' 'Using partition gpu' {limit} '{reason}' >&2; exit 1"
+    with pytest.raises(SubmissionRefusedError, match="reached a limit on queued jobs"):
+        submit_with(refusal)
+    with pytest.raises(SubmissionRefusedError, match="sweep is over a limit on queued jobs"):
+        submit_with(refusal, sweep={"params.n": [1, 2]})
+
+
+def test_sbatch_gets_exported_functions(submit_with, monkeypatch):
+    monkeypatch.setenv("BASH_FUNC_module%%", "() { :; }")
+    assert submit_with("grep -qa BASH_FUNC_module /proc/$$/environ && echo Submitted batch job 1").job_id == "1"
+
+
+@pytest.mark.parametrize(
+    ("squeue", "sacct", "states"),
+    [
+        (["EXPEDITING"], "", ["pending"]),
+        (["REVOKED"], "", ["running"]),
+        (["FAILED", "REVOKED"], "", ["failed"]),
+        (["REVOKED", "FAILED"], "", ["failed"]),
+        ([], "7|REVOKED|/runs/a", []),
+    ],
+)
+def test_states_of_newer_and_federated_clusters(install, squeue, sacct, states):
+    install(squeue="".join(f"echo '7|{state}|None|/runs/a'\n" for state in squeue), sacct=f"echo '{sacct}'")
+    assert [status.state for status in scheduler.query([JOB]).values()] == states

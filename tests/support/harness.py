@@ -81,10 +81,10 @@ class Machine:
     def on(self, host):
         return replace(self, host=host, server=None)
 
-    def as_root(self, *command):
-        """Run an administrator's command, which must succeed."""
+    def as_root(self, *command, check=True):
+        """Run an administrator's command."""
         result = replace(self, is_root=True).shell(*command)
-        assert result.returncode == 0, result.stdout + result.stderr
+        assert result.returncode == 0 or not check, result.stdout + result.stderr
         return result
 
     def environment(self, more=None):
@@ -151,7 +151,8 @@ class Machine:
 
 def case(*values, marks=()):
     """One case of a parametrised test, marked with what the machine and the launcher among its values need."""
-    needs = {"cluster": "cluster", "mpiexec": "cluster", "torchrun": "torch"}  # the cluster's packages bring the MPIs
+    # The cluster's packages bring the MPIs.
+    needs = {"cluster": "cluster", "other_slurm": "cluster", "mpiexec": "cluster", "torchrun": "torch"}
     names = [*marks, *(needs[value] for value in values if isinstance(value, str) and value in needs)]
     return pytest.param(*values, marks=[getattr(pytest.mark, name) for name in names])
 

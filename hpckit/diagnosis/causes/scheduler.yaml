@@ -76,6 +76,13 @@ causes:
       - '^KeyboardInterrupt|Detected KeyboardInterrupt|SignalException: Process \d+ got signal|Received \S+ death signal'
       - '\*\*\* STEP \S+ ON \S+ CANCELLED AT \S+( DUE to SIGNAL [\w ]+)? \*\*\*|srun: forcing job termination'
 
+  - id: unkillable-process
+    summary: left a process that Slurm could not kill
+    fix: tell the cluster's staff, as the node's file system or GPU driver is probably stuck; exclude the node meanwhile
+    blames: job
+    order: last
+    likely: ['STEPD TERMINATED ON (?P<host>\S+) AT \S+ DUE TO JOB NOT ENDING WITH SIGNALS']
+
   - id: sbatch-invalid-account
     summary: was refused for its account
     fix: use an account and a partition that `sacctmgr show assoc user=$USER` lists together
@@ -87,7 +94,7 @@ causes:
 
   - id: sbatch-qos-limit
     summary: was refused by a limit of its QOS, association or partition
-    fix: ask for less time or fewer resources, or use a QOS that allows them (`sacctmgr show qos`)
+    fix: ask for less time or fewer resources, queue fewer jobs (each task of an array is one), or use a QOS that allows them (`sacctmgr show qos`)
     blames: job
     explains: [sbatch-bad-resources]
     fatal:

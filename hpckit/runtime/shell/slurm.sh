@@ -88,7 +88,8 @@ hpckit_submit_successor() { # with the variables that this job was submitted wit
       exec sbatch --parsable "--chdir=$run" "--dependency=afterany:$1" "$run/job.sbatch" "${@:2}"' - "$hpckit_job" \
       ${hpckit_run_id:+"run-id=$hpckit_run_id"} 187>&- <<<"$hpckit_environment"$'\n'"$(declare -fx)"
   ) || return
-  hpckit_successor=${hpckit_successor%%;*}
+  hpckit_successor=$(sed -nE 's/^([0-9]+)(;.*)?$/\1/p' <<<"$hpckit_successor" | tail -n 1) # a site may print more
+  [[ -n $hpckit_successor ]] || return
   hpckit_record successor job_id "\"$hpckit_successor\""
 }
 
@@ -101,6 +102,7 @@ hpckit_list_hosts() { # COUNT: prints the job's first COUNT nodes, with commas b
 hpckit_prepare_mpiexec() { # [in-allocation]: also lists in hpckit_forwarded the variables that other nodes need
   # mpiexec starts a daemon on each node with srun. That needs all of the job's cores, and none of Slurm's MPI set-up.
   export SLURM_EXPORT_ENV=ALL SLURM_CPU_BIND=none SLURM_MPI_TYPE=none
+  unset SLURM_TRES_PER_TASK # srun refuses it once Slurm has added CPUs to the job for its memory (seen on 26.05)
   if [[ ${1:-} == in-allocation ]]; then
     export I_MPI_JOB_RESPECT_PROCESS_PLACEMENT=0 SLURM_OVERLAP=1
     export SLURM_TASKS_PER_NODE="$HPCKIT_RANKS_PER_NODE(x$SLURM_JOB_NUM_NODES)"

@@ -11,6 +11,7 @@ from hpckit.model.queue_limits import account_problem
 from hpckit.model.site import Queue, Site
 from hpckit.model.units import format_memory, format_time
 from hpckit.schedulers import ScriptParts
+from hpckit.schedulers.slurm.sinfo import parse_gpus
 
 _FLAGS = ("exclusive", "requeue", "no-requeue", "hold", "contiguous", "overcommit", "oversubscribe", "spread-job")
 _YES_OR_NO = {"yes": "true", "on": "true", "no": "false", "off": "false"}
@@ -31,7 +32,7 @@ def plan_options(
     tasks_per_node = placement.layout.ranks_per_node if (job.launcher or site.launcher) in TASK_FOR_EACH_RANK else 1
     sbatch = {} if here else _sbatch_options(job, source, site, placement, tasks_per_node)
     srun = _srun_options(job, site, placement, tasks_per_node, gpu_bind, here)
-    return {"sbatch": sbatch, "srun": srun, "may_requeue": here or "requeue" in sbatch}
+    return {"sbatch": sbatch, "srun": _with_gpu_type(srun, sbatch), "may_requeue": here or "requeue" in sbatch}
 
 
 def resume_options(job: Job, site: Site, queue: Queue, time_s: int) -> dict[str, str]:
@@ -123,6 +124,16 @@ def _srun_options(
     # Without ALL, a job submitted with --export=NONE would hide this script's variables from its ranks.
     options |= {"kill-on-bad-exit": "1", "export": "ALL", **site.srun, **job.srun}
     return {option: value for option, value in options.items() if value != "false"}
+
+
+def _with_gpu_type(srun: dict[str, str], sbatch: dict[str, str]) -> dict[str, str]:
+    """Name the job's GPU type in --gpus-per-task too, or else Slurm starts no task."""
+    _, gpu_type = parse_gpus(f"gpu:{sbatch['gpus-per-node']}" if "gpus-per-node" in sbatch else sbatch.get("gres", ""))
+    count = srun.get("gpus-per-task", "")
+    if not (gpu_type and count.isdecimal()):
+        return srun
+    # The binding that the option implies is spelt out: with a type, 22.05 would give the tasks no GPU at all.
+    return srun | {"gpus-per-task": f"{gpu_type}:{count}", "gpu-bind": srun.get("gpu-bind", f"per_task:{count}")}
 
 
 def _can_use_cpu_masks(job: Job, site: Site, placement: Placement, tasks_per_node: int) -> bool:

@@ -1,10 +1,7 @@
-"""Submits a run's script, or a sweep's points as job arrays, through submitit, which adds nothing to the script."""
+"""Submits a run's script, or a sweep's points as job arrays."""
 
-import contextlib
-import io
 import os
 import re
-import tempfile
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -12,9 +9,9 @@ from pathlib import Path
 import psutil
 
 from hpckit.model.errors import HpckitError, warn
-from hpckit.schedulers import Batch, Extras, SubmissionRefusedError, UnansweredError
-from hpckit.schedulers.commands import log_command
-from hpckit.schedulers.slurm.commands import call, require, require_cluster
+from hpckit.schedulers import Batch, Extras
+from hpckit.schedulers.slurm.commands import call, require
+from hpckit.schedulers.slurm.sbatch_call import call_sbatch
 from hpckit.store.files import Record
 from hpckit.store.run_directory import RunDirectory
 from hpckit.store.sweep_directory import Point
@@ -22,40 +19,6 @@ from hpckit.store.sweep_directory import Point
 _DEFAULT_MAX_PARALLEL = 256
 _DEFAULT_ARRAY_SIZE = 1001
 _MAX_ARRAY_SIZE = 10_000  # the points' numbers are arguments of the script
-_ASSOCIATIONS = "`sacctmgr show assoc user=$USER` lists them."
-_NO_SUCH_NODE = "No node has what the job asks for. Compare `hpckit render` with `sinfo -o '%P %c %m %G %f'`."
-# What sbatch printed, the fix, and the keys of a site profile that could be the cause. The first match counts.
-_REFUSALS = (
-    (
-        r"invalid account|account.*required|specify.*account",
-        f"Give --account one of yours; {_ASSOCIATIONS}",
-        "`sbatch.account` or `account_suffix`",
-    ),
-    (r"partition", "Give --partition one that takes this job; `sinfo -s` lists them.", "`queues`"),
-    (r"invalid qos", f"Use `--set sbatch.qos=...` with one of yours; {_ASSOCIATIONS}", "`queues`"),
-    (r"policy|time limit", "Ask for less time or fewer nodes, or use a QOS that allows this job.", "`queues`"),
-    (
-        r"unrecognized option|is ambiguous|requires an argument",
-        "Correct it under `sbatch:`; see `man sbatch`.",
-        "`sbatch`",
-    ),
-    (r"generic resource|gres|gpu", _NO_SUCH_NODE, "`gpu_request`, `typed_gpus` or `node.gpus`"),
-    (r"feature", _NO_SUCH_NODE, "`sbatch.constraint`"),
-    (r"memory", _NO_SUCH_NODE, "`node.memory` or `default_memory`"),
-    (r"node configuration|node count|processors|cpu count", _NO_SUCH_NODE, "`node`"),
-    (r"temporarily un", "The cluster's queue is full. Try again later, or with fewer points.", "`sbatch`"),
-    (
-        r"unable to contact|timed out",
-        "The controller does not answer. Try again once `scontrol ping` says UP.",
-        "`sbatch`",
-    ),
-    (r"", "`hpckit render` with the same arguments shows what was asked for.", "`sbatch`"),
-)
-# The request went out, and no answer to it came back.
-_UNANSWERED = re.compile(
-    r"timed? ?out|(send|receive|shutdown) failure|zero bytes|unexpected (message|missing)|connection reset|broken pipe",
-    re.IGNORECASE,
-)
 # Settings of the site or the user, as opposed to facts about an enclosing job.
 _SETTINGS = ("SLURM_CONF", "SLURM_CONF_SERVER", "SLURM_MPI_TYPE", "SLURM_JWT", "SLURM_TIME_FORMAT", "HPCKIT_PATH")
 _RANK_VARIABLES = ("RANK", "WORLD_SIZE", "LOCAL_RANK", "LOCAL_WORLD_SIZE", "NODE_RANK", "GROUP_RANK")
@@ -109,7 +72,7 @@ def submit(batch: Batch, extras: Extras, follows: Record | None) -> Record:
     # These options go as variables, which the job passes on to a successor that it submits.
     variables = [f"{_sbatch_variables(option)[0]}={value}" for option, value in extras.options.items()]
     env = ["env", *(word for name in unset for word in ("-u", name)), *variables]
-    job_id = _run_sbatch([*env, "sbatch", *options, str(owner.script), *arguments])
+    job_id = call_sbatch([*env, "sbatch", *options, str(owner.script), *arguments], isinstance(first, Point))
     return {"job_id": job_id, "workdir": str(owner.path)}
 
 
@@ -163,42 +126,6 @@ def _output_option(directory: Path, pattern: str) -> str:
     if "\\" in str(directory):
         return "--output=" + str(directory).replace("\\", "\\\\") + "/slurm-job.out"
     return f"--output={str(directory).replace('%', '%%')}/{pattern}"
-
-
-def _run_sbatch(command: list[str]) -> str:
-    """Run an sbatch command line through submitit, and return the job id."""
-    import submitit
-    from submitit.core.utils import FailedJobError, FailedSubmissionError
-
-    class ScriptExecutor(submitit.SlurmExecutor):
-        def _make_submission_file_text(self, command: str, uid: str) -> str:
-            return ""  # sbatch gets the run's own file, so that `scontrol show job` points at it
-
-        def _make_submission_command(self, submission_file_path: Path) -> list[str]:
-            return command
-
-    # submitit reads `%j` in its directory's path as a pattern, and prints what it is about to raise.
-    with tempfile.TemporaryDirectory() as directory, contextlib.redirect_stderr(io.StringIO()):
-        try:
-            job_id, failure = str(ScriptExecutor(directory)._submit_command("").job_id), None
-        except (FailedJobError, FailedSubmissionError) as error:
-            job_id, failure = "", error
-    stderr = str(failure or "").strip()
-    log_command(command, f"exit status {getattr(failure and failure.__cause__, 'returncode', 0)}", stderr)
-    if failure is None:
-        return job_id
-    require_cluster("sbatch", stderr)
-    refusal = _explain_refusal(stderr)
-    # Only Slurm's own refusal is certain. sbatch may also have been killed, or be a site's wrapper.
-    if isinstance(failure, FailedSubmissionError) or not stderr or _UNANSWERED.search(stderr):
-        raise UnansweredError(refusal) from failure
-    raise refusal from failure
-
-
-def _explain_refusal(stderr: str) -> SubmissionRefusedError:
-    _, fix, profile_keys = next(row for row in _REFUSALS if re.search(row[0], stderr, re.IGNORECASE))
-    quoted = "\n".join(f"  {line}" for line in stderr.splitlines() or ["`sbatch` failed without a message."])
-    return SubmissionRefusedError(f"Slurm refused the job:\n{quoted}\n{fix}", stderr, profile_keys)
 
 
 def _sbatch_variables(option: str) -> tuple[str, ...]:

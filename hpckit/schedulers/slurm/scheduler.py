@@ -23,12 +23,14 @@ plan_options, resume_options, script_parts = options.plan_options, options.resum
 batches, submit = sbatch.batches, sbatch.submit
 dependency_problem, is_submitting = sbatch.dependency_problem, sbatch.is_submitting
 
+_REQUEUED = ("REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "SPECIAL_EXIT", "EXPEDITING")
+# Any other state counts as running. So does REVOKED: another cluster of a federation has started the job.
 _STATES: dict[State, tuple[str, ...]] = {
-    "pending": ("PENDING", "CONFIGURING", "REQUEUED", "REQUEUE_HOLD", "REQUEUE_FED", "RESV_DEL_HOLD", "SPECIAL_EXIT"),
+    "pending": ("PENDING", "CONFIGURING", "RESV_DEL_HOLD", *_REQUEUED),
     "completed": ("COMPLETED",),
     "failed": ("FAILED", "NODE_FAIL", "BOOT_FAIL", "OUT_OF_MEMORY", "LAUNCH_FAILED"),
     "timeout": ("TIMEOUT", "DEADLINE"),
-    "cancelled": ("CANCELLED", "PREEMPTED", "REVOKED"),
+    "cancelled": ("CANCELLED", "PREEMPTED"),
 }
 _CODES: dict[str, StatusCode] = {
     "FAILED": "exit-code",
@@ -38,7 +40,6 @@ _CODES: dict[str, StatusCode] = {
     "TIMEOUT": "time-limit",
     "DEADLINE": "time-limit",
     "CANCELLED": "cancelled",
-    "REVOKED": "cancelled",
     "PREEMPTED": "preempted",
 }
 _CLOCK_SKEW_S = 60
@@ -89,7 +90,8 @@ def query(jobs: Sequence[Record]) -> dict[str, Status]:
         return found
     sacct = partial(_sacct, gone, "--allocations")
     rows = (line.split("|", 2) for line in sacct("--format=JobID,State,WorkDir").split("\n"))
-    lines = [f"{row[0]}|{row[1]}||{row[2]}" for row in rows if len(row) == 3]  # with an empty reason
+    # With an empty reason. Accounting says REVOKED for ever, also when the job has ended on the other cluster.
+    lines = [f"{row[0]}|{row[1]}||{row[2]}" for row in rows if len(row) == 3 and row[1] != "REVOKED"]
     accounted = _own_statuses("\n".join(lines), gone, partial(sacct, "--format=JobID,Submit,JobName"))
     # Accounting never learns the working directory of a job that was cancelled while it was held.
     never_ran = parse_statuses("\n".join(line for line in lines if re.fullmatch(r"[^|]*\|CANCELLED[^|]*\|\|", line)))
@@ -148,6 +150,8 @@ def parse_statuses(listing: str, workdirs: Mapping[str, str | None] | None = Non
             continue
         reason, *workdir = re.split(r"\|(?=/|$)", rest, maxsplit=1)  # both may contain a bar
         for task in _array_tasks(job_id):
+            if slurm_state == "REVOKED" and task in statuses:  # the cluster that has the job knows better
+                continue
             expected = workdirs and (workdirs.get(task) or workdirs.get(_array_id(task)))
             if workdirs is None or (expected and _same_text("".join(workdir), expected)):
                 statuses[task] = parse_status(slurm_state, reason)

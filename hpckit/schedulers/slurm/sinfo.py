@@ -10,6 +10,7 @@ from hpckit.schedulers.slurm.commands import call
 
 # Partition, state, time limit, job size, nodes, CPUs, memory, threads a core, generic resources, node list.
 FORMAT = "%P|%a|%l|%s|%D|%c|%m|%Z|%G|%N"
+_MEMORY_LIMITS = {"MaxMemPerNode": "max_memory_per_node", "MaxMemPerCPU": "max_memory_per_cpu"}
 
 
 def read_queues() -> list[Queue]:
@@ -17,18 +18,46 @@ def read_queues() -> list[Queue]:
     hosts = sorted({first_host(row[-1]) for row in _rows(listing)})
     if not hosts:
         raise HpckitError("`sinfo` lists no partition that takes jobs. Ask the cluster's staff, or use --site local.")
+    nodes = _show("what nodes reserve for the system", "--oneliner", "show", "node", ",".join(hosts))
+    partitions = _by_name(_show("the partitions' limits", "--all", "--oneliner", "show", "partition"), "PartitionName")
+    config = parse_config(_show("the cluster's limits", "show", "config"))
+    return [_limit(queue, partitions.get(queue.partition, {}), config) for queue in parse_queues(listing, nodes)]
+
+
+def parse_config(listing: str) -> dict[str, str]:
+    """Parse `scontrol show config`."""
+    return dict(re.findall(r"^(\w+)[ \t]*= (.*?)\s*$", listing, re.MULTILINE))
+
+
+def _show(subject: str, *arguments: str) -> str:
     try:
-        details = call("scontrol", "--oneliner", "show", "node", ",".join(hosts))
-    except HpckitError as error:  # some sites hide their nodes
-        warn(f"cannot read what nodes reserve for the system, so a job may ask for too much: {error}")
-        details = ""
-    return parse_queues(listing, details)
+        return call("scontrol", *arguments)
+    except HpckitError as error:  # some sites hide these
+        warn(f"cannot read {subject}, so a job may ask for too much: {error}")
+        return ""
+
+
+def _by_name(listing: str, name_field: str) -> dict[str | None, dict[str, str]]:
+    """Parse what `scontrol --oneliner show` lists."""
+    described = (dict(re.findall(r"(\w+)=(\S+)", line)) for line in listing.splitlines())
+    return {fields.get(name_field): fields for fields in described}
+
+
+def _limit(queue: Queue, partition: dict[str, str], config: dict[str, str]) -> Queue:
+    """Add the limits that sinfo does not show. A partition's limit on memory, of either kind, hides the cluster's."""
+    of_partition, of_cluster = (
+        {key: megabytes for name, key in _MEMORY_LIMITS.items() if (megabytes := _number(fields.get(name, "")))}
+        for fields in (partition, config)
+    )
+    node = queue.node or Node()
+    if max_cpus := _number(partition.get("MaxCPUsPerNode", "")):
+        node = node.model_copy(update={"cpus": min(node.cpus or max_cpus, max_cpus)})
+    return queue.model_copy(update={"node": node, **(of_partition or of_cluster)})
 
 
 def parse_queues(listing: str, node_details: str) -> list[Queue]:
     """Make one queue for each kind of node in each partition, the commonest kind first."""
-    described = (dict(re.findall(r"(\w+)=(\S+)", line)) for line in node_details.splitlines())
-    details = {fields.get("NodeName"): fields for fields in described}
+    details = _by_name(node_details, "NodeName")
     kinds: dict[str, list[tuple[int, Node]]] = {}
     limits: dict[str, tuple[str, str]] = {}
     for partition, _, time, size, count, cpus, memory, threads, gres, hosts in _rows(listing):

@@ -57,7 +57,7 @@ def find_fabric(classes: Path) -> str | None:
 
 def _read_config() -> dict[str, str]:
     try:
-        return dict(re.findall(r"^(\w+)\s*= (.*?)\s*$", call("scontrol", "show", "config"), re.MULTILINE))
+        return sinfo.parse_config(call("scontrol", "show", "config"))
     except HpckitError as error:
         warn(f"the profile is written without Slurm's configuration: {error}")
         return {}
