@@ -1,14 +1,18 @@
 """Applies the rules for names to what `hpckit.log` recorded, so that `val_loss` is the `loss` of the split `val`."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hpckit.model.errors import warn
 from hpckit.readers.reports import parse_name
+from hpckit.readers.rows import SPLIT_NAMES, Flags
 from hpckit.tables.rules.names import split_and_column, standard_metric
 
 _SHARED = ("source", "step", "epoch", "timestamp", "_process", "_probe_step", "_default_step")
+
+Columns = dict[str, pa.ChunkedArray]
 
 
 def apply_names(table: pa.Table) -> pa.Table:
@@ -26,44 +30,40 @@ def _one_row_per_split(table: pa.Table) -> pa.Table:
     called = columns.pop("split", pa.nulls(len(table), pa.string())).fill_null("train")
     shared = {name: columns.pop(name) for name in _SHARED if name in columns}
     shared["_order"] = pa.array(np.arange(len(table)))
-    has_named = _any_valid([values for name, values in columns.items() if split_and_column(name)[0]], len(table))
+    samples = columns.pop("samples", None)
+    splits = dict.fromkeys([*SPLIT_NAMES, *called.unique().to_pylist()])
+    own_columns = {split: _columns_of(split, columns, pc.equal(called, split)) for split in splits}
+    has_metric = {split: _any_valid(own.values(), len(table)) for split, own in own_columns.items()}
+    split_count = np.sum(list(has_metric.values()), axis=0)
     parts = []
-    for split in dict.fromkeys(["train", "val", "test", *called.unique().to_pylist()]):
+    for split, own in own_columns.items():
         is_called = np.asarray(pc.equal(called, split))
-        own: dict[str, pa.ChunkedArray] = {}
-        for name in sorted(columns, key=lambda name: bool(split_and_column(name)[0])):
-            named_split, column = split_and_column(name)
-            if named_split is None:
-                own[name] = pc.if_else(is_called, columns[name], None)
-            elif named_split == split and column not in own:
-                own[column] = columns[name]
-            elif named_split == split:  # beside `loss`, `train_loss` is another number, and keeps its name
-                own[name] = pc.if_else(own[column].is_valid(), columns[name], None)
-                own[column] = pc.coalesce(own[column], columns[name])
-        # `samples` beside `val_accuracy` alone belongs to that.
-        has_metric = _any_valid([values for name, values in own.items() if name != "samples"], len(table))
-        if "samples" in columns:
-            own["samples"] = pc.coalesce(
-                own["samples"], pc.if_else(_has_one_split(columns, has_named), columns["samples"], None)
-            )
-        kept = has_metric | (is_called & ~has_named)
+        if samples is not None:  # beside `val_accuracy` alone, they belong to that
+            unnamed = pc.if_else(is_called | (split_count == 1), samples, None)
+            own["samples"] = pc.coalesce(own.get("samples", unnamed), unnamed)
+        kept = has_metric[split] | (is_called & (split_count == 0))
         part = pa.table(shared | {name: values for name, values in own.items() if values.null_count < len(table)})
         parts.append(part.filter(kept).append_column("split", pa.array([split] * int(kept.sum()), pa.string())))
     joined = pa.concat_tables(parts, promote_options="default")
     return joined.take(np.argsort(joined["_order"].to_numpy(), kind="stable")).drop_columns("_order")
 
 
-def _has_one_split(columns: dict[str, pa.ChunkedArray], has_named: "np.ndarray") -> "np.ndarray":
-    """Mark the rows whose metrics all name the same split."""
-    by_split: dict[str | None, list[pa.ChunkedArray]] = {}
+def _columns_of(split: str, columns: Columns, is_called: pa.ChunkedArray) -> Columns:
+    """Return the columns that name `split`, and of the others the rows whose call gave it."""
+    own = {
+        name: pc.if_else(is_called, values, None) for name, values in columns.items() if not split_and_column(name)[0]
+    }
     for name, values in columns.items():
-        if name != "samples":
-            by_split.setdefault(split_and_column(name)[0], []).append(values)
-    splits = sum(_any_valid(each, len(has_named)).astype(int) for each in by_split.values())
-    return np.asarray(has_named & (splits == 1))
+        named_split, column = split_and_column(name)
+        if named_split == split and column in own:  # beside `loss`, `train_loss` is another number, and keeps its name
+            own[name] = pc.if_else(own[column].is_valid(), values, None)
+            own[column] = pc.coalesce(own[column], values)
+        elif named_split == split:
+            own[column] = values
+    return own
 
 
-def _any_valid(columns: list[pa.ChunkedArray], length: int) -> "np.ndarray":
+def _any_valid(columns: Iterable[pa.ChunkedArray], length: int) -> Flags:
     found = np.zeros(length, bool)
     for values in columns:
         found |= np.asarray(values.is_valid())
@@ -82,7 +82,7 @@ def _fill(table: pa.Table, standard: str, name: str) -> pa.Table:
 
 
 def _with_fallback_loss(table: pa.Table) -> pa.Table:
-    """If nothing recorded a training loss, use the first mean or part of one that was logged."""
+    """If nothing recorded a training loss, use a mean of one, or a part such as `mse_loss` if it is the only one."""
     if "split" not in table.column_names:
         return table
     is_training = pc.equal(table["split"].fill_null("train"), "train")
@@ -94,6 +94,5 @@ def _with_fallback_loss(table: pa.Table) -> pa.Table:
         return table
     losses = {name: meaning.loss for name in table.column_names if (meaning := parse_name(name)) and meaning.loss}
     names = sorted(filter(is_reported, losses), key=losses.__getitem__)
-    if len(names) > 1 and losses[names[0]] == losses[names[1]]:
-        warn(f"the program logs several losses and no total, so its curve is `{names[0]}`. Log the total as `loss`.")
-    return _fill(table, "loss", names[0]) if names else table
+    is_unique = len(names) == 1 or (len(names) > 1 and losses[names[0]] < losses[names[1]])
+    return _fill(table, "loss", names[0]) if is_unique else table

@@ -214,6 +214,12 @@ def test_a_logged_part_of_the_loss_does_not_replace_the_probes():
     assert run_of([*probed([2.0]), logged(1, kl_loss=0.1)]).curve["loss"].tolist() == [2]
 
 
+def test_samples_weight_the_split_that_a_name_gives():
+    run = run_of([logged(1, val_accuracy=1.0, samples=10)], [logged(1, val_accuracy=0.8, samples=90)])
+    assert final(run)["val.accuracy"] == pytest.approx(0.82)
+    assert run.metrics["split"].tolist() == ["val", "val"]
+
+
 def test_no_logged_name_is_lost():
     values = {"loss": 1, "train_loss": 2, "max_val": 3, "eval_every": 4, "val/step": 5, "test/bleu": 6, "top1": 70}
     found = final(run_of([logged(1, **values)]))
