@@ -177,6 +177,15 @@ def test_what_the_job_does_differently_is_quoted_in_a_check(imported, launch, sa
     assert re.search(rf"CHECK line 3: .*\n# +{re.escape(says)}\n", imported(MPI + launch)[1])
 
 
+def test_pyxis_started_where_its_image_said(imported):
+    assert "the image's own directory" in imported(f"{MPI}srun --container-image i ./a")[1]
+    assert "CHECK" not in imported(f"{MPI}srun --container-image i --container-workdir /w ./a")[1]
+
+
+def test_set_u_still_guards_a_removal(imported):
+    assert imported(f"{MPI}set -euo pipefail\nrm -rf $OUT/\nsrun ./a")[0]["setup"] == ["set -u", "rm -rf $OUT/"]
+
+
 def test_a_container_starts_where_the_script_had_gone(imported):
     job, _ = imported(f"{MPI}cd work\nsrun apptainer exec img.sif ./a")
     assert job["container"]["options"] == ["--pwd=${PWD}"]

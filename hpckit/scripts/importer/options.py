@@ -116,6 +116,12 @@ def _add_container(draft: JobDraft, script: Script, layer: Layer) -> None:
     container = {"image": texts[0], "runtime": runtime, **({"mounts": texts[1:]} if texts[1:] else {})}
     if "run" in map(assume_defaults, layer.words[:4]):
         container["entry"] = "/.singularity.d/runscript"  # what `run` starts, and `exec` does not
+    if runtime == "pyxis" and not layer.has("container-image"):
+        draft.flag_launch(
+            "the whole script ran in the container, and `setup` and `teardown` do not. Check its mounts too"
+        )
+    if runtime == "pyxis" and not layer.has("container-workdir") and not draft.keys["command"].startswith("cd "):
+        draft.flag_launch("the program started in the image's own directory, and now starts in `workdir`")
     if runtime in ("apptainer", "singularity") and not layer.has("pwd", "cwd") and _changes_directory(script):
         draft.keys.setdefault("container", {}).setdefault("options", []).append("--pwd=${PWD}")  # in place of `workdir`
     draft.keys["container"] = container | draft.keys.get("container", {})

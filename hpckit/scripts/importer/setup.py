@@ -22,6 +22,7 @@ _UNNECESSARY = re.compile(
     r"""cd +["']?\$\{?SLURM_SUBMIT_DIR\}?["']?( *\|\| *exit( \d+)?)?|set( +[-+][b-z]+| +(?!allexport)\w+)+|clear"""
     r"""|export OMP_NUM_THREADS="?\$\{?SLURM_CPUS_PER_TASK\}?"?"""
 )
+_SETS_NOUNSET = re.compile(r"set( .*)? (-[b-z]*u[b-z]*|-[b-z]*o nounset)( .*)?")
 _FOR_THE_LAUNCH = re.compile(r"scontrol|srun|NODELIST|torchrun|torch\.distributed|accelerate launch|--nproc|--rdzv")
 _NO_SIDE_EFFECTS = UTILITIES | {"expr", "shuf", "basename", "realpath", "readlink", "comm"}
 
@@ -173,6 +174,8 @@ class _SetupBuilder:
         reports_launch = _only_prints(statement) and self._names_the_launch(statement)
         unused = names and not needed and all(self._is_unused(statement, name) for name in names)
         unnecessary = (unused and not _has_side_effects(statement)) or _UNNECESSARY.fullmatch(statement.text)
+        if _SETS_NOUNSET.fullmatch(statement.text) and self._later.words & {"rm", "mv", "rsync"}:
+            return "set -u", "as in the script, so that an unset variable names no files to remove"
         if is_site_specific(statement) and not needed:
             draft.site_specific.append(note)
         elif supplied or reports_launch or unnecessary:
