@@ -43,6 +43,7 @@ _GRAMMARS = CONTAINER_PROGRAMS | {
 _IMAGE = re.compile(r".*\.(sif|simg|img|sqsh)|(docker|library|oras|shub|instance)://.*")
 _TORCHRUN_START = re.compile(r"^\S*(torchrun|torch\.distributed\.(run|launch)) --(nnodes|nproc|standalone|rdzv)")
 SPAN_NODES = ("srun", "mpirun", "horovodrun", "remote")  # the layers that can start processes on other nodes
+RUNSCRIPT = "/.singularity.d/runscript"  # what `apptainer run` starts, and `exec` does not
 _PRINTERS = ("echo", "printf")
 
 
@@ -120,7 +121,8 @@ def _outermost(words: list[str]) -> tuple[Layer, list[str]] | None:
     if name in ("timeout", "apptainer", "singularity"):
         layer.image, position = "".join(words[position : position + 1]), position + 1
     layer.words = words[:position]
-    return layer, words[position:]
+    runs_image = kind == "container" and words[start - 1] == "run"
+    return layer, words[position:] or [RUNSCRIPT] * runs_image
 
 
 def _wrapper(words: list[str]) -> tuple[Layer, list[str]] | None:

@@ -113,6 +113,9 @@ def test_yaml_loads(text, cli):
     keys = YAML(typ="base").load(text)
     if isinstance(keys, list):  # for pre-commit
         parse([*words_after_hpckit(keys[0]["hooks"][0]["entry"]), "a.sbatch"], whole=True)
+    elif keys.get("kind") == "PyTorchJob":
+        for replica in keys["spec"]["pytorchReplicaSpecs"].values():
+            parse(replica["template"]["spec"]["containers"][0]["command"][1:], whole=True)
     elif "lines" in keys:
         Path("log_formats").mkdir()
         Path("log_formats/example.yaml").write_text(text)

@@ -1,4 +1,4 @@
-"""Apptainer for real. Pyxis and Shifter have only their recorded scripts, in test_sites.py."""
+"""Apptainer for real. test_container_options.py has what the other runtimes are given."""
 
 import os
 import shutil
@@ -10,7 +10,7 @@ import pytest
 import tools
 from harness import ONE_BY_TWO, PROGRAMS, exhaustive
 
-pytestmark = [pytest.mark.slow, pytest.mark.cluster, pytest.mark.torch]
+pytestmark = [pytest.mark.slow, pytest.mark.cluster]
 
 
 @pytest.fixture(scope="module")
@@ -33,6 +33,35 @@ def project(cluster):
     shutil.rmtree(directory)
 
 
+def test_the_profiles_network_and_a_snapshots_links_hold_inside(cluster, project):
+    (project / "image/.singularity.d/env").mkdir(parents=True, exist_ok=True)
+    (project / "image/.singularity.d/env/90-environment.sh").write_text(
+        "export NCCL_SOCKET_IFNAME=image FI_PROVIDER=image NCCL_ALGO=image TOOLS=image\n"
+    )
+    tree = project / "tree"
+    (tree / "ignored").mkdir(parents=True)
+    (tree / "ignored/set.bin").write_text("ignored\n")
+    (tree / "elsewhere").symlink_to(project / "data")
+    (tree / ".gitignore").write_text("ignored\n")
+    (tree / "site.yaml").write_text(
+        "extends: slurm\nfabric: efa\ninterface: eth9\nsetup: [export NCCL_ALGO=Ring]\nenv: {TOOLS: site:$TOOLS}"
+    )
+    (tree / "job.yaml").write_text(
+        f"""
+        command: cat ignored/set.bin elsewhere/note && echo $NCCL_SOCKET_IFNAME $FI_PROVIDER $NCCL_ALGO $TOOLS
+        setup: [PATH={project}/bin:$PATH]
+        env: {{TOOLS: "job:$TOOLS"}}
+        snapshot: true
+        container: {{image: {project}/image, options: --contain}} # Apptainer would mount /var/tmp
+        """
+    )
+    first, second = project / "first", project / "second"
+    for job, run_dir in (("job.yaml", first), (first, second)):  # a repeat runs a snapshot of the snapshot
+        outcome = cluster.run(job, *ONE_BY_TWO, "--site", "site.yaml", "--run-dir", run_dir, cwd=tree)
+        assert list(outcome.run.logs(1)) == ["ignored\n", "mounted\n", "eth9 efa Ring job:site:image\n"]
+
+
+@pytest.mark.torch
 @pytest.mark.parametrize("launcher", ["srun", exhaustive("mpiexec"), exhaustive("torchrun")])
 def test_a_job_is_observed_inside_a_container(cluster, project, launcher):
     software = tools.horovod()

@@ -4,7 +4,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
-from harness import CLUSTER, PROGRAMS, exhaustive
+from harness import PROGRAMS, exhaustive
 
 import hpckit
 from hpckit.launch.foreign_launchers import identify_rank
@@ -72,20 +72,9 @@ def recorded(cluster, environments, *command):
 
     def start(index):
         settings = (f"{name}={value}" for name, value in environments[index].items())
-        words = (
-            "env",
-            *settings,
-            "OMP_NUM_THREADS=1",
-            sys.executable,
-            "-m",
-            "hpckit",
-            "record",
-            "--run-dir",
-            "run",
-            "--",
-            *command,
-        )
-        result = cluster.shell(CLUSTER, "on", f"node{1 + 2 * index // len(environments)}", *words)
+        record = (sys.executable, "-m", "hpckit", "record", "--run-dir", "run", "--", *command)
+        host = cluster.on(f"node{1 + 2 * index // len(environments)}")
+        result = host.shell("env", *settings, "OMP_NUM_THREADS=1", *record)
         assert result.returncode == 0, result.stderr
 
     with ThreadPoolExecutor(len(environments)) as pool:

@@ -177,6 +177,14 @@ def test_what_the_job_does_differently_is_quoted_in_a_check(imported, launch, sa
     assert re.search(rf"CHECK line 3: .*\n# +{re.escape(says)}\n", imported(MPI + launch)[1])
 
 
+def test_an_image_that_is_run_without_arguments_is_the_program(imported):
+    job, _ = imported(f"{MPI}srun apptainer run img.sif\ncp a b")
+    assert (job["command"], job["container"]) == (
+        "/.singularity.d/runscript",
+        {"image": "img.sif", "runtime": "apptainer"},
+    )
+
+
 def test_pyxis_started_where_its_image_said(imported):
     assert "the image's own directory" in imported(f"{MPI}srun --container-image i ./a")[1]
     assert "CHECK" not in imported(f"{MPI}srun --container-image i --container-workdir /w ./a")[1]

@@ -75,6 +75,25 @@ def test_the_job_leaves_the_files_that_the_script_leaves(imported, tmp_path, mon
     assert (run.state == "completed") == (ending == "completed" and script.returncode == 0)
 
 
+@pytest.mark.slow
+@pytest.mark.cluster
+@pytest.mark.exhaustive
+def test_a_preemption_by_slurm_spares_the_checkpoints_of_both(imported, cluster, tmp_path):
+    imported("#SBATCH -N 1 --no-requeue\nsrun ./train\nrm -r checkpoints")
+    old, new = prepare(tmp_path / "old"), prepare(tmp_path / "new")
+    stopped = {"ENDING": "stopped"}
+    cluster.shell("sbatch", "--nodelist=node3", "--mem=100", "--output=/dev/null", "../old.sh", cwd=old, env=stopped)
+    keys = ("--set", "sbatch.nodelist=node4", "--set", f"workdir={new}")
+    run = cluster.submit("job.yaml", *keys, env=stopped)
+    eventually(lambda: (old / "started").exists() and (new / "started").exists())
+    cluster.shell("srun", "--partition=urgent", "--nodelist=node[3-4]", "--exclusive", "--time=1", "true")
+    outcome = cluster.wait(run)
+    assert outcome.first["id"] == "preempted"
+    assert (run / "attempts/0/teardown.log").exists()
+    assert sorted(os.listdir(new)) == sorted(os.listdir(old))
+    assert (new / "checkpoints").exists()
+
+
 def test_a_routine_copy_needs_no_check(imported):
     job, text = imported("#SBATCH -N 1\nsrun ./a\ncp -r $TMPDIR/out $HOME/results")
     assert job["teardown"][-1] == "cp -r $TMPDIR/out $HOME/results"
@@ -93,6 +112,7 @@ def test_a_script_that_only_ends_has_no_teardown(imported, ending):
         "if [ -d x ]; then srun ./a; cp out /keep || exit; fi",
         "go() { srun ./a || return; }; go",
         "srun ./a | grep -q done",
+        "eval 'srun ./a || exit'",
         "srun ./a & sleep 60",
     ],
 )

@@ -3,7 +3,7 @@
 import re
 
 from hpckit.model.launchers import CLEAR_THE_ENVIRONMENT, LAUNCHERS, PER_NODE_LAUNCHERS
-from hpckit.scripts.commands import Command, Layer
+from hpckit.scripts.commands import RUNSCRIPT, Command, Layer
 from hpckit.scripts.importer.draft import JobDraft
 from hpckit.scripts.script import Script
 from hpckit.scripts.values import as_shell, assume_defaults, base_name, has_symbol, is_opaque, known
@@ -114,8 +114,8 @@ def _add_container(draft: JobDraft, script: Script, layer: Layer) -> None:
     if any(re.search(r"\$\(|`|\$\{\d", text) for text in texts):
         draft.flag_launch("only plain variables expand in `container`. Write out its image and mounts")
     container = {"image": texts[0], "runtime": runtime, **({"mounts": texts[1:]} if texts[1:] else {})}
-    if "run" in map(assume_defaults, layer.words[:4]):
-        container["entry"] = "/.singularity.d/runscript"  # what `run` starts, and `exec` does not
+    if "run" in map(assume_defaults, layer.words[:4]) and not draft.keys["command"].endswith(RUNSCRIPT):
+        container["entry"] = RUNSCRIPT
     if runtime == "pyxis" and not layer.has("container-image"):
         draft.flag_launch(
             "the whole script ran in the container, and `setup` and `teardown` do not. Check its mounts too"

@@ -32,7 +32,9 @@ def split_at_launch(draft: JobDraft, script: Script, command: Command) -> Surrou
         first, top, last = _split(body.blocks[0] if body.kind == "group" else [body], command.origin)
         before, after = [*(each for each in before if each is not main), *first], [*last, *after]
     found = Surroundings(before, top, after)
-    _take_out_launch(found, command.origin)
+    evaluated = [text for text, _ in command.context.strings[:1] if command.origin.words[:1] == ["eval"]]
+    if not any(re.search(r"\b(exit|return|set)\b", text) for text in evaluated):  # which act on the script itself
+        _take_out_launch(found, command.origin)
     if found.launch is None:
         why = "ran in a loop, and now runs once" if command.context.repeated else "is all that was taken from this"
         draft.flag(top.line, f"the launch on line {command.origin.line} {why}", top.text)
