@@ -36,6 +36,13 @@ TableName = Literal["metrics", "curve", "ranks"]
 Job = TypeVar("Job", bound="JobHandle")
 
 
+class _Default(str):
+    """An argument's default, which `is` tells from the same text given by the caller."""
+
+
+DEFAULT_METRIC = _Default("loss")
+
+
 class Handle(ABC):
     """A run, a sweep, or existing logs."""
 
@@ -204,12 +211,12 @@ def report_sources(jobs: Sequence[JobHandle]) -> list["RunSource"]:
 
 
 def plot_jobs(
-    jobs: Sequence[JobHandle], title: str, kind: str | None, by: str | None, metric: str | None, ax: "Axes | None"
+    jobs: Sequence[JobHandle], title: str, kind: str | None, by: str | None, metric: str, ax: "Axes | None"
 ) -> "Figure | Axes":
     from hpckit.report.plots import catalog
 
     with gathered_warnings(jobs[0].name if len(jobs) == 1 else None):
-        return catalog.plot(report_sources(jobs), title, kind, by, metric, ax)
+        return catalog.plot(report_sources(jobs), title, kind, by, None if metric is DEFAULT_METRIC else metric, ax)
 
 
 def preload_checks() -> None:

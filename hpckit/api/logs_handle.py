@@ -137,7 +137,7 @@ class LogJob(JobHandle):
             self.path = Path(os.path.commonpath([os.path.abspath(file) for file in files]))
         self.name, self.parent = valid_text(name or self.path.name), parent or self.path.parent
         self._kept: dict[frozenset[str] | None, tuple[RunData, set[FileState]]] = {}
-        self.short_path = patterns[0] if len(patterns) == 1 else name or counted(len(files), "file")
+        self.short_path = name or (patterns[0] if len(patterns) == 1 else counted(len(files), "file"))
 
     @property
     def job_id(self) -> str | None:

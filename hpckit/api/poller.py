@@ -91,6 +91,8 @@ def poller_for_all(directory: str | None) -> RunPoller:
     return RunPoller(lambda: runs_in(Path(directory).absolute()))
 
 
-def recent(overviews: list[Overview]) -> list[Overview]:
-    """Keep the newest runs, and all that have not ended."""
-    return [each for index, each in enumerate(overviews) if index < _RECENT_RUNS or not each.status.ended]
+def recent(overviews: list[Overview]) -> tuple[list[Overview], int]:
+    """Keep the newest runs, and all that are live. Also returns their number with the older ones that are left out."""
+    shown, rest = overviews[:_RECENT_RUNS], overviews[_RECENT_RUNS:]
+    older = [each for each in rest if each.status is not UNREADABLE]  # whose age is not known; a warning names each
+    return shown + [each for each in older if not each.status.ended], len(shown) + len(older)

@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar, cast
 
-from hpckit.api.handle import Handle, TableName, plot_jobs, report_sources
+from hpckit.api.handle import DEFAULT_METRIC, Handle, TableName, plot_jobs, report_sources
 from hpckit.api.logs_handle import LogJob, LogsHandle
 from hpckit.api.run_handles import DirectoryHandle, open_directory
 from hpckit.model.errors import HpckitError
@@ -175,7 +175,7 @@ class RunView(Generic[HandleT], metaclass=ABCMeta):
 
     @gathered_warnings()
     def plot(
-        self, kind: str | None = None, *, by: str | None = None, metric: str | None = None, ax: "Axes | None" = None
+        self, kind: str | None = None, *, by: str | None = None, metric: str = DEFAULT_METRIC, ax: "Axes | None" = None
     ) -> "Figure | Axes":
         """Plot this run, as `hpckit.plot` does.
 

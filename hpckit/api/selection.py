@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Literal, TypeAlias
 
 from hpckit.api.control import UNREADABLE
 from hpckit.api.handle import (
+    DEFAULT_METRIC,
     Handle,
     JobHandle,
     TableName,
@@ -188,7 +189,7 @@ def plot(
     kind: str | None = None,
     *,
     by: str | None = None,
-    metric: str | None = None,
+    metric: str = DEFAULT_METRIC,
     ax: "Axes | None" = None,
 ) -> "Figure | Axes":
     """Plot one run or several.

@@ -127,8 +127,8 @@ def _list_runs(directory: str | None, watch: bool, as_json: bool) -> None:
     poller = poller_for_all(directory)
     polls = poller.poll_until_ended() if watch else [poller.poll()]
     if as_json:
-        _print_changes(({"runs": [each.to_dict() for each in recent(poll)]} for poll in polls), watch)
-    elif not show_runs(((recent(poll), len(poll)) for poll in polls), watch):
+        _print_changes(({"runs": [each.to_dict() for each in recent(poll)[0]]} for poll in polls), watch)
+    elif not show_runs(map(recent, polls), watch):
         print_message("no run can be read." if directory else "no run has been started from this directory.")
 
 

@@ -12,7 +12,7 @@ class HpckitError(Exception):
 class HpckitWarning(UserWarning):
     """A problem that does not stop the command."""
 
-    about: tuple[str, list[str]] | None = None  # internal: its text without the names of its runs, and those names
+    _about: tuple[str, list[str]] | None = None  # its text without the names of its runs, and those names
 
 
 def warn(message: str) -> None:

@@ -74,7 +74,7 @@ def gathered_warnings(name: str | None = None) -> Iterator[None]:
         runs_of: dict[str, dict[str, None]] = {}
         for each in caught:
             if isinstance(warning := each.message, HpckitWarning):
-                text, runs = warning.about or (str(warning), [])
+                text, runs = warning._about or (str(warning), [])
                 runs_of.setdefault(text, {}).update(dict.fromkeys(runs or ([name] if name else [])))
             else:
                 warnings.warn_explicit(warning, each.category, each.filename, each.lineno)
@@ -98,7 +98,7 @@ def _warn(text: str, names: list[str]) -> None:
     starts_with_name = len(names) == 1 and re.match(rf"(\S*/)?{re.escape(names[0])}[/: ]", text)  # as a file's path
     prefix = f"{', '.join(names[:_MAX_RUNS_NAMED])}{more}: " if names and not starts_with_name else ""
     warning = HpckitWarning(prefix + text)
-    warning.about = text, names
+    warning._about = text, names
     warnings.warn(warning, stacklevel=_caller_level())
 
 

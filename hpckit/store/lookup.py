@@ -75,18 +75,6 @@ def find_run(reference: str | os.PathLike[str] | None) -> RunDirectory:
     raise NoSuchRunError(f"no run has the path, name or job id '{word}', and no file matches it. {advice}")
 
 
-def find_runs(reference: str | os.PathLike[str] | None, whole_sweeps: bool = False) -> list[RunDirectory]:
-    """Find runs as `find_run` does. A directory of runs gives them all, oldest first, and a sweep gives its points."""
-    directory = None if reference is None else Path(reference)
-    if directory is not None and not is_run(directory) and (inside := readable_runs_in(directory)):
-        found = sorted(map(open_run, inside), key=lambda run: run.created)
-    else:
-        found = [find_run(reference)]
-    if whole_sweeps:
-        return found
-    return [run for each in found for run in (each.points if isinstance(each, SweepDirectory) else [each])]
-
-
 def readable_runs_in(directory: Path) -> list[Path]:
     """List the runs in a directory, and warn about those that are unreadable or incomplete."""
     _reject_unusable_run(directory)
