@@ -28,6 +28,14 @@ def parse_numbers(texts: pa.Array) -> pa.Array:
     return pc.if_else(pc.match_substring_regex(texts, _NUMBER), texts, None).cast(pa.float64())
 
 
+def to_floats(texts: pa.Array) -> Numbers:
+    """Convert strings that are nearly always numbers, with NaN for one that is not."""
+    try:
+        return np.asarray(texts.cast(pa.float64()))
+    except pa.ArrowInvalid:
+        return np.asarray(parse_numbers(texts))
+
+
 def to_numbers(column: pa.ChunkedArray) -> pa.ChunkedArray | None:
     """Return a column as numbers, also if they were written as strings. Returns None if it has none."""
     if pa.types.is_floating(column.type) or pa.types.is_integer(column.type):

@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from hpckit.readers.cells import parse_numbers
+from hpckit.readers.cells import to_floats
 from hpckit.readers.reports import POSITIONS, parse_name
 from hpckit.readers.rows import Numbers, Rows
 
@@ -14,14 +14,13 @@ AS_FRACTION = "_fraction_"
 
 def as_thousands(texts: pa.Array) -> Numbers:
     """Read numbers whose commas separate thousands. Gives NaN for one like `2,5`."""
-    fits = pc.match_substring_regex(texts, r"^[^,]*$|^-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?$")
-    return np.asarray(parse_numbers(pc.if_else(fits, pc.replace_substring(texts, ",", ""), None)), float)
+    fits = pc.match_substring_regex(texts, r"^(?:[^,]*|-?[1-9]\d{0,2}(?:,\d{3})+(?:\.\d+)?)$")
+    return to_floats(pc.if_else(fits, pc.replace_substring(texts, ",", ""), None))
 
 
 def as_fractions(texts: pa.Array) -> Numbers:
-    """Read numbers with a decimal comma. Gives NaN for all others."""
-    pointed = pc.if_else(pc.match_substring(texts, ","), pc.replace_substring(texts, ",", "."), None)
-    return np.asarray(parse_numbers(pointed), float)
+    """Read numbers with a decimal comma. Gives NaN for one like `1,234.5`."""
+    return to_floats(pc.replace_substring(texts, ",", "."))
 
 
 def resolve_commas(rows: Rows, with_points: set[str]) -> list[str]:

@@ -36,11 +36,12 @@ _VALUE = re.compile(
 )
 _BEFORE_VALUE = re.compile(
     r"""["'\].]?\s*(?P<sign>[:=]+>?|\bis\b:?|\bof\b|->)?\s*"""
-    r"""(?:#|["'\[(]|(?:[\w.]*(?:[Tt]ensor|[Aa]rray)|np\.float\d+)\(\[*)*\s*$"""
+    r"""(?:#|["'\[(]|(?:(?:tf\.|meta|Device)?(?:[Tt]ensor|[Aa]rray)|np\.float\d+)\(\[*)*\s*$"""
 )
 _NAME = re.compile(r"(?:[A-Za-z0-9_@/.-]+ ){0,3}[\w@/.-]*[A-Za-z0-9](?: ?\([\w %/]{1,12}\))?$", re.ASCII)
 _LOGGER_PREFIX = re.compile(r"^(?:.*(?:\b(?:INFO|DEBUG|WARNING|PM|AM)\b|\w\.py\b|[.-] |--))?[^A-Za-z0-9]*")
-_NAME_CHARACTERS = 120
+_PADDING = re.compile(r"\s{3,}")
+_NAME_CHARACTERS, _CONTEXT_CHARACTERS = 120, 300
 
 # A position inside a metric's name: `loss at step 10: 0.5`, `loss after 10 steps: 0.5`. Also `3 epoch, loss 0.5`.
 _POSITION_WORD = r"(?P<position>global[ _]step|epoch|step|iter(?:ation)?|(?:mini-?)?batch)"
@@ -135,6 +136,9 @@ class _Line:
             pairs = [replace(pair, name=replace(pair.name, split=split)) for pair in pairs]
         return _name_counters(self.counters, pairs) + pairs
 
+    def _before(self, match: re.Match[str]) -> str:
+        return self.text[max(match.start() - _CONTEXT_CHARACTERS, 0) : match.start()]
+
     def _written_name(self, gap: str, match: re.Match[str]) -> tuple[str, bool]:
         """Find a number's name, and whether a sign links them. The name of a position may follow its number."""
         waiting, self._waiting_name = self._waiting_name, ""
@@ -142,7 +146,7 @@ class _Line:
             return waiting, True
         written, has_sign = _name_before(gap)
         if not match["value"].isdecimal():
-            is_total = written.lower() in ("total", "overall") and _LOSS_LABEL.search(self.text, 0, match.start())
+            is_total = written.lower() in ("total", "overall") and _LOSS_LABEL.search(self._before(match))
             return f"{is_total[1]} total" if is_total and not match["time"] else written, has_sign
         if (before := _POSITION_BEFORE.search(gap)) and self._wait_for_value(gap[: before.start()], match.end()):
             return before["position"], True
@@ -188,10 +192,10 @@ class _Line:
             return False
         if gap.rstrip().endswith("[") and "," in self.text[match.start() : match.end() + 1]:
             return True
-        if not any(pair.name.is_metric for pair in self._pairs) and _SAVED.search(self.text[: match.start()][-300:]):
+        if not any(pair.name.is_metric for pair in self._pairs) and _SAVED.search(self._before(match)):
             self._is_about_checkpoint = True
-        if (name.split or self._split) == "test" and re.search(r"(?i)best (?:model|checkpoint)", self.text):
-            return bool(re.search(r"(?i)\bsav(?:ed|ing)\b", self.text[: match.start()]))  # else it is being tested
+        if (name.split or self._split) == "test" and re.search(r"(?i)best (?:model|checkpoint)", self._before(match)):
+            return bool(re.search(r"(?i)\bsav(?:ed|ing)\b", self._before(match)))  # else it is being tested
         return self._is_about_checkpoint or bool(_BEST_SO_FAR.search(gap[-60:]) or _CHECKPOINT.search(gap[-60:]))
 
 
@@ -209,7 +213,7 @@ def _is_inside_word(text: str, match: re.Match[str]) -> bool:
 
 def _name_before(gap: str) -> tuple[str, bool]:
     """Find the name at the end of the text before a number. Also says whether a sign such as `:` or `=` follows it."""
-    gap = gap.rstrip()
+    gap = _PADDING.sub("  ", gap.rstrip())  # the patterns would try every way to divide a run of spaces
     ending = _BEFORE_VALUE.search(gap)
     assert ending  # every part is optional
     match = _NAME.search(gap[: ending.start()])

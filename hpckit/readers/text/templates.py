@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from hpckit.model.limits import MAX_NAMES_AT_ONCE, MAX_RARE_NAMES
-from hpckit.readers.cells import count_decimals, parse_numbers
+from hpckit.readers.cells import count_decimals, to_floats
 from hpckit.readers.reports import POSITIONS, NumberSpan
 from hpckit.readers.rows import LABEL_COLUMNS, Indices, InputFile, Numbers, Rows, last_where
 from hpckit.readers.text import formats
@@ -94,9 +94,10 @@ class Block:
         kinds = np.array([kind for template in self.templates for kind in template.kinds])
         rows = Rows(_kind=kinds[report_of_row], _line=self.line_numbers[lines])
         first_numbers = self.shapes.first_number[lines]
+        has_points = any("loss" in template.with_points for template in self.templates)
         for name in filter(file.wants, self.columns[0]):
             cells = [report.get(name) for report in reports]
-            for column, (own_cells, convert) in _extractions(name, cells).items():
+            for column, (own_cells, convert) in _extractions(name, cells, has_points).items():
                 rows[column] = _values(self.shapes, first_numbers, own_cells, report_of_row, convert)
         defaults = labels.take(lines)
         if any(template.timestamp for template in self.templates):
@@ -120,29 +121,22 @@ class Block:
         return labels
 
 
-def _as_numbers(texts: pa.Array) -> Numbers:
-    try:
-        return np.asarray(texts.cast(pa.float64()))
-    except pa.ArrowInvalid:
-        return np.asarray(parse_numbers(texts))
-
-
-def _extractions(name: str, cells: _Cells) -> dict[str, tuple[_Cells, _Converter]]:
+def _extractions(name: str, cells: _Cells, loss_has_points: bool) -> dict[str, tuple[_Cells, _Converter]]:
     """Plan a column, and the internal ones that say more about its values."""
     has_commas = any(cell and cell.has_comma for cell in cells)
-    columns: dict[str, tuple[_Cells, _Converter]] = {name: (cells, as_thousands if has_commas else _as_numbers)}
-    if has_commas:
+    columns: dict[str, tuple[_Cells, _Converter]] = {name: (cells, as_thousands if has_commas else to_floats)}
+    if has_commas and not (loss_has_points and name.endswith("_per_s")):  # spares the common case a second pass
         columns[AS_FRACTION + name] = [cell if cell and cell.has_comma else None for cell in cells], as_fractions
     marks = [_Cell(None, 1.0) if cell and np.isnan(cell.factor) else None for cell in cells]
     if any(marks) and name not in POSITIONS and not name.startswith("_"):
-        columns[f"_nan_{name}"] = marks, _as_numbers
+        columns[f"_nan_{name}"] = marks, to_floats
     if name == "step" and any(rounded := [cell if cell and cell.place and cell.factor > 1 else None for cell in cells]):
         columns["_step_rounding"] = rounded, lambda texts: 10.0 ** -count_decimals(texts)
     return columns
 
 
 def _values(
-    shapes: Shapes, first_numbers: Indices, cells: _Cells, cell_of_row: Indices, convert: _Converter = _as_numbers
+    shapes: Shapes, first_numbers: Indices, cells: _Cells, cell_of_row: Indices, convert: _Converter = to_floats
 ) -> Numbers:
     factors = np.array([cell.factor if cell else np.nan for cell in cells])
     places = [cell.place if cell else None for cell in cells]
