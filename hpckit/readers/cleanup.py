@@ -7,7 +7,7 @@ import numpy as np
 from hpckit.model.limits import MAX_RANKS
 from hpckit.readers.rank_labels import RankLabel
 from hpckit.readers.reports import GENERAL, LossKind, RowKind
-from hpckit.readers.rows import Reading, Rows
+from hpckit.readers.rows import TEST, VAL, Flags, Reading, Rows
 
 _MAX_POSITION = 1e15
 
@@ -15,7 +15,8 @@ _MAX_POSITION = 1e15
 _KNOWN_FORMAT_WEIGHT = 3.0  # a format's own line beats a debugging print that is a little more frequent
 _SUMMARY_WEIGHT = 1e-6  # only if there is nothing else
 _PART_WEIGHT = 0.05  # `cls_loss` at every step does not beat the total at every tenth
-_MEAN_WEIGHT, _STEP_WEIGHT, _EPOCH_WEIGHT = 0.8, 1.2, 1.1  # tie-breakers between series of about one length
+# Tie-breakers between series of about one length.
+_MEAN_WEIGHT, _STEP_WEIGHT, _EPOCH_WEIGHT, _NAMED_WEIGHT = 0.8, 1.2, 1.1, 1.05
 
 
 def apply_file_label(reading: Reading, file_label: RankLabel) -> None:
@@ -48,6 +49,7 @@ def clean_rows(reading: Reading) -> None:
         rows.blank(name, np.abs(rows[name]) >= _MAX_POSITION)
     if rows.size:
         _keep_one_curve(reading)
+        _set_sums_aside(reading)
         _divide_by_totals(rows)
 
 
@@ -56,20 +58,50 @@ def _keep_one_curve(reading: Reading) -> None:
     rows = reading.rows
     training = rows.has_training_loss()
     sizes = np.bincount(rows["_kind"][training], minlength=len(reading.kinds))
-    weights: dict[object, float] = {}
+    weights: dict[tuple[object, object], float] = {}
     for kind, size in zip(reading.kinds, sizes, strict=True):
         if size:
-            weights[kind.series] = weights.get(kind.series, 0) + size * _weight(kind)
+            weights[_named_series(kind)] = weights.get(_named_series(kind), 0) + size * _weight(kind)
     if len(weights) < 2:
         return
     main = max(weights, key=weights.__getitem__)
+    curve = training & reading.where(lambda kind: _named_series(kind) == main)
     for index, kind in enumerate(reading.kinds):
-        if sizes[index] and kind.series != main:
-            moved = training & (rows["_kind"] == index)
-            name = kind.loss.column if kind.loss else "loss_mean"
-            rows[name] = np.where(moved & ~rows.has_value(name), rows["loss"], rows.column(name))
-            rows.blank("loss", moved)
-            rows.blank("_nan_loss", moved)
+        if sizes[index] and _named_series(kind) != main:
+            own = training & (rows["_kind"] == index)
+            if kind.series != main[0] or not _fills_gaps(rows, own, curve):
+                _move_losses(rows, own, kind.loss.column if kind.loss else "loss_mean")
+
+
+def _named_series(kind: RowKind) -> tuple[object, object]:
+    """Tell `train loss` from a plain `loss` in lines that are otherwise alike."""
+    return kind.series, kind.loss is not None and kind.loss.loss == LossKind.OF_SPLIT
+
+
+def _fills_gaps(rows: Rows, others: Flags, curve: Flags) -> bool:
+    """Say whether losses are at steps that the curve lacks, as when a line has another form at each evaluation."""
+    epoch, step = rows.column("epoch"), rows.column("step")
+    position = np.nan_to_num(epoch) + 1j * np.nan_to_num(step)
+    return not (np.isnan(epoch) & np.isnan(step))[others].any() and not np.isin(position[others], position[curve]).any()
+
+
+def _set_sums_aside(reading: Reading) -> None:
+    """Take an evaluation's `total loss` out of `loss` if another line gives its mean. It is a sum over the batches."""
+    rows = reading.rows
+    if not any(kind.loss and kind.loss.loss == LossKind.TOTAL for kind in reading.kinds):
+        return
+    is_mean = reading.where(lambda kind: kind.loss and kind.loss.loss == LossKind.MEAN)
+    is_total = reading.where(lambda kind: kind.loss and kind.loss.loss == LossKind.TOTAL)
+    for split in (VAL, TEST):
+        if (is_mean & (rows["_split"] == split)).any():
+            _move_losses(rows, is_total & (rows["_split"] == split), "total_loss")
+
+
+def _move_losses(rows: Rows, moved: Flags, name: str) -> None:
+    if moved.any():
+        rows[name] = np.where(moved & ~rows.has_value(name), rows.column("loss"), rows.column(name))
+        rows.blank("loss", moved)
+        rows.blank("_nan_loss", moved)
 
 
 def _weight(kind: RowKind) -> float:
@@ -80,6 +112,8 @@ def _weight(kind: RowKind) -> float:
         weight *= _PART_WEIGHT
     elif kind.loss and kind.loss.loss == LossKind.MEAN:
         weight *= _MEAN_WEIGHT
+    elif kind.loss and kind.loss.loss == LossKind.OF_SPLIT:
+        weight *= _NAMED_WEIGHT
     if kind.has_step:
         return weight * _STEP_WEIGHT
     return weight * _EPOCH_WEIGHT if kind.has_epoch else weight

@@ -23,7 +23,7 @@ from hpckit.readers.rows import Flags, InputFile, Reading
 
 _MAX_HEADER_LINE, _SNIFFED_ROWS = 20, 12
 _NUMBER = re.compile(r"(?i)'?[-+(\u2212]?[\d.,]*\d[\d., \xa0\u202f']*(?:e[-+]?\d+)?\)? ?%?|-?nan|-?inf|tensor\(.*")
-_NOT_A_TITLE = re.compile(r"[:=]\s*-?\d|^\W*\d[\d.]*\W*$|\s-?\d+\.\d")  # `loss: 0.5`, `12`, `loss 0.5`
+_NOT_A_TITLE = re.compile(r"(?<!\d\.\d)[:=]\s*-?\d|^\W*\d[\d.]*\W*$|\s-?\d+\.\d")  # `loss: 0.5`, `12`, `loss 0.5`
 _THOUSANDS_COMMAS = r"^-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?$"
 _THOUSANDS_POINTS = r"^-?[1-9]\d{0,2}(\.\d{3})+$"
 _DECIMAL_COMMA = r"^-?(0,\d+|[\d.]+,(\d{1,2}|\d{4,}))$"

@@ -27,6 +27,16 @@ def test_a_detectors_table_gives_a_row_for_each_epoch_and_split():
     assert list(metrics["map50"].dropna()) == [0.1, 0.2]
 
 
+def test_an_older_detectors_short_titles():
+    with pytest.warns(HpckitWarning, match="'box_loss' is used"):
+        metrics = read(
+            "  Epoch   gpu_mem    box    obj    cls\n   0/9      3.1G    0.5    0.3    0.2\n"
+            "  Class   Images    mAP@.5  mAP@.5:.95\n    all      128      0.75        0.25\n"
+        )
+    assert losses(metrics) == [0.5]
+    assert metrics[["split", "map_5_95"]].to_numpy().tolist()[1] == ["val", 0.25]
+
+
 def test_an_empty_cell_moves_no_other():
     metrics = read("epoch   loss    val_loss   lr\n1       0.5                0.1\n2       0.25    0.75       0.1\n")
     assert (losses(metrics), losses(metrics, "val")) == ([0.5, 0.25], [0.75])

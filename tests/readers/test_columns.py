@@ -127,3 +127,10 @@ def test_any_column_of_splits_says_each_rows_split():
 def test_a_score_after_a_validation_loss(first, split):
     metrics = read(f"epoch,{first},val_loss,accuracy\n1,0.5,0.75,0.25\n", "log.csv")
     assert list(metrics.dropna(subset="accuracy")["split"]) == [split]
+
+
+def test_a_detectors_results():
+    titles = "   epoch,  train/box_loss,metrics/mAP_0.5:0.95,  val/box_loss"
+    metrics = read(f"{titles}\n       0,     0.5,    0.25,   0.75\n", "results.csv")
+    assert (losses(metrics), losses(metrics, "val")) == ([0.5], [0.75])
+    assert list(metrics.dropna(subset="metrics_map_0_5_0_95")["split"]) == ["val"]

@@ -21,6 +21,10 @@ COMPETING_SERIES = {
     ),
     "a current value beats a mean": lines("step {0} avg loss 9.{0}\nstep {0} loss 1.{0}", (1, 2)),
     "a step beats an epoch": lines("epoch {0} loss 9.{0}\nstep {0} loss 1.{0}", (1, 2)),
+    "a loss named as training's beats a plain one": lines("train loss 1.{0}\nloss 9.{0}", (1, 2)),
+    "batches beat their epoch's summary": "epoch 1 loss 1.1\nepoch 1 loss 1.2\nepoch 1 train loss 9.1\n",
+    "a line in another form fills its step": "step 1 loss 1.1\nstep 2 train loss 1.2 val loss 9.2\n",
+    "batches beat as many summaries": lines("batch 100/118 | local loss 1.{0}\nepoch {0} | train loss 9.{0}", (1, 2)),
     "an epoch beats no position": lines("loss 9.{0}\nepoch {0} loss 1.{0}", (1, 2)),
     "anything beats a format's summary": (
         lines("step {0}: train loss 9.{0}, val loss 5.{0}", range(1, 9)) + lines("step {0} loss 1.{0}", (1, 2))
@@ -114,3 +118,12 @@ def test_numbered_lines_are_not_rank_labels():
 def test_what_states_a_world_size(line, size):
     claim = parse_claim(line)
     assert (claim and claim.size) == size
+
+
+def test_an_evaluations_sum_is_not_its_loss():
+    metrics = read("Average eval loss: 0.5\nTotal eval loss: 50.0\n")
+    assert (losses(metrics, "val"), metrics["total_loss"].max()) == ([0.5], 50)
+
+
+def test_a_report_on_classes_gives_no_training_accuracy():
+    assert read("epoch 1 loss 0.5\n    accuracy      0.86     500\n")["accuracy"].isna().all()

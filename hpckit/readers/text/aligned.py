@@ -15,6 +15,7 @@ _LOGGER_PREFIX = re.compile(r"^.{0,100}?\b(?:INFO|DEBUG)\b[\]:]*(?:root:| -(?= )
 _BAR = re.compile(r":? +\d+%(?:\||  ).*")
 _WORD, _PHRASE = re.compile(r"[^\s|]+"), re.compile(r"[^\s|]+(?: [^\s|]+)*")
 _NOT_A_HEADER = re.compile(r"[=:,;{}\"']|(?<![\w@.(-])\d")
+_THRESHOLDS = re.compile(r"@[\d.:]+")  # of `mAP@.5:.95`
 _CELL = re.compile(rf"(?P<value>{NUMBER})(?P<suffix>{SUFFIX})?(?:/(?P<total>\d+))?(?P<unit>%|[A-Za-z]{{1,3}})?[*:]?")
 _MAX_HEADER_CHARACTERS = 1000
 # The short titles of YOLO and spaCy, and the title that shows that they are meant.
@@ -71,7 +72,7 @@ class Header:
 
 def parse_header(text: str) -> Header | None:
     """Parse a line of titles, of which one is a metric and another says which step, epoch or class a row is of."""
-    if len(text) > _MAX_HEADER_CHARACTERS or _NOT_A_HEADER.search(body := _body(text)):
+    if len(text) > _MAX_HEADER_CHARACTERS or _NOT_A_HEADER.search(_THRESHOLDS.sub("", body := _body(text))):
         return None
     phrases, words = _titles(_PHRASE, body), _titles(_WORD, body)
     by_class = body.lower().strip(" |").startswith(("class ", "classes "))

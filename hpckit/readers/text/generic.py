@@ -17,10 +17,11 @@ PREFILTER = (
 
 _SETTING = re.compile(r"(?i)batch_size|num_workers|\bseed\b|weight_decay|_dir\b|_path\b|n_?epochs|warmup|optimizer")
 _STARTS_WITH_STEP = re.compile(r"(?i)[^=,{]{0,80}?\b(?:step|iter|iteration)[ :=]+\d")
-# Configuration dumps, summaries, tracebacks, checkpoint names and source code.
+# Configuration dumps, summaries, tracebacks, checkpoint names, source code, and scikit-learn's report on classes.
 _NOT_A_REPORT = re.compile(
     r"NCCL (?:INFO|WARN)|Namespace\(|Arguments\(|Config\(|"
-    r"=dict\(|^\s*wandb:|^\s*File \"|\.(?:pth?|ckpt|hdf5|h5)\b.*=|%\.\d+f"
+    r"=dict\(|^\s*wandb:|^\s*File \"|\.(?:pth?|ckpt|hdf5|h5)\b.*=|%\.\d+f|"
+    r"^\s*accuracy +\d\.\d+ +\d+\s*$"
 )
 _NOT_A_HEADING = re.compile(
     r"(?i)\b(?:epochs|best|from|for|every|sav\w+|load\w+|finish\w*|done|complete\w*|end\w*|took)\b"

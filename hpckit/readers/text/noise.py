@@ -3,7 +3,7 @@
 import re
 
 TQDM = re.compile(
-    r"(?:\d+%(?:\|[^|]*\|)? *(?P<step>\d+)/(?P<total>\d+)|(?P<open>\b\d+)(?:it|batch|step)s?) \[[\d:]+[<,]"
+    r"(?:\d+%(?:\|[^|]*\|)? *(?P<step>\d+)/(?P<total>\d+)|(?P<open>\b\d+)(?:(?:it|batch|step)s?|/\?)) \[[\d:]+[<,]"
 )
 _TQDM_END = re.compile(r"[^\[\]]*(?:\[[^\[\]]*\][^\[\]]*)*\]")
 
@@ -11,7 +11,7 @@ _CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?"
 _MONTH = "Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec"
 _NOISE = re.compile(
     r"(?<![\w/.-])(?:"
-    rf"(?:\d{{1,4}}[-/.]\d\d?[-/.]\d{{2,4}}|[IWEF]\d{{4}}|(?:{_MONTH}) +\d\d?)[ T_|,-]{{1,3}}{_CLOCK}"
+    rf"(?:\d{{1,4}}[-/.]\d\d?[-/.]\d{{2,4}}|[IWEF]\d{{4}}|(?:\d\d? )?(?:{_MONTH}) +\d{{1,4}})[ T_|,-]{{1,3}}{_CLOCK}"
     r"|20\d\d/\d\d?/\d\d?(?![\d/.])|\d\d?/\d\d?/20\d\d(?![\d/.])"
     r"|(?:cuda|xla|mps|[nx]pu):\d+(?![\d.])|pid[=:] ?\d+"
     r"|[\w.]+:[\w<>]+:\d+(?= - )"  # loguru's module:function:line
