@@ -242,9 +242,12 @@ class LogJob(JobHandle):
     def _accounting(self) -> Record:
         """Return the job's record, if a scheduler's saved accounting is among the files, or else {}."""
         from hpckit.readers.sacct import read_jobs
+        from hpckit.tables.rules.jobs import own_records
         from hpckit.tables.runs import last_job_record
 
-        return last_job_record([record for file in self.log_files() for record in read_jobs(file)])
+        files = self.log_files()
+        records = [record for file in files for record in read_jobs(file)]
+        return last_job_record(own_records(records, files) or records)
 
 
 def _version(files: list[Path]) -> set[FileState]:

@@ -153,8 +153,14 @@ def test_python_names_only_what_is_public():
 
 
 def test_every_page_with_python_is_run():
-    run_below = {"tutorial", "extending", "logs", "long-runs", "many-runs", "notebooks"}
+    run_below = {"tutorial", "extending", "logs", "long-runs", "many-runs", "notebooks", "metrics"}
     assert {page.stem for page in PAGES if blocks(page, "python")} == run_below
+
+
+def test_the_python_about_metrics_does_nothing_outside_a_job(capsys):
+    run_python(ROOT / "docs" / "metrics.md")
+    assert capsys.readouterr().err == ""
+    assert not list(Path().iterdir())
 
 
 def test_the_python_about_logs():

@@ -283,6 +283,10 @@ JOBS = {
     ),
     "named jobs": ({"a-70012.out": FIRST, "b_70015.out": AGAIN}, {"a-70012.out": FIRST, "b_70015.out": AGAIN}),
     "directories": ({"a/train.log": FIRST, "b/train.log": AGAIN}, {"a": FIRST, "b": AGAIN}),
+    "directories in directories": (
+        {"a/1/train.log": FIRST, "a/2/train.log": AGAIN, "b/train.log": AGAIN},
+        {"a/1": FIRST, "a/2": AGAIN, "b": AGAIN},
+    ),
     "directories of ranks": ({"0/rank0.log": FIRST, "1/rank1.log": FIRST}, {"all": FIRST}),
     "any two files, resumed": ({"later.log": RESUMED, "sooner.log": FIRST}, {"all": range(1, 31)}),
 }
@@ -307,6 +311,16 @@ def test_a_job_that_gives_only_fractions_of_epochs_is_continued():
     assert jobs_of({"slurm-1.out": trainer(range(1, 8)), "slurm-2.out": trainer(range(6, 12))}) == {
         "all": [*range(1, 12)]
     }
+
+
+def test_each_job_gets_its_own_state_from_saved_accounting():
+    text(lines(FIRST), "logs/slurm-12.out")
+    text(lines(AGAIN), "logs/slurm-15.out")
+    text("JobID|State|ExitCode\n12|TIMEOUT|0:0\n15|COMPLETED|0:0\n", "logs/sacct.txt")
+    table = hpckit.runs("logs")
+    assert table[["state", "steps"]].to_numpy().tolist() == [["timeout", 20], ["completed", 10]]
+    assert [verdict == "fail" for verdict in table["verdict"]] == [True, False]
+    assert [point.state for point in hpckit.load("logs").points] == ["timeout", "completed"]
 
 
 def test_the_mean_of_files_without_ranks_says_so():

@@ -3,13 +3,14 @@
 import os
 import re
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 
 from hpckit.readers.rows import Numbers, Reading
+from hpckit.store.files import Record
 from hpckit.tables.rules.steps import usual_stride
 
 # Slurm's default name, submitit's, and the usual `--output=%x-%j.out`.
@@ -55,20 +56,55 @@ def _job_and_task(path: Path) -> tuple[int, ...] | None:
 
 def find_jobs(name: str, readings: list[Reading], curve_of: CurveOf) -> list[LoggedJob]:
     """Find the unrelated jobs among files. One that continues another is its next attempt."""
-    parts, others = _by_job_id(readings)
-    if len(parts) < 2:
-        parts, others = _by_directory(readings)
-    if len(parts) < 2:
-        parts, others = _one_after_another(readings, curve_of)
-    if len(parts) < 2:
-        return [LoggedJob(name, [readings])]
-    jobs = _joined(parts, curve_of)
+    parts, others = _split(readings, curve_of)
+    jobs, others = (_joined(parts, curve_of), others) if len(parts) > 1 else ([LoggedJob(name, [[]])], readings)
     if len(jobs) == 1:
-        return [LoggedJob(name, [*jobs[0].attempts[:-1], [*jobs[0].attempts[-1], *others]])]
-    return [*jobs, LoggedJob(name, [others])] if any(each.rows.size or each.records for each in others) else jobs
+        paths = [each.path for each in readings]
+        jobs[0].attempts[-1] += [_restricted(each, paths) for each in others]
+        return [LoggedJob(name, jobs[0].attempts)]
+    for job in jobs:
+        paths = [each.path for each in job.readings]
+        job.attempts[-1] += [_restricted(each, paths) for each in others if own_records(each.records, paths)]
+    # The other files may have a curve, or the only sign of a failure.
+    paths = [each.path for job in jobs for each in job.readings]
+    others = [each for each in others if not each.records or own_records(each.records, paths) != each.records]
+    return [*jobs, LoggedJob(name, [others])] if any(map(_may_tell_something, others)) else jobs
+
+
+def own_records(records: list[Record], paths: list[Path]) -> list[Record]:
+    """Pick from a scheduler's accounting the records of the jobs that log files are named after."""
+    ids = {"_".join(map(str, key)) for path in paths if (key := _job_and_task(path))}
+    return [record for record in records if record["job_id"].partition(".")[0] in ids]
 
 
 _Parts = tuple[dict[str, list[Reading]], list[Reading]]  # by name, in the order in which they ran; and the rest
+
+
+def _may_tell_something(reading: Reading) -> bool:
+    return bool(reading.rows.size) or (reading.is_text and not (reading.skipped and reading.skipped.reason == "empty"))
+
+
+def _split(readings: list[Reading], curve_of: CurveOf) -> _Parts:
+    parts, others = _by_job_id(readings)
+    if len(parts) > 1:
+        return parts, others
+    directories, others = _by_directory(readings)
+    if len(directories) < 2:
+        return _one_after_another(readings, curve_of)
+    parts = {}
+    for directory, files in directories.items():
+        inner, rest = _split(files, curve_of)
+        parts |= {f"{directory}/{name}": own for name, own in inner.items()} if inner else {directory: files}
+        others += rest if inner else []
+    return parts, others
+
+
+def _restricted(reading: Reading, paths: list[Path]) -> Reading:
+    """Leave other jobs out of saved accounting. If this one completed, the file has no failure to look for."""
+    own = own_records(reading.records, paths) if reading.records else []
+    if not own or own == reading.records:
+        return reading
+    return replace(reading, records=own, is_text=any(record.get("state") != "COMPLETED" for record in own))
 
 
 def _by_job_id(readings: list[Reading]) -> _Parts:
