@@ -67,11 +67,12 @@ class _Loader:
         timed = [epoch.positions for epoch in (*before, *after) if epoch.positions]
         self.from_start = min(positions[0] for positions in timed)  # the place after an epoch's first step
         self.stride = max((positions[-1] - positions[0] for positions in timed), default=0)  # batches in a step
-        self.skipped = self.first.positions[0] - self.from_start
+        ahead = self.first.positions[0] - self.from_start
+        self.skipped = ahead if ahead >= self.stride else 0  # less comes of a step that spans two epochs
         programs = (resume.saving_program, resume.program)
         ends = [end for program in programs for end in program.events(EpochEnd) if end.dataset == saved.dataset]
-        is_capped = any(end.followed and end.batches == saved.batches for end in ends)
-        self.was_at_end = saved.exhausted or saved.batches == saved.length or is_capped
+        ends_there = any((end.followed or end.exhausted) and end.batches == saved.batches for end in ends)
+        self.was_at_end = saved.exhausted or saved.batches == saved.length or ends_there
         self.epochs_are_longer = any(end.batches > saved.batches for end in ends)
         self.order_varies = self.first.shuffles is not False or not all(
             begin_alike(before[0].order, epoch.order) for epoch in before
@@ -103,8 +104,8 @@ class _Loader:
         # Where every epoch has one order, the next begins like this one. `epoch-order` reports it if it should not.
         has_one_order = not self.order_varies or (len(self.before) > 1 and self._all_alike())
         if self.was_at_end and has_one_order:
-            due = self.from_start
-        elif self.was_at_end and not self.skipped:
+            return self._missed_by(self.skipped)
+        if self.was_at_end and not self.skipped:
             text = f"{name_loader(self.first)} replays the epoch that had just ended, in the same order"
             return Outcome("warn", text, _RESTORE_ORDER, "data-replayed")
         return self._missed_by(place - due)

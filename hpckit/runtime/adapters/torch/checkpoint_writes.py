@@ -7,7 +7,7 @@ import math
 import re
 import stat
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from io import FileIO
 from itertools import islice
 from typing import Any
@@ -21,7 +21,7 @@ from .user_code import user_line
 from .weights import parameters_of
 
 _MAX_WRITES_OF_A_LINE, _MAX_WRITES = 16, 128
-_MAX_DEPTH, _MAX_TENSORS = 4, 20_000
+_MAX_DEPTH, _MAX_LEAVES = 4, 20_000
 _NETWORK_FILE_SYSTEM = re.compile(
     r"nfs|lustre|gpfs|beegfs|ceph|cifs|smb|panfs|weka|gluster|orangefs|pvfs|dvs|daos|juicefs|quobyte|afs|virtiofs"
 )
@@ -59,7 +59,8 @@ class WriteWatch:
             self._unmoved[path] = event
 
     def _describe(self, contents: Any) -> dict[str, int]:
-        named = list(islice(self._tensors(contents, "", 0), _MAX_TENSORS))
+        leaves = islice(self._leaves(contents, "", 0), _MAX_LEAVES)
+        named = [(name, value) for name, value in leaves if self._is_tensor_with_shape(value)]
         shapes = [_local_shape(tensor) for _, tensor in named]
         sizes = [math.prod(shape) for shape in shapes]
         # Other tensors can be empty by design, such as a quantiser's bounds.
@@ -80,18 +81,22 @@ class WriteWatch:
         not_saved_whole = Counter(tuple(each.shape) for each in sharded) - saved
         return {"shards": max(map(_shards, sharded))} if not_saved_whole and not not_saved else {}
 
-    def _tensors(self, value: Any, name: str, depth: int) -> Iterator[tuple[str, Any]]:
-        """Yield each tensor with the last part of its key."""
-        if isinstance(value, self._torch.Tensor):
-            has_shape = type(value).__name__ == "ShardedTensor" or not value.is_nested
-            if has_shape and not self._torch.nn.parameter.is_lazy(value):
-                yield name.rpartition(".")[2], value
-        elif depth < _MAX_DEPTH:
-            if isinstance(value, self._torch.nn.Module):
-                value = dict(value.named_parameters())
-            items: Any = value.items() if isinstance(value, Mapping) else ()
-            for key, item in islice(enumerate(value) if type(value) in (list, tuple) else items, _MAX_TENSORS):
-                yield from self._tensors(item, key if type(key) is str else "", depth + 1)
+    def _leaves(self, value: Any, name: str, depth: int) -> Iterator[tuple[str, Any]]:
+        """Yield what nested dicts, lists and modules hold, each with the last part of its key."""
+        if isinstance(value, self._torch.nn.Module):
+            value = dict(value.named_parameters())
+        if depth == _MAX_DEPTH or not (isinstance(value, dict) or type(value) in (list, tuple)):
+            yield name.rpartition(".")[2], value
+            return
+        for key, item in dict.items(value) if isinstance(value, dict) else enumerate(value):
+            yield from self._leaves(item, key if type(key) is str else "", depth + 1)
+
+    def _is_tensor_with_shape(self, value: Any) -> bool:
+        if not isinstance(value, self._torch.Tensor) or isinstance(
+            value, self._torch.nn.parameter.UninitializedTensorMixin
+        ):
+            return False
+        return type(value).__name__ == "ShardedTensor" or not value.is_nested
 
 
 def _local_shape(tensor: Any) -> tuple[int, ...]:

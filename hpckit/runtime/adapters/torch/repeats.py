@@ -45,6 +45,11 @@ def _are_random_labels(samples: list[Any]) -> bool:
     return len(gaps) >= _MIN_DISTINCT_GAPS and goes_both_ways and all(type(value) is int for value in values)
 
 
+def _has_rows(tensor: Any, count: int) -> bool:
+    """Whether it has so many rows, and one can be taken without a collective."""
+    return not (hasattr(tensor, "to_local") or tensor.is_sparse or tensor.is_nested) and len(tensor) == count
+
+
 class DrawnSamples:
     """Fingerprints of the samples with the lowest indices that a pass has drawn, so that ranks keep the same ones."""
 
@@ -58,7 +63,7 @@ class DrawnSamples:
         limit = -self._highest[0] if len(self._kept) == _KEPT_SAMPLES else math.inf
         if type(indices) is not list or not indices or type(indices[0]) is not int or min(indices) >= limit:
             return
-        tensors = [tensor for tensor in tensors_in(data) if len(tensor) == len(indices)][:_KEPT_TENSORS]
+        tensors = [tensor for tensor in tensors_in(data) if _has_rows(tensor, len(indices))][:_KEPT_TENSORS]
         for row in sorted(range(len(indices)), key=indices.__getitem__)[:_KEPT_SAMPLES] if tensors else ():
             index = indices[row]
             if len(self._kept) == _KEPT_SAMPLES and index >= -self._highest[0]:
