@@ -12,7 +12,7 @@ from ...recorder import recorder
 from .epochs import EpochWatch
 from .fingerprints import arrays_in, sample_batch
 from .repeats import CycleWatch
-from .samples import Batch, StepData
+from .samples import StepData
 from .steps import STEPS_WITH_BATCH_FINGERPRINTS, StepTracker
 from .untraced import untraced
 
@@ -22,6 +22,7 @@ _MAX_FINGERPRINTS = 2048  # a program that takes no steps never gets past the fi
 class DataHooks:
     def __init__(self, torch: Any, steps: StepTracker) -> None:
         self._torch = torch
+        self._is_grad_enabled = torch.is_grad_enabled
         self._steps = steps
         self._samples = steps.samples
         self._epochs = EpochWatch(steps.readings)
@@ -41,7 +42,7 @@ class DataHooks:
     def _sample(self, data: Any) -> list[Any]:
         if recorder.step >= STEPS_WITH_BATCH_FINGERPRINTS or self._fingerprints >= _MAX_FINGERPRINTS:
             return []
-        sample = sample_batch(self._steps.readings, data) if self._torch.is_grad_enabled() else []
+        sample = sample_batch(self._steps.readings, data) if self._is_grad_enabled() else []
         self._fingerprints += bool(sample)
         return sample
 
@@ -80,8 +81,8 @@ class DataHooks:
         indices = loader.requested.popleft() if loader.requested else None
         # The number of indices is exact whatever the collate function makes of a batch.
         size = len(indices) if indices is not None and iterator._auto_collation else self._size(data)
-        loader.waiting.append(Batch(size, self._sample(data)))
-        loader.with_gradients = self._torch.is_grad_enabled()
+        loader.waiting.append((size, self._sample(data) if recorder.step < STEPS_WITH_BATCH_FINGERPRINTS else []))
+        loader.with_gradients = self._is_grad_enabled()
         epoch = loader.epoch
         if epoch.first_indices is not None and indices == epoch.first_indices:
             epoch = loader.epoch = epoch.next_lap()
@@ -106,7 +107,7 @@ class DataHooks:
         )
 
     def _forward_starts(self, model: Any, /, *args: Any, **kwargs: Any) -> None:
-        if not self._torch.is_grad_enabled():
+        if not self._is_grad_enabled():
             recorder.note_progress()
         elif not self._steps.in_pipeline:
             if not recorder.step:

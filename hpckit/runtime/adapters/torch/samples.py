@@ -8,7 +8,7 @@ from __future__ import annotations
 import itertools
 import weakref
 from collections import deque
-from typing import Any, NamedTuple
+from typing import Any, List, NamedTuple, Optional, Tuple
 
 from ...environment import world_size
 from ...guard import guarded
@@ -19,9 +19,8 @@ _MAX_BACKLOG = 4096
 _MAX_LOADERS = 64
 
 
-class Batch(NamedTuple):
-    size: int | None
-    sample: list[Any]  # of its elements, for a fingerprint; empty after the first few steps
+# Its size, and in the first few steps a sample of its elements. A named tuple would cost a call in each step.
+Batch = Tuple[Optional[int], List[Any]]
 
 
 class StepData(NamedTuple):
@@ -53,7 +52,7 @@ class LoaderPass:
 
     def take(self, backward_calls: int, samples: int) -> list[Batch]:
         """Take the batches of one step. `samples` is how many the step is known to have had, or 0."""
-        totals = itertools.accumulate(batch.size or 0 for batch in self.waiting) if samples else ()
+        totals = itertools.accumulate(size or 0 for size, _ in self.waiting) if samples else ()
         count = max(backward_calls, sum(total <= samples for total in totals))
         if self.read_ahead is not None:  # several batches can go into one backward call
             count = max(count, len(self.waiting) - self.read_ahead)
@@ -120,12 +119,12 @@ class SampleCounter:
         into_model, model_samples = self._into_model, self._model_samples
         self._into_model, self._model_samples, self._within_step = 0, [], False
         loaded, loader_samples = 0, []
-        for batch in self._take_batches(backward_calls or 1, into_model if in_pipeline else 0):
-            if batch.size is None:
+        for size, sample in self._take_batches(backward_calls or 1, into_model if in_pipeline else 0):
+            if size is None:
                 loaded = 0
                 break
-            loaded += batch.size
-            loader_samples += batch.sample
+            loaded += size
+            loader_samples += sample
         # A loader may yield the global batch, of which each rank takes its slice.
         if not loaded or (0 < into_model < loaded and abs(loaded / world_size() - into_model) < 1):
             loaded, loader_samples = into_model, []
