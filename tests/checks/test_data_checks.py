@@ -1,0 +1,60 @@
+"""Faults of data and checkpoints are named first, and the sound programs that resemble them raise no alarm."""
+
+import pytest
+from bare_runs import run_bare
+from data_scenarios import FAULTS, HEALTHY, LIVE_FAULTS, LIVE_HEALTHY
+from torch_server import forking
+
+pytestmark = pytest.mark.torch
+# The fix names the cause that was seen, and no other.
+FIXES = {
+    "no_set_epoch": "set_epoch",
+    "generator_seeded_in_each_epoch": "generator",
+    "workers_repeat": "get_worker_info",
+    "workers_share_a_generator": "worker_init_fn",
+    "one_shard_for_all": "global rank",
+    "one_stream_for_all": "__iter__",
+    "whole_dataset": "DistributedSampler",
+    "local_rank_saves": "local rank",
+    "resume_without_loading": "checkpoint.pt",
+    "resume_with_wrong_keys": "`module.`",
+}
+
+
+@pytest.fixture(scope="module")
+def forking_local(local):
+    with forking(local) as machine:
+        yield machine
+
+
+def run_without_probe_errors(job, machine):
+    needs_a_launcher = {"--nodes", "--set=max_requeues=1"} & set(job.arguments)
+    outcome = job.run(machine) if needs_a_launcher else run_bare(job, machine)
+    assert outcome.report["state"] == "completed", "".join(outcome.run.logs())
+    events = "".join(path.read_text() for path in outcome.run.path.rglob("*.events.jsonl"))
+    assert [line for line in events.splitlines() if "probe_error" in line] == []
+    return outcome
+
+
+@pytest.mark.parametrize("name", FAULTS | LIVE_FAULTS)
+def test_a_fault_is_named_first(forking_local, name):
+    fault = (FAULTS | LIVE_FAULTS)[name]
+    outcome = run_without_probe_errors(fault.job, forking_local)
+    findings = outcome.run.check().findings
+    first = findings[0]
+    assert (first.id, first.status, first.reason) == (fault.id, fault.status, fault.reason or ""), findings
+    assert first.ranks == fault.ranks
+    assert [fact for fact in fault.mentions if fact not in first.message] == [], first.message
+    assert {alarm["id"] for alarm in outcome.alarms} <= {fault.id, *fault.also}, outcome.alarms
+    assert "skip_checks" in first.fix if fault.intended else first.fix
+    of_data = (each for each in findings if each.status != "pass" and each.id in (fault.id, "restart"))
+    assert all(FIXES.get(name, "") in each.fix for each in of_data)
+
+
+@pytest.mark.parametrize("name", HEALTHY | LIVE_HEALTHY)
+def test_a_look_alike_raises_no_alarm(forking_local, name):
+    healthy = (HEALTHY | LIVE_HEALTHY)[name]
+    outcome = run_without_probe_errors(healthy.job, forking_local)
+    assert outcome.alarms == []
+    assert {check: outcome.statuses.get(check) for check in healthy.statuses} == healthy.statuses, outcome.report
+    assert outcome.report["verdict"] == healthy.verdict, outcome.report["findings"][0]
