@@ -50,8 +50,7 @@ def _shared_file(writes: Writes) -> Finding | None:
         write, ranks = group[0][1], rank_numbers(writers)
         message = f"{name_ranks(ranks)} each write {write.path}{at_line(write.line)}, first after step {write.step:,}"
         evidence = [rank.evidence(f"wrote {each.path} after step {each.step}") for rank, each in group[:2]]
-        one_on_each_node = len({rank.host for rank in writers}) == len(writers) and not writers[1].local_rank
-        is_guarded = one_on_each_node and (writers[0].world_size or 0) > len(writers)
+        is_guarded = all(rank.local_rank == 0 for rank in writers) and (writers[0].world_size or 0) > len(writers)
         fix = _GLOBAL_RANK if is_guarded else _ONE_WRITER
         return Finding(ID, "warn", message + ", so they overwrite one another", ranks, evidence, fix, "shared-file")
     return None
