@@ -65,7 +65,7 @@ class BatchCycle(Event):
 class TrainingState(Event):
     step: Count
     optimizer: StrictStr
-    program: StrictStr | None = None  # the file that takes the steps
+    program: StrictStr = ""  # the name of its main file
     states: Count = 0  # parameters for which the optimizer holds any
     updates: Number | None = None  # by the optimizer's own count
     rate: Number | None = None

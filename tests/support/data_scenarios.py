@@ -51,8 +51,8 @@ def _badly_saved(case, ranks, reason, *mentions, options=()):
     return {case: Fault(job, "checkpoint-write", "warn", ranks, ("checkpoints.py:", *mentions), reason, visible_at=30)}
 
 
-def _lost(job, reason, *mentions, ranks=BOTH, **more):
-    return Fault(job, "resume-state", "warn", ranks, mentions, reason, intended=True, **more)
+def _lost(job, reason, *mentions, **more):
+    return Fault(job, "resume-state", "warn", BOTH, mentions, reason, intended=True, **more)
 
 
 def _sound(job_of, check, status, *cases):
@@ -111,7 +111,7 @@ LIVE_FAULTS = {
     **_badly_saved("one_shard", [0], "partial", "1 of the 2 shards"),
     **_badly_saved("one_shard_as_plain_tensors", [0], "partial", "1 of the 2 shards"),
     **_badly_saved("empty_weights", [0], "partial", "6 of its 6 weights", "model.safetensors"),
-    "resume_of_one_optimizer": _lost(_resuming("first-rank-only"), "optimizer", ranks=[1], also=("replicas",)),
+    "resume_of_one_optimizer": Fault(_resuming("first-rank-only"), "replicas", "fail", BOTH, also=("resume-state",)),
     "resume_into_an_empty_step": _lost(_resuming("empty-step no-optimizer"), "optimizer"),
     "resume_without_scheduler": _lost(_resuming("no-scheduler"), "schedule", "0.004", visible_at=2),
     "resume_without_cosine": _lost(_resuming("cosine no-scheduler"), "schedule", "CosineAnnealingLR", "30"),

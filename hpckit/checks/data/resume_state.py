@@ -126,9 +126,9 @@ def _begins_again(at_start: list[float], resumed: list[float], saved_rate: float
 def _ends_a_cycle(before: list[float], after: list[float]) -> bool:
     """Whether the schedule has warm restarts, of which one was due at the checkpoint."""
     for rates in map(np.asarray, (before, after)):
-        at_start = np.isclose(rates, rates[0], rtol=_TOLERANCE, atol=0)
+        at_start = np.isclose(rates, before[0], rtol=_TOLERANCE, atol=0)
         restarts = np.flatnonzero(at_start[1:] & ~at_start[:-1]) + 1
-        if len(restarts) and len(before) % restarts[0] == 0:
+        if at_start[0] and len(restarts) and len(before) % restarts[0] == 0:
             return True
     return False
 

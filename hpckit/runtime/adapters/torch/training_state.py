@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import weakref
 from typing import Any, Callable
 
@@ -11,7 +12,6 @@ from ...recorder import recorder
 from .samples import StepData
 from .steps import StepTracker
 from .untraced import untraced
-from .user_code import user_line
 
 _MAX_EMPTY_STEPS = 4  # the weights are fingerprinted before each of these
 _SAVES_AT_ONCE, _SECONDS_FOR_ANOTHER = 256, 60
@@ -36,7 +36,7 @@ class StateWatch:
         self._schedulers: list[weakref.ref[Any]] = []
         self._before_update, self._after_step = guarded(self._update_starts), guarded(self._step_ended)
         self._at_start: Description | None = None
-        self._program: str | None = None
+        self._program = os.path.basename(getattr(sys.modules.get("__main__"), "__file__", None) or "")
         self._last_saved: object = None
         self._held_back: Description | None = None
         self._saves, self._began = 0, time.monotonic()
@@ -59,7 +59,6 @@ class StateWatch:
             self._schedulers = [*living, weakref.ref(scheduler)][-_MAX_SCHEDULERS:]
 
     def _update_starts(self, optimizer: Any) -> None:
-        self._program = (user_line() or "").rpartition(":")[0] or None
         self._at_start = self._snapshot(optimizer)
 
     def _step_ended(self, data: StepData) -> None:
