@@ -8,9 +8,12 @@ from hpckit.model.finding import UNVERIFIED, Finding, by_severity
 
 # The findings that each finding can explain. There must be no cycle.
 EFFECTS: dict[str, tuple[str, ...]] = {
-    "gradient-handling": ("nan-loss", "replicas"),
-    "loss-scale": ("nan-loss", "frozen-weights"),
-    "lr-schedule": ("replicas",),
+    "gradient-handling": ("nan-loss", "loss-curve", "replicas"),
+    "loss-scale": ("loss-curve", "frozen-weights"),
+    "lr-schedule": ("loss-curve", "replicas", "frozen-weights"),
+    "loss-shape": ("loss-curve",),
+    "untrained-parameters": ("loss-curve", "replicas", "frozen-weights"),
+    "eval-mode": ("loss-curve",),
 }
 _CAN_END_A_JOB = (mpi_launcher.ID, hang.ID, hang.TIMEOUT_ID, stages.ID)
 _RESULTS_OF_A_HANG = ("job-failed", "cancelled", "early-exit")

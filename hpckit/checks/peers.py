@@ -10,6 +10,7 @@ from hpckit.records.processes import Process
 from hpckit.tables.run_data import RunData
 
 Item = TypeVar("Item")
+MAX_ELEMENTS_OF_METRICS = 16  # a larger collective carries gradients or activations
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,12 @@ class Peers:
         by_rank = [self.weights(rank) for rank in self.ranks]
         steps = sorted(set.intersection(*map(set, by_rank)))
         return {step: [of_rank[step] for of_rank in by_rank] for step in steps}
+
+    def share_gradients(self) -> bool:
+        """Whether they started from equal weights, and exchange more than a few numbers in each step."""
+        start, traffic = self.fingerprints().get(0, []), self.ranks[0].last(ev.Traffic)
+        largest = (traffic.largest_elements if traffic else None) or 0
+        return len({sample.digest for sample in start}) == 1 and largest > MAX_ELEMENTS_OF_METRICS
 
     def collectives_per_step(self) -> float:
         """Count them from the first step on, which leaves out those of the set-up. Infinite if not known."""

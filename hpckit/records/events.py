@@ -103,6 +103,7 @@ class Training(Event):
     backends: list[StrictStr] | None = None
     may_shard: StrictBool = False
     fsdp: StrictBool = False
+    reinforcement: StrictBool = False  # a library of environments for reinforcement learning is imported
 
 
 @dataclass(frozen=True, slots=True)
@@ -119,6 +120,9 @@ class Placement(Event):
     threads: Count = 0
     devices: StrictStr | None = None
     gpu: Gpu | None = None
+    trains_on: StrictStr | None = None  # the type of device: `cpu` only if neither a weight nor the loss is on another
+    has_gpus: StrictBool = False  # a GPU driver's device file is there
+    cuda_available: StrictBool | None = None
 
 
 @event_type("recipe")
@@ -168,6 +172,7 @@ class Weights(Event):
     saw_gradient: StrictBool = False
     others: StrictBool = False  # there are other optimizers
     idle_optimizer: StrictBool = False  # one of them never had a gradient
+    rates: list[Number] | None = None  # the learning rates of the parameter groups; None from an earlier release
 
 
 @event_type("saved")

@@ -52,7 +52,7 @@ def guarded(function: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
-def _never_compile(code: CodeType) -> None:
+def never_compile(code: CodeType) -> None:
     """Make torch.compile treat the function that this code calls as if it had been called directly."""
     with contextlib.suppress(KeyError, AttributeError, TypeError):  # no torch, or one with other means
         frames = sys.modules["torch"]._C._dynamo.eval_frame
@@ -90,7 +90,7 @@ def observe(
             after(result, *args, **kwargs)
         return result
 
-    _never_compile(observed.__code__)
+    never_compile(observed.__code__)
     if isinstance(owner, ModuleType) and not isinstance(original, FunctionType):
         setattr(owner, name, builtin_stand_in(owner, original, observed))
     else:

@@ -16,7 +16,12 @@ from .environment import describe_environment, env_int, world_size
 from .originals import _thread, os, time
 
 _MAX_UNBUFFERED_RANKS = 8
-_ROUTINE_EVENTS = ("weights", "batch", "gpu_memory")  # dozens in the first steps, on all ranks at once
+# Dozens come in the first steps, on all ranks at once.
+_ROUTINE_EVENTS = (
+    *("weights", "batch", "gpu_memory", "parameters", "gradients_watched", "clipping", "scheduler", "loss_scale"),
+    *("training_mode", "loss_shape", "epoch", "epoch_end", "drawn_samples", "batch_cycle", "first_update"),
+    "checkpoint_load",
+)
 _TICKS_PER_S = 200  # for the whole job, whatever its size
 _MIN_TICK_S, _MAX_TICK_S = 0.5, 30.0
 _encode = json.JSONEncoder(separators=(",", ":")).encode
@@ -69,7 +74,7 @@ class Recorder:
         """Return the events file of the first Python with this pid."""
         return f"{self.prefix}.{pid}.events.jsonl"
 
-    def event(self, name: str, **fields: Any) -> None:
+    def event(self, name: str, /, **fields: Any) -> None:
         if self.active:
             self._record_start()
             self._events.append(_encode({"event": name, "time": time.time(), **fields}) + "\n")

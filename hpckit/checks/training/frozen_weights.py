@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from hpckit.checks.peers import stage_of
 from hpckit.checks.training import loss_curve
+from hpckit.checks.training.causes import with_cause
 from hpckit.model.finding import Finding
 from hpckit.model.text import counted, name_ranks
 from hpckit.records import events as ev
@@ -60,7 +61,8 @@ def check(data: RunData) -> list[Finding]:
     why, fix = _EXPLANATIONS[first.reason]
     message = f"the weights of {where} did not change in {counted(first.last.step, 'step')}: {why}"
     evidence = first.rank.evidence(f"the same weights before step 1 and after {first.last.applied} steps with lr > 0")
-    return [Finding(ID, "fail" if first.certain else "warn", message, ranks, [evidence], fix, first.reason)]
+    finding = Finding(ID, "fail" if first.certain else "warn", message, ranks, [evidence], fix, first.reason)
+    return [finding if first.reason == "no-gradient" else with_cause(finding, data)]
 
 
 def _changed(samples: Iterable[ev.Fingerprint | None]) -> bool:

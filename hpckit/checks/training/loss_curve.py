@@ -1,4 +1,4 @@
-"""Checks that the loss is finite and falls. docs/checks.md gives the method and its thresholds."""
+"""Checks that the loss is finite and falls. docs/training-checks.md gives the method and its thresholds."""
 
 from dataclasses import replace
 
@@ -7,13 +7,17 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from hpckit.checks.no_evidence import no_evidence
+from hpckit.checks.training.causes import with_cause
+from hpckit.checks.training.observed import if_meant, with_event
+from hpckit.checks.training.spikes import lasting_spike
 from hpckit.model.finding import Finding, FindingStatus, by_severity
 from hpckit.model.text import counted, name_ranks
 from hpckit.readers.reports import GENERAL
 from hpckit.records import events as ev
 from hpckit.records.processes import Process
+from hpckit.records.training_events import LossNotRecorded, NewOptimizer
 from hpckit.tables.curve import non_finite_tail
-from hpckit.tables.metrics import reported
+from hpckit.tables.metrics import column, reported
 from hpckit.tables.run_data import RunData
 
 ID = "loss-curve"
@@ -25,9 +29,20 @@ _LOW_LOSS = 0.5  # below the cross-entropy of a guess between two classes
 _SIGNIFICANT = 3.0
 _MIN_CHANGE = 0.001
 _MISSED_FALL = 0.1
+_JUMP = 5  # times its usual value, of the learning rate or the gradient norm
+_UNCLEAR = {
+    "scaled": "it is scaled by hand, and the optimizer's gradients do not show that being undone",
+    "rescaled": "the program rescales the gradients by a factor that is not known",
+    "micro-batches": "it is not known whether each micro-batch's loss was divided by their number",
+    "gradients-replaced": "the program makes its gradients from several passes itself",
+}
 
 
 def check(data: RunData) -> list[Finding]:
+    return [with_cause(finding, data) for finding in _judge_run(data)]
+
+
+def _judge_run(data: RunData) -> list[Finding]:
     curve = data.curve[reported(data.curve, "loss")]
     if curve.empty:
         return [_no_loss(data)]
@@ -41,13 +56,49 @@ def check(data: RunData) -> list[Finding]:
     first, last = int(curve["step"].iloc[0]), int(curve["step"].iloc[-1])
     starts_late = bool(data.logs) and first > max(last / 5, 2 * (last - first) / max(len(curve) - 1, 1), 1)
     span = last - first if starts_late else last + int(data.step_unit == "epoch" and first == 0)
-    finding = judge(losses, span, data.step_unit)
+    finding = _spike(curve[np.isfinite(curve["loss"])], data) or judge(losses, span, data.step_unit)
     if finding.status == "warn" and (doubt := _doubt(data, finding.reason, losses, first, starts_late)):
         return [replace(finding, status="unknown", message=f"{finding.message}; but {doubt[0]}", fix=doubt[1])]
     return [finding]
 
 
+def _spike(curve: pd.DataFrame, data: RunData) -> Finding | None:
+    """Find a spike that the loss never recovered from, unless the loss is one that may move freely or has changed."""
+    if _is_reinforcement(data) or any(rank.last(ev.CompetingLosses) or rank.last(NewOptimizer) for rank in data.ranks):
+        return None
+    spike = lasting_spike(curve["loss"].to_numpy(float))
+    if spike is None or (data.loss_is_printed and (data.prints_partial_loss or data.prints_reward)):
+        return None
+    step = int(curve["step"].iloc[spike.index])
+    message = (
+        f"spiked from {spike.before:.4g} to {spike.peak:.4g} at {data.step_unit} {step}, and never recovered: "
+        f"it ends at {spike.end:.4g}"
+    )
+    fix = "go back to a checkpoint from before it, and clip the gradients, lower the learning rate or skip that batch"
+    if data.records and data.steps("probe")["step"].max() == curve["step"].max():  # they count alike
+        for name, label in (("lr", "learning rate"), ("grad_norm", "gradient norm")):
+            message += _rise(data.steps("probe"), name, label, step)
+    return Finding(ID, "warn", message, fix=f"{fix}{if_meant(ID)}", reason="spike")
+
+
+def _rise(steps: pd.DataFrame, name: str, label: str, step: int) -> str:
+    """Say how one of the probe's metrics jumped at a spike, if it did."""
+    values = column(steps, name).set_axis(steps["step"])
+    usual, around = values.loc[step - 25 : step - 4].median(), values.loc[step - 3 : step + 1].dropna()
+    if around.empty or not around.max() > _JUMP * usual:
+        return ""
+    first = around[around > _JUMP * usual]
+    return f"; the {label} went from {usual:.3g} to {first.iloc[0]:.3g} in step {first.index[0]}"
+
+
+def _is_reinforcement(data: RunData) -> bool:
+    return any(rank.training.reinforcement for rank in data.ranks)
+
+
 def _no_loss(data: RunData) -> Finding:
+    if found := with_event(data, LossNotRecorded):
+        message = f"the loss cannot be told from the backward passes, as {_UNCLEAR[found[1].reason]}"
+        return Finding(ID, "unknown", message, fix="report it with hpckit.log(loss=...)")
     if not data.logs:
         return no_evidence(ID, "no training loss was seen", data, "hpckit.log(loss=...)")
     why = "; ".join(data.logs.skip_reasons())
@@ -68,6 +119,8 @@ def _doubt(
     if any(rank.last(ev.CompetingLosses) for rank in data.ranks):
         fix = "log a measure of quality with hpckit.log(), and put it under `expect`"
         return "several optimizers have losses of their own, and in a GAN that is normal", fix
+    if _is_reinforcement(data):
+        return "in reinforcement learning that is normal", "log the reward with hpckit.log(), and put it under `expect`"
     if not data.logs:
         return None
     is_flat, misses_start = reason == "flat", first_step > 10 or data.step_unit != "step"

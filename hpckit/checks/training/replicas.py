@@ -1,10 +1,14 @@
 """Checks that the replicas of a model keep equal weights."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
-from hpckit.checks.peers import Peers, find_peers, odd_ones_out, stage_of
+from hpckit.checks.no_evidence import no_evidence, not_recorded
+from hpckit.checks.peers import MAX_ELEMENTS_OF_METRICS, Peers, find_peers, odd_ones_out, stage_of
+from hpckit.checks.training.drift_causes import find_drift_cause
+from hpckit.checks.training.observed import is_from_earlier_release
 from hpckit.model.finding import Evidence, Finding
 from hpckit.model.text import counted, name_ranks
 from hpckit.records import events as ev
@@ -12,7 +16,6 @@ from hpckit.records.processes import Process, rank_numbers
 from hpckit.tables.run_data import RunData
 
 ID = "replicas"
-_MAX_ELEMENTS_OF_METRICS = 16
 _ROUNDING = 0.01  # of the distance that the weights have moved: different processors round differently
 _WRAP = (
     "wrap the model in DistributedDataParallel, and call the wrapper; if the ranks are meant to differ, skip this check"
@@ -37,8 +40,13 @@ def check(data: RunData) -> list[Finding]:
 def _judge(data: RunData, peers: Peers) -> Finding | None:
     by_step = peers.fingerprints()
     samples = [sample for of_step in by_step.values() for sample in of_step]
-    if len(by_step) < 2 or (peers.model is None and _may_be_shards(peers, samples)):
-        return None
+    if peers.model is None and all(rank.training.fsdp for rank in peers.ranks):
+        return None  # each has a shard of its own
+    if peers.model is None and _may_be_shards(peers, samples):
+        return _not_compared(peers, "are shards, and which of them should be equal is not known")
+    if len(by_step) < 2:
+        missing = f"the weights of {name_ranks(rank_numbers(peers.ranks))} were not seen after an update"
+        return replace(no_evidence(ID, missing, data), fix="train for at least two steps")
     apart = _steps_apart(by_step)
     if not apart:
         message = (
@@ -50,8 +58,15 @@ def _judge(data: RunData, peers: Peers) -> Finding | None:
         return Finding(ID, "unknown", message, fix="give every rank the same number of batches")
     first = next(step for step, of_step in by_step.items() if len({sample.digest for sample in of_step}) > 1)
     if not peers.certain and first == min(by_step) and not _no_gradient_traffic(data, peers):
-        return None  # different from the start and in constant exchange: parts of one model
+        return _not_compared(peers, "differ from the start, but the ranks exchange enough to be parts of one model")
     return _drift(data, peers, by_step, first, apart[0])
+
+
+def _not_compared(peers: Peers, why: str) -> Finding:
+    if is_from_earlier_release(peers.ranks):
+        return not_recorded(ID)
+    fix = "if they are pipeline stages, list them under `stages`; else verify them, and add `replicas` to skip_checks"
+    return Finding(ID, "unknown", f"the weights of {name_ranks(rank_numbers(peers.ranks))} {why}", fix=fix)
 
 
 def _may_be_shards(peers: Peers, samples: list[ev.Fingerprint]) -> bool:
@@ -83,7 +98,7 @@ def _no_gradient_traffic(data: RunData, peers: Peers) -> bool:
     if mpi and mpi.world_size > 1:  # its messages are not counted
         return peers.ranks[0].library == "Horovod"
     largest = traffic.largest_elements if traffic else None
-    only_metrics = peers.collectives_per_step() < 1.5 if largest is None else largest <= _MAX_ELEMENTS_OF_METRICS
+    only_metrics = peers.collectives_per_step() < 1.5 if largest is None else largest <= MAX_ELEMENTS_OF_METRICS
     return only_metrics and bool(data.first_steps(peers.ranks, "loss").count().all())
 
 
@@ -97,15 +112,18 @@ def _drift(data: RunData, peers: Peers, by_step: dict[int, list[ev.Fingerprint]]
     message = f"the weights of {among} {course}"
     if len(at_fault) < len(pairs):
         message += f", on {name_ranks(rank_numbers(at_fault))} alone"
-    fix = _USE_DDP
-    if peers.model is None and peers.ranks[0].last(ev.ProcessGroup):
+    fix, reason = _USE_DDP, ""
+    is_averaged = peers.model is not None or peers.share_gradients()
+    if is_averaged and before is not None and (cause := find_drift_cause(data, peers, before, first)):
+        message, fix, reason = f"{message}: {cause.text}", cause.fix, cause.reason
+    elif peers.model is None and peers.ranks[0].last(ev.ProcessGroup):
         message, fix = f"{message}: no DistributedDataParallel averages their gradients", _WRAP
     elif peers.model is None:
         fix = _BY_HAND
     sample = by_step[clear][0]
     certain = peers.certain and not (isinstance(sample, ev.DdpFingerprint) and sample.comm_hook)
     evidence = _evidence([*at_fault[:1], *(rank for rank in peers.ranks if rank is not at_fault[0])][:2], peers, clear)
-    return Finding(ID, "fail" if certain else "warn", message, rank_numbers(at_fault), evidence, fix)
+    return Finding(ID, "fail" if certain else "warn", message, rank_numbers(at_fault), evidence, fix, reason)
 
 
 def _when(step: int) -> str:

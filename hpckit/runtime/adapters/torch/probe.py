@@ -8,6 +8,7 @@ from __future__ import annotations
 import re
 import sys
 from io import FileIO
+from itertools import chain
 from typing import Any
 
 from ...guard import guarded, observe
@@ -15,39 +16,45 @@ from ...originals import os, time
 from ...recorder import recorder
 from .checkpoint_hooks import CheckpointHooks
 from .data_hooks import DataHooks
+from .modules import own_parameters
 from .recipe import RecipeWatch
 from .steps import StepTracker
 from .training_hooks import TrainingHooks
 from .weights import parameters_of
 
 _OTHER_COMMUNICATION = ("horovod", "mpi4py.MPI")
+_GPU_DEVICE_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
+_ENVIRONMENTS = ("gymnasium", "gym", "dm_env", "torchrl", "ale_py", "pettingzoo", "brax", "stable_baselines3")
 _GLOO_RELEASE_S = 0.2
 _SHARDING_LIBRARIES = ("deepspeed", "megatron", "fairscale", "colossalai")
 
 
 def attach(torch: Any) -> None:
     steps = StepTracker(torch)
-    recipe = RecipeWatch(torch)
-    facts = _ProcessFacts(torch, recipe)
+    recipe = RecipeWatch(torch, steps.modules)
+    facts = _ProcessFacts(torch, recipe, steps)
     training, data = TrainingHooks(torch, steps, guarded(facts.first_step)), DataHooks(torch, steps)
     # One by one: a torch that lacks one of these still gives the rest.
     for hook in (
-        *(facts.hook_group, steps.waits.hook, recipe.hook_batch_norms),
+        *(facts.hook_group, steps.waits.hook, steps.modules.hook, steps.modes.hook),
+        *(steps.clipping.hook, steps.schedules.hook),
         *(training.hook_backward, training.hook_optimizers, training.hook_scaler, training.hook_cuda_graphs),
         *data.installers,
         *CheckpointHooks(torch, steps).installers,
     ):
         guarded(hook)()
-    recorder.before_exit += map(guarded, (steps.readings.drain, steps.weights.note_memory, facts.before_exit))
+    endings = (steps.parameters.before_exit, steps.readings.drain, steps.scaling.before_exit, steps.weights.note_memory)
+    recorder.before_exit += map(guarded, (*endings, facts.before_exit))
     recorder.on_tick.insert(0, guarded(steps.readings.drain_leftovers))
     os.register_at_fork(after_in_child=steps.readings.forget)
     recorder.start_ticking()  # a rank can hang before it has recorded anything
 
 
 class _ProcessFacts:
-    def __init__(self, torch: Any, recipe: RecipeWatch) -> None:
+    def __init__(self, torch: Any, recipe: RecipeWatch, steps: StepTracker) -> None:
         self._torch = torch
         self._recipe = recipe
+        self._steps = steps
         self._recorded: dict[tuple[int, str], dict[str, Any]] = {}
 
     def hook_group(self) -> None:
@@ -63,7 +70,8 @@ class _ProcessFacts:
         libraries += ["torch.distributed.rpc"] if rpc and rpc._is_current_rpc_agent_set() else []
         may_shard = any(name in sys.modules for name in _SHARDING_LIBRARIES)
         fsdp, backends = bool(guarded(_is_plain_fsdp)(optimizer)), guarded(self._backends)()
-        self._record("training", other_libraries=libraries, may_shard=may_shard, fsdp=fsdp, backends=backends)
+        facts = {"may_shard": may_shard, "reinforcement": any(name in sys.modules for name in _ENVIRONMENTS)}
+        self._record("training", other_libraries=libraries, fsdp=fsdp, backends=backends, **facts)
         self._group()  # it may have been made through a reference that was taken before ours
         self._versions()
         guarded(self._recipe.first_step)(optimizer)
@@ -112,7 +120,22 @@ class _ProcessFacts:
             threads=self._torch.get_num_threads(),
             devices=os.environ.get("CUDA_VISIBLE_DEVICES") or os.environ.get("ROCR_VISIBLE_DEVICES"),
             gpu=gpu,
+            **(guarded(self._devices)(device) or {}),
         )
+
+    def _devices(self, device: Any) -> dict[str, Any]:
+        """Say what the rank trains on; if on the CPU, also whether it could have had a GPU."""
+        if device is None:
+            return {}
+        # The optimizer's own parameters may be offloaded.
+        others = (each.device.type for module in self._steps.modules.all() for each in own_parameters(module).values())
+        kinds = [device.type, "cuda" if self._steps.readings.gpu is not None else "cpu"]
+        kind = next((each for each in chain(kinds, others) if each not in ("cpu", "meta")), "cpu")
+        if kind != "cpu":
+            return {"trains_on": kind}
+        has_gpus = any(os.access(path, os.F_OK) for path in _GPU_DEVICE_FILES)
+        # No new call to the driver: autograd has counted the devices for the first backward pass.
+        return {"trains_on": kind, "has_gpus": has_gpus, "cuda_available": bool(self._torch.cuda.is_available())}
 
 
 def _is_plain_fsdp(optimizer: Any) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import deque
 from typing import Any, Callable
 
+from ...guard import guarded
 from ...originals import _thread, time
 from ...recorder import recorder
 
@@ -83,16 +84,23 @@ class Readings:
             return None
         return float(first.elapsed_time(second)) / 1000
 
-    def when_arrived(self, report: Callable[[bool], None]) -> None:
-        """Call `report(True)`, in order, once all snapshots and marks so far can be read; `report(False)` if never."""
+    def when_arrived(self, report: Callable[[bool], None], now: bool = False) -> None:
+        """Call `report(True)`, in order, once all snapshots and marks so far can be read; `report(False)` if never.
+
+        Reports are held back for a moment, unless they are wanted `now`.
+        """
         events = []
         if self.gpu is not None:
             events = [self._record(device, timed=False) for device in {self.gpu, *self._copying}]
             self._copying.clear()
         self._in_flight.append((events, report))
         # Reporting costs a fraction as much in batches, while the code is still in the processor's cache.
-        if recorder.step <= _STEPS_REPORTED_AT_ONCE or time.monotonic() - self._drained_at > _BATCH_S:
+        if now or recorder.step <= _STEPS_REPORTED_AT_ONCE or time.monotonic() - self._drained_at > _BATCH_S:
             self.drain(keep=_MAX_STEPS_IN_FLIGHT)
+
+    def once_arrived(self, report: Callable[[], None], now: bool = False) -> None:
+        """Call `report()` if the snapshots so far arrive. An error in it holds up no other report."""
+        self.when_arrived(lambda arrived: guarded(report)() if arrived else None, now)
 
     def drain(self, keep: int = 0, may_ask_device: bool = True) -> None:
         """Report what has arrived, and give up on all but `keep` of the rest."""

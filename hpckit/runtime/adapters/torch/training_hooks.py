@@ -9,6 +9,7 @@ from typing import Any, Callable
 
 from ...guard import guarded, observe
 from ...recorder import recorder
+from .autograd_graph import is_without_parameters
 from .steps import StepTracker
 from .untraced import untraced
 
@@ -29,6 +30,7 @@ class TrainingHooks:
         self._backward_depth = 0
         self._update_depth = 0
         self._applied = self._back_propagated = False
+        self._overflow: Any = None  # a fused optimizer's flag
         self._scaled: tuple[weakref.ref[Any], Any, Any] | None = None  # result, loss and scaler of the last scale()
         self._graphs: weakref.WeakKeyDictionary[Any, _Captured] = weakref.WeakKeyDictionary()
         self._capture: _Captured | None = None
@@ -40,7 +42,9 @@ class TrainingHooks:
             self._torch.nn.parallel.DistributedDataParallel, "__init__", after=untraced(self._steps.weights.wrapped)
         )
 
-    def _backward_starts(self, tensors: Any = None, grad_tensors: Any = None, *args: Any, **kwargs: Any) -> None:
+    def _backward_starts(
+        self, tensors: Any = None, grad_tensors: Any = None, retain_graph: Any = None, *args: Any, **kwargs: Any
+    ) -> None:
         steps = self._steps
         self._backward_depth += 1
         if self._backward_depth > 1:  # reentrant checkpointing calls it again
@@ -49,40 +53,41 @@ class TrainingHooks:
         if grad_tensors is None:
             grad_tensors = kwargs.get("grad_variables")  # its earlier name
         are_losses = grad_tensors is None or _all_none(grad_tensors)  # else they are activations
+        losses, scale, root = self._unscaled(outputs) if are_losses else ([], None, None)
         if self._capture is not None:
-            losses, scale = self._unscaled(outputs) if are_losses else ([], None)
             self._capture.backward_calls.append(([loss.detach() for loss in losses], scale))
         if self._capture is not None or steps.readings.capturing():
             return
         if not self._back_propagated:
             self._back_propagated = True
-            recorder.event("backward", without_parameters=_without_parameters(self._torch, outputs))
+            recorder.event("backward", without_parameters=is_without_parameters(self._torch, outputs))
         if not steps.in_pipeline:
-            steps.back_propagating()
-            if are_losses:
-                steps.add_losses(*self._unscaled(outputs))
+            steps.backward_starts(losses, scale, root, bool(retain_graph))
         if steps.waits.timing and outputs and steps.weights.models():
             steps.waits.backward_starts(outputs[0])
 
-    def _unscaled(self, losses: list[Any]) -> tuple[list[Any], Any]:
-        """Return the losses, and the GradScaler's scale that they still carry."""
+    def _unscaled(self, losses: list[Any]) -> tuple[list[Any], Any, Any]:
+        """Return the losses, the GradScaler's scale that they still carry, and the graph's node of a single loss."""
+        root = getattr(losses[0], "grad_fn", None) if len(losses) == 1 else None
         if self._scaled is None:
-            return losses, None
+            return losses, None, root
         result, unscaled, scaler = self._scaled
-        if len(losses) == 1 and losses[0] is result():
+        self._steps.scaling.scaled(scaler)
+        if root is not None and losses[0] is result():
             self._scaled = None
-            return [unscaled], None
-        return losses, scaler._scale
+            return [unscaled], None, root.next_functions[0][0]
+        return losses, scaler._scale, root
 
     def _backward_ends(self, result: object, *args: Any, **kwargs: Any) -> None:
         self._backward_depth -= 1
         if not self._backward_depth:
-            self._steps.waits.backward_ends(result)
+            self._steps.backward_ends(result)
 
     def hook_optimizers(self) -> None:
         module = sys.modules["torch.optim.optimizer"]
         module.register_optimizer_step_pre_hook(untraced(self._step_starts))
         module.register_optimizer_step_post_hook(untraced(self._step_ends))
+        observe(module.Optimizer, "__init__", after=untraced(self._steps.gradients.optimizer_made, dispensable=True))
 
     def _step_starts(self, optimizer: Any, *args: Any) -> None:
         # One update can pass through several step() methods (ZeRO, Lookahead). But a step() that raised never
@@ -91,6 +96,7 @@ class TrainingHooks:
             self._update_depth = 0
         # A fused optimizer is called even on an overflow, and then does nothing. On a GPU that cannot be asked.
         overflow = getattr(optimizer, "found_inf", None)
+        self._overflow = overflow
         self._applied = overflow is None or getattr(overflow, "is_cuda", False) or not overflow
         self._enter(optimizer)
 
@@ -152,17 +158,31 @@ class TrainingHooks:
         observe(scaler, "scale", after=untraced(self._loss_scaled))
         # On an overflow the scaler skips the optimizer, but the program has still taken its step.
         observe(scaler, "step", untraced(self._scaler_step_starts), untraced(self._scaler_step_ends))
+        observe(scaler, "unscale_", untraced(self._unscale_starts), untraced(self._unscale_ends))
 
     def _loss_scaled(self, result: Any, scaler: Any, outputs: Any) -> None:
         if result is not outputs and isinstance(result, self._torch.Tensor):
             self._scaled = (weakref.ref(result), outputs.detach(), scaler)
 
     def _scaler_step_starts(self, scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> None:
-        self._applied = False
+        self._applied, self._overflow = False, None
         self._enter(optimizer)
 
     def _scaler_step_ends(self, result: Any, scaler: Any, optimizer: Any, *args: Any, **kwargs: Any) -> None:
+        if scaler._enabled and not isinstance(result, BaseException):
+            is_on_gpu = getattr(self._overflow, "is_cuda", False)
+            overflow = self._steps.readings.scalar(self._overflow) if is_on_gpu else float(not self._applied)
+            self._steps.scaling.stepped(scaler, recorder.step + 1, overflow)
         self._step_ends(optimizer)
+
+    def _unscale_starts(self, scaler: Any, *args: Any, **kwargs: Any) -> None:
+        if self._steps.gradients.watching:
+            self._steps.gradients.operation(starts=True)
+
+    def _unscale_ends(self, result: Any, scaler: Any, *args: Any, **kwargs: Any) -> None:
+        self._steps.scaling.unscaled()
+        if self._steps.gradients.watching:
+            self._steps.gradients.operation(starts=False)
 
 
 def observe_operator(owner: Any, name: str, *hooks: Callable[..., None]) -> None:
@@ -176,25 +196,6 @@ def _script_like(wrapper: Any, original: Any) -> None:
     builtins = sys.modules["torch.jit._builtins"]
     if operator := builtins._find_builtin(original):
         builtins._register_builtin(wrapper, operator)
-
-
-def _without_parameters(torch: Any, outputs: list[Any]) -> bool:
-    """Whether a backward pass from these surely trains nothing, as in a pipeline stage that only pools."""
-    waiting: list[Any] = [getattr(output, "grad_fn", None) for output in outputs]
-    seen = set(waiting)
-    if None in seen:
-        return False
-    while waiting:
-        node = waiting.pop()
-        # A function written in Python can hide parameters, as reentrant checkpointing does.
-        if isinstance(node, torch.autograd.function.BackwardCFunction):
-            return False
-        if isinstance(getattr(node, "variable", None), torch.nn.Parameter):
-            return False
-        earlier = {each for each, _ in node.next_functions if each is not None} - seen
-        seen |= earlier
-        waiting += earlier
-    return True
 
 
 def _all_none(gradients: Any) -> bool:

@@ -17,8 +17,7 @@ def untraced(function: Callable[..., Any], dispensable: bool = False) -> Callabl
     disabled = getattr(torch, "_disable_dynamo", lambda plain: plain)(guarded(function))
     # Disabling costs more than most hooks do, and its first use imports the compiler. So only where it is needed.
     tracing = getattr(getattr(torch, "compiler", None), "is_dynamo_compiling", lambda: "torch._dynamo" in sys.modules)
-    frames = getattr(getattr(getattr(torch, "_C", None), "_dynamo", None), "eval_frame", None)
-    watching_frames = getattr(frames, "get_eval_frame_callback", lambda: "torch._dynamo" in sys.modules)
+    watching_frames = frame_watcher(torch)
 
     dispatch_modes = getattr(getattr(torch, "_C", None), "_len_torch_dispatch_stack", int)
     function_modes = getattr(getattr(torch, "_C", None), "_len_torch_function_stack", int)
@@ -41,6 +40,12 @@ def untraced(function: Callable[..., Any], dispensable: bool = False) -> Callabl
             hook(*args, **kwargs)
 
     return unless_traced if dispensable else hook
+
+
+def frame_watcher(torch: Any) -> Callable[[], object]:
+    """Return a function that says whether torch.compile would now take up any Python function that is called."""
+    frames = getattr(getattr(getattr(torch, "_C", None), "_dynamo", None), "eval_frame", None)
+    return getattr(frames, "get_eval_frame_callback", lambda: "torch._dynamo" in sys.modules)
 
 
 def _call_outside_modes(torch: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import weakref
 from typing import Any
 
@@ -15,11 +16,19 @@ from .readings import Readings
 _MAX_MODELS = 4
 _MIN_IDLE_UPDATES = 8
 _STEP_OF_TRAFFIC = 3
+_MAX_RATES = 16
 
 
 def is_due(step: int) -> bool:
-    """Whether to fingerprint after this step: densely at first, then at powers of two, then every 4096th."""
-    return step <= 4 or step in (12, 24, 48) or step & (step - 1) == 0 or step % 4096 == 0
+    """Whether to fingerprint after this step: densely at first, then every 32nd, and at most 8 times in a doubling."""
+    if step % 32:
+        return step <= 4 or step in (8, 12, 16, 24, 48)
+    return step % min(1 << max(step.bit_length() - 4, 0), 4096) == 0
+
+
+def is_flat_shard(parameter: Any) -> bool:
+    """Whether the first FSDP has flattened it, and so moves its values and gradients about."""
+    return bool(getattr(parameter, "_is_flat_param", False) or getattr(parameter, "_fsdp_flattened", False))
 
 
 def parameters_of(optimizer: Any) -> list[Any]:
@@ -31,6 +40,7 @@ class WeightWatch:
         self._torch = torch
         self._readings = readings
         self.forward_syncs: set[bool] = set()  # for the step's calls of a DDP wrapper: were they outside no_sync()?
+        self._unsynced: set[str] = set()
         self._models: list[weakref.ref[Any]] = []
         self._applied = self._saved_step = 0
         self._saw_gradient = False
@@ -39,6 +49,10 @@ class WeightWatch:
 
     def models(self) -> list[Any]:
         return [model for model in (reference() for reference in self._models) if model is not None]
+
+    @property
+    def has_wrapped_a_model(self) -> bool:
+        return bool(self._models)
 
     def wrapped(self, result: object, model: Any, /, *args: Any, **kwargs: Any) -> None:
         if not isinstance(result, BaseException):
@@ -49,7 +63,7 @@ class WeightWatch:
         step = recorder.step
         if self._readings.capturing():
             return
-        facts = {"step": step, "applied": self._applied, "saw_gradient": self._saw_gradient}
+        facts: dict[str, Any] = {"step": step, "applied": self._applied, "saw_gradient": self._saw_gradient}
         facts["collectives"] = count_collectives(self._torch) or 0
         facts["idle_optimizer"] = any(count >= _MIN_IDLE_UPDATES for count in self._idle_updates.values())
         if step == _STEP_OF_TRAFFIC and not self.models():
@@ -58,6 +72,8 @@ class WeightWatch:
         elif step == 1:
             self._collectives_in_set_up = facts["collectives"]
         held = WeightSample(self._readings, parameters_of(optimizer))
+        groups = optimizer.param_groups
+        rates = [self._readings.scalar(group.get("lr")) for group in groups[:: len(groups) // _MAX_RATES + 1]]
         models = [
             (WeightSample(self._readings, model._module_parameters), self._describe_ddp(model))
             for model in self.models()
@@ -66,6 +82,7 @@ class WeightWatch:
         def report(arrived: bool) -> None:
             if arrived:
                 described = [{**found, **about} for found, about in ((s.describe(), a) for s, a in models) if found]
+                facts["rates"] = [float(lr) for lr in rates if lr is not None and math.isfinite(float(lr))]
                 recorder.event("weights", **facts, optimizer=held.describe(), models=described, others=other_optimizers)
 
         self._readings.when_arrived(guarded(report))
@@ -93,6 +110,19 @@ class WeightWatch:
                 break
         if not self._saw_gradient:
             self._saw_gradient = any(parameter.grad is not None for parameter in parameters_of(optimizer))
+
+    def step_ended(self) -> None:
+        """Record the first step in which DDP was kept from averaging the gradients, for each way of doing so."""
+        if True not in self.forward_syncs and self._models:
+            cause = "no-sync" if self.forward_syncs else "bypassed"
+            if cause not in self._unsynced and self.models():
+                self._unsynced.add(cause)
+                recorder.event("unsynced", step=recorder.step, cause=cause)
+        self.forward_syncs.clear()
+
+    def is_unsynced(self) -> bool:
+        """Whether a DDP model is under no_sync() now."""
+        return not all(model.require_backward_grad_sync for model in self.models())
 
     def another_updated(self, optimizer: Any) -> None:
         """Count the updates of a second optimizer that has never had a gradient; -1 once it has."""

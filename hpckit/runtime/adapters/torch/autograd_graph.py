@@ -1,0 +1,125 @@
+"""Reads the autograd graph behind a loss: its leaves, the constants that scale it, and shapes that broadcast."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from typing import Any
+
+from .losses import Factor, Term
+from .readings import Readings
+
+_MAX_NODES_OF_A_LOSS = 48
+_SUM = 2  # torch's code for reduction="sum"
+MULTIPLY, _DIVIDE = ("MulBackward0", "MulBackward1"), ("DivBackward0", "DivBackward1")
+_KEEP_THE_VALUE = ("ToCopyBackward0", "CloneBackward0", "ViewBackward0", "SqueezeBackward0", "NegBackward0")
+_REGRESSION_LOSSES = {
+    "MseLossBackward0": "mse_loss",
+    "SmoothL1LossBackward0": "smooth_l1_loss",
+    "HuberLossBackward0": "huber_loss",
+}
+_MAGNITUDES = ("PowBackward0", "AbsBackward0")
+_ELEMENTWISE = (*MULTIPLY, *_DIVIDE, *_KEEP_THE_VALUE, *_MAGNITUDES, "AddBackward0", "SqrtBackward0")
+_TOTALS = ("MeanBackward0", "SumBackward0")
+
+
+def nodes_behind(roots: list[Any]) -> Iterator[Any]:
+    waiting, seen = list(roots), set(roots)
+    while waiting:
+        node = waiting.pop()
+        yield node
+        earlier = {each for each, _ in node.next_functions if each is not None} - seen
+        seen |= earlier
+        waiting += earlier
+
+
+def is_without_parameters(torch: Any, outputs: list[Any]) -> bool:
+    """Whether a backward pass from these surely trains nothing, as in a pipeline stage that only pools."""
+    roots = [getattr(output, "grad_fn", None) for output in outputs]
+    return None not in roots and not any(
+        # A function written in Python can hide parameters, as reentrant checkpointing does.
+        isinstance(node, torch.autograd.function.BackwardCFunction)
+        or isinstance(getattr(node, "variable", None), torch.nn.Parameter)
+        for node in nodes_behind(roots)
+    )
+
+
+def terms_of(root: Any, readings: Readings, split_sums: bool) -> list[Term]:
+    """Describe a loss as reductions times constants. Without `split_sums`, a sum of losses is one term."""
+    terms: list[Term] = []
+    waiting: list[tuple[Any, tuple[Factor, ...]]] = [(root, ())]
+    for _ in range(_MAX_NODES_OF_A_LOSS):
+        if not waiting:
+            break
+        node, factors = waiting.pop()
+        name = type(node).__name__
+        inputs = [each for each, _ in node.next_functions if each is not None]
+        if len(inputs) == 1 and (name in MULTIPLY or (name in _DIVIDE and node.next_functions[0][0] is not None)):
+            waiting.append((inputs[0], (*factors, Factor(_constant(node, readings), name in _DIVIDE))))
+        elif name in _KEEP_THE_VALUE or (split_sums and name == "AddBackward0") or _is_mean_of_one(node):
+            waiting += [(each, factors) for each in inputs]
+        else:
+            terms.append(_term(node, factors))
+    return terms
+
+
+def _constant(node: Any, readings: Readings) -> Any:
+    operand = "self" if node.next_functions[0][0] is None else "other"
+    saved = getattr(node, f"_raw_saved_{operand}", None)
+    # Unpacking a tensor that checkpointing has dropped would compute it again. An older torch does not say if it has.
+    if saved is not None and getattr(saved, "unpack_hook", True) is not None:
+        return None
+    return readings.scalar(getattr(node, f"_saved_{operand}"))
+
+
+def _is_mean_of_one(node: Any) -> bool:
+    return type(node).__name__ == "MeanBackward0" and getattr(node, "_saved_self_sym_numel", 0) == 1
+
+
+def _term(node: Any, factors: tuple[Factor, ...]) -> Term:
+    name = type(node).__name__
+    if hasattr(node, "_forward_cls"):  # compiled code, or another function written in Python
+        return Term(factors, "hidden")
+    if not name.startswith("SumBackward") and getattr(node, "_saved_reduction", None) != _SUM:
+        return Term(factors, "mean")
+    shape = None if name.startswith("NllLoss") else _shape(*node.next_functions[0])  # which may ignore some rows
+    return Term(factors, "sum", (shape[0], math.prod(shape)) if shape else ())
+
+
+def _shape(node: Any, output: int = 0) -> list[int] | None:
+    """Return the shape of what a node's operation gave, if this torch tells."""
+    described = getattr(node, "_input_metadata", None)
+    return list(described[output].shape) if described else None
+
+
+def regression_losses(root: Any) -> Iterator[dict[str, Any]]:
+    """Yield each comparison of predictions with targets near the end of a loss, with the predictions' shapes."""
+    waiting = [(root, "")]
+    for _ in range(_MAX_NODES_OF_A_LOSS):
+        if not waiting:
+            break
+        node, consumer = waiting.pop()
+        name = type(node).__name__
+        inputs = [edge for edge in node.next_functions if edge[0] is not None]
+        by_hand = name == "SubBackward0" and consumer in _MAGNITUDES and len(inputs) == 1
+        if by_hand or name in _REGRESSION_LOSSES:
+            yield from _comparison(node, *inputs[0])
+        elif name in _ELEMENTWISE or name in _TOTALS:
+            waiting += [(each, name) for each, _ in inputs]
+
+
+def _comparison(node: Any, prediction: Any, output: int) -> Iterator[dict[str, Any]]:
+    function = _REGRESSION_LOSSES.get(type(node).__name__)
+    compared = _shape(prediction, output) if function else _shape(node)
+    if type(prediction).__name__ == "ExpandBackward0":
+        prediction, output = prediction.next_functions[0]
+    elif type(prediction).__name__ in ("UnsqueezeBackward0", "AccumulateGrad"):
+        return  # `a[:, None] - b` asks for all pairs, and a parameter is no batch of predictions
+    if compared is not None:
+        yield {"function": function, "predicted": _shape(prediction, output), "compared": compared}
+
+
+def compares_all_pairs(predicted: list[int], compared: list[int]) -> bool:
+    """Whether broadcasting has set each of N predictions against each of N targets, as (N, 1) against (N) does."""
+    is_square = len(compared) > 1 and compared[0] == compared[1] > 1
+    return is_square and predicted in (compared[1:], [compared[0], 1, *compared[2:]])
