@@ -14,6 +14,8 @@ EFFECTS: dict[str, tuple[str, ...]] = {
     "loss-shape": ("loss-curve",),
     "untrained-parameters": ("loss-curve", "replicas", "frozen-weights"),
     "eval-mode": ("loss-curve",),
+    "checkpoint-load": ("restart", "resume-state", "replicas"),
+    "resume-state": ("lr-schedule", "replicas"),
 }
 _CAN_END_A_JOB = (mpi_launcher.ID, hang.ID, hang.TIMEOUT_ID, stages.ID)
 _RESULTS_OF_A_HANG = ("job-failed", "cancelled", "early-exit")

@@ -16,7 +16,13 @@ _SIGNIFICANT = 6.0
 
 def check(data: RunData) -> list[Finding]:
     if data.throughput:
-        return [judge(data.throughput)]
+        finding = judge(data.throughput)
+        steps_may_grow = data.throughput.unit == "steps" and any(rank.training.reinforcement for rank in data.ranks)
+        if finding.status == "warn" and steps_may_grow:
+            message = f"{finding.message}; but in reinforcement learning a step grows with its episodes"
+            fix = "report the environment's steps a second with hpckit.log(samples_per_s=...)"
+            return [Finding(ID, "unknown", message, fix=fix)]
+        return [finding]
     if data.logs:
         fix = f"print the throughput or the time with each step, or {RECORD_IT}"
         return [Finding(ID, "unknown", "no throughput or time was found with the training steps", fix=fix)]

@@ -1,6 +1,7 @@
 """Each check against runs whose truth is known."""
 
 import math
+import shutil
 
 import numpy as np
 import pytest
@@ -46,6 +47,13 @@ def test_world_size_when_two_processes_claim_one_rank():
     assert (found.status, found.ranks) == ("fail", [0])
 
 
+def test_the_workers_of_one_rank_are_not_several_ranks():
+    run = MadeUpRun(ranks=1).rank(0, probed(FALLING), None)
+    for file in list(run.path.rglob("*.7.*.jsonl")):
+        shutil.copy(file, file.with_name(file.name.replace(".7.", ".8.")))
+    assert run.end().check().verdict == "pass"
+
+
 def test_one_rank_needs_no_process_group():
     assert finding(MadeUpRun(ranks=1).rank(0, probed(FALLING), None).end(), "world-size").status == "pass"
 
@@ -80,6 +88,13 @@ def test_throughput_gives_the_steady_rate_and_the_step_of_a_drop():
     dropping = probed([1] * 100) + probed([1] * 200, seconds=0.4)[100:]
     message = finding(MadeUpRun("b").all_ranks(dropping).end(), "throughput").message
     assert "from 160 samples/s to 40 samples/s, at about step 101" in message
+
+
+@pytest.mark.parametrize(("reinforcement", "status"), [(False, "warn"), (True, "unknown")])
+def test_steps_that_grow_with_their_episodes_are_no_slowdown(reinforcement, status):
+    rows = probed([1] * 100, samples=None) + probed([1] * 200, seconds=0.4, samples=None)[100:]
+    run = MadeUpRun(ranks=1).rank(0, rows, events=[{"event": "training", "reinforcement": reinforcement}]).end()
+    assert finding(run, "throughput").status == status
 
 
 def test_throughput_from_what_a_program_logs():
