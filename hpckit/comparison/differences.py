@@ -2,7 +2,7 @@
 
 import difflib
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,7 +24,7 @@ _SCHEDULE_GAP, _SCHEDULE_GAP_DURATION = 0.05, 0.1
 _MIN_FROZEN_STEPS = 16  # in fewer, a tensor may not have had its first update
 _MIN_FROZEN_TENSORS = 2  # a layer has a weight and a bias; one alone may be an expert that nothing was routed to
 _MIN_MOVEMENT = 0.01  # of the median tensor's; a bias before a norm layer moves by rounding alone
-_USE_THE_SAME = "use the same in both runs"
+USE_THE_SAME = "use the same in both runs"
 
 
 @dataclass(frozen=True)
@@ -35,14 +35,15 @@ class Difference:
     changes_experiment: bool = False  # even if the curves stay close
 
 
-def differences(a: Recipe, b: Recipe, curves: CurveComparison) -> list[Difference]:
-    """List all differences, with the likeliest cause of a different loss first."""
+def differences(a: Recipe, b: Recipe, curves: CurveComparison, of_loops: Sequence[Difference]) -> list[Difference]:
+    """List all differences, those `of_loops` among them, with the likeliest cause of a different loss first."""
     found = (
         _global_batch(a, b),
         _learning_rate(a, b, curves.aligned),
         _optimizer(a, b),
         _model(a, b),
         frozen_part(a, b),
+        *of_loops,
         _initial_weights(a, b),
         _data_order(a, b, curves),
         _world_size(a, b),
@@ -106,7 +107,7 @@ def _movement(sketches: Sketches, steps: list[int]) -> Numbers:
 def _global_batch(a: Recipe, b: Recipe) -> Difference | None:
     if not (a.global_batch and b.global_batch) or a.global_batch == b.global_batch:
         return None
-    message, fix = f"{a.global_batch:,} samples a step in A, {b.global_batch:,} in B", _USE_THE_SAME
+    message, fix = f"{a.global_batch:,} samples a step in A, {b.global_batch:,} in B", USE_THE_SAME
     if a.world_size and b.world_size and a.global_batch * b.world_size == b.global_batch * a.world_size:
         message += ": the batch of each rank was kept, and the number of ranks changed"
         fix = "set `global_batch`, and pass {{ batch_per_rank }} to the program"
@@ -127,7 +128,7 @@ def _learning_rate(a: Recipe, b: Recipe, aligned: Aligned | None) -> Difference 
             return Difference("learning-rate", f"{message}: scaled with the global batch")
         if batch_ratio == 1 and _is_close(ratio, _ratio(a.world_size, b.world_size) or 1):
             message += ": scaled with the world size, although the global batch is the same"
-        return Difference("learning-rate", message, _USE_THE_SAME, changes_experiment=True)
+        return Difference("learning-rate", message, USE_THE_SAME, changes_experiment=True)
     differs = np.abs(rates[0] - rates[1]) > _SCHEDULE_GAP * max(peaks)
     if differs.mean() <= _SCHEDULE_GAP_DURATION:
         return None
@@ -147,7 +148,7 @@ def _optimizer(a: Recipe, b: Recipe) -> Difference | None:
         message = f"{a.optimizer['type']} in A, {b.optimizer['type']} in B"
     else:  # a setting that only one has comes from its version of torch
         message = _changes(a.optimizer, b.optimizer, only_shared=True)
-    return Difference("optimizer", message, _USE_THE_SAME, changes_experiment=True)
+    return Difference("optimizer", message, USE_THE_SAME, changes_experiment=True)
 
 
 def _model(a: Recipe, b: Recipe) -> Difference | None:

@@ -6,14 +6,16 @@ from dataclasses import dataclass, field, replace
 
 import pandas as pd
 
-from hpckit.checks import throughput, world_size
-from hpckit.checks.data import sharding
+from hpckit.checks import data as data_checks
+from hpckit.checks import throughput, training, world_size
+from hpckit.checks.data import checkpoint_write
 from hpckit.checks.runner import run_checks
-from hpckit.checks.training import frozen_weights, loss_curve, replicas
+from hpckit.checks.training import loss_curve
 from hpckit.comparison.align import align, choose_axis
 from hpckit.comparison.curves import CurveComparison, compare_curves
 from hpckit.comparison.differences import Difference, differences, frozen_part, learning_rate_factor, same_weights
 from hpckit.comparison.inputs import Recipe, Trace, printed_traces, recipe_of, recorded_traces
+from hpckit.comparison.loop import loop_differences
 from hpckit.model.errors import warn
 from hpckit.model.finding import CHECK_ERROR, Finding, FindingStatus
 from hpckit.model.units import format_throughput
@@ -28,8 +30,10 @@ _STATUS: dict[str, FindingStatus] = {
     "different": "fail",
     "unknown": "unknown",
 }
-# A run that fails one of these does not train what its recipe says.
-_TRAINING_CHECKS = (world_size.ID, frozen_weights.ID, replicas.ID, sharding.ID)
+# A run with an alarm from one of these does not train what its recipe says. A bad checkpoint changes no loss.
+_TRAINING_CHECKS = {world_size.ID, *(check.id for check in (*training.CHECKS, *data_checks.CHECKS))} - {
+    checkpoint_write.ID
+}
 _FINAL_METRICS = ("val.accuracy", "test.accuracy", "val.loss", "test.loss")
 _SUSPECT_LR_FACTOR = 1.5  # narrows the band
 _DIFFERENT_LR_FACTOR = 2.9  # `different` whatever the band says; 3, less the rounding of a printed learning rate
@@ -61,12 +65,13 @@ def compare_runs(a: RunData, b: RunData, repeats: Sequence[RunData]) -> Compared
     faults_a = _training_faults(a, "A") if recorded[0] else []
     faults_b = _training_faults(b, "B") if recorded[1] else []
     failed_a, failed_b = ({each.id for each in faults if each.status == "fail"} for faults in (faults_a, faults_b))
+    faults_a, faults_b = _unshared(faults_a, faults_b), _unshared(faults_b, faults_a)
     curves = _compare_losses(_choose_traces([a, b, *repeats], recorded), *recipes, failed_a ^ failed_b)
 
-    causes = [_as_finding(difference, curves) for difference in differences(*recipes, curves)]
+    causes = [_as_finding(difference, curves) for difference in differences(*recipes, curves, loop_differences(a, b))]
     causes.sort(key=lambda finding: finding.status != "warn")
     fix = curves.fix
-    if curves.outcome == "different" and not (failed_a or failed_b or causes):
+    if curves.outcome == "different" and not (faults_a or faults_b or causes):
         fix = _unexplained_fix(both_recorded=all(recorded[:2]))
     message = f"{curves.outcome}: {curves.message}{_final_metric(a, b)}"
     throughputs = _job_throughput(a, recipes[0], bool(recorded[0])), _job_throughput(b, recipes[1], bool(recorded[1]))
@@ -85,11 +90,16 @@ def compare_runs(a: RunData, b: RunData, repeats: Sequence[RunData]) -> Compared
 
 
 def _training_faults(data: RunData, name: str) -> list[Finding]:
-    """Return the training checks that the run fails, and those that crashed and so may have missed a failure."""
-    faults = [
-        each for each in run_checks(data, _TRAINING_CHECKS) if each.status == "fail" or each.reason == CHECK_ERROR
-    ]
+    """Return the alarms of the training checks, and the checks that crashed and so may have missed a fault."""
+    findings = run_checks(data, _TRAINING_CHECKS)
+    faults = [each for each in findings if each.status in ("fail", "warn") or each.reason == CHECK_ERROR]
     return [replace(fault, message=f"in {name}, {fault.message}") for fault in faults]
+
+
+def _unshared(faults: list[Finding], of_other: list[Finding]) -> list[Finding]:
+    """Leave out the warnings that the other run gets too, as they explain no difference."""
+    shared = {(each.id, each.reason) for each in of_other if each.status == "warn"}
+    return [each for each in faults if each.status != "warn" or (each.id, each.reason) not in shared]
 
 
 def _choose_traces(runs: Sequence[RunData], recorded: list[list[Trace]]) -> list[Trace | None]:
