@@ -16,6 +16,7 @@ from harness import CENTRES, ROOT
 import hpckit
 from hpckit.api.scripts import lint
 from hpckit.launch.jobs import assemble_job
+from hpckit.model.finding import rules_out_pass
 
 JOBS = ROOT / "jobs"
 NAMES = sorted(f"{path.parent.name}/{path.stem}" for path in JOBS.glob("*/*.yaml") if path.stem != "job")
@@ -166,6 +167,7 @@ def healthy(cluster):
         # How fast a rank is depends on what else this machine is doing.
         assert [alarm for alarm in outcome.alarms if alarm["id"] not in ("straggler", "throughput")] == []
         assert (outcome.report["state"], outcome.statuses["expectation"]) == ("completed", "pass")
+        assert [each for each in outcome.run.check().findings if rules_out_pass(each)] == []
         return outcome
 
     return run
