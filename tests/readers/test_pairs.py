@@ -82,6 +82,8 @@ def test_fractional_steps_and_any_nan_are_passed_on():
         "I1118 09:30:01.123456 7 main.py:40] step 3 loss 2.5",
         "(Worker pid=70) trainer:log_step:40 - step 3 loss 2.5",
         "step 3 loss 2.5 (best epoch 1)",
+        "step 3 loss 2.5 | 800/900 tok/s",
+        "step 3 loss 2.5 | 12/64 correct",
     ],
 )
 def test_noise_adds_no_column(line):
@@ -98,6 +100,7 @@ def test_noise_adds_no_column(line):
         ("loss 0.5 val_loss 0.6 acc 0.75", {"accuracy": 0.75}, {"loss": 0.6}),
         ("step 1 | eval time 3.5 | loss 0.5 | val_loss 0.6", {"loss": 0.5}, {"loss": 0.6}),
         ("step 1 loss 2.5 val_acc 0.8 train_acc 0.5", {"accuracy": 0.5}, {"accuracy": 0.8}),
+        ("step 1 train loss 0.5 | val loss 0.6 | tokens/sec 90.5", {"tokens_per_s": 90.5}, {"loss": 0.6}),
         ("epoch 1 loss: train 0.5, val 0.6", {"loss": 0.5}, {"loss": 0.6}),
         ("epoch 1 train/val loss 0.5/0.6", {"loss": 0.5}, {"loss": 0.6}),
     ],

@@ -49,6 +49,8 @@ def assert_row(row, expected):
         ("step 2 Losses: box 0.25, cls 0.5, total 0.75", {"loss": 0.75}),
         ("The result with Adam is test acc: 75%", {"split": "test", "accuracy": 0.75}),
         ("Epoch 1: |    | 12/? [00:04<00:00,  3.0it/s, loss=0.5]", {"epoch": 1, "step": 12, "loss": 0.5}),
+        ("Epoch: [3][50] Loss 0.5", {"epoch": 3, "step": 50}),
+        ("Loss: 0.5, Total Steps: 200", {"loss": 0.5, "total_steps": 200}),
         ("7 epoch, LR 0.01, LOSS 2.5", {"epoch": 7, "loss": 2.5}),
         ("accuracy 0.75 on the test set", {"split": "test", "accuracy": 0.75}),
         ("Final test accuracy: 0.75", {"split": "test", "accuracy": 0.75}),

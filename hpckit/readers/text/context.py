@@ -168,7 +168,9 @@ def _take_steps_from_bar(reading: Reading) -> None:
         own = candidates & np.isin(rows["_kind"], indices)
         changes = np.diff(steps[own])
         advances = (changes != 0).all() and (changes < 0).sum() <= len(changes) // 10
-        if own.any() and advances and not np.isnan(steps[own]).any() and not reading.kinds[indices[0]].summary:
+        kind = reading.kinds[indices[0]]
+        is_by_epoch = kind.source == GENERAL and len(changes) > 0 and (np.diff(rows.column("epoch")[own]) > 0).all()
+        if own.any() and advances and not (np.isnan(steps[own]).any() or kind.summary or is_by_epoch):
             rows["step"] = np.where(own, steps, rows.column("step"))
             rows["steps_per_s"] = np.where(own, rates, rows.column("steps_per_s"))
 

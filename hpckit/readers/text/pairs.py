@@ -40,6 +40,7 @@ _BEFORE_VALUE = re.compile(
 )
 _NAME = re.compile(r"(?:[A-Za-z0-9_@/.-]+ ){0,3}[\w@/.-]*[A-Za-z0-9](?: ?\([\w %/]{1,12}\))?$", re.ASCII)
 _LOGGER_PREFIX = re.compile(r"^(?:.*(?:\b(?:INFO|DEBUG|WARNING|PM|AM)\b|\w\.py\b|[.-] |--))?[^A-Za-z0-9]*")
+_NOT_A_POSITION = re.compile(r"(?i)loss|time|\bper\b|\b(?:total|max|num|avg|mean|episode|warmup) (?:step|iter|epoch)")
 _PADDING = re.compile(r"\s{3,}")
 _NAME_CHARACTERS, _CONTEXT_CHARACTERS = 120, 300
 
@@ -59,11 +60,12 @@ _CHECKPOINT = re.compile(
     r"(?![\w/-])[^\d|]*$"
 )
 _SAVED = re.compile(
-    r"(?i)\b(?:(?:model|checkpoint) saved|sav(?:ed|ing) (?:\w+ ){0,2}(?:model|checkpoint)|new best)\b"
+    r"(?i)\b(?:(?:model|checkpoint) saved|current best(?=,)|sav(?:ed|ing) (?:\w+ ){0,2}(?:model|checkpoint)|new best)\b"
     r"(?!.*(?:\||\.\.\.|(?:epoch|step|iter)\W*\d+[/,:]))"  # unless the next report follows in the same line
 )
 _TRAILING_SPLIT = re.compile(rf"(?i) *(?:on (?:the )?({SPLIT_WORDS})\b[a-z .]*|[(\[]({SPLIT_WORDS})[)\]] *)$")
 _TWO_NAMES = re.compile(r"(?P<before>.*?)(?P<first>[^\s/(]+)/(?P<second>[^\s/)]+)(?P<after>[^/]*)")
+_OF_TRAINING = re.compile(r"lr|grad_norm|step_time_s|\w+_per_s")
 _SECONDS_IN = {"ms": 1e-3, "us": 1e-6}
 
 
@@ -120,14 +122,14 @@ class _Line:
             return  # the bracket of `81.2% (406/500)`
         is_named = has_sign and not gap.rstrip().endswith("[")  # `tokens: 485/512`, but not `model: [3/50]`
         if match["total"] and not (name and (name.is_metric or is_named or name.column.endswith(POSITIONS))):
-            if "." not in match["total"]:
+            if "." not in match["total"] and not match["throughput"]:
                 self.counters.append((_span(match), _span(match, "total")))
-        elif not written and not self._pairs and re.fullmatch(r"[\s\[(#]*", gap) and match[0].isdecimal():
+        elif not written and match[0].isdecimal() and self._is_before_counter(gap):
             self.counters.append((_span(match), None))
         else:
             name = name or self._name_for_split(written, match)
             for pair in _two_metrics(match, written) or _pairs_at(match, name, has_sign, written):
-                self._pairs.append(replace(pair, name=replace(pair.name, split=pair.name.split or self._split)))
+                self._pairs.append(replace(pair, name=replace(pair.name, split=self._split_for(pair.name))))
 
     def finish(self) -> list[Pair]:
         pairs = with_implied_splits(self._pairs)
@@ -135,6 +137,20 @@ class _Line:
             split = SPLITS[(tail[1] or tail[2]).lower()]
             pairs = [replace(pair, name=replace(pair.name, split=split)) for pair in pairs]
         return _name_counters(self.counters, pairs) + pairs
+
+    def _is_before_counter(self, gap: str) -> bool:
+        """Say whether a bare number is a counter: at the start of the line, or the 50 of `Epoch: [3][50]`."""
+        if self._pairs:
+            return self._pairs[-1].name.column == "epoch" and gap.rstrip() == "]["
+        return bool(re.fullmatch(r"[\s\[(#]*", gap))
+
+    def _split_for(self, name: MetricName) -> str | None:
+        """Choose a name's split. In a line with both losses, a rate or a step's time is of training wherever it is."""
+        if not name.split and _OF_TRAINING.fullmatch(name.column):
+            first_loss = next((pair.name for pair in self._pairs if pair.name.loss is not None), None)
+            if first_loss and first_loss.split in (None, "train"):
+                return first_loss.split
+        return name.split or self._split
 
     def _before(self, match: re.Match[str]) -> str:
         return self.text[max(match.start() - _CONTEXT_CHARACTERS, 0) : match.start()]
@@ -222,8 +238,7 @@ def _name_before(gap: str) -> tuple[str, bool]:
     if match and name.lower() in SPLITS and (label := re.search(r"(\w+): *$", gap[: match.start()])):
         labelled = parse_name(f"{label[1]} {name}")  # `loss: train 0.5`
         return labelled.text if labelled and labelled.is_metric else name, bool(ending["sign"])
-    # "finished epoch 3" gives an epoch, but "time per epoch 3" does not.
-    if "per" not in words and not re.search("(?i)loss|time", name):
+    if not _NOT_A_POSITION.search(name):  # "finished epoch 3" gives an epoch
         for length in (2, 1):
             suffix = " ".join(words[-length:])
             parsed = parse_name(suffix) if len(words) > length else None
@@ -277,7 +292,7 @@ def _companions(match: re.Match[str], name: MetricName, scale: float) -> list[Pa
 
 
 def _name_counters(counters: list[tuple[NumberSpan, NumberSpan | None]], pairs: list[Pair]) -> list[Pair]:
-    """Name counters such as `[3/10][50/400]`: the last is the step, and the first of the others is the epoch."""
+    """Name counters such as `[3/10][50/400]`: the last is the step, and another before the metrics is the epoch."""
     named = {pair.name.column.removeprefix("_global_") for pair in pairs}
     found = []
     if counters and "step" not in named:
@@ -285,6 +300,7 @@ def _name_counters(counters: list[tuple[NumberSpan, NumberSpan | None]], pairs: 
         found.append(Pair(MetricName("step"), step))
         if total:
             found.append(Pair(MetricName("_total"), total))
-    if counters and "epoch" not in named:
+    is_early = bool(counters) and all(counters[0][0].start < pair.value.start for pair in pairs if pair.name.is_metric)
+    if is_early and "epoch" not in named:
         found.append(Pair(MetricName("epoch"), counters[0][0]))
     return found
