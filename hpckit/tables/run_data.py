@@ -95,7 +95,8 @@ class RunData:
         """The planned world size; without a plan, the one that the launcher or the logs give."""
         if self.logs:
             return self.logs.world.size
-        sizes = (rank.world_size or rank.library_world_size or 0 for rank in self.ranks)  # PALS may give none
+        # PALS may give no size, and then the highest rank or the library does.
+        sizes = (each.world_size or max(each.library_world_size or 0, (each.rank or -1) + 1) for each in self.ranks)
         return self.plan.world_size if self.plan else max(sizes, default=None)
 
     @property

@@ -118,10 +118,9 @@ class TestAcrossHosts:
 
     @pytest.mark.torch
     @pytest.mark.exhaustive
-    def test_a_train_job_without_torchrun_trains_alone_in_each_pod(self, cluster):
-        outcome = recorded(
-            cluster, [train_job(node, "auto") for node in range(2)], "python", PROGRAMS / "faulty.py", "alone"
-        )
+    @pytest.mark.parametrize("variables", [lambda node: train_job(node, "auto"), pals], ids=["TrainJob", "PALS"])
+    def test_processes_that_get_no_world_size_and_train_alone(self, cluster, variables):
+        outcome = recorded(cluster, [variables(0), variables(1)], "python", PROGRAMS / "faulty.py", "alone")
         assert (outcome.first["id"], outcome.first["status"], outcome.first["ranks"]) == ("world-size", "fail", [0, 1])
 
     @pytest.mark.torch

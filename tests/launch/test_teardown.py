@@ -25,7 +25,7 @@ def noted():
     ("machine", "launcher", "code"),
     [
         case("local", "srun", 0),
-        case("local", "mpiexec", 3),
+        exhaustive("local", "mpiexec", 3),
         case("cluster", "srun", 3),
         exhaustive("local", "srun", 3),
         exhaustive("local", "per-node", 3),
@@ -72,6 +72,7 @@ def test_it_does_not_run_if_setup_failed(local):
     assert (noted(), [alarm["id"] for alarm in outcome.alarms]) == ([], ["job-failed"])
 
 
+@pytest.mark.parametrize("machine", [case("cluster"), exhaustive("local")], indirect=True)
 def test_it_outlives_the_term_that_stopped_the_ranks(machine):
     teardown = ["sleep 1", "cp $HPCKIT_RUN_DIR/place0 .", NOTE]
     run = machine.submit(job(command=f"python {PROGRAMS}/counting.py waits listens", teardown=teardown))
@@ -93,7 +94,7 @@ def test_a_term_ends_it_once_it_has_started(machine, command):
     assert not Path("removed").exists()
 
 
-@pytest.mark.parametrize(("code", "attempts"), [(0, 2), (3, 1)])
+@pytest.mark.parametrize(("code", "attempts"), [exhaustive(0, 2), (3, 1)])
 def test_a_time_limit_in_it_repeats_the_job_unless_the_ranks_had_failed(local, code, attempts):
     teardown = [NOTE, "[ $HPCKIT_ATTEMPT = 1 ] || sleep 100"]
     outcome = local.run(job(command=f"exit {code}", teardown=teardown, max_requeues=1), "--time", "4s")
@@ -110,7 +111,7 @@ def test_it_follows_every_attempt_and_its_failure_holds_back_no_requeue(local):
     assert noted() == ["0 143 time-limit", "1 0 -"]
 
 
-@pytest.mark.parametrize("machine", ["local", exhaustive("cluster")], indirect=True)
+@pytest.mark.exhaustive
 def test_it_follows_a_hang_and_is_none_itself(machine):
     keys = {"hang_after": "1s", "on_hang": "cancel", "teardown": ["sleep 2", NOTE]}
     waits = {"HPCKIT_HANG_STARTUP_S": "1", "HPCKIT_HANG_STACKS_S": "0"}

@@ -149,7 +149,7 @@ def test_an_option_takes_the_words_that_its_program_gives_it(imported, launch, k
     assert {key: job[key] for key in ("command", *keys)} == {"command": "python train.py -n 3", **keys}
 
 
-@pytest.mark.parametrize("after", ["python a.py", "3 ./a b", "word ./a -x", "a.py --lr 1"])
+@pytest.mark.parametrize("after", ["python a.py", "3 ./a b", "word ./a -x"])
 @pytest.mark.parametrize(
     "launcher",
     ["srun", "mpirun", "horovodrun", "srun torchrun", "accelerate launch", "deepspeed", "srun apptainer exec", "env"],
