@@ -92,10 +92,11 @@ def _tables(file: InputFile, header: _Header) -> Tables:
         kept = _data_rows(cells, header)
         decimal_commas = header.delimiter != "," and any(_any_match(texts, _DECIMAL_COMMA) for texts in cells)
         columns: dict[str, pa.Array] = {}
+        mask = pa.array(kept)
         for title, texts in zip(header.titles, cells, strict=True):
             if title:
                 unique = f"{title} {len(columns) + 1}" if title in columns else title
-                columns[unique] = _parse_column(file.path, title, texts.filter(kept), header.delimiter, decimal_commas)
+                columns[unique] = _parse_column(file.path, title, texts.filter(mask), header.delimiter, decimal_commas)
         yield pa.table(columns), (np.arange(len(kept)) + first_line)[kept]
         first_line += block.count(b"\n")
 

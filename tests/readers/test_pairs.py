@@ -194,3 +194,10 @@ def test_a_shorter_loop_between_the_epochs_is_validation():
     with pytest.warns(HpckitWarning, match="taken for validation"):
         metrics = read(epoch.format(2) + epoch.format(1))
     assert (losses(metrics), losses(metrics, "val")) == ([0.21, 0.22, 0.11, 0.12], [0.23, 0.13])
+
+
+def test_a_step_in_a_printed_name_costs_no_loss():
+    with pytest.warns(HpckitWarning, match="Keep the step out"):
+        rows = rows_of("".join(f"step {step} loss 0.5 norm_{step} 1.5\n" for step in range(600)))
+    assert list(rows["loss"]) == [0.5] * 600
+    assert len(rows) < 550

@@ -9,6 +9,7 @@ from log_files import losses, read
 
 import hpckit
 from hpckit.model.errors import HpckitWarning
+from hpckit.readers.splits import split_of_path
 
 CSV = "epoch,train_loss,val_loss,val_acc\n1,0.5,0.75,61.5\n2,0.25,,\n1200,0.125,0.375,80\n"
 SAVED_AGAIN = {
@@ -105,6 +106,11 @@ class TestTensorBoard:
     def test_a_last_record_that_is_still_being_written(self, name):
         metrics = read((EVENTS / f"{name}.tfevents").read_bytes()[:-10])
         assert list(metrics["loss"]) == [1, 0.5, 0.25]
+
+    def test_a_directory_gives_its_split_only_to_a_file_that_names_none(self, name):
+        assert split_of_path(Path(f"validation/events.out.tfevents.{name}")) == "val"
+        metrics = read((EVENTS / f"{name}.tfevents").read_bytes(), "validation/events.out.tfevents.1")
+        assert losses(metrics, "test") == [0.75]
 
     def test_damage_is_reported(self, name):
         with pytest.warns(HpckitWarning, match="is damaged"):
