@@ -5,7 +5,7 @@ import pandas as pd
 
 from hpckit.tables.frames import Numbers, step_column
 from hpckit.tables.metrics import column, reported
-from hpckit.tables.rules.steps import usual_stride
+from hpckit.tables.rules.counters import usual_stride
 from hpckit.tables.steps import printed_global_rate
 
 

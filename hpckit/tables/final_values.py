@@ -6,15 +6,15 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from hpckit.readers.reports import parse_name
 from hpckit.readers.rows import SPLIT_NAMES, Flags, Numbers, Rows
 from hpckit.tables.frames import KEYS
 from hpckit.tables.metrics import reported
 from hpckit.tables.report_rows import by_writer, has_report, held_out_by_writer, is_from, numbers
+from hpckit.tables.rules.counters import changes, own_steps, starts_writer
 from hpckit.tables.rules.evaluations import Evaluations, find_evaluations
 from hpckit.tables.rules.means import StepMeans, is_weighted, mean_by_group
 from hpckit.tables.rules.names import final_name
-from hpckit.tables.rules.steps import number_steps, own_steps, starts_writer
+from hpckit.tables.rules.steps import number_steps
 
 _UNCLEAR_UNIT = "its values are neither plainly fractions nor percent; `metrics` has them as {}. Report a fraction"
 _SEVERAL_FILES = "several files without ranks or steps give different values for it. Give each on its own"
@@ -32,6 +32,11 @@ class FinalValues:
         else:
             self.values[name] = value
 
+    def withhold(self, reason: str) -> None:
+        """Give up the values that are results. A throughput holds for any experiment."""
+        self.absent |= dict.fromkeys(filter(is_weighted, self.values), reason)
+        self.values = {name: value for name, value in self.values.items() if name not in self.absent}
+
     def update(self, better: "FinalValues") -> None:
         """Take the values of a better source. Where that has no value, this one's stays."""
         self.values |= better.values
@@ -44,8 +49,7 @@ def is_result(split: str, column: str) -> bool:
     column = column.removesuffix("_as_reported")
     if split == "train":
         return column.endswith(("_loss", "accuracy"))
-    meaning = parse_name(column)
-    return bool(meaning and meaning.is_metric) and not column.endswith(("_mean", "_per_s"))
+    return is_weighted(column) and not column.endswith(("_mean", "time", "runtime", "eta"))
 
 
 def final_loss(curve: pd.DataFrame) -> float | None:
@@ -112,6 +116,16 @@ def evaluations_of(metrics: pd.DataFrame, rows: Rows, name: str, source: str) ->
     return find_evaluations(rows, numbers(metrics, name)[rows["_row"]], running_means[rows["_row"]], source)
 
 
+def several_experiments(metrics: pd.DataFrame) -> str | None:
+    """Say why a table has no final values, if a process reported several experiments, such as the folds of a study."""
+    for column in filter(metrics.__contains__, ("_experiment", "fold", "trial")):
+        labels = metrics[column].groupby(metrics["_process"])
+        if (labels.nunique() > 1).any():
+            label = "a column" if column == "_experiment" else f"`{column}`"
+            return f"the reports are of several experiments, told apart by {label}. Take each from the `metrics` table"
+    return None
+
+
 def _last_step_mean(rows: Rows, values: Numbers, name: str) -> float:
     steps = _positions(rows)
     is_last = steps == np.nanmax(steps)
@@ -133,14 +147,19 @@ def _positions(rows: Rows) -> Numbers:
 
 def _last_evaluation(metrics: pd.DataFrame, found: Evaluations, name: str, is_complete: bool) -> float | str:
     """Return the mean over the ranks of the last evaluation, or why it has none."""
-    positions, writers = _positions(found.rows), found.rows["_writer"]
+    positions, writers = np.full(found.rows.size, np.nan), found.rows["_writer"]
+    is_whole = ~found.is_short | is_complete
+    positions[is_whole] = _positions(found.rows.take(is_whole))
     known = ~np.isnan(positions)
     reached = np.maximum.reduceat(np.where(known, positions, -np.inf), np.flatnonzero(starts_writer(found.rows)))
     last = reached.max()
     if not is_complete and len(np.unique(writers[positions == reached.min()])) == len(reached):
         last = reached.min()
     chosen = np.flatnonzero(positions == last)
-    chosen = chosen[np.append(np.diff(writers[chosen]) != 0, True)]
+    # What one rank adds after all have reported is the whole job's value, and no longer its own share's.
+    is_added = ~changes(writers[chosen]) & changes(found.values[chosen])
+    is_latest = np.append(np.diff(writers[chosen]) != 0, True)
+    chosen = chosen[is_added & is_latest] if (is_added & is_latest).sum() == 1 else chosen[is_latest]
     for index in chosen.tolist():
         if problem := found.problems[int(index)]:
             return problem

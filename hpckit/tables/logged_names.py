@@ -10,6 +10,7 @@ from hpckit.readers.reports import parse_name
 from hpckit.readers.rows import SPLIT_NAMES, Flags
 from hpckit.tables.rules.names import split_and_column, standard_metric
 
+_STEP_NAMES = ("global_step", "iteration", "iter")
 _SHARED = ("source", "step", "epoch", "timestamp", "_process", "_probe_step", "_default_step")
 
 Columns = dict[str, pa.ChunkedArray]
@@ -17,12 +18,23 @@ Columns = dict[str, pa.ChunkedArray]
 
 def apply_names(table: pa.Table) -> pa.Table:
     """Give each split that a row names a row of its own, and fill the standard columns from names such as `top1`."""
+    for name in filter(table.column_names.__contains__, _STEP_NAMES):
+        table = _with_steps_from(table, name)
     if any(split_and_column(name)[0] for name in table.column_names):
         table = _one_row_per_split(table)
     filling = [(found, name) for name in table.column_names if (found := standard_metric(name))]
     for (standard, _), name in sorted(filling, key=lambda each: each[0]):
         table = _fill(table, standard, name)
     return _with_fallback_loss(table)
+
+
+def _with_steps_from(table: pa.Table, name: str) -> pa.Table:
+    """Take the step from a name such as `global_step`, in the rows that were given no other."""
+    columns = dict(zip(table.column_names, table.columns, strict=True))
+    step, is_default = (columns.get(each, pa.nulls(len(table), pa.float64())) for each in ("step", "_default_step"))
+    is_taken = pc.and_(columns[name].is_valid(), pc.or_(step.is_null(), is_default.is_valid()))
+    taken = {"step": pc.if_else(is_taken, columns[name], step), "_default_step": pc.if_else(is_taken, None, is_default)}
+    return pa.table(columns | taken)
 
 
 def _one_row_per_split(table: pa.Table) -> pa.Table:

@@ -23,7 +23,7 @@ RATES = (
 )
 FOR_CHECKS = frozenset(RATES) | {"epoch", "step", "timestamp", "loss", "loss_mean", "accuracy", "accuracy_mean"}
 FOR_CHECKS |= {"step_time_s", "global_batch_size", "epoch_samples", "samples", "reward"}
-_HIDDEN = ("_nan_", "_total", "_line", "_running", "_epochs_before")
+_HIDDEN = ("_nan_", "_total", "_line", "_running", "_epochs_before", "_experiment")
 
 
 def table_of_rank_logs(run: str, processes: list[Process], only: frozenset[str] | None) -> pd.DataFrame:

@@ -1,7 +1,9 @@
 """The latest step, loss and throughput of a live run, from the end of a few files and without pandas."""
 
 import contextlib
+from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from hpckit.model.status import Progress
 from hpckit.readers.reports import NumberSpan
@@ -12,6 +14,9 @@ from hpckit.tables.rules.names import split_and_column, standard_metric
 
 _TAIL_BYTES = 8192
 _TAIL_LINES = 30
+_MAX_RANKS, _MAX_HOSTS = 32, 8  # that are read, since a live view does so every few seconds
+
+Item = TypeVar("Item")
 
 
 def read_progress(directory: RunDirectory) -> Progress:
@@ -20,24 +25,25 @@ def read_progress(directory: RunDirectory) -> Progress:
         return Progress()
     hosts = attempt.hosts()
     # In a pipeline, only the last stage has a loss.
-    ends = [
-        [events for files in attempt.wrappers_on(host) for events in files.events] for host in hosts[:1] + hosts[-1:]
+    files = [
+        events for host in _ends(hosts, _MAX_HOSTS) for each in attempt.wrappers_on(host) for events in each.events
     ]
-    candidates = dict.fromkeys(events for on_host in ends for events in on_host[:2] + on_host[-2:])
+    tails = [
+        parse_metrics(read_tail(WrapperFiles.metrics_beside(each), _TAIL_BYTES)) for each in _ends(files, _MAX_RANKS)
+    ]
     plan = directory.plan
-    replicas = (plan.data_parallel or plan.world_size) if plan else None
-    best = Progress()
-    for events in candidates:
-        progress = _from_file(WrapperFiles.metrics_beside(events), replicas)
-        if progress.loss is not None:
-            return progress
-        best = progress if best.step is None else best
-    logs = [files.log for host in hosts[:1] + hosts[-1:] for files in _ends(attempt.wrappers_on(host))]
-    return best if best.step is not None else next(filter(None, map(_from_log, dict.fromkeys(logs))), best)
+    best = _from_records(tails, (plan.data_parallel or plan.world_size) if plan else None)
+    if best.step is not None or best.loss is not None:
+        return best
+    logs = [each.log for host in _ends(hosts, 2) for each in _ends(attempt.wrappers_on(host), 2)]
+    printed = [found for found in map(_from_log, dict.fromkeys(logs)) if found]
+    losses = [each.loss for each in printed if each.step == printed[0].step and each.loss is not None]
+    return replace(printed[0], loss=sum(losses) / len(losses)) if printed else best
 
 
-def _ends(wrappers: list[WrapperFiles]) -> list[WrapperFiles]:
-    return wrappers[:1] + wrappers[-1:]
+def _ends(items: list[Item], count: int) -> list[Item]:
+    """Return all of `items` if there are at most `count`, else that many from the two ends."""
+    return items if len(items) <= count else items[: count // 2] + items[-count // 2 :]
 
 
 def _from_log(path: Path) -> Progress | None:
@@ -68,22 +74,38 @@ def _number(line: str, value: NumberSpan | None) -> float | None:
     return None
 
 
-def _from_file(path: Path, replicas: int | None) -> Progress:
-    rows = parse_metrics(read_tail(path, _TAIL_BYTES))
-    probed = [row for row in rows if row.get("source") == "probe"]
-    logged = [row | {"loss": row[name]} for row in rows if row.get("source") == "api" and (name := _loss_name(row))]
-    with_step = [row for row in logged if "step" in row and "_default_step" not in row]  # the others are summaries
-    latest = next(reversed(with_step or logged or probed), None)
-    if latest is None:
+def _from_records(tails: list[list[Record]], replicas: int | None) -> Progress:
+    """Return the latest step that all these ranks have reported, with their mean loss."""
+    probed = [[row for row in rows if row.get("source") == "probe"] for rows in tails]
+    with_loss = [[row for row in rows if "loss" in row] for rows in probed]
+    ranks = next(
+        (found for each in (map(_logged, tails), with_loss, probed) if (found := list(filter(None, each)))), []
+    )
+    if not ranks:
         return Progress()
-    step = latest.get("step")
-    samples_per_s, steps_per_s = _rates(probed)
+    by_step = [{row.get("step"): row for row in rows} for rows in ranks]
+    in_all = (row for row in reversed(ranks[0]) if all(row.get("step") in rows for rows in by_step))
+    step = next(in_all, ranks[0][-1]).get("step")
+    latest = [rows[step] for rows in by_step if "loss" in rows.get(step, ())]
+    weights = [row["samples"] if all(each.get("samples", 0) > 0 for each in latest) else 1 for row in latest]
+    samples_per_s, steps_per_s = _rates([row for rows in probed for row in rows])
     return Progress(
         step=int(step) if step is not None and abs(step) < 2**53 else None,
-        loss=latest.get("loss"),
+        loss=sum(row["loss"] * weight for row, weight in zip(latest, weights, strict=True)) / sum(weights)
+        if latest
+        else None,
         global_samples_per_s=samples_per_s * replicas if samples_per_s and replicas else None,
         steps_per_s=steps_per_s,
     )
+
+
+def _logged(rows: list[Record]) -> list[Record]:
+    """Return the training losses of `hpckit.log`, without the summaries that a few rows are enough to tell."""
+    logged = [row | {"loss": row[name]} for row in rows if row.get("source") == "api" and (name := _loss_name(row))]
+    with_step = [row for row in logged if "step" in row and "_default_step" not in row]
+    if len(with_step) > 1 and with_step[-1]["step"] < with_step[-2]["step"]:
+        with_step.pop()
+    return with_step or logged
 
 
 def _loss_name(row: Record) -> str | None:

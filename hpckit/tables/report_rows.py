@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from hpckit.readers.rows import Flags, Indices, Numbers, Rows, last_where
-from hpckit.tables.rules.steps import changes, own_steps
+from hpckit.tables.rules.counters import changes, own_steps
 
 _POSITION_COLUMNS = (
     *("step", "epoch", "timestamp", "samples", "loss"),
@@ -59,4 +59,15 @@ def held_out_by_writer(table: pd.DataFrame, marked: Flags) -> Rows:
     # The probe's count also sees the steps that the program does not report.
     rows["_trained"] = np.where(np.isnan(probed), trained, probed)
     rows["_trained_step"] = np.where(np.isnan(step), np.where(np.isnan(probed), np.sign(trained), probed), step)
-    return rows.take(~is_training)
+    held_out = rows.take(~is_training)
+    held_out["samples"] = _samples_of_reports(held_out, numbers(table, "batch_size")[held_out["_row"]])
+    return held_out
+
+
+def _samples_of_reports(rows: Rows, batch_sizes: Numbers) -> Numbers:
+    """Return each report's samples. Those that are given once for a step, in any call, hold for all its reports."""
+    samples = np.where(np.isnan(rows.column("samples")), batch_sizes, rows.column("samples"))
+    groups = np.cumsum(changes(rows["_writer"]) | changes(rows["_trained"]) | changes(rows["step"])) - 1
+    is_given = ~np.isnan(samples)
+    totals, counts = np.bincount(groups, np.where(is_given, samples, 0)), np.bincount(groups, is_given)
+    return np.where(~is_given & (counts == 1)[groups], totals[groups], samples)

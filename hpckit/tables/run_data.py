@@ -18,7 +18,7 @@ from hpckit.records.run_records import RunRecords
 from hpckit.store.run_directory import RunDirectory
 from hpckit.tables.curve import printed_curve, recorded_curve
 from hpckit.tables.existing_logs import ExistingLogs, read_jobs
-from hpckit.tables.final_values import FinalValues, final_loss, is_result, last_reported
+from hpckit.tables.final_values import FinalValues, final_loss, is_result, last_reported, several_experiments
 from hpckit.tables.metrics import Gaps, column, metrics_table, public, reported
 from hpckit.tables.printed import FOR_CHECKS, printed_table, table_of_rank_logs
 from hpckit.tables.ranks import ranks_table
@@ -340,19 +340,36 @@ class RunData:
         ]
         return bool(rows.groupby("_file")["loss"].first().nunique() > 1)
 
+    def _of_kept_attempts(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Leave out the attempts before the training last began from scratch."""
+        first = self.curve["_attempt"].min() if len(self.curve) else 0
+        return table[table["attempt"] >= first] if first else table
+
     def _final_values(self, printed: bool) -> FinalValues:
         if printed in self._finals:
             return self._finals[printed]
         expected = {parse_final_name(name) for name in (self.plan.expect if self.plan else ())}
         found, is_complete = FinalValues(), self.state == "completed"
         if self.records and self.loss_is_printed and printed:
-            found.update(last_reported(self.printed, is_complete, lambda *name: name != _TRAINING_LOSS))
+            found.update(
+                last_reported(self._of_kept_attempts(self.printed), is_complete, lambda *name: name != _TRAINING_LOSS)
+            )
         elif printed or self.logs:
-            found.update(last_reported(self.printed, is_complete, lambda *name: name in expected or is_result(*name)))
+            found.update(
+                last_reported(
+                    self._of_kept_attempts(self.printed),
+                    is_complete,
+                    lambda *name: name in expected or is_result(*name),
+                )
+            )
         if self.records:
-            found.update(last_reported(self.recorded, is_complete, lambda *name: name != _TRAINING_LOSS))
+            found.update(
+                last_reported(self._of_kept_attempts(self.recorded), is_complete, lambda *name: name != _TRAINING_LOSS)
+            )
         found.set("loss", final_loss(self.curve))
         found.set("global_samples_per_s", self.throughput.global_samples_per_s if self.throughput else None)
+        if reason := several_experiments(self.printed if self.loss_is_printed else self.recorded):
+            found.withhold(reason)
         lacks_expected = any(final_name(*name) not in found.values for name in expected)
         self._finals[printed] = self._final_values(True) if lacks_expected and not printed else found
         return self._finals[printed]

@@ -15,6 +15,7 @@ from hpckit.store.sweep_directory import Point
 from hpckit.tables.existing_logs import ExistingLogs
 from hpckit.tables.frames import valid_cell
 from hpckit.tables.run_data import RunData
+from hpckit.tables.series import last_step
 
 _COLUMNS = {
     "run": "string",
@@ -133,8 +134,8 @@ def add_results(row: Row, data: RunData, state_of: StateOf) -> None:
     row.facts["world_size"] = data.world_size or None
     final_values = data.final_values(printed=True)
     row.metrics |= {name: value for name, value in final_values.items() if name not in _PER_STEP_METRICS}
-    if data.step_unit == "step" and len(data.curve):
-        row.facts["steps"] = data.curve["step"].max()
+    if data.step_unit == "step" and len(data.curve):  # the probe also counts the steps after the last that was logged
+        row.facts["steps"] = max(data.curve["step"].max(), last_step(data) or 0)
 
 
 def _accounting_facts(record: Record, state_of: StateOf) -> Record:

@@ -9,8 +9,9 @@ from hpckit.readers.rows import Flags, Numbers, Rows, last_where
 from hpckit.tables.printed import RATES
 from hpckit.tables.report_rows import by_writer, has_report, is_from, numbers
 from hpckit.tables.restarts import Restart, join_attempts
+from hpckit.tables.rules.counters import changes
 from hpckit.tables.rules.means import StepMeans
-from hpckit.tables.rules.steps import StepUnit, changes, number_steps
+from hpckit.tables.rules.steps import StepUnit, number_steps
 
 _AVERAGED = ("step_time_s", "global_batch_size", "lr", "grad_norm", "_probe_step", "_job_samples", *RATES)
 _OF_A_STEP = ("samples", "step_time_s", "global_batch_size", "lr", *RATES)

@@ -79,6 +79,58 @@ def test_an_epochs_mean_at_its_last_step_does_not_replace_that_step():
     assert run_of(rows).curve["loss"].tolist() == [0.5] * 6
 
 
+def in_epochs(summary, step_of=lambda step, epoch: {"step": step}, steps=range(1, 21)):
+    """Four epochs of five steps with a loss of 1, each followed by a summary."""
+    rows = []
+    for step in range(1, 21):
+        epoch = (step - 1) // 5
+        rows += [unnumbered(loss=1.0) | step_of(step, epoch)] * (step in steps)
+        rows += [unnumbered(loss=9.0) | summary(step, epoch)] * (step % 5 == 0)
+    return rows
+
+
+def both(step, epoch):
+    return {"step": step, "epoch": epoch}
+
+
+SUMMARIES = {
+    "with the epoch as its step": in_epochs(lambda step, epoch: {"step": epoch}),
+    "with the epoch, from 1, as its step": in_epochs(lambda step, epoch: {"step": epoch + 1}),
+    "at the last step": in_epochs(lambda step, epoch: {"step": step}),
+    "at the next step": in_epochs(lambda step, epoch: both(step + 1, epoch), both),
+    "at the next step, and alone in giving the epoch": in_epochs(lambda step, epoch: both(step + 1, epoch)),
+    "between the steps that are reported": in_epochs(both, both, range(2, 21, 2)),
+}
+
+
+@pytest.mark.parametrize("name", SUMMARIES)
+def test_a_summary_is_not_in_the_curve(name):
+    rows = SUMMARIES[name]
+    curve = run_of(rows).curve
+    assert curve["step"].tolist() == [row["step"] for row in rows if row["loss"] == 1]
+    assert (curve["loss"] == 1).all()
+
+
+def test_a_second_stage_that_goes_on_at_the_same_loss_is_no_restart():
+    losses = [9, 5, 3, 2, 1.9, 1.8]
+    curve = text("".join(f"epoch {at % 4 + 1} loss {loss}\n" for at, loss in enumerate(losses))).curve
+    assert curve["loss"].tolist() == losses
+
+
+def test_a_value_from_before_a_start_from_scratch_is_not_final():
+    assert "val.accuracy" not in final(text(lines(range(1, 21)) + "step 20 val_acc 0.9\n" + lines(range(1, 6))))
+
+
+def test_a_step_under_another_name():
+    assert run_of([unnumbered(global_step=step, loss=1.0) for step in (10, 20)]).curve["step"].tolist() == [10, 20]
+
+
+def test_the_status_has_the_mean_over_the_ranks():
+    status = run_of(probed([5.0, 1.0, 7.0], samples=10), probed([5.0, 0.8], samples=90)).status()
+    assert status.step == 2
+    assert status.loss == pytest.approx(0.82)
+
+
 def test_epochs_of_unequal_length_leave_no_gap():
     rows = [logged(step, epoch=epoch, loss=1.0) for epoch, length in enumerate((3, 5, 4)) for step in range(length)]
     assert run_of(rows).curve["step"].tolist() == list(range(12))
@@ -162,6 +214,16 @@ EVALUATIONS = {
         *(logged(at, "val", accuracy=at % 2) for at in range(5)),
         unnumbered("val", accuracy=0.7),
     ],
+    "counted batches, and then their mean": [
+        *TRAINING,
+        *(logged(at, "val", accuracy=at % 2) for at in range(3)),
+        logged(300, "val", accuracy=0.7),
+    ],
+    "counted batches, after training that is logged by epoch": [
+        row
+        for epoch in (0, 1)
+        for row in (logged(epoch, loss=1), *(logged(at, "val", accuracy=0.6 + at % 2 / 5) for at in range(4)))
+    ],
     "the mean so far": [
         *TRAINING,
         *(logged(at, "val", accuracy=0.7 + (-1) ** at * (19 - at) / 70 / (at + 1), samples=8) for at in range(20)),
@@ -186,7 +248,29 @@ def test_an_evaluation_that_only_some_ranks_finished_is_not_final():
     assert final(made.end(1))["val.accuracy"] == 0.5
 
 
+def test_the_value_that_one_rank_adds_at_the_end_is_the_jobs():
+    def own(accuracy):
+        return [row for at in (1, 2, 3) for row in (logged(at, loss=1), logged(at, "val", accuracy=accuracy))]
+
+    assert final(run_of([*own(0.9), logged(3, "val", accuracy=0.75)], own(0.7)))["val.accuracy"] == 0.75
+
+
+def test_an_evaluation_that_a_crash_cut_short_is_not_final():
+    rows = [logged(100, loss=1), *(logged(at, "val", accuracy=0.5, samples=8) for at in range(3))]
+    rows += [logged(200, loss=1), logged(0, "val", accuracy=0.9, samples=8)]
+    assert final(MadeUpRun().all_ranks(rows, exit_code=1).end(1))["val.accuracy"] == 0.5
+
+
+def test_samples_in_a_call_of_their_own_weight_an_evaluation():
+    ranks = ([logged(1, "val", accuracy=x), logged(1, "val", samples=size)] for x, size in ((1.0, 10), (0.8, 90)))
+    assert final(run_of(*ranks))["val.accuracy"] == pytest.approx(0.82)
+
+
 AMBIGUOUS = {
+    "several values": [
+        row for at in (1, 2) for row in (logged(at, loss=1), *(logged(at, "val", accuracy=x) for x in (0.3, 0.8)))
+    ],
+    "several experiments": [logged(1, "val", accuracy=0.5 + fold / 10, fold=fold) for fold in range(3)],
     "may be the batches": [unnumbered("val", accuracy=value) for value in (0.5, 0.9, 0.7)],
     "or several evaluations": [*TRAINING, *(logged(at, "val", accuracy=x) for at, x in enumerate((0.5, 0.9, 0.7)))],
     "only some batches": [*TRAINING, *(logged(at, "val", accuracy=0.5, samples=8) for at in (0, 10, 20))],

@@ -7,11 +7,12 @@ import numpy as np
 
 from hpckit.readers.reports import GENERAL
 from hpckit.readers.rows import Flags, Indices, Numbers, Rows
+from hpckit.tables.rules.counters import changes, own_steps, starts_writer, whole_epochs
 from hpckit.tables.rules.means import mean_by_group
-from hpckit.tables.rules.steps import changes, own_steps, starts_writer, whole_epochs
 
 _SAVED_SOURCES = ("api", "csv", "json", "tensorboard")  # printed text repeats itself for other reasons too
 _MIN_BATCHES = 3  # two reports without samples are an evaluation that was done again
+_SUMMARY_TOLERANCE = 0.01
 _MIN_RUNNING_REPORTS = 8
 _SETTLED_SHARE = 0.2  # a running mean's last changes are smaller than this share of its first
 
@@ -20,7 +21,11 @@ _UNCLEAR = (
     "Give each batch its `samples`, or each evaluation the training step"
 )
 _SOME_BATCHES = "only some batches of its last evaluation were reported. Report the mean over all of them"
-_Verdict = Literal["separate", "batches", "unclear"]
+_SEVERAL_VALUES = (
+    "each evaluation reports several values for it. "
+    "If they are batches or ranks, give each its `samples`; if data sets or models, give each a name of its own"
+)
+_Verdict = Literal["separate", "batches", "unclear", "several"]
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,7 @@ class Evaluations:
     values: Numbers
     weights: Numbers  # the samples; else the batches
     problems: list[str | None]  # why one has no value
+    is_short: Flags  # a rank's last, with fewer batches than the one before
 
 
 def find_evaluations(rows: Rows, values: Numbers, running_means: Numbers, source: str = GENERAL) -> Evaluations:
@@ -43,11 +49,7 @@ def find_evaluations(rows: Rows, values: Numbers, running_means: Numbers, source
         source: The `source` of all of them.
     """
     step, samples = own_steps(rows), rows.column("samples")
-    # A pass is what one process reports with no training in between.
-    starts = (
-        starts_writer(rows) | changes(rows["_trained"]) | changes(whole_epochs(rows)) | changes(np.isnan(step) * 1.0)
-    )
-    starts[1:] |= np.diff(step) < 0
+    starts = _starts_pass(rows, step)
     counts_batches = _counts_batches(rows, step, starts)
     verdict = _judge_counter(rows, values, starts, counts_batches) if counts_batches.any() else "separate"
     if verdict == "separate":
@@ -71,10 +73,27 @@ def find_evaluations(rows: Rows, values: Numbers, running_means: Numbers, source
         skips_batches = counts_batches[lasts] & (step[lasts] - step[firsts] >= sizes)
         problems[of_batches & (skips_batches | (verdict == "unclear"))] = _UNCLEAR
         problems[of_batches & skips_batches] = _SOME_BATCHES
+        problems[of_batches & (verdict == "several")] = _SEVERAL_VALUES
     if has_samples.any() and not has_samples.all():
         weights = np.where(has_samples, weights, np.nan)
     last_reports = Rows(rows.take(lasts), step=np.where(counts_batches[lasts], np.nan, step[lasts]))
-    return Evaluations(last_reports, result, weights, problems.tolist())
+    is_first = starts_writer(last_reports)
+    is_short = ~is_first & np.roll(is_first, -1) & (sizes < np.roll(sizes, 1))
+    is_short &= (verdict == "batches") & (counts_batches[lasts] == np.roll(counts_batches[lasts], 1))
+    return Evaluations(last_reports, result, weights, problems.tolist(), is_short)
+
+
+def _starts_pass(rows: Rows, step: Numbers) -> Flags:
+    """Mark where a pass begins: what one process reports in one go, with no training in between."""
+    starts = starts_writer(rows) | changes(rows["_trained"]) | changes(whole_epochs(rows))
+    starts[1:] |= np.diff(np.isnan(step)) | (np.diff(step) < 0)
+    is_training_step = (np.abs(step - rows["_trained_step"]) <= 1) & _is_total_unknown(rows)
+    starts[1:] |= (np.diff(step) > 1) & is_training_step[1:]  # the summary after counted batches
+    return starts
+
+
+def _is_total_unknown(rows: Rows) -> Flags:
+    return np.isnan(rows.column("_total"))
 
 
 def _counts_batches(rows: Rows, step: Numbers, starts: Flags) -> Flags:
@@ -82,11 +101,12 @@ def _counts_batches(rows: Rows, step: Numbers, starts: Flags) -> Flags:
     firsts, groups = np.flatnonzero(starts), np.cumsum(starts) - 1
     sizes = np.diff(firsts, append=rows.size)
     first, last, trained = step[firsts], step[firsts + sizes - 1], rows["_trained_step"][firsts]
-    has_total = ~np.isnan(rows.column("_total")[firsts])
+    has_total = ~_is_total_unknown(rows)[firsts]
     is_dense = last - first == sizes - 1
     after_training = (first < trained - 1) & (is_dense | has_total | (first <= 1))
-    without_training = ~(trained > 0) & (first <= 1) & (is_dense | has_total)
-    is_counter = (last > first) & (after_training | without_training)
+    is_beyond = (last > trained + 1) | (rows["_trained"][firsts] == 0)
+    beyond_training = is_beyond & (first <= 1) & (is_dense | has_total)
+    is_counter = (last > first) & (after_training | beyond_training)
     # A rank's share may be a single batch.
     is_counter |= (sizes == 1) & np.isin(first, first[is_counter])
     marked: Flags = is_counter[groups]
@@ -97,11 +117,11 @@ def _judge_counter(rows: Rows, values: Numbers, starts: Flags, counts_batches: F
     """Decide whether such steps do count batches. A step is the training's unless something shows otherwise."""
     own = rows.take(counts_batches)
     is_first, samples = starts[counts_batches], own.column("samples")
-    follows_training = (own["_trained_step"] > 0).any()
+    follows_training = (own["_trained"] > 0).any()
     is_later_pass = is_first & ~starts_writer(own) & (changes(own["_trained"]) | changes(own.column("epoch")))
     has_samples = not np.isnan(samples).any()
     samples_vary = has_samples and (changes(samples) & ~is_first).any()
-    has_total = not np.isnan(own.column("_total")).all()
+    has_total = not _is_total_unknown(own).all()
     if is_later_pass.any() or has_total or samples_vary or (has_samples and follows_training):
         return "batches"
     if _ranks_differ(own, is_first):
@@ -115,7 +135,7 @@ def _judge_repeats(rows: Rows, values: Numbers, starts: Flags, source: str) -> _
     sizes = np.diff(firsts, append=rows.size)
     # Of a process that reports no training while others do, nothing shows where an evaluation ends.
     has_position = ~np.isnan(rows.column("step")[firsts]) | ~np.isnan(rows.column("epoch")[firsts])
-    is_placed = has_position | np.isin(rows["_writer"][firsts], rows["_writer"][rows["_trained_step"] > 0])
+    is_placed = has_position | np.isin(rows["_writer"][firsts], rows["_writer"][rows["_trained"] > 0])
     usual_size = np.median(sizes[is_placed] if is_placed.any() else sizes)
     if usual_size == 1:
         return "separate"
@@ -124,10 +144,17 @@ def _judge_repeats(rows: Rows, values: Numbers, starts: Flags, source: str) -> _
     if not np.isnan(rows.column("samples")).any() or _ranks_differ(rows, starts):
         return "batches"
     if usual_size < _MIN_BATCHES or source not in _SAVED_SOURCES:
-        return "separate"
+        # Several values in each evaluation may be batches, ranks, data sets or models.
+        is_habit = len(firsts) > starts_writer(rows).sum() and is_placed.any()
+        return "several" if is_habit and not _ends_with_mean(values, firsts[-1]) else "separate"
     if is_placed.any():
         return "batches"
     return "unclear" if source == "api" and not _is_monotonic(rows, values) else "separate"
+
+
+def _ends_with_mean(values: Numbers, first: int) -> bool:
+    """Say whether the last value, of those from `first` on, repeats or sums up the ones before."""
+    return first + 1 == len(values) or bool(np.isclose(values[-1], values[first:-1].mean(), rtol=_SUMMARY_TOLERANCE))
 
 
 def _ranks_differ(rows: Rows, starts: Flags) -> bool:

@@ -11,7 +11,7 @@ import numpy as np
 
 from hpckit.readers.rows import Numbers, Reading
 from hpckit.store.files import Record
-from hpckit.tables.rules.steps import usual_stride
+from hpckit.tables.rules.counters import usual_stride
 
 # Slurm's default name, submitit's, and the usual `--output=%x-%j.out`.
 _JOB_IN_NAME = re.compile(

@@ -4,7 +4,8 @@ import numpy as np
 
 from hpckit.model.errors import warn
 from hpckit.readers.rows import TRAIN, Flags, Indices, Numbers, Reading, Rows
-from hpckit.tables.rules.steps import changes, find_restarts, usual_stride
+from hpckit.tables.rules.counters import changes, usual_stride
+from hpckit.tables.rules.steps import find_restarts
 
 _FOR_RESTARTS = ("step", "epoch", "loss", "_total", "_epochs_before")
 
@@ -26,6 +27,12 @@ def put_in_order(reading: Reading) -> None:
 def number_attempts(reading: Reading) -> None:
     """Set `_attempt`, if the program was started again within this file."""
     rows = reading.rows
+    if "_experiment" in rows:
+        rows["_attempt"] = np.nan_to_num(rows["_experiment"])
+        warn(
+            f"{reading.path} has the rows of several experiments. Each is an `attempt`, and the curve is the last one's."
+        )
+        return
     if "step" not in rows and "epoch" not in rows:
         return
     training = rows.has_training_loss()

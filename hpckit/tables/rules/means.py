@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from hpckit.readers.rows import Flags, Indices, Numbers, Rows
-from hpckit.tables.rules.steps import changes, starts_writer
+from hpckit.tables.rules.counters import changes, starts_writer
 
 _UNWEIGHTED_ENDINGS = ("_s", "samples", "lr", "grad_norm", "batch_size", "_step")
 

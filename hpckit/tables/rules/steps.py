@@ -8,10 +8,12 @@ from typing import Literal
 import numpy as np
 
 from hpckit.readers.rows import Flags, Indices, Numbers, Rows, last_where
+from hpckit.tables.rules.counters import changes, starts_writer, usual_stride, whole_epochs
+from hpckit.tables.rules.summaries import is_step_report
 
 StepUnit = Literal["step", "epoch", "report"]
 
-_MAX_EPOCH, _MAX_STEP = 1e9, 2.0**53
+_MAX_STEP = 2.0**53
 _INTERLEAVED_SHARE = 0.2  # if more reports than this repeat the step before, several share each step
 _OVERTAKEN_REPORTS = 3  # by which one unlabelled rank may lag behind another
 _SHUFFLED_SHARE = 1 / 3  # of the steps go back; in a random order, half do
@@ -25,7 +27,7 @@ def number_steps(rows: Rows) -> tuple[Numbers, StepUnit]:
     The step is NaN for a summary, and for a report whose step its process went back and did again.
     """
     steps = np.full(rows.size, np.nan)
-    kept = np.flatnonzero(_in_main_series(rows))
+    kept = np.flatnonzero(is_step_report(rows))
     series = rows.take(kept) if len(kept) < rows.size else rows
     if not series.size:
         return steps, "step"
@@ -34,15 +36,8 @@ def number_steps(rows: Rows) -> tuple[Numbers, StepUnit]:
     probed = np.nan_to_num(series.column("_probe_step"))
     if (is_derived or has_laps) and unit == "step" and probed.min() < probed.max():
         found = np.where(np.isnan(found), np.nan, probed)  # which is exact, unlike a guess at an epoch's length
-    steps[kept] = np.where(_is_epoch_summary(series, found), np.nan, found)
+    steps[kept] = found
     return steps, unit
-
-
-def own_steps(rows: Rows) -> Numbers:
-    """Return the steps that the program gave. `hpckit.log` fills in the probe's count if it is given none."""
-    if "_default_step" not in rows:
-        return rows.column("step")
-    return np.where(rows["_default_step"] == 1, np.nan, rows.column("step"))
 
 
 def counter_of(rows: Rows) -> tuple[Numbers, StepUnit, bool]:
@@ -63,32 +58,6 @@ def counter_of(rows: Rows) -> tuple[Numbers, StepUnit, bool]:
     if not _resets_in_each_epoch(step, epoch, rows.column("attempt")):
         return step, "step", False
     return _through_epochs(step, epoch - min(epoch.min(), 1), rows), "step", True
-
-
-def whole_epochs(rows: Rows) -> Numbers:
-    """Return the epochs' numbers; all NaN if they are mostly fractions, which only say how far the training is."""
-    epoch = rows.column("epoch")
-    is_known = np.abs(epoch) < _MAX_EPOCH
-    if not is_known.any() or (epoch[is_known] % 1 == 0).mean() <= 0.5:
-        return rows.column("")
-    return np.where(is_known, epoch, np.nan)
-
-
-def starts_writer(rows: Rows) -> Flags:
-    return changes(rows.column("_writer"))
-
-
-def changes(values: Numbers) -> Flags:
-    """Mark the first value, and each that differs from the one before. Missing values are equal."""
-    changed = np.ones(len(values), bool)
-    changed[1:] = (values[1:] != values[:-1]) & ~(np.isnan(values[1:]) & np.isnan(values[:-1]))
-    return changed
-
-
-def usual_stride(counter: Numbers) -> float:
-    """Return the usual distance from one report to the next, or 1 if the counter never rises."""
-    distances = np.diff(counter)
-    return float(np.median(distances[distances > 0])) if (distances > 0).any() else 1.0
 
 
 def find_resets(counter: Numbers) -> Indices:
@@ -132,9 +101,9 @@ def starts_lap(counter: Numbers, resets: Indices) -> Flags:
 def find_restarts(rows: Rows) -> Indices:
     """Find the reports of one process's log at which the program was started again.
 
-    A step that goes back is a restart, unless it begins a new epoch.
+    A step that goes back is a restart, unless it begins a new epoch, or a new stage that goes on at the same loss.
     """
-    kept = np.flatnonzero(_in_main_series(rows))
+    kept = np.flatnonzero(is_step_report(rows))
     series = rows.take(kept)
     counter, unit, _ = counter_of(series)
     epoch, loss = series.column("epoch"), series.column("loss")
@@ -147,30 +116,10 @@ def find_restarts(rows: Rows) -> Indices:
     is_unnumbered_epoch = np.isnan(epoch[resets]) & ended_epoch & starts_lap(counter, resets)
     for index in np.flatnonzero(is_unnumbered_epoch):
         is_unnumbered_epoch[index] = not _loss_starts_over(loss, int(resets[index]))
-    is_next_epoch = (epoch[resets] > epoch[resets - 1]) & starts_lap(counter, resets) & (unit == "step")
-    return np.extract(~is_unnumbered_epoch & ~is_next_epoch, kept[resets])
-
-
-def _in_main_series(rows: Rows) -> Flags:
-    """Mark the reports that make the series. Among those with a step, one without is a summary; likewise an epoch."""
-    kept = np.ones(rows.size, bool)
-    for position in (own_steps(rows), rows.column("epoch")):
-        is_given = ~np.isnan(position)
-        if 2 * is_given.sum() >= (~is_given).sum() and is_given.any():
-            return kept & is_given
-        kept &= ~is_given
-    return kept if kept.any() else ~kept
-
-
-def _is_epoch_summary(rows: Rows, steps: Numbers) -> Flags:
-    """Mark second reports of a step, if those come only at the ends of epochs."""
-    is_second = ~starts_writer(rows) & ~changes(steps) & ~np.isnan(steps)
-    if not is_second.any():
-        return is_second
-    epoch = rows.column("epoch")
-    ends_epoch = np.roll(changes(epoch) | starts_writer(rows), -1) & ~np.isnan(epoch)
-    are_summaries = ends_epoch[is_second].all() and is_second.mean() < 0.5
-    return is_second & are_summaries
+    goes_on = np.array([_loss_goes_on(loss, index) for index in resets.tolist()])
+    is_next_stage = ~np.isnan(epoch[resets]) & ((epoch[resets] > epoch[resets - 1]) | goes_on)
+    is_lap = is_unnumbered_epoch | (is_next_stage & starts_lap(counter, resets))
+    return np.extract(~is_lap, kept[resets])
 
 
 def _report_numbers(rows: Rows) -> Numbers:
@@ -256,6 +205,12 @@ def _laps_resumed(rows: Rows, counter: Numbers, laps: Numbers) -> Numbers:
 def _is_between(again: Numbers, earlier: Numbers) -> bool:
     """Say whether new reports alternate with earlier ones, as after a restart that logs at other steps."""
     return len(again) > 1 and bool(((earlier > again[0]) & (earlier < again[-1])).any())
+
+
+def _loss_goes_on(loss: Numbers, index: int) -> bool:
+    """Say whether the loss had clearly fallen, and at `index` is nearer to where it was than to where it began."""
+    first, before = loss[0], np.median(loss[max(index - 3, 0) : index])
+    return bool(before < _FALLEN_SHARE * first and loss[index] < (first + before) / 2)
 
 
 def _loss_starts_over(loss: Numbers, index: int) -> bool:
