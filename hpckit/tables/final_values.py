@@ -10,7 +10,7 @@ from hpckit.readers.rows import SPLIT_NAMES, Flags, Numbers, Rows
 from hpckit.tables.frames import KEYS
 from hpckit.tables.metrics import reported
 from hpckit.tables.report_rows import by_writer, has_report, held_out_by_writer, is_from, numbers
-from hpckit.tables.rules.counters import changes, own_steps, starts_writer
+from hpckit.tables.rules.counters import own_steps, starts_writer
 from hpckit.tables.rules.evaluations import Evaluations, find_evaluations
 from hpckit.tables.rules.means import StepMeans, is_weighted, mean_by_group
 from hpckit.tables.rules.names import final_name
@@ -156,10 +156,9 @@ def _last_evaluation(metrics: pd.DataFrame, found: Evaluations, name: str, is_co
     if not is_complete and len(np.unique(writers[positions == reached.min()])) == len(reached):
         last = reached.min()
     chosen = np.flatnonzero(positions == last)
-    # What one rank adds after all have reported is the whole job's value, and no longer its own share's.
-    is_added = ~changes(writers[chosen]) & changes(found.values[chosen])
-    is_latest = np.append(np.diff(writers[chosen]) != 0, True)
-    chosen = chosen[is_added & is_latest] if (is_added & is_latest).sum() == 1 else chosen[is_latest]
+    chosen = chosen[np.append(np.diff(writers[chosen]) != 0, True)]
+    if found.is_corrected[chosen].sum() == 1:  # what one rank adds afterwards is the whole job's value, not its share's
+        chosen = chosen[found.is_corrected[chosen]]
     for index in chosen.tolist():
         if problem := found.problems[int(index)]:
             return problem

@@ -37,6 +37,7 @@ class Evaluations:
     weights: Numbers  # the samples; else the batches
     problems: list[str | None]  # why one has no value
     is_short: Flags  # a rank's last, with fewer batches than the one before
+    is_corrected: Flags  # reported again, with another value
 
 
 def find_evaluations(rows: Rows, values: Numbers, running_means: Numbers, source: str = GENERAL) -> Evaluations:
@@ -77,10 +78,11 @@ def find_evaluations(rows: Rows, values: Numbers, running_means: Numbers, source
     if has_samples.any() and not has_samples.all():
         weights = np.where(has_samples, weights, np.nan)
     last_reports = Rows(rows.take(lasts), step=np.where(counts_batches[lasts], np.nan, step[lasts]))
+    is_corrected = (verdict == "separate") & (sizes > 1) & (values[lasts] != values[firsts])
     is_first = starts_writer(last_reports)
     is_short = ~is_first & np.roll(is_first, -1) & (sizes < np.roll(sizes, 1))
     is_short &= (verdict == "batches") & (counts_batches[lasts] == np.roll(counts_batches[lasts], 1))
-    return Evaluations(last_reports, result, weights, problems.tolist(), is_short)
+    return Evaluations(last_reports, result, weights, problems.tolist(), is_short, is_corrected)
 
 
 def _starts_pass(rows: Rows, step: Numbers) -> Flags:

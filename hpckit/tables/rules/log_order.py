@@ -29,9 +29,7 @@ def number_attempts(reading: Reading) -> None:
     rows = reading.rows
     if "_experiment" in rows:
         rows["_attempt"] = np.nan_to_num(rows["_experiment"])
-        warn(
-            f"{reading.path} has the rows of several experiments. Each is an `attempt`, and the curve is the last one's."
-        )
+        warn(f"{reading.path} has several experiments. Each is an `attempt`, and the curve is the last one's.")
         return
     if "step" not in rows and "epoch" not in rows:
         return
