@@ -145,6 +145,10 @@ def test_a_counter_within_an_epoch_between_the_summaries_of_epochs():
     assert curve["loss"].tolist() == [0.11, 0.12, 0.13]
 
 
+def test_a_step_that_never_changes_is_none():
+    assert len(text("".join(f"step 0 loss {1 / at}\n" for at in range(1, 41))).curve) == 40
+
+
 def test_reports_that_share_an_epoch_all_count():
     assert len(text("".join(f"epoch {min(at, 6)} loss {1 / at}\n" for at in range(1, 10))).curve) == 9
 

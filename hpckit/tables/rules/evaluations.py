@@ -49,7 +49,7 @@ def find_evaluations(rows: Rows, values: Numbers, running_means: Numbers, source
         running_means: The mean so far, where a report has that too, as in `Acc@1 71.2 (76.5)`.
         source: The `source` of all of them.
     """
-    step, samples = own_steps(rows), rows.column("samples")
+    step = own_steps(rows)
     starts = _starts_pass(rows, step)
     counts_batches = _counts_batches(rows, step, starts)
     verdict = _judge_counter(rows, values, starts, counts_batches) if counts_batches.any() else "separate"
@@ -58,6 +58,14 @@ def find_evaluations(rows: Rows, values: Numbers, running_means: Numbers, source
         verdict = _judge_repeats(rows, values, starts, source)
     else:
         starts |= changes(step) & ~counts_batches
+    return _evaluations(Rows(rows, step=step), values, running_means, starts, counts_batches, verdict)
+
+
+def _evaluations(
+    rows: Rows, values: Numbers, running_means: Numbers, starts: Flags, counts_batches: Flags, verdict: _Verdict
+) -> Evaluations:
+    """Make one value of the reports from each of `starts` to the next."""
+    step, samples = rows["step"], rows.column("samples")
     firsts, groups = np.flatnonzero(starts), np.cumsum(starts) - 1
     sizes = np.diff(firsts, append=rows.size)
     lasts = firsts + sizes - 1

@@ -97,9 +97,9 @@ def _spread(printed: Numbers, rounding: Numbers, starts: Indices, counts: Indice
     steps = printed.copy()
     for start, count in zip(starts.tolist(), counts.tolist(), strict=True):
         value, unit, end = printed[start], rounding[start], start + count
-        if not unit > 1:
+        if not unit > 1 or count == 1:
             continue
-        low, high = value - unit / 2, value + unit / 2
+        low, high = max(value - unit / 2, unit), value + unit / 2  # below 1000, a step has no suffix
         goes_on = start > 0 and printed[start - 1] < value
         if goes_on and steps[start - 1] >= low:  # after 990 comes `1K`
             low = max(value, steps[start - 1] + 1)

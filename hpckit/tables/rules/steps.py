@@ -15,6 +15,7 @@ StepUnit = Literal["step", "epoch", "report"]
 
 _MAX_STEP = 2.0**53
 _INTERLEAVED_SHARE = 0.2  # if more reports than this repeat the step before, several share each step
+_MAX_REPORTS_OF_A_STEP = 16  # if there are more, and no other step, that number is no step
 _OVERTAKEN_REPORTS = 3  # by which one unlabelled rank may lag behind another
 _SHUFFLED_SHARE = 1 / 3  # of the steps go back; in a random order, half do
 _EPOCH_EDGE_SHARE = 0.1  # a new epoch goes from the top tenth of the steps to the bottom tenth
@@ -45,7 +46,7 @@ def counter_of(rows: Rows) -> tuple[Numbers, StepUnit, bool]:
     step, epoch = rows.column("step"), whole_epochs(rows)
     if "_default_step" in rows and not np.isnan(step).all():
         step = np.nan_to_num(step)  # before the probe's first step
-    if np.isnan(step).all():
+    if np.isnan(step).all() or _is_stuck(rows):
         reports = np.diff(np.flatnonzero(starts_writer(rows) | changes(epoch)), append=rows.size)
         if not np.isnan(epoch).any() and np.median(reports) == 1 and reports.max() <= 2:
             return epoch, "epoch", False
@@ -120,6 +121,12 @@ def find_restarts(rows: Rows) -> Indices:
     is_next_stage = ~np.isnan(epoch[resets]) & ((epoch[resets] > epoch[resets - 1]) | goes_on)
     is_lap = is_unnumbered_epoch | (is_next_stage & starts_lap(counter, resets))
     return np.extract(~is_lap, kept[resets])
+
+
+def _is_stuck(rows: Rows) -> bool:
+    """Say whether many reports all have one step, and nothing else that moves."""
+    moves = any(changes(rows.column(name))[1:].any() for name in ("step", "epoch", "_epochs_before"))
+    return not moves and rows.size > _MAX_REPORTS_OF_A_STEP * starts_writer(rows).sum()
 
 
 def _report_numbers(rows: Rows) -> Numbers:
