@@ -85,7 +85,7 @@ class Scheduler(Event):
     name: StrictStr
     line: StrictStr | None = None  # that made it
     stepped: StrictBool = False
-    epochs: Count | None = None  # finished while it was not stepped, up to 2
+    epoch_ended: StrictBool | None = None  # while it was not stepped; None without a DataLoader
     position: Integer | None = None
     length: Count | None = None  # of its decay, in its own steps
     overrun: StrictBool = False
@@ -147,4 +147,4 @@ class LossNotRecorded(Event):
     """The first step whose loss could not be told from its backward passes, for each reason."""
 
     step: Count
-    reason: Literal["scaled", "rescaled", "micro-batches", "gradients-replaced"]
+    reason: Literal["scaled", "rescaled", "micro-batches", "gradients-replaced", "given-gradient"]

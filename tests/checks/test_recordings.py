@@ -11,8 +11,8 @@ from hpckit.checks.runner import CHECKS
 from hpckit.checks.training import loss_curve
 
 CHECK_IDS = [*(check.id for check in CHECKS), hang.TIMEOUT_ID, loss_curve.NAN_ID]
-# These need GPUs: see runtime/test_gpu.py, and test_nccl.py for made-up runs.
-ON_GPUS = ("backend", "nccl-socket-fallback")
+# These need GPUs: see runtime/test_gpu.py, and test_nccl.py and test_training_records.py for made-up runs.
+ON_GPUS = ("backend", "nccl-socket-fallback", "device")
 
 
 @pytest.mark.parametrize("check", [check for check in CHECK_IDS if check not in ON_GPUS])

@@ -4,6 +4,7 @@ Each is tested twice: from its recording in tests/recordings/, and live. After a
 """
 
 import pytest
+import training_scenarios
 from harness import PROGRAMS, TWO_BY_TWO
 from scenario_types import Fault, Healthy, Job, settings, torch_job
 
@@ -71,7 +72,6 @@ FAULTS = {
     ),
     "no_ddp_and_no_seed": Fault(_faulty("no_ddp_and_no_seed"), "replicas", "warn", BOTH, ("start",)),
     "inner_module": Fault(_faulty("inner_module"), "replicas", "fail", BOTH, ("step 1",)),
-    "another_rate": Fault(_faulty("another_rate", *_THREE_RANKS), "replicas", "fail", [1], ("rank 1",)),
     "no_sampler": Fault(_faulty("no_sampler"), "sharding", "fail", BOTH),
     "same_slices": Fault(_faulty("same_slices"), "sharding", "fail", BOTH),
     "fsdp_without_sampler": Fault(_faulty("fsdp_without_sampler"), "sharding", "fail", BOTH),
@@ -154,7 +154,11 @@ HEALTHY = {
     "by_hand": Healthy(_healthy("by_hand"), ("replicas", "sharding"), {"replicas": "pass", "sharding": "pass"}, 16),
     "fsdp2": Healthy(_healthy("fsdp2"), ("replicas",), {**_SPLIT, "sharding": "pass"}, 16),
     "tensor_parallel": Healthy(
-        _healthy("tensor_parallel"), ("replicas", "sharding"), {**_SPLIT, "sharding": "unknown"}, 8, "unknown"
+        _healthy("tensor_parallel"),
+        ("replicas", "sharding"),
+        {"replicas": "unknown", "sharding": "unknown"},
+        8,
+        "unknown",
     ),
     "tensor_parallel_stage": Healthy(
         _healthy("tensor_parallel", *settings("stages=[[0, 1]]")), ("stages",), {}, 8, "unknown"
@@ -188,10 +192,12 @@ HEALTHY = {
         Job((*settings("expect.loss.max=0.03"), *_COUNTING)), ("expectation",), {"expectation": "pass"}
     ),
 }
+FAULTS |= training_scenarios.FAULTS
+HEALTHY |= training_scenarios.HEALTHY
 
 # `make test` runs these live, as between them they use most of the probe. `make test-all` runs the rest too.
 LIVE_SAMPLE = {
-    *("another_rate", "no_sampler", "copied_model", "slow_input", "uneven_batches", "crowded"),
+    *("gradients_clipped_on_one_rank", "no_sampler", "copied_model", "slow_input", "uneven_batches", "crowded"),
     *("workers_validation_and_batch_norm", "scaler", "fsdp2", "pipeline", "trainer"),
     *("edited_program", "slowdown"),
 }

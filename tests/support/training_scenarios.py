@@ -78,6 +78,17 @@ LIVE_FAULTS = {
     **_fault(RATES, "schedules.scheduled cosine 60 0", "never-stepped", "schedules.py:", visible_at=60),
     **_fault(RATES, "schedules.scheduled from_zero 60 0", "never-stepped", "stays at 0", visible_at=2),
     **_fault(RATES, "schedules.by_epoch 2", "never-stepped", "StepLR", visible_at=51),
+    **_fault(RATES, "schedules.by_epoch 1", "never-stepped", "StepLR", visible_at=50),
+    **_fault(RATES, "schedules.scheduled warm_cosine 60 2", "overrun", "CosineAnnealingLR", visible_at=35),
+    "rate_of_one_rank": Fault(
+        torch_job("faulty.py", "another_rate", "--ranks", 3),
+        RATES,
+        "fail",
+        [1],
+        ("0.06",),
+        "differs",
+        also=("replicas",),
+    ),
     **_fault(RATES, "schedules.zero", "negligible", "zero", visible_at=60),
     **_fault(
         *(RATES, "schedules.plateau own", "differs", "step 301"),

@@ -35,6 +35,7 @@ _UNCLEAR = {
     "rescaled": "the program rescales the gradients by a factor that is not known",
     "micro-batches": "it is not known whether each micro-batch's loss was divided by their number",
     "gradients-replaced": "the program makes its gradients from several passes itself",
+    "given-gradient": "backward() is given a gradient for the loss",
 }
 
 

@@ -94,7 +94,7 @@ def _never_stepped(data: RunData, rates: "pd.Series[float]") -> Finding | None:
     finding = observed.alarm(ID, ranks, message, f"no call of {scheduler.name}.step()", fix, "never-stepped")
     has_ended = data.state == "completed"
     lasts_the_run = scheduler.length is not None and len(rates) / 2 <= scheduler.length <= 2 * len(rates)
-    if scheduler.epochs or rates.iloc[0] == 0 or (has_ended and (scheduler.epochs is None or lasts_the_run)):
+    if scheduler.epoch_ended or rates.iloc[0] == 0 or (has_ended and (scheduler.epoch_ended is None or lasts_the_run)):
         return finding
     message = f"{named} has not been stepped, but no epoch has been seen to end"
     return replace(finding, status="unknown", message=message, ranks=[], fix="train for longer than an epoch")

@@ -51,7 +51,7 @@ def check(data: RunData) -> list[Finding]:
     if not any(survey.in_models for _, survey in surveys):
         message = "the optimizer's parameters are in no torch.nn.Module, so there is no model to compare them with"
         return [Finding(ID, "unknown", message, fix="nothing is wrong if they are master copies, or plain tensors")]
-    return [Finding(ID, "pass", "no layer is left out of the optimizer, or cut off from the loss")]
+    return [Finding(ID, "pass", "in the steps sampled, no layer is left out of the optimizer or cut off from the loss")]
 
 
 def _finding(ranks: list[Process], untrained: Untrained) -> Finding:

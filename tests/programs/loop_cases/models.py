@@ -1,4 +1,4 @@
-"""A model's mode, its device, the shapes in its loss, and spikes."""
+"""A model's mode, the shapes in its loss, and spikes."""
 
 import tiny
 import torch
@@ -55,14 +55,6 @@ def shapes(how):
         "pairs": lambda out, target: ((out - out.T) - (target - target.T)).square().mean(),
     }
     train(wrap(tiny.network()), loss_of=losses[how])
-
-
-def on_the_cpu(why):
-    """The test machine has no GPU, so this pretends that CUDA finds one."""
-    if why == "not_moved":
-        torch.cuda.is_available = lambda: True
-        torch.cuda.is_current_stream_capturing = lambda: False
-    train(tiny.network())
 
 
 def spike(recovers=""):

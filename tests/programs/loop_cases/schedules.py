@@ -15,6 +15,9 @@ _SCHEDULES = {
     "restarts": lambda optimizer, length: lr_scheduler.CosineAnnealingWarmRestarts(optimizer, 15),
     "cycles": lambda optimizer, length: lr_scheduler.CyclicLR(optimizer, 0, 0.03, 10, cycle_momentum=False),
     "from_zero": lambda optimizer, length: lr_scheduler.LambdaLR(optimizer, lambda step: min(step / 20, 1)),
+    "warm_cosine": lambda optimizer, length: lr_scheduler.SequentialLR(
+        optimizer, [lr_scheduler.LinearLR(optimizer), lr_scheduler.CosineAnnealingLR(optimizer, length)], [5]
+    ),
     "sequence": lambda optimizer, length: lr_scheduler.SequentialLR(
         optimizer, [lr_scheduler.ConstantLR(optimizer, 1, 100), lr_scheduler.CosineAnnealingLR(optimizer, 5)], [100]
     ),

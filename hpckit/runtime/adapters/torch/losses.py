@@ -122,10 +122,13 @@ class LossRules:
             reason = unclear.args[0]
             if reason != "micro-batches":
                 self._plain_steps = 0
-            if reason not in self._reasons:
-                self._reasons.add(reason)
-                recorder.event("loss_not_recorded", step=step, reason=reason)
+            self.note_unclear(step, reason)
             return None
+
+    def note_unclear(self, step: int, reason: str) -> None:
+        if reason not in self._reasons:
+            self._reasons.add(reason)
+            recorder.event("loss_not_recorded", step=step, reason=reason)
 
     def _follow_gradients(self, passes: list[BackwardPass], flow: Flow, summing_ranks: int) -> list[BackwardPass]:
         """Set `divisor`, and return the passes that the update was made from."""

@@ -44,7 +44,7 @@ def attach(torch: Any) -> None:
     ):
         guarded(hook)()
     endings = (steps.parameters.before_exit, steps.readings.drain, steps.scaling.before_exit, steps.weights.note_memory)
-    recorder.before_exit += map(guarded, (*endings, facts.before_exit))
+    recorder.before_exit += map(guarded, (*endings, steps.schedules.before_exit, facts.before_exit))
     recorder.on_tick.insert(0, guarded(steps.readings.drain_leftovers))
     os.register_at_fork(after_in_child=steps.readings.forget)
     recorder.start_ticking()  # a rank can hang before it has recorded anything

@@ -9,6 +9,7 @@ from typing import Any
 from ...guard import guarded, observe
 from ...imports import when_imported
 from ...recorder import recorder
+from .samples import LoaderPass, StepData
 from .untraced import untraced
 from .user_code import user_line
 
@@ -27,6 +28,10 @@ class _Schedule:
         self.facts = {"name": type(scheduler).__name__, "line": user_line(), "length": _length(scheduler)}
         self.is_stepped = False
 
+    def is_overrun(self) -> bool:
+        position, length = _position(self.scheduler()), self.facts["length"]
+        return bool(position and isinstance(length, int) and position > _OVERRUN * length + 1)
+
 
 class ScheduleWatch:
     def __init__(self, torch: Any) -> None:
@@ -35,7 +40,8 @@ class ScheduleWatch:
         self._steps: list[Any] = []  # the step() methods that are hooked
         self._in_use: list[_Schedule] = []
         self._recorded: dict[str, Any] = {}
-        self._epochs: int | None = None
+        self._epoch_ended: bool | None = None  # None without a DataLoader
+        self._loaders: list[LoaderPass] = []
 
     def hook(self) -> None:
         when_imported("timm.scheduler.scheduler", self._hook_timm)
@@ -66,9 +72,9 @@ class ScheduleWatch:
                 self._record()
 
     @guarded
-    def poll(self, optimizer: Any, epochs: int | None) -> None:
-        """Look at the optimizer's schedulers. `epochs` counts the training loader's finished passes."""
-        self._epochs = None if epochs is None else min(epochs, 2)
+    def poll(self, optimizer: Any, data: StepData) -> None:
+        """Look at the optimizer's schedulers at the end of a step."""
+        self._epoch_ended, self._loaders = None if data.epoch is None else data.epoch > 0, data.passes
         # By its groups, as the scheduler may have been given a wrapper of the optimizer.
         self._in_use = [
             schedule
@@ -84,15 +90,20 @@ class ScheduleWatch:
         if self._in_use:
             self._record()
 
+    def before_exit(self) -> None:
+        if self._in_use and not self._recorded["stepped"] and any(loader.exhausted for loader in self._loaders):
+            self._epoch_ended = True
+            self._record()
+
     def _record(self) -> None:
-        last = self._in_use[-1]  # one that combines others is made after them
+        # One that combines others is made after them.
+        last = next((schedule for schedule in self._in_use if schedule.is_overrun()), self._in_use[-1])
         is_stepped = any(schedule.is_stepped for schedule in self._in_use)
-        facts = {**last.facts, "stepped": is_stepped, "epochs": None if is_stepped else self._epochs}
-        position, length = _position(last.scheduler()), last.facts["length"]
-        facts["overrun"] = bool(position and isinstance(length, int) and position > _OVERRUN * length + 1)
+        facts = {**last.facts, "stepped": is_stepped, "epoch_ended": None if is_stepped else self._epoch_ended}
+        facts["overrun"] = last.is_overrun()
         if facts != self._recorded:
             self._recorded = facts
-            recorder.event("scheduler", step=recorder.step, position=position, **facts)
+            recorder.event("scheduler", step=recorder.step, position=_position(last.scheduler()), **facts)
 
 
 def _position(scheduler: Any) -> int | None:

@@ -47,7 +47,7 @@ class StepTracker:
         self.scaling = ScaleWatch(self.readings)
         self.clipping = ClipWatch(torch, self.readings, self.gradients, self.scaling)
         self._log = PassLog(self.readings, self.gradients)
-        self._rules = LossRules()
+        self.loss_rules = LossRules()
         self._is_polled = True  # the step that is under way
         self.in_pipeline = False  # a schedule computes the losses, and they are averaged
         self.loading_s = 0.0
@@ -198,10 +198,10 @@ class StepTracker:
                 recorder.event("batch", step=step, passes=losses, **_fingerprints(data))
 
         self.readings.when_arrived(report, now=self.gradients.is_urgent)
-        self.gradients.step_ended(optimizer, self._rules.needs_gradients)
+        self.gradients.step_ended(optimizer, self.loss_rules.needs_gradients)
         self.weights.step_ended()
         if self._is_polled and self.schedules.schedules:
-            self.schedules.poll(optimizer, data.epoch)
+            self.schedules.poll(optimizer, data)
         self._is_polled = step < 2 or step % _POLLED_EVERY == 0
         for listener in tuple(self.after_step):
             listener(data)
@@ -214,10 +214,10 @@ class StepTracker:
             return {"loss": sum(values) / len(values) if values and len(values) == len(passes) else None}
         flow = update.flow if update else None
         summing_ranks = world_size() if flow and not self.weights.has_wrapped_a_model else 1
-        loss, clips = self._rules.loss(step, passes, flow, summing_ranks), passes[-1].clips
+        loss, clips = self.loss_rules.loss(step, passes, flow, summing_ranks), passes[-1].clips
         if not clips or loss is None:
             return {"loss": loss}
-        by_hand = self._rules.divisor if flow and not flow.changed_before_operation else 1.0
+        by_hand = self.loss_rules.divisor if flow and not flow.changed_before_operation else 1.0
         if by_hand >= MIN_CERTAIN_SCALE:
             self.clipping.judge(step, clips[-1], by_hand)
         return {"loss": loss, "grad_norm": gradient_norm(clips, by_hand)}

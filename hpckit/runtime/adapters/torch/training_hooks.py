@@ -62,6 +62,9 @@ class TrainingHooks:
             self._back_propagated = True
             recorder.event("backward", without_parameters=is_without_parameters(self._torch, outputs))
         if not steps.in_pipeline:
+            if not are_losses and len(outputs) == 1 and getattr(outputs[0], "shape", None) in ((), (1,)):
+                losses = [None]  # a loss whose gradient may be a sign or a scale, and so hides the step's total
+                steps.loss_rules.note_unclear(recorder.step + 1, "given-gradient")
             steps.backward_starts(losses, scale, root, bool(retain_graph))
         if steps.waits.timing and outputs and steps.weights.models():
             steps.waits.backward_starts(outputs[0])
