@@ -1,0 +1,1 @@
+python /home/user/hpckit/tests/programs/loops.py models.frozen batch_norm

@@ -1,0 +1,1 @@
+python /home/user/hpckit/tests/programs/loops.py parameters.unused_pooler_and_head
