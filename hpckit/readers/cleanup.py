@@ -7,7 +7,7 @@ import numpy as np
 from hpckit.model.limits import MAX_RANKS
 from hpckit.readers.rank_labels import RankLabel
 from hpckit.readers.reports import GENERAL, LossKind, RowKind
-from hpckit.readers.rows import TEST, VAL, Flags, Reading, Rows
+from hpckit.readers.rows import TEST, TRAIN, VAL, Flags, Reading, Rows
 
 _MAX_POSITION = 1e15
 
@@ -120,8 +120,13 @@ def _weight(kind: RowKind) -> float:
 
 
 def _divide_by_totals(rows: Rows) -> None:
-    """Convert an accuracy such as `45/50` to a fraction. If the total grows, that is the mean so far."""
+    """Convert an accuracy such as `45/50` to a fraction of 50 samples. If the total grows, that is the mean so far."""
     if "_out_of" in rows:
         out_of = rows.pop("_out_of")
         rows["accuracy"] = rows.column("accuracy") / np.where(out_of > 0, out_of, 1)
-        rows["_running"] = np.diff(out_of, prepend=np.nan) > 0
+        rows["_running"] = np.zeros(rows.size, bool)
+        for writer in rows.by_writer(np.ones(rows.size, bool)):
+            rows["_running"][writer] = np.diff(out_of[writer], prepend=np.nan) > 0
+        weighs = (rows["_split"] != TRAIN) & ~rows.has_value("samples") & (out_of > 0)
+        if weighs.any():
+            rows["samples"] = np.where(weighs, out_of, rows.column("samples"))

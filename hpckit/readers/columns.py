@@ -18,13 +18,13 @@ from hpckit.readers.cells import rounding_of, to_numbers, to_timestamps
 from hpckit.readers.long_tables import is_single_series, name_series, records_of_long_table
 from hpckit.readers.partial_losses import choose_partial_losses
 from hpckit.readers.reports import BUILT_IN_SOURCES, MetricName, RowKind, assign_columns, imply_splits, parse_name
+from hpckit.readers.row_groups import blank_fillers, experiment_codes, named_splits, number_experiments
 from hpckit.readers.rows import SPLIT_NAMES, TRAIN, Indices, InputFile, Reading, RowBuffer, Rows, Skipped
-from hpckit.readers.splits import SPLITS, split_of_path, words_of
+from hpckit.readers.splits import split_of_path
 
 Tables = Iterable[tuple[pa.Table, Indices]]  # each with the line numbers of its rows
 
 MAX_NESTING = 4
-_SPLIT_TITLES = ("split", "phase", "mode", "stage", "subset", "set", "loader")
 _JSON_KEY = re.compile(rb'"([^"]{0,200})" ?:')
 _SAMPLE_BYTES, _MAX_KEYS_IN_A_SAMPLE = 2048, 20
 _STEPS_WITH_MANY_NAMES = 10
@@ -35,12 +35,16 @@ def read_tables(file: InputFile, source: str, tables: Tables, is_text: bool) -> 
     """Make one row of metrics for each split that a row of a table has a value for."""
     reading, buffer = Reading(file.path, is_text=is_text), RowBuffer(file)
     titles: list[str] = []
+    experiments: dict[tuple[str, str], int] = {}
     for table, lines in tables:
         titles = titles or table.column_names
-        parts = list(_rows_by_split(file, source, *_widen(file, table, lines), reading.kinds))
+        wide, wide_lines, has_metrics = _widen(file, table, lines)
+        common = Rows(_line=wide_lines, **experiment_codes(wide, experiments))
+        parts = list(_rows_by_split(file, source, wide, common, has_metrics, reading.kinds))
         rows = Rows.concat(parts)
         buffer.add(rows.take(np.argsort(rows["_line"], kind="stable")) if len(parts) > 1 and rows else rows)
     reading.rows = buffer.finish()
+    number_experiments(reading.rows)
     if not reading.rows.size:
         columns = f" (its columns: {', '.join(titles[:6])[:200]})" if titles else ""
         message = f"is a {source} file with no values of a loss, an accuracy or a throughput{columns}"
@@ -60,10 +64,10 @@ def _widen(file: InputFile, table: pa.Table, lines: Indices) -> tuple[pa.Table, 
 
 
 def _rows_by_split(
-    file: InputFile, source: str, table: pa.Table, lines: Indices, has_metrics: bool, kinds: list[RowKind]
+    file: InputFile, source: str, table: pa.Table, common: Rows, has_metrics: bool, kinds: list[RowKind]
 ) -> Iterator[Rows]:
-    named_splits = _named_splits(table)
-    names = _names(table.column_names, file.path if named_splits is None else None)
+    row_splits = named_splits(table)
+    names = _names(table.column_names, file.path if row_splits is None else None)
     # Any CSV or JSON file has numbers. A plug-in's are metrics whatever their names.
     needs_metric = source in BUILT_IN_SOURCES and not has_metrics
     columns = {title: values for title in names if (values := to_numbers(table[title])) is not None}
@@ -71,6 +75,8 @@ def _rows_by_split(
         return
     for title in [title for title, name in names.items() if name.column == "timestamp"]:
         columns[title] = to_timestamps(file.path, title, table[title])
+    if source in ("csv", "json"):
+        blank_fillers(columns, names)
     shared = [title for title in columns if names[title].is_shared or names[title].column == "timestamp"]
     for number, split in enumerate(SPLIT_NAMES):
         own = [title for title in columns if title not in shared and (names[title].split or "train") == split]
@@ -78,15 +84,13 @@ def _rows_by_split(
             continue
         titles = shared + own
         indices, kind = assign_columns([names[title] for title in titles], RowKind(source, split))
+        kind = replace(kind, accuracy_is_fraction="accuracy" in indices and "%" in titles[indices["accuracy"]])
         if kind not in kinds:
             kinds.append(kind)
-        rows = Rows(_kind=np.full(len(lines), kinds.index(kind), np.int16), _line=lines)
-        rows["_split"] = (
-            np.full(len(lines), number, np.int8) if number != TRAIN or named_splits is None else named_splits
-        )
-        for column in filter(file.wants, indices):
-            title = titles[indices[column]]
-            rows |= _arrays(column, names[title], columns[title])
+        rows = Rows(_kind=np.full(common.size, kinds.index(kind), np.int16), **common)
+        rows["_split"] = np.full(common.size, number, np.int8) if number != TRAIN or row_splits is None else row_splits
+        for column in indices if rows["_split"].any() else filter(file.wants, indices):  # all that is held out
+            rows |= _arrays(column, names[titles[indices[column]]], columns[titles[indices[column]]])
         if "step" in indices and (rounding := rounding_of(table[titles[indices["step"]]])) is not None:
             rows["_step_rounding"] = rounding
         if all(columns[title].null_count for title in own):
@@ -113,28 +117,12 @@ def _names(titles: list[str], path: Path | None) -> dict[str, MetricName]:
 def _arrays(column: str, name: MetricName, cells: pa.ChunkedArray) -> Rows:
     """Convert a column to numpy, with a mark where NaN was reported rather than nothing."""
     values = np.asarray(cells.to_numpy(), float)
+    if column.startswith("accuracy") and "%" in name.text:
+        values = values / 100
     rows = Rows({column: values if name.scale == 1 else values * name.scale})
     if not name.is_shared and np.isnan(values).sum() > cells.null_count:
         rows[f"_nan_{column}"] = np.asarray(pc.is_nan(cells).to_numpy(), float)
     return rows
-
-
-def _named_splits(table: pa.Table) -> Indices | None:
-    """Read each row's split from a column such as `phase`, or any that holds only splits. Returns None without one."""
-    for title, column in zip(table.column_names, table.columns, strict=True):
-        is_titled = title.strip().lower() in _SPLIT_TITLES
-        if pa.types.is_string(column.type) and len(column) and (is_titled or _split_in(column[0].as_py() or "")):
-            encoded = column.fill_null("").combine_chunks().dictionary_encode()
-            splits = list(map(_split_in, encoded.dictionary.to_pylist()))
-            if any(splits):
-                numbers = np.array([SPLIT_NAMES.index(split or "train") for split in splits])
-                return numbers.take(np.asarray(encoded.indices))
-    return None
-
-
-def _split_in(cell: str) -> str | None:
-    """Read `valid`, `val_epoch` or `train_step`."""
-    return SPLITS.get(next(iter(words_of(cell)), "").rstrip("0123456789"))
 
 
 def mappings_to_table(mappings: Sequence[Mapping[str, Any]]) -> pa.Table:
@@ -158,7 +146,7 @@ def columns_of(rows: Sequence[Mapping[str, Any]], type_of: Callable[[str], pa.Da
 
 
 def _to_text(value: object) -> str | None:
-    if value is None or isinstance(value, bool) or not isinstance(value, str | float | numbers.Real):
+    if value is None or not isinstance(value, str | float | numbers.Real):
         return None
     text = str(value)
     return text if text.isascii() else text.encode(errors="replace").decode()

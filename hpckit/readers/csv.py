@@ -159,6 +159,8 @@ def _parse_column(path: Path, title: str, texts: pa.Array, delimiter: str, decim
         warn(f"{path}: '{unparsed[0]!s:.40}' in column '{title}' is not a number, so it is treated as missing.")
     if _meaning(title).column.startswith("accuracy"):
         numbers = pc.divide(numbers, out_of.fill_null(1.0))
+        if "%" in title:  # the whole column is converted later
+            return numbers if has_numbers else texts
     return pc.if_else(percent, pc.divide(numbers, 100.0), numbers) if has_numbers else texts
 
 

@@ -14,6 +14,7 @@ from hpckit.model.limits import MAX_TABLE_LINE_BYTES
 from hpckit.model.stages import read_pipedream
 from hpckit.readers.columns import MAX_NESTING, Tables, flatten, mappings_to_table, may_have_too_many_keys, read_tables
 from hpckit.readers.log_file import blocks, read_document_bytes
+from hpckit.readers.reports import LossKind, parse_name
 from hpckit.readers.rows import InputFile, Reading, Skipped
 from hpckit.store.files import parse_record
 
@@ -100,8 +101,20 @@ def _history(document: list[Any] | dict[str, Any]) -> pa.Table:
     if histories := [value for value in lists.values() if isinstance(value[0], dict)]:
         return _history(max(histories, key=len))
     if not lists:
-        # The first record of a JSON Lines file has a step or an epoch. A configuration has none.
-        return mappings_to_table([flat] if {"step", "epoch", "iter", "iteration"} & flat.keys() else [])
-    length = max(map(len, lists.values()))
-    columns = {name: value for name, value in lists.items() if len(value) == length}
-    return mappings_to_table([dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)])
+        # The first record of a JSON Lines file has a step or an epoch, and final results name their split.
+        if {"step", "epoch", "iter", "iteration"} & flat.keys():
+            return mappings_to_table([flat])
+        return mappings_to_table([{key: value for key, value in flat.items() if _is_held_out_metric(key)}])
+    # Lists of different lengths were filled at different intervals, so they share no rows.
+    records: list[dict[str, Any]] = []
+    longest = max(map(len, lists.values()))
+    for length in sorted(set(map(len, lists.values())), reverse=True):
+        columns = {name: value for name, value in lists.items() if len(value) == length}
+        if length == longest or any((name := parse_name(key)) and name.is_metric for key in columns):
+            records += [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    return mappings_to_table(records)
+
+
+def _is_held_out_metric(key: str) -> bool:
+    name = parse_name(key)
+    return bool(name and name.is_metric and name.split in ("val", "test") and name.loss != LossKind.PART)

@@ -134,3 +134,60 @@ def test_a_detectors_results():
     metrics = read(f"{titles}\n       0,     0.5,    0.25,   0.75\n", "results.csv")
     assert (losses(metrics), losses(metrics, "val")) == ([0.5], [0.75])
     assert list(metrics.dropna(subset="metrics_map_0_5_0_95")["split"]) == ["val"]
+
+
+def rows_of(text, name="log.csv", only=None):
+    Path(name).write_text(text)
+    return read_files([Path(name)], only)[0].rows
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("epoch,model,loss\n1,vit,2\n1,cnn,4\n2,vit,1\n2,cnn,3\n", [0, 1, 0, 1]),
+        ("seed,epoch,loss\n7,1,2\n7,2,1\n3,1,4\n3,2,3\n", [0, 0, 1, 1]),
+        ("run_id,epoch,loss\na,1,4\na,2,3\nb,3,2\nb,4,1\n", []),
+        ("name,epoch,loss\na,1,4\nb,1,3\nc,2,2\n", []),
+    ],
+    ids=["models", "seeds", "a resumed run", "a name for each row"],
+)
+def test_several_experiments_in_one_table(text, expected):
+    assert list(rows_of(text, only=frozenset({"epoch", "loss"})).get("_experiment", [])) == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "reported"),
+    [
+        ("step,loss,val_loss\n1,2,nan\n2,1.5,0.5\n3,1,nan\n", 0),
+        ("step,loss,val_loss\n1,2,nan\n2,1.5,nan\n2,nan,0.5\n3,1.2,nan\n4,1,nan\n4,nan,0.4\n", 0),
+        ("step,loss,val_loss\n1,2,0.5\n2,1.5,0.5\n3,nan,nan\n", 2),
+        ("step,loss\n1,2\n2,nan\n3,1.5\n4,1\n", 1),
+    ],
+    ids=["between numbers", "in the other split's rows", "diverged", "an overflow"],
+)
+def test_nan_as_filler_is_missing(text, reported):
+    assert (rows_of(text).column("_nan_loss") == 1).sum() == reported
+
+
+@pytest.mark.parametrize("text", ["epoch,loss,val_kappa\n1,0.5,0.25\n", "epoch 1 loss 0.5 val_kappa 0.25\n"])
+def test_a_sample_keeps_every_held_out_column(text):
+    assert rows_of(text, only=frozenset({"loss"}))["kappa"][-1] == 0.25
+
+
+@pytest.mark.parametrize("cell", ["0.5", "0.5%"])
+def test_a_title_in_percent(cell):
+    assert read(f"epoch,val_acc (%)\n1,{cell}\n", "log.csv")["accuracy"][0] == 0.005
+
+
+@pytest.mark.parametrize(
+    ("document", "train", "val"),
+    [
+        ({"val_loss": 0.75, "aux_loss": 0.1}, [], [0.75]),
+        ({"loss": [0.5, 0.25], "val_loss": [0.75], "layers": [8]}, [0.5, 0.25], [0.75]),
+        ([{"training": True, "loss": 0.5}, {"training": False, "loss": 0.75}], [0.5], [0.75]),
+    ],
+    ids=["final results", "lists of different lengths", "a flag"],
+)
+def test_more_json_documents(document, train, val):
+    metrics = read(json.dumps(document), "log.json")
+    assert (losses(metrics), losses(metrics, "val")) == (train, val)

@@ -101,6 +101,8 @@ def test_noise_adds_no_column(line):
         ("step 1 | eval time 3.5 | loss 0.5 | val_loss 0.6", {"loss": 0.5}, {"loss": 0.6}),
         ("step 1 loss 2.5 val_acc 0.8 train_acc 0.5", {"accuracy": 0.5}, {"accuracy": 0.8}),
         ("step 1 train loss 0.5 | val loss 0.6 | tokens/sec 90.5", {"tokens_per_s": 90.5}, {"loss": 0.6}),
+        ("epoch 1 loss: 0.5 (train) 0.6 (val)", {"loss": 0.5}, {"loss": 0.6}),
+        ("epoch 1 train/val acc: 80/81", {"accuracy": 0.8}, {"accuracy": 0.81}),
         ("epoch 1 loss: train 0.5, val 0.6", {"loss": 0.5}, {"loss": 0.6}),
         ("epoch 1 train/val loss 0.5/0.6", {"loss": 0.5}, {"loss": 0.6}),
     ],
@@ -201,3 +203,27 @@ def test_a_step_in_a_printed_name_costs_no_loss():
         rows = rows_of("".join(f"step {step} loss 0.5 norm_{step} 1.5\n" for step in range(600)))
     assert list(rows["loss"]) == [0.5] * 600
     assert len(rows) < 550
+
+
+@pytest.mark.parametrize(
+    "after",
+    [
+        "EMA Val: acc 0.95",
+        "Resumed checkpoint (step 1, loss 1.25, val_acc 0.5)",
+        "Top 2 checkpoints:\nstep 2 val_acc 0.75\nstep 1 val_acc 0.5",
+    ],
+)
+def test_what_follows_the_last_evaluation_is_not_another(after):
+    metrics = read(f"step 1 loss 1.25 val_acc 0.5\nstep 2 loss 1.0 val_acc 0.75\n{after}\n")
+    assert (losses(metrics), metrics["accuracy"].dropna().iloc[-1]) == ([1.25, 1], 0.75)
+
+
+def test_a_count_of_right_answers_gives_the_samples():
+    rows = rows_of("rank 0 test accuracy: 10/10\nrank 1 test accuracy: 72/90\n")
+    assert (list(rows["samples"]), rows["_running"].any()) == ([10, 90], False)
+
+
+def test_a_last_number_that_is_half_written():
+    with pytest.warns(HpckitWarning, match="middle of a number"):
+        assert losses(read(steps(11.9, 11.8) + "step 3 loss 1")) == [11.9, 11.8]
+    assert losses(read(steps(11.9, 11.8) + "step 3 loss 11.7")) == [11.9, 11.8, 11.7]

@@ -243,6 +243,7 @@ def test_the_trainers_steps_come_from_its_bar():
         ("[{}] ", "rank"),
         ("[rank{}]: ", "rank"),
         ("rank {} ", "rank"),
+        ("[rank{}] ", "rank"),
         ("[default{}]:", "local_rank"),
         ("[rank{}]:", "local_rank"),
     ],

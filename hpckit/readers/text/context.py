@@ -4,7 +4,7 @@ import numpy as np
 
 from hpckit.readers.reports import GENERAL
 from hpckit.readers.rows import SPLIT_NAMES, TRAIN, VAL, Flags, Indices, Numbers, Reading, Rows, last_where
-from hpckit.readers.text.repeats import drop_duplicates, drop_echoes, kinds_by_series
+from hpckit.readers.text.repeats import drop_closing_quotes, drop_duplicates, drop_echoes, kinds_by_series
 
 _NO_SPLIT = -1
 _MIN_TRAINING_ROWS = 3  # below an evaluation heading, for them to be taken as training after all
@@ -23,7 +23,8 @@ def apply_context(reading: Reading, file_split: str | None) -> list[str]:
         return []
     _apply_headings(reading)
     messages = _separate_unnamed_evaluations(reading)
-    for stage in (_drop_settings, drop_duplicates, drop_echoes, _take_steps_from_bar, _drop_placeholders):
+    repeats = (drop_duplicates, drop_echoes, drop_closing_quotes)
+    for stage in (_drop_settings, *repeats, _take_steps_from_bar, _drop_placeholders):
         if reading.rows.size:
             stage(reading)
     rows = reading.rows

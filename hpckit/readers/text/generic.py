@@ -40,7 +40,8 @@ _ABOUT_EVALUATING = re.compile(
 )
 # The `| loss | 0.5 |` and `| eval/ | |` of the tables that reinforcement learning libraries print.
 _TABLE_ENTRY = re.compile(r"(\s*\| *[A-Za-z][^|]*?)([ /] *\|)( *[^|\s]* *\|\s*)")
-_FILED_UNDER_EVALUATION = re.compile(r"(?:val|valid|validation|eval|test)(?:-\w+)?/(?!.*\.[a-z]{2,5}$)")
+_NAMED_FOR_EVALUATION = re.compile(r"(?:val|valid|validation|eval|test)(?:-\w+)?([/_])(?!.*\.[a-z]{2,5}$)")
+_QUANTITY = re.compile(r"time|_s$|size|ratio|split|frac|interval|every|freq|num|len|step|iter|epoch|batch|samples")
 _MAX_SETTINGS, _MAX_HEADING_CHARACTERS, _MAX_HEADING_WORDS = 2, 300, 11
 
 
@@ -87,20 +88,22 @@ def make_reports(pairs: list[Pair], kind: RowKind, needs_metric: bool = True) ->
     reports = []
     for line in _split_joined_lines(pairs):
         shared = [pair for pair in line if pair.name.is_shared]
+        has_position = any(pair.name.column.endswith(POSITIONS) for pair in shared)
         by_split: dict[str, list[Pair]] = {}
         for pair in line:
             if not pair.name.is_shared:
                 by_split.setdefault(pair.name.split or kind.split or "train", []).append(pair)
         for split, group in by_split.items():
-            if not needs_metric or any(_is_result(pair.name) for pair in group):
+            if not needs_metric or any(_is_result(pair.name, has_position) for pair in group):
                 is_named = kind.split or any(pair.name.split for pair in group) or _stands_apart(group, line)
                 reports.append(_report(shared + group, replace(kind, split=split if is_named else None)))
     return reports
 
 
-def _is_result(name: MetricName) -> bool:
-    """Say whether a name makes a report: a known metric, or any that is filed like `val/kappa`."""
-    return name.is_metric or bool(_FILED_UNDER_EVALUATION.match(name.text))
+def _is_result(name: MetricName, has_position: bool) -> bool:
+    """Say whether a name makes a report: a known metric, one filed like `val/kappa`, or `val_kappa` at a step."""
+    match = _NAMED_FOR_EVALUATION.match(name.text)
+    return name.is_metric or bool(match and (match[1] == "/" or (has_position and not _QUANTITY.search(name.column))))
 
 
 def _stands_apart(unnamed: list[Pair], line: list[Pair]) -> bool:

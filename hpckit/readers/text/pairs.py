@@ -26,7 +26,7 @@ NUMBER = rf"(?:-?{_DIGITS}|-?(?i:nan|inf(?:inity)?)\b)"
 SUFFIX = rf"[{''.join(MULTIPLIERS)}](?![A-Za-z0-9])"
 
 _VALUE = re.compile(
-    r"(?:(?<![\w@.])(?<![A-Za-z0-9-]-)|(?i:(?<=epoch)|(?<=step)|(?<=iter)|(?<=\bep)|(?<=batch)))"
+    r"(?:(?<![\w@.])(?<![A-Za-z0-9-]-)|(?i:(?<=epoch)|(?<=step)|(?<=iter)|(?<=\bep)|(?<=batch)|(?<=\[rank)))"
     rf"(?P<value>{NUMBER})(?P<suffix>{SUFFIX})?"
     rf"(?: ?(?:/|of) *(?P<total>\d+(?:,\d+)*(?:\.\d+)?)(?P<total_suffix>{SUFFIX})?)?"
     r"(?:(?P<percent> ?%)"
@@ -56,7 +56,7 @@ _OWN_NUMBER = re.compile(r"[ :=#\[(]*\d")
 # An earlier value that is mentioned again.
 _BEST_SO_FAR = re.compile(r"(?i)\b(?:best|lowest|improv(?:ed?|ing)|decreased|early.stop\w*|reached)\b[^\d]*$")
 _CHECKPOINT = re.compile(
-    r"(?i)(?<![\w/.-])(?:best|early.stop\w*|(?:sav|load|restor|resum)(?:ed|ing)(?=.*\b(?:with|at|from)\b))"
+    r"(?i)(?<![\w/.-])(?:best|early.stop\w*|(?:sav|load|restor|resum)(?:ed|ing)(?=.*\b(?:with|at|from|checkpoint)\b))"
     r"(?![\w/-])[^\d|]*$"
 )
 _SAVED = re.compile(
@@ -64,6 +64,9 @@ _SAVED = re.compile(
     r"(?!.*(?:\||\.\.\.|(?:epoch|step|iter)\W*\d+[/,:]))"  # unless the next report follows in the same line
 )
 _TRAILING_SPLIT = re.compile(rf"(?i) *(?:on (?:the )?({SPLIT_WORDS})\b[a-z .]*|[(\[]({SPLIT_WORDS})[)\]] *)$")
+_SPLIT_TAG = re.compile(rf"(?i) ?[(\[]({SPLIT_WORDS})[)\]](?! *:? *[a-z])")  # `loss 0.5 (train) 0.6 (val)`
+# Says that the rest of a line is about the averaged weights, as in `Test (EMA): acc 0.9`.
+_EMA = re.compile(rf"(?i)\bema[ -]+(?:model +)?(?:{SPLIT_WORDS})\b|\b(?:{SPLIT_WORDS})[ :(\[]+ema\b(?! *(?:acc|loss))")
 _TWO_NAMES = re.compile(r"(?P<before>.*?)(?P<first>[^\s/(]+)/(?P<second>[^\s/)]+)(?P<after>[^/]*)")
 _OF_TRAINING = re.compile(r"lr|grad_norm|step_time_s|\w+_per_s")
 _SECONDS_IN = {"ms": 1e-3, "us": 1e-6}
@@ -127,9 +130,22 @@ class _Line:
         elif not written and match[0].isdecimal() and self._is_before_counter(gap):
             self.counters.append((_span(match), None))
         else:
-            name = name or self._name_for_split(written, match)
-            for pair in _two_metrics(match, written) or _pairs_at(match, name, has_sign, written):
-                self._pairs.append(replace(pair, name=replace(pair.name, split=self._split_for(pair.name))))
+            self._add_pairs(match, name or self._name_for_split(written, match), has_sign, written)
+
+    def _add_pairs(self, match: re.Match[str], name: MetricName | None, has_sign: bool, written: str) -> None:
+        last = self._pairs[-1].name if self._pairs else None
+        tagged = name or (None if written else last)
+        if not self._split and tagged and tagged.is_metric and (tag := _SPLIT_TAG.match(self.text, match.end())):
+            name, self._done = replace(tagged, split=SPLITS[tag[1].lower()]), tag.end()
+        for pair in _two_metrics(match, written) or _pairs_at(match, name, has_sign, written):
+            own = replace(pair.name, split=self._split_for(pair.name))
+            is_score = (own.is_metric and not own.column.endswith("_per_s")) or own.column.endswith("_mean")
+            if is_score and own.split in ("val", "test") and _EMA.search(self._before(match)):
+                if match["total"]:
+                    continue
+                column = "loss" if own.loss not in (None, LossKind.PART) else own.column
+                own = MetricName(column if "ema" in column else f"{column}_ema", own.split, is_metric=True)
+            self._pairs.append(replace(pair, name=own))
 
     def finish(self) -> list[Pair]:
         pairs = with_implied_splits(self._pairs)
@@ -249,7 +265,7 @@ def _name_before(gap: str) -> tuple[str, bool]:
 
 def _two_metrics(match: re.Match[str], written: str) -> list[Pair]:
     """Read `train/val loss 0.5/0.6` and `loss/acc 0.5/0.9`."""
-    parts = _TWO_NAMES.fullmatch(written) if "." in (match["total"] or "") else None
+    parts = _TWO_NAMES.fullmatch(written) if match["total"] else None
     names = (
         [parse_name(parts["before"] + parts[each] + parts["after"]) for each in ("first", "second")] if parts else []
     )

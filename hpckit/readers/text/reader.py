@@ -33,6 +33,8 @@ _MANY_SHAPES = 100  # from here on, a pass with RE2 saves more time than it take
 _MAX_CLAIMS, _MIN_CLAIMS_PER_FILE, _MIN_CLAIMS_PER_BLOCK = 20_000, 20, 5
 _SHORT_LOG_BYTES = 1 << 14
 _WHOLE_NUMBER = re.compile(rb"(?<![\w.])\d+(?![\d.])")
+_UNFINISHED_LINE = re.compile(rb"(?P<text>[^\r\n]*[A-Za-z][ :=]+-?)\d+(?:\.(?P<decimals>\d*))?")
+_MAX_UNFINISHED_BYTES = 1000
 _LABEL_SAMPLE_LINES = 200
 _TASK_LABEL_SHAPE = re.compile(rb"(?:[A-Za-z]\S* | ?)0:\s|\[0\] ")  # in a shape, every number is 0
 _HEXADECIMAL = (
@@ -105,13 +107,21 @@ class TextReader:
             )
         return lines, messages
 
+    def _blocks(self, file: InputFile) -> Iterator[bytes]:
+        """Yield the file's blocks, without a last number that is only half written."""
+        earlier = b""
+        for block in blocks(file.path, file.block_bytes, MAX_REPORT_LINE_BYTES):
+            start = _start_of_cut_number(earlier, block)
+            if start is not None and not self._rank_logs:
+                warn(f"{file.path} ends in the middle of a number, which was left out.")
+            yield block[:start]
+            earlier = block
+
     def _parse(self, file: InputFile, claims: list[WorldSizeClaim]) -> Iterator[Block]:
         """Find the templates for each block, and add its statements of the world size to `claims`."""
         task_labels, first_line = False, 1
         section: Context = None
-        for shapes in thread_map(
-            _find_shapes, blocks(file.path, file.block_bytes, MAX_REPORT_LINE_BYTES), self._use_threads
-        ):
+        for shapes in thread_map(_find_shapes, self._blocks(file), self._use_threads):
             task_labels = task_labels or (not self._rank_logs and _has_task_labels(shapes))
             templates = self._templates_for(shapes, shapes.first_line_of_shape, task_labels, section)
             block = Block(shapes, templates, shapes.shape_of_line, shapes.line_offsets + first_line)
@@ -160,6 +170,21 @@ class TextReader:
                 pattern = formats.prefilter_pattern(self._formats)
                 return list(pc.match_substring_regex(shapes.texts(lines), pattern).to_pylist())
         return [True] * len(lines)
+
+
+def _start_of_cut_number(earlier: bytes, block: bytes) -> int | None:
+    """Find the last number of an unfinished line, if lines like it all have the same, larger number of decimals."""
+    last = _UNFINISHED_LINE.fullmatch(block) if len(block) < _MAX_UNFINISHED_BYTES else None
+    if not last:
+        return None
+    like = rb"[-\d., ]+".join(map(re.escape, re.split(rb"[-\d., ]+", last["text"] + b"0")[:-1]))
+    matches = (
+        re.match(like + rb"[-\d., ]*?\d+(?:\.(\d+))?(?![\d.])", line)
+        for line in earlier[-_SHORT_LOG_BYTES:].splitlines()
+    )
+    decimals = [len(match[1] or b"") for match in matches if match]
+    is_cut = len(decimals) > 1 and min(decimals) == max(decimals) > len(last["decimals"] or b"")
+    return last.end("text") if is_cut else None
 
 
 def _find_shapes(block: bytes) -> Shapes:

@@ -5,6 +5,7 @@ import numpy as np
 from hpckit.readers.rows import TEST, TRAIN, Flags, Indices, Reading, Rows, last_where
 
 _MIN_DUPLICATED_SHARE = 0.9
+_MAX_CLOSING_ROWS = 20
 _DUPLICATE_KEY = (
     *("step", "loss", "epoch", "accuracy", "epoch_samples", "_split"),
     *("samples_per_s", "global_samples_per_s", "tokens_per_s", "global_tokens_per_s"),
@@ -47,6 +48,24 @@ def drop_echoes(reading: Reading) -> None:
             rows.blank(name, mask)
         others = [name for name in rows if name[0] != "_" and name not in ("step", "epoch", "timestamp")]
         reading.rows = rows.take(~echoes["loss"] | np.logical_or.reduce([rows.has_value(name) for name in others]))
+
+
+def drop_closing_quotes(reading: Reading) -> None:
+    """Drop an evaluation that is printed again after the training, as in a list of the best checkpoints."""
+    rows = reading.rows
+    last_trained = np.flatnonzero(rows.has_training_loss())[-1:]
+    if not len(last_trained) or not 1 < rows.size - last_trained[0] <= _MAX_CLOSING_ROWS:
+        return
+    is_placed = (rows.has_value("epoch") | rows.has_value("step")) & ~rows.has_value("_total")
+    is_result = is_placed & (rows["_split"] != TRAIN) & (rows.has_value("loss") | rows.has_value("accuracy"))
+    dropped = np.zeros(rows.size, bool)
+    for writer in rows.by_writer(is_result):
+        columns = [np.nan_to_num(rows.column(name)[writer]) for name in ("_split", "epoch", "step", "loss", "accuracy")]
+        is_back = (columns[1] < np.maximum.accumulate(columns[1])) | (columns[2] < np.maximum.accumulate(columns[2]))
+        dropped[writer] = is_back & (writer > last_trained[0])
+        if dropped[writer].any():
+            dropped[writer[np.unique(columns, axis=1, return_index=True)[1]]] = False
+    reading.rows = rows.take(~dropped)
 
 
 def kinds_by_series(reading: Reading) -> list[list[int]]:

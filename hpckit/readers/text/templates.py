@@ -50,6 +50,12 @@ class Template:
         self.label = {name: cell(value) for name, value in parsed.label.items()}
         self.timestamp = cell(parsed.timestamp).place if parsed.timestamp and parsed.reports else None
         self.reports = [{name: cell(value) for name, value in report.values.items()} for report in parsed.reports]
+        self.held_out = {  # a line with no split and no step may stand below `Validating`
+            name
+            for report in parsed.reports
+            for name in report.values
+            if report.kind.split in ("val", "test") or not (report.kind.split or report.kind.has_step)
+        }
         self.with_points = {  # or with two commas, which also shows that they separate thousands
             name
             for report in parsed.reports
@@ -95,7 +101,8 @@ class Block:
         rows = Rows(_kind=kinds[report_of_row], _line=self.line_numbers[lines])
         first_numbers = self.shapes.first_number[lines]
         has_points = any("loss" in template.with_points for template in self.templates)
-        for name in filter(file.wants, self.columns[0]):
+        held_out = set().union(*(template.held_out for template in self.templates))
+        for name in [name for name in self.columns[0] if file.wants(name) or name in held_out]:
             cells = [report.get(name) for report in reports]
             for column, (own_cells, convert) in _extractions(name, cells, has_points).items():
                 rows[column] = _values(self.shapes, first_numbers, own_cells, report_of_row, convert)
