@@ -27,7 +27,7 @@ test:  ## What CI runs. As root on Debian this unpacks Slurm and starts the test
 		if [ -n "$$failed" ]; then echo "Failed:" $$failed; exit 1; fi
 
 test-all:  ## The same, and the tests marked `exhaustive`
-	@$(MAKE) --no-print-directory test SELECTED="exhaustive or not exhaustive"
+	@exec $(MAKE) --no-print-directory test SELECTED="exhaustive or not exhaustive"
 
 record: .venv/.everything  ## Record the scenarios in tests/recordings/ again; K=NAME chooses some
 	pytest tests/checks/test_faulty_runs.py tests/checks/test_healthy_runs.py --record -k "(named or alarm) and live$(if $(K), and ($(K)))"
@@ -36,7 +36,7 @@ docs: .venv/.dev  ## Build the manual into site/
 	.venv/bin/mkdocs build --strict
 
 # A lane succeeds whatever its tests do, so that the lane that waits for it still runs. No shell stands between the
-# makes, as it would not pass TERM on.
+# makes and pytest (hence `exec`), as it would not pass TERM on.
 lane-%:
 	-@$(MAKE) $(PASSED)/$*
 $(PASSED)/%: %
@@ -46,17 +46,17 @@ $(PASSED)/%: %
 lane-test-cluster-torch: lane-test-cluster lane-test-torch
 
 test-cluster:
-	pytest -m "cluster and not torch and ($(SELECTED))"
+	exec pytest -m "cluster and not torch and ($(SELECTED))"
 test-torch:
-	pytest -m "torch and not cluster and ($(SELECTED))"
+	exec pytest -m "torch and not cluster and ($(SELECTED))"
 test-cluster-torch:
-	pytest -m "cluster and torch and ($(SELECTED))"
+	exec pytest -m "cluster and torch and ($(SELECTED))"
 test-plain:
-	pytest -m "not (cluster or torch) and ($(SELECTED))"
+	exec pytest -m "not (cluster or torch) and ($(SELECTED))"
 test-quick:
-	pytest -q -m "$(QUICK)" --numprocesses=auto --maxprocesses=4 --dist=worksteal
+	exec pytest -q -m "$(QUICK)" --numprocesses=auto --maxprocesses=4 --dist=worksteal
 test-lowest:
-	tests/lowest-versions $(LOWEST) -q -m "$(QUICK)"
+	exec tests/lowest-versions $(LOWEST) -q -m "$(QUICK)"
 
 lint: .venv/.dev
 	@$(MAKE) --keep-going --no-print-directory $(LINTERS)
