@@ -29,6 +29,7 @@ def test_a_scheduler_has_every_function_and_every_shell_hook(name):
     shell = PACKAGE / "runtime" / "shell"
     words = (shell / "attempt.sh").read_text().replace("(", " ").replace(")", " ").replace(";", " ").split()
     hooks = {word for word in words if word.startswith("hpckit_scheduler_") and word.isidentifier()}
+    hooks -= {word.partition("=")[0] for word in words if "=" in word}  # variables
     defined = (shell / f"{name}.sh").read_text()
     assert [hook for hook in hooks if f"\n{hook}() " not in defined] == []
 
