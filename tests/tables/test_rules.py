@@ -246,6 +246,11 @@ def test_the_mean_of_an_evaluation_in_a_column_of_its_own():
     assert final(run)["val.loss"] == 0.7
 
 
+def test_a_history_of_evaluations_after_that_of_the_training():
+    run = text('{"train_loss": [6, 5, 4, 3, 2, 1], "val_acc": [0.5, 0.9, 0.7]}', "history.json")
+    assert final(run)["val.accuracy"] == 0.7
+
+
 def test_an_evaluation_that_only_some_ranks_finished_is_not_final():
     first = [logged(100, loss=1), logged(100, "val", accuracy=0.5), logged(200, loss=1)]
     made = MadeUpRun().rank(0, [*first, logged(200, "val", accuracy=0.9)]).rank(1, first, exit_code=1)

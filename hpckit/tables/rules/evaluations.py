@@ -157,7 +157,7 @@ def _judge_repeats(rows: Rows, values: Numbers, starts: Flags, source: str) -> _
         # Several values in each evaluation may be batches, ranks, data sets or models.
         is_habit = len(firsts) > starts_writer(rows).sum() and is_placed.any()
         return "several" if is_habit and not _ends_with_mean(values, firsts[-1]) else "separate"
-    if is_placed.any():
+    if has_position.any() or (is_placed.any() and source == "api"):  # the order within a file may mean nothing
         return "batches"
     return "unclear" if source == "api" and not _is_monotonic(rows, values) else "separate"
 

@@ -117,8 +117,7 @@ def find_restarts(rows: Rows) -> Indices:
     is_unnumbered_epoch = np.isnan(epoch[resets]) & ended_epoch & starts_lap(counter, resets)
     for index in np.flatnonzero(is_unnumbered_epoch):
         is_unnumbered_epoch[index] = not _loss_starts_over(loss, int(resets[index]))
-    goes_on = np.array([_loss_goes_on(loss, index) for index in resets.tolist()])
-    is_next_stage = ~np.isnan(epoch[resets]) & ((epoch[resets] > epoch[resets - 1]) | goes_on)
+    is_next_stage = (epoch[resets] > epoch[resets - 1]) | _loss_goes_on(loss, resets)
     is_lap = is_unnumbered_epoch | (is_next_stage & starts_lap(counter, resets))
     return np.extract(~is_lap, kept[resets])
 
@@ -214,10 +213,13 @@ def _is_between(again: Numbers, earlier: Numbers) -> bool:
     return len(again) > 1 and bool(((earlier > again[0]) & (earlier < again[-1])).any())
 
 
-def _loss_goes_on(loss: Numbers, index: int) -> bool:
-    """Say whether the loss had clearly fallen, and at `index` is nearer to where it was than to where it began."""
-    first, before = loss[0], np.median(loss[max(index - 3, 0) : index])
-    return bool(before < _FALLEN_SHARE * first and loss[index] < (first + before) / 2)
+def _loss_goes_on(loss: Numbers, resets: Indices) -> Flags:
+    """Mark the resets after which the loss is well below its first value, and nearer to where it just was."""
+    first, before, after = loss[0], loss[resets - 1], loss[resets]
+    is_new = np.zeros(len(resets), bool)  # a start from the same checkpoint gives the same loss again
+    is_new[np.unique(after, return_index=True)[1]] = True
+    goes_on: Flags = is_new & (after < _RESET_SHARE * first) & (after < (first + before) / 2)
+    return goes_on
 
 
 def _loss_starts_over(loss: Numbers, index: int) -> bool:
