@@ -4,6 +4,7 @@ import os
 import re
 import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 from harness import eventually, exhaustive
@@ -92,6 +93,17 @@ def test_a_preemption_by_slurm_spares_the_checkpoints_of_both(imported, cluster,
     assert (run / "attempts/0/teardown.log").exists()
     assert sorted(os.listdir(new)) == sorted(os.listdir(old))
     assert (new / "checkpoints").exists()
+
+
+@pytest.mark.slow
+def test_a_variable_that_this_site_lacks_removes_nothing_else(imported):
+    Path("scratch/others").mkdir(parents=True)
+    before = "WORK=scratch/$SLURM_JOB_ID\ncd scratch\ncd $SLURM_SUBMIT_DIR"
+    imported(f"{before}\nsrun ls\ntouch $SLURM_SUBMIT_DIR/kept\nrm -r $WORK")
+    run = hpckit.submit("job.yaml", site="local").wait()
+    assert Path("kept").exists()
+    assert "scratch\n" in run.logs(0)
+    assert (run.state, os.listdir("scratch")) == ("failed", ["others"])
 
 
 def test_a_routine_copy_needs_no_check(imported):

@@ -1,5 +1,6 @@
 """Imports the statements before the launch, into `setup`, `env` or comments."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Iterator
@@ -18,8 +19,9 @@ _ARGUMENT = re.compile(r"\$\{?([1-9])")
 _FUNCTION = re.compile(r"(function )?[\w-]+ *(\(\)|\{)")
 _READS_NO_VARIABLE = re.compile(rf"(echo|printf|mkdir|cd|date|ulimit|umask|pwd|export)\b|\w+=|{ACTIVATION.pattern}")
 _RARELY_FAILS = re.compile(rf"(source|\.|eval|mkdir -p|set --) |(?!mkdir|ulimit)({_READS_NO_VARIABLE.pattern})")
+_TO_SUBMIT_DIRECTORY = re.compile(r"""cd +["']?\$\{?SLURM_SUBMIT_DIR\}?["']?( *\|\| *exit( \d+)?)?""")
 _UNNECESSARY = re.compile(
-    r"""cd +["']?\$\{?SLURM_SUBMIT_DIR\}?["']?( *\|\| *exit( \d+)?)?|set( +[-+][b-z]+| +(?!allexport)\w+)+|clear"""
+    r"""set( +[-+][b-z]+| +(?!allexport)\w+)+|clear"""
     r"""|export OMP_NUM_THREADS="?\$\{?SLURM_CPUS_PER_TASK\}?"?"""
 )
 _SETS_NOUNSET = re.compile(r"set( .*)? (-[b-z]*u[b-z]*|-[b-z]*o nounset)( .*)?")
@@ -42,6 +44,8 @@ def add_setup(draft: JobDraft, script: Script, command: Command, found: Surround
     if not stops_at_errors and (asks_for_options or not all(_RARELY_FAILS.match(text) for text, _ in lines)):
         lines = [("set +e", "as in the script, a line that fails does not end the job"), *lines, ("set -e", "")]
     draft.setup = lines + required
+    if "workdir" not in draft.keys and "SLURM_SUBMIT_DIR" in str((draft.setup, draft.teardown, draft.keys)):
+        draft.setup.insert(0, ("export SLURM_SUBMIT_DIR=$PWD", "the job's `workdir`, on any site and in any attempt"))
     _export_what_ranks_read(draft, script, command)
     _add_arguments(draft)
 
@@ -108,6 +112,7 @@ class _SetupBuilder:
         self._given: dict[str, str] = draft.keys.pop("env", {})
         self._env: dict[str, str] = {}  # in reverse order
         self._later = _Later()
+        self._first_move = math.inf  # the first line that leaves the directory of submission
         self._times_assigned: Counter[str] = Counter()
         self._launch_names: set[str] = set()
         self._read_anywhere = variables_read(script.text)
@@ -129,6 +134,10 @@ class _SetupBuilder:
             if _FOR_THE_LAUNCH.search(statement.text) or self._names_the_launch(statement):
                 self._launch_names.update(assigned(statement))
         self._note_deferred_code(before)
+        moves = (each for each in walk(*before, *required) if each.words[:1] in (["cd"], ["pushd"]))
+        self._first_move = next(
+            (each.line for each in moves if not _TO_SUBMIT_DIRECTORY.fullmatch(each.text)), math.inf
+        )
         exports = [(line, "") for line in self._draft.writer.exports()]
         for text, _ in exports:
             self._later.add(text)
@@ -178,7 +187,7 @@ class _SetupBuilder:
             return "set -u", "as in the script, so that an unset variable names no files to remove"
         if is_site_specific(statement) and not needed:
             draft.site_specific.append(note)
-        elif supplied or reports_launch or unnecessary:
+        elif supplied or reports_launch or unnecessary or self._stays_in_place(statement):
             draft.replaced.append(note)
         elif statement.kind == "function" and "".join(statement.words) not in self._later.words:
             draft.flag(statement.line, "left out, as no set-up line calls it", statement.text)
@@ -191,6 +200,10 @@ class _SetupBuilder:
             warning = "it runs however the ranks end, also before a requeue" if _is_exit_trap(statement) else ""
             return statement.text + " &" * statement.background, self._warnings.of(statement, warning)
         return None
+
+    def _stays_in_place(self, statement: Statement) -> bool:
+        has_left = statement.line >= self._first_move or "workdir" in self._draft.keys
+        return not has_left and bool(_TO_SUBMIT_DIRECTORY.fullmatch(statement.text))
 
     def _is_unused(self, statement: Statement, name: str) -> bool:
         """Whether nothing can read the variable, or it only carried the launch line into a `bash -c`."""

@@ -4,6 +4,7 @@
 """
 
 import re
+from collections import defaultdict
 from dataclasses import dataclass
 
 from hpckit.scripts.commands import Command
@@ -12,11 +13,12 @@ from hpckit.scripts.importer.lines import Warnings, is_site_specific, sources_a_
 from hpckit.scripts.importer.surroundings import Surroundings, wait_for_launch
 from hpckit.scripts.script import Script
 from hpckit.scripts.statements import Statement, walk
-from hpckit.scripts.values import base_name
+from hpckit.scripts.values import as_shell, base_name
 
 OPTIONS_VARIABLE = "IMPORTED_OPTIONS"  # `setup` ends by storing `$-` in it, where the script's text does not tell
 _LAUNCH = '(exit "$HPCKIT_EXIT_CODE")'
 _IF_STOPPED = ('test -z "$HPCKIT_STOPPED" || exit 0', "a preemption, a time limit or scancel ended the script here")
+_IF_UNSET = "on a site that does not set this, the next line would remove other files"
 _IF_FAILED = 'test "$HPCKIT_EXIT_CODE" = 0 || '
 _ENDS_THE_SCRIPT = re.compile(r"""wait( \S+)?|exit( 0| "?\$\?"?)?|(conda |source )?deactivate|\w+=\$!""")
 _STRICTER_HERE = re.compile(r"[|&`]|[$(]\(|(?<!\S)(source|\.)\s")  # where hpckit's rules differ from `set -e`
@@ -44,17 +46,34 @@ def add_teardown(draft: JobDraft, script: Script, command: Command, found: Surro
     if found.launch is None or not (kept or any(found.around)):
         return
     warnings = Warnings(draft, script, "after")
-    lines = []
+    lines: list[Line] = []
+    needs = _variables_in_removed_paths(script)
     for statement in kept:
         if is_site_specific(statement) and statement.words[:1] in (["module"], ["ml"]):
             draft.site_specific.append((statement.line, statement.text))
         elif statement.words[:1] == ["trap"] and found.top.background:
             draft.flag(statement.line, "left out, as hpckit's script has traps of its own", statement.text)
         else:
+            lines += [(f': "${{{name}:?}}"', _IF_UNSET) for name in needs[id(statement)]]
             warning = _changed_meaning(statement, found, found.launch)
             lines.append((statement.text + " &" * statement.background, warnings.of(statement, warning)))
     if lines or any(found.around):
         draft.teardown = [_IF_STOPPED, *_conditions(script, found, found.launch, lines, warnings), *lines]
+
+
+def _variables_in_removed_paths(script: Script) -> defaultdict[int, dict[str, None]]:
+    """Find, by the id of each statement, the variables from outside that are a directory in a path given to `rm`."""
+    own = {*re.findall(r"\b(\w+)(?:=| in )", script.text), "HOME", "USER", "PWD", "SLURM_SUBMIT_DIR"}
+    found: defaultdict[int, dict[str, None]] = defaultdict(dict)
+    for command in script.commands:
+        top = command.context.top
+        if command.name == "rm" and not any(each.kind == "test" for each in walk(top)):  # which may ask just that
+            paths = (as_shell(word) for word in command.words[1:])
+            parts = (
+                re.fullmatch(r"\$\{([A-Za-z_]\w*)\}", part) for path in paths if "/" in path for part in path.split("/")
+            )
+            found[id(top)] |= dict.fromkeys(part[1] for part in parts if part and part[1] not in own)
+    return found
 
 
 def _reachable(draft: JobDraft, command: Command, found: Surroundings) -> list[Statement]:
