@@ -12,6 +12,7 @@ from hpckit.model.finding import UNVERIFIED, Evidence, Finding
 from hpckit.model.job import Expectation
 from hpckit.model.text import name_ranks
 from hpckit.records.processes import rank_numbers
+from hpckit.records.training_events import LossNotRecorded
 from hpckit.store.files import read_tail
 from hpckit.tables.reported_names import reported_names
 from hpckit.tables.rules.names import final_name, parse_final_name
@@ -60,6 +61,8 @@ def _judge(name: str, expectation: Expectation, values: dict[str, float], data: 
             return _compare(name, expectation, values[key])
     elif key in (known := {*values, *data.absent, *reported_names(data)}):
         doubt = "its reports give no final value", data.absent.get(key, "report its final value with hpckit.log()")
+    elif key == "loss" and any(rank.last(LossNotRecorded) for rank in data.ranks):
+        doubt = "the probe could not tell the loss from its backward passes", "report it with hpckit.log(loss=...)"
     elif (doubt := _cut_log(data)) is None:
         return _never_reported(name, expectation, known)
     why, fix = doubt
@@ -78,9 +81,10 @@ def _cut_log(data: RunData) -> tuple[str, str] | None:
 def _early_last_report(name: str, data: RunData) -> tuple[str, str] | None:
     """Say why, and give the fix, if a metric's regular reports stopped long before the training did."""
     steps, end = reported_at(data, name), last_step(data)
-    if end is None or len(steps) < 2:
-        return None  # one report may be of something that never changes
-    longest_interval = max(float(np.diff(steps).max()), float(steps[0]))
+    may_be_constant = len(steps) == 1 and parse_final_name(name)[0] == "train"  # such as the model's size
+    if end is None or not len(steps) or may_be_constant:
+        return None
+    longest_interval = float(np.diff(steps, prepend=0).max())
     if end - steps[-1] <= max(_MAX_MISSED_REPORTS * longest_interval, _MAX_UNREPORTED_SHARE * end):
         return None
     why = f"its reports stop at {data.step_unit} {steps[-1]:,.0f} of {end:,.0f}"

@@ -81,14 +81,25 @@ def test_a_printed_value_needs_a_whole_log(ending, status):
 
 
 @pytest.mark.parametrize(
-    ("steps", "status"),
-    [((10, 20, 30), "unknown"), ((40, 80), "pass"), ((1,), "pass"), (range(1, 95), "pass")],
-    ids=["stops early", "the next is not due", "a constant", "nearly to the end"],
+    ("split", "steps", "status"),
+    [
+        pytest.param("val", (10, 20, 30), "unknown", id="stops early"),
+        pytest.param("val", (10,), "unknown", id="only at the start"),
+        pytest.param("val", (40, 80), "pass", id="the next is not due"),
+        pytest.param("val", range(1, 95), "pass", id="nearly to the end"),
+        pytest.param("train", (1,), "pass", id="a constant"),
+    ],
 )
-def test_an_early_report_is_no_final_value(steps, status):
-    reports = [logged(step, "val", accuracy=0.9, _probe_step=step) for step in steps]
-    run = MadeUpRun(ranks=1, expect={"val.accuracy": {"min": 0.5}}).rank(0, [*probed(FALLING), *reports]).end()
+def test_an_early_report_is_no_final_value(split, steps, status):
+    reports = [logged(step, split, score=0.9, _probe_step=step) for step in steps]
+    run = MadeUpRun(ranks=1, expect={f"{split}.score": {"min": 0.5}}).rank(0, [*probed(FALLING), *reports]).end()
     assert finding(run, "expectation").status == run.check().verdict == status
+
+
+def test_a_loss_that_the_probe_could_not_tell_is_not_misspelt():
+    untold = {"event": "loss_not_recorded", "step": 1, "reason": "scaled"}
+    run = MadeUpRun(ranks=1, expect={"loss": {"max": 1}}).rank(0, probed([None] * 20), events=[untold]).end()
+    assert finding(run, "expectation").status == run.check().verdict == "unknown"
 
 
 def test_a_torn_metrics_file_meets_no_expectation():
