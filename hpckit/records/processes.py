@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import cast
 
 from hpckit.model.finding import Evidence
-from hpckit.records import data_events
+from hpckit.records import data_events, training_events  # noqa: F401  # importing registers their types
 from hpckit.records import events as ev
 from hpckit.records.events import AnyEvent
 from hpckit.store.run_directory import WrapperFiles

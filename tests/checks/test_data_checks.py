@@ -3,6 +3,7 @@
 import pytest
 from bare_runs import run_bare
 from data_scenarios import FAULTS, HEALTHY, LIVE_FAULTS, LIVE_HEALTHY
+from harness import exhaustive
 from torch_server import forking
 
 pytestmark = pytest.mark.torch
@@ -19,6 +20,21 @@ FIXES = {
     "resume_without_loading": "checkpoint.pt",
     "resume_with_wrong_keys": "`module.`",
 }
+# A job that needs a launcher takes some seconds. `make test` runs these of them, and `make test-all` the rest.
+LAUNCHED = {
+    *("exact_resume", "resume_after_an_empty_step", "resume_unshuffled_at_epoch_end", "resume_at_a_warm_restart"),
+    *("resume_without_scheduler", "resume_with_a_short_skip", "resume_in_next_epoch", "resume_with_wrong_keys"),
+    *("resume_random_batches_from_start", "accelerate_short_skip"),
+}
+
+
+def needs_a_launcher(job):
+    return bool({"--nodes", "--set=max_requeues=1"} & set(job.arguments))
+
+
+def cases(scenarios):
+    is_quick = {name: name in LAUNCHED or not needs_a_launcher(each.job) for name, each in scenarios.items()}
+    return [name if is_quick[name] else exhaustive(name) for name in scenarios]
 
 
 @pytest.fixture(scope="module")
@@ -28,15 +44,14 @@ def forking_local(local):
 
 
 def run_without_probe_errors(job, machine):
-    needs_a_launcher = {"--nodes", "--set=max_requeues=1"} & set(job.arguments)
-    outcome = job.run(machine) if needs_a_launcher else run_bare(job, machine)
+    outcome = job.run(machine) if needs_a_launcher(job) else run_bare(job, machine)
     assert outcome.report["state"] == "completed", "".join(outcome.run.logs())
     events = "".join(path.read_text() for path in outcome.run.path.rglob("*.events.jsonl"))
     assert [line for line in events.splitlines() if "probe_error" in line] == []
     return outcome
 
 
-@pytest.mark.parametrize("name", FAULTS | LIVE_FAULTS)
+@pytest.mark.parametrize("name", cases(FAULTS | LIVE_FAULTS))
 def test_a_fault_is_named_first(forking_local, name):
     fault = (FAULTS | LIVE_FAULTS)[name]
     outcome = run_without_probe_errors(fault.job, forking_local)
@@ -51,7 +66,7 @@ def test_a_fault_is_named_first(forking_local, name):
     assert all(FIXES.get(name, "") in each.fix for each in of_data)
 
 
-@pytest.mark.parametrize("name", HEALTHY | LIVE_HEALTHY)
+@pytest.mark.parametrize("name", cases(HEALTHY | LIVE_HEALTHY))
 def test_a_look_alike_raises_no_alarm(forking_local, name):
     healthy = (HEALTHY | LIVE_HEALTHY)[name]
     outcome = run_without_probe_errors(healthy.job, forking_local)

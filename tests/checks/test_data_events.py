@@ -6,6 +6,7 @@ from recordings import open_recording
 
 from hpckit.checks.data import CHECKS
 
+pytestmark = pytest.mark.slow
 NEW_IDS = {check.id for check in CHECKS} - {"sharding", "restart"}
 ROWS = probed([0.9**step for step in range(12)])
 DEEPSPEED = {"event": "training", "may_shard": True}

@@ -22,7 +22,8 @@ def accelerate(*words):
         accelerator.load_state(checkpoint("state"))
     for epoch in range(step // 20, 4):
         loader.set_epoch(0 if step == 30 and "first-epoch" in words else epoch)
-        skip = step % 20 // (2 if "short-skip" in words else 1)
+        # Where one rank reads for both, skip_first_batches counts that rank's batches: two for each step.
+        skip = step % 20 * (2 if "double-skip" in words else 1) // (2 if "short-skip" in words else 1)
         for batch in accelerator.skip_first_batches(loader, skip) if skip else loader:
             tiny.loop(model, optimizer, [batch])
             step += 1

@@ -111,7 +111,9 @@ LIVE_FAULTS = {
     **_badly_saved("one_shard", [0], "partial", "1 of the 2 shards"),
     **_badly_saved("one_shard_as_plain_tensors", [0], "partial", "1 of the 2 shards"),
     **_badly_saved("empty_weights", [0], "partial", "6 of its 6 weights", "model.safetensors"),
-    "resume_of_one_optimizer": Fault(_resuming("first-rank-only"), "replicas", "fail", BOTH, also=("resume-state",)),
+    "resume_of_one_optimizer": Fault(
+        _resuming("first-rank-only"), "replicas", "fail", BOTH, (), "state", also=("resume-state",)
+    ),
     "resume_into_an_empty_step": _lost(_resuming("empty-step no-optimizer"), "optimizer"),
     "resume_without_scheduler": _lost(_resuming("no-scheduler"), "schedule", "0.004", visible_at=2),
     "resume_without_cosine": _lost(_resuming("cosine no-scheduler"), "schedule", "CosineAnnealingLR", "30"),
@@ -132,6 +134,7 @@ LIVE_FAULTS = {
         _framework("accelerate sharded-twice"), "data-coverage", "warn", BOTH, ("1/2", "BatchSamplerShard")
     ),
     "accelerate_short_skip": _lost(_framework("accelerate short-skip"), "data-replayed", "5 batches"),
+    "accelerate_dispatch_skips_half": _lost(_framework("accelerate dispatch"), "data-replayed", "10 batches"),
     "accelerate_first_epoch": _lost(_framework("accelerate first-epoch"), "data-replayed", "epoch 0"),
     "trainer_without_skip": _lost(_framework("trainer no-skip"), "data-replayed", "20 batches"),
     "trainer_saves_only_the_model": _lost(_framework("trainer only-model"), "optimizer", "AdamW"),
@@ -168,7 +171,7 @@ LIVE_HEALTHY = {
     "resume_random_batches": _resumes(_resuming("random-batches")),
     "resume_own_slices_at_epoch_end": _resumes(_resuming("own-slices at-epoch-end")),
     "accelerate_resume": _resumes(_framework("accelerate")),
-    "accelerate_resume_with_dispatch": _resumes(_framework("accelerate dispatch")),
+    "accelerate_resume_with_dispatch": _resumes(_framework("accelerate dispatch double-skip")),
     "trainer_resume": _resumes(_framework("trainer")),
     "lightning_resume": _resumes(_framework("lightning")),
 }

@@ -3,6 +3,7 @@
 Each is tested twice: from its recording in tests/recordings/, and live. After adding one, run `make record K=NAME`.
 """
 
+import data_scenarios
 import pytest
 import training_scenarios
 from harness import PROGRAMS, TWO_BY_TWO
@@ -192,8 +193,8 @@ HEALTHY = {
         Job((*settings("expect.loss.max=0.03"), *_COUNTING)), ("expectation",), {"expectation": "pass"}
     ),
 }
-FAULTS |= training_scenarios.FAULTS
-HEALTHY |= training_scenarios.HEALTHY
+FAULTS |= training_scenarios.FAULTS | data_scenarios.FAULTS
+HEALTHY |= training_scenarios.HEALTHY | data_scenarios.HEALTHY
 
 # `make test` runs these live, as between them they use most of the probe. `make test-all` runs the rest too.
 LIVE_SAMPLE = {

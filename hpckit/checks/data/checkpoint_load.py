@@ -1,6 +1,7 @@
 """Checks that each `load_state_dict` found its model's keys in the checkpoint."""
 
-from hpckit.checks.data.observations import at_line, if_intended, latest_events
+from hpckit.checks.data.observations import latest_events
+from hpckit.checks.training.observed import at_line, if_meant
 from hpckit.model.finding import Finding
 from hpckit.model.text import counted, name_ranks
 from hpckit.records.data_events import CheckpointLoad
@@ -49,7 +50,7 @@ def fix_for(load: CheckpointLoad) -> str:
         return f"remove `{load.extra_prefix}` from the checkpoint's keys, or save the model without its wrapper"
     if load.lacking_prefix:
         return f"load into the module inside `{load.lacking_prefix}`, or before the model is wrapped"
-    return "load this model's own state dict, with strict=True to see which keys differ" + if_intended(ID)
+    return "load this model's own state dict, with strict=True to see which keys differ" + if_meant(ID)
 
 
 def _matched(load: CheckpointLoad) -> str:

@@ -1,7 +1,8 @@
 """Checks that each checkpoint file has one writer, and that whole tensors were saved."""
 
-from hpckit.checks.data.observations import at_line, if_intended, latest_events
+from hpckit.checks.data.observations import latest_events
 from hpckit.checks.peers import group_by
+from hpckit.checks.training.observed import at_line, if_meant
 from hpckit.model.finding import Finding
 from hpckit.model.text import counted, name_ranks
 from hpckit.records import events as ev
@@ -79,7 +80,7 @@ def _lone_shard(data: RunData, writes: Writes, partial: Writes) -> Finding | Non
             f"has {lacks}, and the rest was not saved"
         )
         evidence = [rank.evidence(f"saved {counted(write.elements, 'element')} in {write.path}")]
-        return Finding(ID, "warn", message, ranks, evidence, _GATHER + if_intended(ID), "partial")
+        return Finding(ID, "warn", message, ranks, evidence, _GATHER + if_meant(ID), "partial")
     return None
 
 

@@ -3,8 +3,9 @@
 import math
 from fractions import Fraction
 
-from hpckit.checks.data.observations import if_intended, least_assuring, name_loader
+from hpckit.checks.data.observations import least_assuring, name_loader
 from hpckit.checks.peers import group_by
+from hpckit.checks.training.observed import if_meant
 from hpckit.model.finding import Finding
 from hpckit.model.text import name_ranks
 from hpckit.records.data_events import Epoch, EpochEnd
@@ -51,7 +52,7 @@ def _unread_shards(readers: Readers, share: Fraction) -> Finding:
     first = readers[0][1]
     if len(first.shards) == 1:
         cause = f"its sampler makes {first.shards[0][1]} shards, and some are read by no rank"
-        fix = "give the sampler the number of replicas, and each replica its global rank" + if_intended(ID)
+        fix = "give the sampler the number of replicas, and each replica its global rank" + if_meant(ID)
     else:
         cause = f"the data is sharded twice, by {' around '.join(_without_batching(first.samplers))}"
         fix = f"{_SHARD_ONCE}: Accelerate, the Trainer and Lightning do it themselves, so give them a plain DataLoader"
@@ -90,7 +91,7 @@ def _cut_by_own_sampler(readers: Readers) -> Finding | None:
     if abs(total - first.size / count) > count * batch or total + count * batch >= first.size:
         return None
     cause = f"the ranks drew {total:,} of {first.size:,} samples, by {' around '.join(first.samplers)}"
-    return _warn(readers, f"1/{count}", cause, _SHARD_ONCE + if_intended(ID))
+    return _warn(readers, f"1/{count}", cause, _SHARD_ONCE + if_meant(ID))
 
 
 def _is_end_of(end: EpochEnd, epoch: Epoch) -> bool:

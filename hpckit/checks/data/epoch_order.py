@@ -2,8 +2,9 @@
 
 from itertools import combinations
 
-from hpckit.checks.data.observations import begin_alike, have_same_samples, if_intended, name_loader
+from hpckit.checks.data.observations import begin_alike, have_same_samples, name_loader
 from hpckit.checks.peers import group_by
+from hpckit.checks.training.observed import if_meant
 from hpckit.model.finding import Finding
 from hpckit.model.text import name_ranks
 from hpckit.records.data_events import Epoch
@@ -69,4 +70,4 @@ def _repeated(repeating: list[tuple[Process, list[Epoch]]]) -> Finding:
         for epoch in epochs[:2]
         if epoch.samplers
     ]
-    return Finding(ID, "warn", message, ranks, evidence, fix + if_intended(ID))
+    return Finding(ID, "warn", message, ranks, evidence, fix + if_meant(ID))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 
+from hpckit.checks.training.observed import at_line
 from hpckit.model.finding import Finding
 from hpckit.records.data_events import Epoch
 from hpckit.records.events import AnyEvent
@@ -39,12 +40,3 @@ def have_same_samples(first: Epoch, second: Epoch) -> bool | None:
 
 def name_loader(epoch: Epoch) -> str:
     return f"the DataLoader{at_line(epoch.line)}"
-
-
-def at_line(line: str | None) -> str:
-    return f" at {line}" if line else ""
-
-
-def if_intended(check: str) -> str:
-    """Return the end of a fix for what only intent tells from a fault."""
-    return f"; if this is intended, add `{check}` to skip_checks"

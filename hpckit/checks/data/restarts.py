@@ -1,7 +1,7 @@
 """Checks that each later attempt resumed where the one before had stopped."""
 
 from hpckit.checks.data.checkpoint_load import fix_for, missed_loads
-from hpckit.checks.data.observations import at_line
+from hpckit.checks.training.observed import at_line
 from hpckit.model.finding import Finding
 from hpckit.model.text import counted
 from hpckit.records.data_events import CheckpointLoad, CheckpointWrite

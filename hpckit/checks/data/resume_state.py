@@ -5,11 +5,11 @@ from itertools import groupby
 import numpy as np
 
 from hpckit.checks.data import resumed_data
-from hpckit.checks.data.observations import if_intended
 from hpckit.checks.data.resumed_data import Outcome
 from hpckit.checks.data.resumes import Resume, find_resumes
 from hpckit.checks.no_evidence import not_recorded
 from hpckit.checks.peers import group_by
+from hpckit.checks.training.observed import if_meant
 from hpckit.model.finding import Finding
 from hpckit.model.text import counted, name_ranks
 from hpckit.records.data_events import FirstUpdate
@@ -144,7 +144,7 @@ def _warning(data: RunData, group: list[Resume], faulty: list[Resume], outcome: 
     message = f"{_resumed(data, group)}, but on {name_ranks(ranks)} {outcome.text}"
     began = f"attempt {resume.rank.attempt} began with the weights that attempt {resume.saver.attempt} saved"
     evidence = [resume.rank.evidence(f"{began} after its step {resume.saved.step}")]
-    return Finding(ID, "warn", message, ranks, evidence, outcome.fix + if_intended(ID), outcome.reason)
+    return Finding(ID, "warn", message, ranks, evidence, outcome.fix + if_meant(ID), outcome.reason)
 
 
 def _unmatched(data: RunData, matched: set[int]) -> Finding | None:

@@ -2,10 +2,11 @@
 
 import math
 
-from hpckit.checks.data.observations import if_intended, least_assuring, name_loader
+from hpckit.checks.data.observations import least_assuring, name_loader
 from hpckit.checks.data.whole_dataset import ranks_with_one_dataset, unsharded_epoch
 from hpckit.checks.no_evidence import no_evidence
 from hpckit.checks.peers import Peers, find_peers, group_by, stage_of
+from hpckit.checks.training.observed import if_meant
 from hpckit.model.finding import Finding, FindingStatus
 from hpckit.model.text import name_ranks
 from hpckit.records import events as ev
@@ -161,7 +162,7 @@ def _whole_dataset(alike: list[Process]) -> Finding:
         f"{name_ranks(ranks)} each read the whole dataset{order}, so an epoch trains on every sample {len(alike)} times"
     )
     evidence = [rank.evidence(f"draws from all of {epoch.dataset}") for rank in alike[:2] if epoch]
-    return Finding(ID, "warn", message, ranks, evidence, _fix(alike) + if_intended(ID), "whole-dataset")
+    return Finding(ID, "warn", message, ranks, evidence, _fix(alike) + if_meant(ID), "whole-dataset")
 
 
 def _by_losses(peers: Peers, losses: list[Series]) -> Finding:
