@@ -1,0 +1,1 @@
+python /home/user/hpckit/tests/programs/checkpoints.py keys_of_a_wrapper

@@ -1,0 +1,1 @@
+python /home/user/hpckit/tests/programs/checkpoints.py one_name_on_own_disks

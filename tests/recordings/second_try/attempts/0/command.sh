@@ -1,0 +1,1 @@
+python /home/user/hpckit/tests/programs/checkpoints.py second_try

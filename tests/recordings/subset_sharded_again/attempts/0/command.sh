@@ -1,0 +1,1 @@
+python /home/user/hpckit/tests/programs/loading.py subset_sharded_again
