@@ -77,7 +77,7 @@ def _optimizer(resume: Resume) -> Outcome:
     name, states = resume.saved.optimizer, resume.saved.states
     if not _lost_optimizer_state(resume):
         return Outcome("pass", f"{name} has its state" if states else f"{name} needs no state")
-    text = f"the state of its {name} optimizer is empty, although that held some for {counted(states, 'parameter')}"
+    text = f"its {name} optimizer began with an empty state, and had one for {counted(states, 'parameter')} at the save"
     return Outcome("warn", text, _LOAD_OPTIMIZER, "optimizer")
 
 

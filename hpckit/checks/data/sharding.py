@@ -89,6 +89,8 @@ def _same_batches(
 def _fix(ranks: list[Process]) -> str:
     """Name the cause, if the loader was seen."""
     epoch = next(iter(ranks[0].epochs), None)
+    if epoch is None and any(batch.loader for batch in ranks[0].events(ev.Batch)):
+        return "give the DataLoader a DistributedSampler, or have each rank take its own part of the data"
     if epoch is None:
         return "have each rank take its own part of the data, or add its rank to the seed that draws the batches"
     if epoch.iterable:
