@@ -137,7 +137,8 @@ def main(parts: list[str]) -> None:
             share = {name: seconds / found["step"] for name, seconds in found.items()}
             print(
                 f"{tensors} tensors, a step of {found['step'] * 1e3:.1f} ms: the probe adds "
-                f"{share['median']:.2%} to the median step, and {share['mean']:.2%} +- {share['error']:.2%} in all"
+                f"{share['median']:.2%} to the median step, and {share['mean']:.2%} +- {share['error']:.2%} in all "
+                f"({found['median'] * 1e6:.0f} and {found['mean'] * 1e6:.0f} microseconds)"
             )
         runs = {probe: _submit(folder, probe=probe) for probe in (True, False) if "memory" in parts}
         for probe, run in runs.items():

@@ -84,8 +84,8 @@ def _spike(curve: pd.DataFrame, data: RunData) -> Finding | None:
 
 def _rise(steps: pd.DataFrame, name: str, label: str, step: int) -> str:
     """Say how one of the probe's metrics jumped at a spike, if it did."""
-    values = column(steps, name).set_axis(steps["step"])
-    usual, around = values.loc[step - 25 : step - 4].median(), values.loc[step - 3 : step + 1].dropna()
+    values = column(steps, name).set_axis(steps["step"]).dropna()
+    usual, around = values.loc[step - 25 : step - 4].median(), values.loc[step - 3 : step + 1]
     if around.empty or not around.max() > _JUMP * usual:
         return ""
     first = around[around > _JUMP * usual]

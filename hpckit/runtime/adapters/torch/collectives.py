@@ -19,7 +19,8 @@ from .untraced import untraced
 
 _MAX_WAITS_IN_A_STEP = 4096
 _STEPS_ALL_TIMED = 64
-_TIMED_EVERY = 7  # a prime, which keeps out of step with logging and validation
+# Up to each step, the interval: a prime, which keeps out of step with logging and validation.
+_TIMED_EVERY = ((780, 7), (1860, 13), (math.inf, 31))
 _PEER_ERROR = re.compile(r"gloo|nccl|timed out|peer|connection", re.IGNORECASE)
 
 
@@ -32,6 +33,7 @@ class WaitClock:
         self._waiting_in: str | None = None
         self._complete = self._with_ddp = False
         self.timing = True
+        self.due = 0  # `take` need not be called before this step, unless the steps are timed
         self._loss_hook: Any = None
         self._on_first_gradient = untraced(self._queue_mark)
         self._on_last_gradient = untraced(lambda: self._begin(stacks.GRADIENT_ALL_REDUCE))
@@ -83,7 +85,9 @@ class WaitClock:
         waits = None
         if self.timing:
             waits, self._waits = self._waits, []
-        self.timing = recorder.step < _STEPS_ALL_TIMED or recorder.step % _TIMED_EVERY == 0
+        step = recorder.step
+        interval = next(interval for last, interval in _TIMED_EVERY if step < last)
+        self.timing, self.due = step < _STEPS_ALL_TIMED or step % interval == 0, step + interval - step % interval
         return waits if self._complete and waits is not None and len(waits) < _MAX_WAITS_IN_A_STEP else None
 
     def _beginning(self, label: str) -> Callable[..., None]:

@@ -17,7 +17,7 @@ from .readings import Readings
 from .weights import is_flat_shard, parameters_of
 
 _FIRST_STEPS = 12  # are all watched
-_WATCHED_EVERY = 31  # a prime, which keeps out of step with the program's own periods
+_WATCHED_EVERY = 37  # a prime, which keeps out of step with the program's own periods
 _ELEMENTS = 32
 _MAX_OPTIMIZERS = 4
 _MAX_MARKS = 4096
@@ -82,6 +82,7 @@ class GradientWatch:
         self._trails: weakref.WeakKeyDictionary[Any, _Trail] = weakref.WeakKeyDictionary()
         self._backward: BackwardPass | None = None
         self._judged = 0
+        self.due = 0  # `step_ended` need not be called before this step, unless the steps are watched
 
     def optimizer_made(self, result: object, optimizer: Any, /, *args: Any, **kwargs: Any) -> None:
         """Follow it from now on, as its first backward pass comes before its first update."""
@@ -159,6 +160,7 @@ class GradientWatch:
         is_early = step < (_FIRST_STEPS if self._judged >= _SOUND_STEPS else 4 * _FIRST_STEPS)  # overflows tell nothing
         is_due = is_early or step % _WATCHED_EVERY == 0 or (was_watching and self._is_second_step(step))
         self.is_urgent = is_due or (was_watching and any(map(_is_suspect, list(self._trails.values()))))
+        self.due = step + _WATCHED_EVERY - step % _WATCHED_EVERY
         self.watching = self.is_urgent or loss_needs_gradients
         if was_watching and not self.watching:
             for trail in list(self._trails.values()):

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 import operator
 from collections import Counter
+from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -34,20 +35,19 @@ class Term(NamedTuple):
 
 
 class BackwardPass:
-    __slots__ = ("clips", "line", "loading_s", "losses", "retains_graph", "scale", "site", "terms", "unsynced")
+    terms: Sequence[Term] = ()
+    site: int | None = None  # stands for the whole call stack
+    line: str | None = None
+    loading_s = 0.0  # in the step so far, which grows with each new batch
+    retains_graph = unsynced = False
 
     def __init__(self, losses: list[Any], scale: Any) -> None:
         self.losses = losses  # snapshots
         self.scale = scale  # a snapshot of the GradScaler's scale that they carry
-        self.terms: list[Term] = []
         self.clips: list[Any] = []  # that followed it
-        self.site: int | None = None  # stands for the whole call stack
-        self.line: str | None = None
-        self.loading_s = 0.0  # in the step so far, which grows with each new batch
-        self.retains_graph = self.unsynced = False
 
     def value(self) -> float | None:
-        if None in self.losses or self.scale is None or float(self.scale) == 0:
+        if any(loss is None for loss in self.losses) or self.scale is None or float(self.scale) == 0:
             return None
         return sum(map(float, self.losses)) / float(self.scale)
 
@@ -99,13 +99,8 @@ class LossRules:
         self.divisor = 1.0  # by which the program divided the last step's gradients, to undo a scale or a sum
         self._divided_by_scale = False
         self._micro_batches = 0  # in a full step, where the program divides each loss by that number
-        self._plain_steps = _PLAIN_STEPS_TO_RELAX
+        self.needs_gradients = 0  # for so many more steps, as a recent loss could be told only from them
         self._reasons: set[str] = set()
-
-    @property
-    def needs_gradients(self) -> bool:
-        """Whether a recent step's loss could be told only from its gradients."""
-        return self._plain_steps < _PLAIN_STEPS_TO_RELAX
 
     def loss(self, step: int, passes: list[BackwardPass], flow: Flow | None, summing_ranks: int) -> float | None:
         """Return the step's loss. `summing_ranks` is the world size if the program may average gradients by hand."""
@@ -121,7 +116,7 @@ class LossRules:
         except _Unclear as unclear:
             reason = unclear.args[0]
             if reason != "micro-batches":
-                self._plain_steps = 0
+                self.needs_gradients = _PLAIN_STEPS_TO_RELAX
             self.note_unclear(step, reason)
             return None
 
@@ -146,7 +141,8 @@ class LossRules:
         if divisor == 1 and scale >= MIN_CERTAIN_SCALE and _is_power_of_two(scale) and scale != world_size():
             raise _Unclear("scaled")
         self.divisor, self._divided_by_scale = divisor, scale > 1 and divisor % scale == 0
-        self._plain_steps = self._plain_steps + 1 if divisor == 1 and len(kept) == len(passes) else 0
+        is_plain = divisor == 1 and len(kept) == len(passes)
+        self.needs_gradients = max(self.needs_gradients - 1, 0) if is_plain else _PLAIN_STEPS_TO_RELAX
         return kept
 
     def _rough_divisor(self, flow: Flow, scale: float, is_sum: bool) -> float:

@@ -13,7 +13,7 @@ from .modules import Layer, ModuleIndex
 from .readings import Readings
 from .weights import is_flat_shard, parameters_of
 
-_SURVEY_EVERY = 31
+_SURVEY_EVERY = 37
 _TENSORS_PER_INTERVAL = 200  # a larger model is surveyed less often
 _MIN_STEPS = 8  # without a change
 _MIN_ROUNDED_STEPS = 16
@@ -78,7 +78,7 @@ class ParameterWatch:
         found = {**self._low_precision(optimizers, places), **self._outside(held, places), **self._cut_off()}
         looks = self._look(found, places, optimizers)
         counts = {"tensors": len(held), "in_models": bool(models)}
-        self._readings.once_arrived(lambda: self._judge(step, looks, counts), now=True)
+        self._readings.once_arrived(lambda: self._judge(step, looks, counts), now=bool(looks))
         self.due = step + self._interval(step, max(len(places), sum(map(len, models))))
         return models
 

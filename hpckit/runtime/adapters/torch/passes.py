@@ -14,6 +14,7 @@ from .losses import BackwardPass, Factor
 from .readings import Readings
 from .user_code import user_line
 
+_JUMP = 1.5
 _MAX_PASSES = 100_000  # a program may back-propagate for ever and have no optimizer
 
 
@@ -22,7 +23,7 @@ class PassLog:
         self._readings = readings
         self._gradients = gradients
         self.passes: list[BackwardPass] = []
-        self._passes_in_last_step = 1
+        self.last_passes: list[BackwardPass] = []  # of the step before
         self._accumulates = False  # some step has had several
         self._usual_first = BackwardPass([], 1.0)
         self._usual_factors: tuple[Factor, ...] = ()
@@ -30,16 +31,18 @@ class PassLog:
 
     def add(self, losses: list[Any], scale: Any) -> BackwardPass:
         scalar = self._readings.scalar
-        backward = BackwardPass([scalar(loss) for loss in losses], 1.0 if scale is None else scalar(scale))
+        backward = BackwardPass(list(map(scalar, losses)), 1.0 if scale is None else scalar(scale))
         if len(self.passes) < _MAX_PASSES:
             self.passes.append(backward)
         return backward
 
-    def take(self) -> list[BackwardPass]:
-        """Take the passes of the step that has just ended."""
-        passes, self.passes = self.passes, []
-        self._passes_in_last_step = len(passes)
-        return passes
+    def add_if_usual(self, loss: float) -> BackwardPass | None:
+        """Add a loss with no look at its graph, unless it has jumped, as when a scale is switched on."""
+        last = self.last_passes[0].losses[0] if self.last_passes and not self._accumulates else None
+        if type(last) is not float or not abs(loss) < _JUMP * abs(last):
+            return None
+        self.passes.append(backward := BackwardPass([loss], 1.0))
+        return backward
 
     def is_plain(self, root: Any) -> bool:
         """Whether the pass that was just added can be taken for the step's loss, with no closer look."""
@@ -74,7 +77,7 @@ class PassLog:
 
     def _is_unusual(self, backward: BackwardPass, earlier: int, optimizer: Any) -> bool:
         if earlier:
-            return earlier >= self._passes_in_last_step or self._gradients.has_lost_gradients(optimizer)
+            return earlier >= len(self.last_passes) or self._gradients.has_lost_gradients(optimizer)
         factors = backward.terms[0].factors if backward.terms else ()
         large = tuple(each for each in factors if isinstance(each.value, (int, float)) and each.value > 1)
         large = tuple(each for each in large if not each.divides)

@@ -53,7 +53,7 @@ class Readings:
             if not tensor.is_contiguous() and tensor.numel() > 1 << 20:
                 return None
         # An odd stride does not keep to one column of a matrix whose width is a power of two.
-        picked = tensor.reshape(-1)[:: -(-tensor.numel() // limit) | 1]
+        picked = (tensor if tensor.ndim == 1 else tensor.reshape(-1))[:: -(-tensor.numel() // limit) | 1]
         return self._copy(picked) if picked.is_cuda else picked.tolist()
 
     def sample_rows(self, tensor: Any, limit: int) -> Any:

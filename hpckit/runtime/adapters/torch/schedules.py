@@ -55,7 +55,7 @@ class ScheduleWatch:
     def _hook_class(self, kind: Any, *steps: str) -> None:
         observe(kind, "__init__", after=untraced(self._made, dispensable=True))
         for name in steps:
-            observe(kind, name, after=untraced(self._stepped, dispensable=True))
+            observe(kind, name, after=untraced(self._stepped, dispensable=True, uses_tensors=False))
         self._steps.append(kind.step)
 
     def _made(self, result: object, scheduler: Any, /, *args: Any, **kwargs: Any) -> None:

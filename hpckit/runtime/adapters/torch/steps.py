@@ -3,30 +3,30 @@
 from __future__ import annotations
 
 import weakref
+from functools import partial
 from typing import Any, Callable
 
-from ...environment import world_size
 from ...guard import guarded
 from ...originals import time
 from ...recorder import recorder
-from .clipping import ClipWatch, gradient_norm
+from .clipping import ClipWatch
 from .collectives import WaitClock
-from .fingerprints import digest_batch, digest_rows
 from .gradients import GradientWatch, Update
 from .loss_scale import ScaleWatch
-from .losses import MIN_CERTAIN_SCALE, BackwardPass, LossRules
 from .modes import ModeWatch
 from .modules import ModuleIndex
 from .parameters import ParameterWatch
 from .passes import PassLog
 from .readings import Readings
+from .rows import RowWriter
 from .samples import SampleCounter, StepData
 from .schedules import ScheduleWatch
-from .weights import WeightWatch, is_due
+from .weights import FINGERPRINTED_EVERY, WeightWatch, is_due
 
 STEPS_WITH_BATCH_FINGERPRINTS = 8
 _MIN_PHASE_STEPS = 8  # an optimizer that appears sooner works beside the first, as in a GAN
-_POLLED_EVERY = 7  # steps, for the model's mode and the scheduler
+_POLLED_EVERY, _POLLED_LATER_EVERY = 7, 13  # steps, for the model's mode and the scheduler
+_FIRST_STEPS, _STEPS_POLLED_OFTEN = 64, 780
 
 
 def _no_optimizer() -> None:
@@ -47,7 +47,9 @@ class StepTracker:
         self.scaling = ScaleWatch(self.readings)
         self.clipping = ClipWatch(torch, self.readings, self.gradients, self.scaling)
         self._log = PassLog(self.readings, self.gradients)
-        self.loss_rules = LossRules()
+        self.rows = RowWriter(self.clipping, self.weights, STEPS_WITH_BATCH_FINGERPRINTS)
+        self.is_routine = False  # nothing is sampled in the step that is under way, so its hooks can take short cuts
+        self._routine_until = 0
         self._is_polled = True  # the step that is under way
         self.in_pipeline = False  # a schedule computes the losses, and they are averaged
         self.loading_s = 0.0
@@ -56,9 +58,8 @@ class StepTracker:
         self.after_step: list[Callable[[StepData], None]] = []
         self._first: Callable[[], Any] = _no_optimizer  # weak references to optimizers
         self._displaced: Callable[[], Any] = _no_optimizer
-        self._losses_in_last_step = 0
         self._others: weakref.WeakSet[Any] = weakref.WeakSet()
-        self._competing = False
+        self._competing = self._has_new_phase = False
         self._since: tuple[float, Any] | None = None  # on the host's clock, and as a mark
         self._backward_calls = 0
         self._used_by_another = False  # the step's passes; they are the first optimizer's too if it follows at once
@@ -73,17 +74,35 @@ class StepTracker:
         """Add the losses of a pass that the hook on backward does not see."""
         self._log.add(losses, scale)
 
-    def backward_starts(self, losses: list[Any], scale: Any, root: Any, retains_graph: bool) -> None:
-        """Add a call of backward. It has no `losses` if it starts from activations. `root` is a loss's node."""
+    def add_routine_loss(self, loss: Any) -> bool:
+        """Add a routine step's first backward pass, if its loss is much like the last. Returns whether it did."""
+        if self._backward_calls or self.in_pipeline or not loss.is_cpu or loss.ndim:
+            return False
+        backward = self._log.add_if_usual(loss.tolist())  # which, unlike item(), skips most of torch's dispatcher
+        if backward is None:
+            return False
+        self._backward_calls, self.clipping.clips = 1, backward.clips
+        self.samples.back_propagated()
+        return True
+
+    def backward_starts(self, losses: list[Any], scale: Any, output: Any, retains_graph: Any) -> None:
+        """Add a call of backward. It has no `losses` if it starts from activations.
+
+        `output` is the tensor whose graph shows how a single loss was computed.
+        """
         self.back_propagating()
         backward = self._log.add(losses, scale) if losses else None
         if backward is not None:
             self.clipping.clips = backward.clips
+            root = getattr(output, "grad_fn", None)
+            if root is not None and output is not losses[0]:  # a GradScaler has multiplied that one
+                root = root.next_functions[0][0]
             if not self._log.is_plain(root):
-                backward.retains_graph, backward.loading_s = retains_graph, self.loading_s
+                backward.retains_graph, backward.loading_s = bool(retains_graph), self.loading_s
                 backward.unsynced = self.weights.is_unsynced()
                 self._log.describe(backward, root, self._first())
         if self.gradients.watching:
+            self.is_routine = False
             self.gradients.pass_starts(backward)
 
     def backward_ends(self, result: object) -> None:
@@ -122,7 +141,7 @@ class StepTracker:
             self.weights.saving(optimizer)
 
     def updated(self, optimizer: Any, applied: bool) -> None:
-        recorder.note_progress()
+        recorder.progress_at = time.monotonic()
         update = self.gradients.updated(optimizer) if self.gradients.watching else None
         if self._is_polled:
             self.modes.updated(optimizer, recorder.step + 1)
@@ -130,7 +149,7 @@ class StepTracker:
             if applied:
                 self.weights.updated(optimizer)
             # If the gradients still carry a GradScaler's scale, the program undoes that one itself.
-            self._end_step(optimizer, None if self.scaling.is_still_scaled else update)
+            self._end_step(optimizer, None if update and self.scaling.is_still_scaled else update)
             if applied and recorder.step >= self.parameters.due:
                 self._survey(optimizer)
         else:
@@ -150,7 +169,7 @@ class StepTracker:
     def _give_losses_to_other_optimizer(self) -> None:
         if self._log.passes:
             self.samples.another_optimizer_stepped()
-        if (self._log.passes or self._losses_in_last_step > 1) and not self._competing:
+        if not self._competing and (self._log.passes or sum(len(each.losses) for each in self._log.last_passes) > 1):
             self._competing = True
             recorder.event("competing_losses")  # as in a GAN, whose loss need not fall
         self._log.passes, self._backward_calls, self._used_by_another = [], 0, False
@@ -167,78 +186,48 @@ class StepTracker:
                 self._others.add(optimizer)
                 return False
             self._displaced = self._first
-        if recorder.step:
+        if recorder.step and not self._has_new_phase:
+            self._has_new_phase = True
             recorder.event("new_optimizer", step=recorder.step + 1)
         self._first = weakref.ref(optimizer)
         return True
 
     def _end_step(self, optimizer: Any, update: Update | None) -> None:
+        # This runs in every step, with cold caches, where each call costs microseconds. Hence the tests before them.
+        readings, gradients, waits, log = self.readings, self.gradients, self.waits, self._log
         step = recorder.step = recorder.step + 1
-        passes, backward_calls, averaged = self._log.take(), self._backward_calls, self.in_pipeline
-        self._losses_in_last_step = len(passes[0].losses) if len(passes) == 1 else len(passes)
-        self._backward_calls, self._used_by_another = 0, False
+        passes, backward_calls = log.passes, self._backward_calls
+        log.passes, log.last_passes, self._backward_calls, self._used_by_another = [], passes, 0, False
         # L-BFGS evaluates one batch many times; its step() returns the first of those losses.
-        if type(optimizer).__name__ == "LBFGS":
+        if backward_calls > 1 and type(optimizer).__name__ == "LBFGS":
             passes, backward_calls, update = passes[:1], 1, None
-        lr = self.readings.scalar(optimizer.param_groups[0].get("lr"))
-        data = self.samples.take(backward_calls, averaged)
-        began, ended = self._since, (time.perf_counter(), self.readings.mark())
-        waits, loading_s = self.waits.take(), self.loading_s
+        lr = optimizer.param_groups[0].get("lr")
+        training = passes, update, self.in_pipeline, lr if type(lr) is float else readings.scalar(lr)
+        data = self.samples.take(backward_calls, self.in_pipeline)
+        now = time.perf_counter()
+        ended = now, now if readings.gpu is None else readings.mark()
+        waited = waits.take() if waits.timing or step >= waits.due else None
+        clocks = time.time(), self._since, ended, waited, self.loading_s
         self._since, self.loading_s = ended, 0.0
-        timestamp = time.time()
-
-        def report(arrived: bool) -> None:
-            row = {"source": "probe", "step": step, "timestamp": timestamp, "samples": data.samples}
-            row.update(_times(began, ended, waits), data_time_s=round(loading_s, 7) or None)
-            if arrived:
-                row.update(self._loss_and_norm(step, passes, update, averaged), lr=None if lr is None else float(lr))
-            recorder.metric({name: value for name, value in row.items() if value is not None})
-            if arrived and step <= STEPS_WITH_BATCH_FINGERPRINTS and (data.from_loaders or data.into_model):
-                losses = sum(len(each.losses) for each in passes)
-                recorder.event("batch", step=step, passes=losses, **_fingerprints(data))
-
-        self.readings.when_arrived(report, now=self.gradients.is_urgent)
-        self.gradients.step_ended(optimizer, self.loss_rules.needs_gradients)
-        self.weights.step_ended()
-        if self._is_polled and self.schedules.schedules:
-            self.schedules.poll(optimizer, data)
-        self._is_polled = step < 2 or step % _POLLED_EVERY == 0
+        readings.when_arrived(partial(self.rows.write, step, data, clocks, training), gradients.is_urgent)
+        if True not in self.weights.forward_syncs:
+            self.weights.note_unsynced()
+        self.weights.forward_syncs.clear()
+        if not self.is_routine or step >= self._routine_until or self.rows.loss_rules.needs_gradients:
+            self._plan_next_step(optimizer, data)
         for listener in tuple(self.after_step):
             listener(data)
 
-    def _loss_and_norm(
-        self, step: int, passes: list[BackwardPass], update: Update | None, averaged: bool
-    ) -> dict[str, float | None]:
-        if averaged or not passes:
-            values = [value for each in passes if (value := each.value()) is not None]
-            return {"loss": sum(values) / len(values) if values and len(values) == len(passes) else None}
-        flow = update.flow if update else None
-        summing_ranks = world_size() if flow and not self.weights.has_wrapped_a_model else 1
-        loss, clips = self.loss_rules.loss(step, passes, flow, summing_ranks), passes[-1].clips
-        if not clips or loss is None:
-            return {"loss": loss}
-        by_hand = self.loss_rules.divisor if flow and not flow.changed_before_operation else 1.0
-        if by_hand >= MIN_CERTAIN_SCALE:
-            self.clipping.judge(step, clips[-1], by_hand)
-        return {"loss": loss, "grad_norm": gradient_norm(clips, by_hand)}
-
-
-def _fingerprints(data: StepData) -> dict[str, int | None]:
-    return {
-        "loader": digest_batch(data.from_loaders),
-        "model": digest_batch(data.into_model),
-        "loader_rows": digest_rows(data.from_loaders),
-        "model_rows": digest_rows(data.into_model),
-    }
-
-
-def _times(began: tuple[float, Any] | None, ended: tuple[float, Any], waits: list[Any] | None) -> dict[str, float]:
-    if began is None:
-        return {}
-    marked_s = Readings.seconds_between(began[1], ended[1])
-    times = {"step_time_s": round(marked_s or ended[0] - began[0], 7)}
-    if marked_s and waits is not None:
-        waited = [Readings.seconds_between(*wait) for wait in waits]
-        if None not in waited:
-            times["own_time_s"] = round(max(marked_s - sum(filter(None, waited)), 0), 7)
-    return times
+    def _plan_next_step(self, optimizer: Any, data: StepData) -> None:
+        """Decide what to sample in the next step, and for how long there is nothing."""
+        step, gradients = recorder.step, self.gradients
+        gradients.step_ended(optimizer, bool(self.rows.loss_rules.needs_gradients))
+        if self._is_polled and self.schedules.schedules:
+            self.schedules.poll(optimizer, data)
+        interval = _POLLED_EVERY if step < _STEPS_POLLED_OFTEN else _POLLED_LATER_EVERY
+        self._is_polled = step < 2 or step % interval == 0
+        is_sampled = self._is_polled or gradients.watching or self.waits.timing or is_due(step) or self.before_update
+        self.is_routine = step > _FIRST_STEPS and not is_sampled
+        self._routine_until = min(
+            gradients.due, self.waits.due, *(step + n - step % n for n in (interval, FINGERPRINTED_EVERY))
+        )

@@ -27,6 +27,7 @@ class TrainingHooks:
         self._torch = torch
         self._steps = steps
         self._on_first_step = on_first_step
+        self._after_backward = untraced(steps.backward_ends)
         self._backward_depth = 0
         self._update_depth = 0
         self._applied = self._back_propagated = False
@@ -36,7 +37,7 @@ class TrainingHooks:
         self._capture: _Captured | None = None
 
     def hook_backward(self) -> None:
-        starts, ends = untraced(self._backward_starts), untraced(self._backward_ends)
+        starts, ends = untraced(self._backward_starts), untraced(self._backward_ends, uses_tensors=False)
         observe_operator(self._torch.autograd, "backward", starts, ends)
         observe(
             self._torch.nn.parallel.DistributedDataParallel, "__init__", after=untraced(self._steps.weights.wrapped)
@@ -49,14 +50,20 @@ class TrainingHooks:
         self._backward_depth += 1
         if self._backward_depth > 1:  # reentrant checkpointing calls it again
             return
+        is_plain = grad_tensors is None and self._scaled is None and type(tensors) is self._torch.Tensor
+        if not (is_plain and steps.is_routine and steps.add_routine_loss(tensors)):
+            self._add_backward(tensors, kwargs.get("grad_variables", grad_tensors), retain_graph)  # its earlier name
+
+    def _add_backward(self, tensors: Any, grad_tensors: Any, retain_graph: Any) -> None:
+        steps = self._steps
         outputs = list(tensors) if isinstance(tensors, (list, tuple)) else [tensors]
-        if grad_tensors is None:
-            grad_tensors = kwargs.get("grad_variables")  # its earlier name
         are_losses = grad_tensors is None or _all_none(grad_tensors)  # else they are activations
-        losses, scale, root = self._unscaled(outputs) if are_losses else ([], None, None)
+        losses, scale = (outputs, None) if are_losses else ([], None)
+        if losses and self._scaled is not None:
+            losses, scale = self._unscaled(outputs, *self._scaled)
         if self._capture is not None:
             self._capture.backward_calls.append(([loss.detach() for loss in losses], scale))
-        if self._capture is not None or steps.readings.capturing():
+        if self._capture is not None or (steps.readings.gpu is not None and steps.readings.capturing()):
             return
         if not self._back_propagated:
             self._back_propagated = True
@@ -64,27 +71,24 @@ class TrainingHooks:
         if not steps.in_pipeline:
             if not are_losses and len(outputs) == 1 and getattr(outputs[0], "shape", None) in ((), (1,)):
                 losses = [None]  # a loss whose gradient may be a sign or a scale, and so hides the step's total
-                steps.loss_rules.note_unclear(recorder.step + 1, "given-gradient")
-            steps.backward_starts(losses, scale, root, bool(retain_graph))
+                steps.rows.loss_rules.note_unclear(recorder.step + 1, "given-gradient")
+            steps.backward_starts(losses, scale, outputs[0] if are_losses and len(outputs) == 1 else None, retain_graph)
         if steps.waits.timing and outputs and steps.weights.models():
             steps.waits.backward_starts(outputs[0])
 
-    def _unscaled(self, losses: list[Any]) -> tuple[list[Any], Any, Any]:
-        """Return the losses, the GradScaler's scale that they still carry, and the graph's node of a single loss."""
-        root = getattr(losses[0], "grad_fn", None) if len(losses) == 1 else None
-        if self._scaled is None:
-            return losses, None, root
-        result, unscaled, scaler = self._scaled
+    def _unscaled(self, losses: list[Any], result: Any, unscaled: Any, scaler: Any) -> tuple[list[Any], Any]:
+        """Return the losses, and the GradScaler's scale that they still carry."""
         self._steps.scaling.scaled(scaler)
-        if root is not None and losses[0] is result():
+        if len(losses) == 1 and losses[0] is result():
             self._scaled = None
-            return [unscaled], None, root.next_functions[0][0]
-        return losses, scaler._scale, root
+            return [unscaled], None
+        return losses, scaler._scale
 
     def _backward_ends(self, result: object, *args: Any, **kwargs: Any) -> None:
-        self._backward_depth -= 1
-        if not self._backward_depth:
-            self._steps.backward_ends(result)
+        if self._backward_depth:  # else it began on fake tensors
+            self._backward_depth -= 1
+            if not self._backward_depth and (result is not None or not self._steps.is_routine):
+                self._after_backward(result)
 
     def hook_optimizers(self) -> None:
         module = sys.modules["torch.optim.optimizer"]
@@ -101,7 +105,10 @@ class TrainingHooks:
         overflow = getattr(optimizer, "found_inf", None)
         self._overflow = overflow
         self._applied = overflow is None or getattr(overflow, "is_cuda", False) or not overflow
-        self._enter(optimizer)
+        if self._steps.is_routine:
+            self._update_depth += 1
+        else:
+            self._enter(optimizer)
 
     def _enter(self, optimizer: Any) -> None:
         self._update_depth += 1
@@ -109,12 +116,13 @@ class TrainingHooks:
             self._steps.update_starts(optimizer)
 
     def _step_ends(self, optimizer: Any, *args: Any) -> None:
-        self._update_depth = max(self._update_depth - 1, 0)
-        if self._update_depth:
+        if self._update_depth > 1:
+            self._update_depth -= 1
             return
+        self._update_depth = 0
         if self._capture is not None:
             self._capture.optimizers.append(weakref.ref(optimizer))
-        elif not self._steps.readings.capturing():
+        elif self._steps.readings.gpu is None or not self._steps.readings.capturing():
             self._updated(optimizer, self._applied)
 
     def _updated(self, optimizer: Any, applied: bool) -> None:
@@ -131,6 +139,7 @@ class TrainingHooks:
 
     def _capture_starts(self, result: object, graph: Any, *args: Any, **kwargs: Any) -> None:
         self._graphs.pop(graph, None)
+        self._steps.is_routine = False
         self._capture = None if isinstance(result, BaseException) else _Captured()
 
     def _capture_ends(self, result: object, graph: Any, *args: Any, **kwargs: Any) -> None:

@@ -8,10 +8,11 @@ from typing import Any, Callable
 from ...guard import guarded, report_error
 
 
-def untraced(function: Callable[..., Any], dispensable: bool = False) -> Callable[..., None]:
+def untraced(function: Callable[..., Any], dispensable: bool = False, uses_tensors: bool = True) -> Callable[..., None]:
     """Make a `guarded` hook that torch.compile does not trace: tracing would run it once and lose every later step.
 
     That breaks the graph. Where torch has no break of its own, a hook must be `dispensable`, and is left out instead.
+    A hook that `uses_tensors` also stays out of torch's modes and of torch.jit.trace, which takes longer.
     """
     torch = sys.modules["torch"]
     disabled = getattr(torch, "_disable_dynamo", lambda plain: plain)(guarded(function))
@@ -28,7 +29,9 @@ def untraced(function: Callable[..., Any], dispensable: bool = False) -> Callabl
             disabled(*args, **kwargs)
             return
         try:
-            if dispatch_modes() or function_modes():
+            if not uses_tensors:
+                function(*args, **kwargs)
+            elif dispatch_modes() or function_modes():
                 _call_outside_modes(torch, function, args, kwargs)
             elif not jit_tracing():
                 function(*args, **kwargs)

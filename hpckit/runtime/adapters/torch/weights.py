@@ -13,6 +13,7 @@ from .collectives import count_collectives, largest_collective
 from .fingerprints import WeightSample
 from .readings import Readings
 
+FINGERPRINTED_EVERY = 32  # steps at most, after the first 64
 _MAX_MODELS = 4
 _MIN_IDLE_UPDATES = 8
 _STEP_OF_TRAFFIC = 3
@@ -21,7 +22,7 @@ _MAX_RATES = 16
 
 def is_due(step: int) -> bool:
     """Whether to fingerprint after this step: densely at first, then every 32nd, and at most 8 times in a doubling."""
-    if step % 32:
+    if step % FINGERPRINTED_EVERY:
         return step <= 4 or step in (8, 12, 16, 24, 48)
     return step % min(1 << max(step.bit_length() - 4, 0), 4096) == 0
 
@@ -111,14 +112,12 @@ class WeightWatch:
         if not self._saw_gradient:
             self._saw_gradient = any(parameter.grad is not None for parameter in parameters_of(optimizer))
 
-    def step_ended(self) -> None:
+    def note_unsynced(self) -> None:
         """Record the first step in which DDP was kept from averaging the gradients, for each way of doing so."""
-        if True not in self.forward_syncs and self._models:
-            cause = "no-sync" if self.forward_syncs else "bypassed"
-            if cause not in self._unsynced and self.models():
-                self._unsynced.add(cause)
-                recorder.event("unsynced", step=recorder.step, cause=cause)
-        self.forward_syncs.clear()
+        cause = "no-sync" if self.forward_syncs else "bypassed"
+        if self._models and cause not in self._unsynced and self.models():
+            self._unsynced.add(cause)
+            recorder.event("unsynced", step=recorder.step, cause=cause)
 
     def is_unsynced(self) -> bool:
         """Whether a DDP model is under no_sync() now."""
