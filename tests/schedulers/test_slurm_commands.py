@@ -1,12 +1,14 @@
 """A Slurm command that fails is reported, and every one is logged. The commands here are stand-ins on PATH."""
 
 import logging
+import subprocess
 from pathlib import Path
 
 import pytest
 
 import hpckit
 from hpckit.model.errors import HpckitWarning
+from hpckit.model.search_path import PACKAGE
 from hpckit.schedulers import SubmissionRefusedError
 from hpckit.schedulers.slurm import scheduler, sinfo
 
@@ -76,11 +78,11 @@ def submit_with(install):
 
 
 def test_a_wrappers_banner_is_shown_and_not_taken_for_the_id(submit_with):
-    banner = r"echo 'Your job 12 ended'; printf 'caf\351 \033[31mquota\n' >&2; echo Submitted batch job 34; echo 56"
+    banner = r"echo 'Last: Submitted batch job 12'; printf 'caf\351 \033[31mquota\n' >&2; echo Submitted batch job 34; echo 56"
     with pytest.warns(HpckitWarning) as caught:
         run = submit_with(banner)
     assert run.job_id == "34"
-    assert str(caught[0].message).split("\n")[1:] == ["  Your job 12 ended", "  caf\ufffd quota", "", "  56"]
+    assert str(caught[0].message).split("\n")[1:] == ["  Last: Submitted batch job 12", "  caf\ufffd quota", "", "  56"]
 
 
 def test_a_wrappers_refusal_on_standard_output_is_shown(submit_with):
@@ -119,3 +121,24 @@ def test_sbatch_gets_exported_functions(submit_with, monkeypatch):
 def test_states_of_newer_and_federated_clusters(install, squeue, sacct, states):
     install(squeue="".join(f"echo '7|{state}|None|/runs/a'\n" for state in squeue), sacct=f"echo '{sacct}'")
     assert [status.state for status in scheduler.query([JOB]).values()] == states
+
+
+def test_a_job_that_submits_its_successor_finds_the_id_beside_a_banner(install):
+    install(sbatch="echo 'Welcome; 3 jobs left'; echo '34;testbed'; echo Goodbye")
+    script = 'source "$1"; hpckit_record() { echo "$3"; }; hpckit_umask=022 hpckit_environment=$(export -p)'
+    command = ["bash", "-c", f"{script}; hpckit_submit_successor", "-", PACKAGE / "runtime" / "shell" / "slurm.sh"]
+    assert subprocess.run(command, capture_output=True, text=True).stdout == '"34"\n'
+
+
+@pytest.mark.parametrize(
+    ("queues", "memory"),
+    [
+        ("{max_memory_per_cpu: 1G}", "4G"),
+        ("{max_memory_per_node: 5G}", "5G"),
+        ("{max_memory: 6G}", "3G"),
+        ("{partition: small, max_memory: 6G}, {partition: large}", "8G"),
+    ],
+)
+def test_the_default_memory_keeps_to_a_profiles_limits(queues, memory):
+    Path("mine.yaml").write_text(f"node: {{cpus: 8, gpus: 4, memory: 16G}}\nqueues: [{queues}]")
+    assert f"#SBATCH --mem={memory}\n" in hpckit.render(site="mine.yaml", command="true", nodes=2, ranks_per_node=2)

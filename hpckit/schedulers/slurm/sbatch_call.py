@@ -11,7 +11,7 @@ from hpckit.schedulers import SubmissionRefusedError, UnansweredError
 from hpckit.schedulers.commands import log_command
 from hpckit.schedulers.slurm.commands import require_cluster
 
-_ACCEPTED = re.compile(r"Submitted batch job (\d+)(?: on cluster \S+)?")
+_ACCEPTED = re.compile(r"(?m)^Submitted batch job (\d+)(?: on cluster \S+)?")
 # Slurm's own lines in a refusal. A site's messages stand beside them, and may mention anything.
 _REASON = re.compile(r"(?m)^sbatch: error: (?:Batch job submission failed: .*|\w+)$")
 # Becomes the command in its arguments, with its output in a file. A shell would drop some variables.
