@@ -37,7 +37,7 @@ def test_a_detected_profile_passes(cluster):
         ("urgent", False, 4, 600),
     ]
     assert {(queue.node.gpus, queue.node.gpu_type, queue.node.cpus) for queue in site.queues} == {(4, "a100", 8)}
-    assert "# Your accounts: root." in path.read_text()
+    assert "# Your accounts: lab." in path.read_text()
     assert cluster.hpckit("site", "detect", "-o", path).returncode == 2, "it overwrites nothing"
     path.write_text(path.read_text().replace("# srun: {mpi: pmix}", "srun: {mpi: pmix}"))
 
