@@ -78,9 +78,9 @@ def submit_with(install):
 
 
 def test_a_wrappers_banner_is_shown_and_not_taken_for_the_id(submit_with):
-    banner = r"echo 'Last: Submitted batch job 12'; printf 'caf\351 \033[31mquota\n' >&2; echo Submitted batch job 34; echo 56"
+    banner = r"echo 'Last: Submitted batch job 12'; printf 'caf\351 \033[31mquota\n' >&2"
     with pytest.warns(HpckitWarning) as caught:
-        run = submit_with(banner)
+        run = submit_with(f"{banner}; echo Submitted batch job 34; echo 56")
     assert run.job_id == "34"
     assert str(caught[0].message).split("\n")[1:] == ["  Last: Submitted batch job 12", "  caf\ufffd quota", "", "  56"]
 
