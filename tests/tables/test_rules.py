@@ -113,8 +113,15 @@ def test_a_summary_is_not_in_the_curve(name):
 
 def test_a_second_stage_that_goes_on_at_the_same_loss_is_no_restart():
     losses = [9, 5, 3, 2, 1.9, 1.8]
-    curve = text("".join(f"epoch {at % 4 + 1} loss {loss}\n" for at, loss in enumerate(losses))).curve
+    with pytest.warns(hpckit.HpckitWarning, match="anew on line 5 .* joins 2 stages"):
+        curve = text("".join(f"epoch {at % 4 + 1} loss {loss}\n" for at, loss in enumerate(losses))).curve
     assert curve["loss"].tolist() == losses
+
+
+def test_an_early_epoch_that_is_done_again_is_a_restart():
+    places = [(epoch, step) for epoch in (1, 2, 2, *range(3, 30)) for step in (0, 10, 20)]
+    content = "".join(f"epoch {epoch} step {step}/25 loss {9 / at:.3f}\n" for at, (epoch, step) in enumerate(places, 1))
+    assert text(content).curve["step"].tolist() == [25 * epoch + step for epoch in range(29) for step in (0, 10, 20)]
 
 
 def test_a_value_from_before_a_start_from_scratch_is_not_final():

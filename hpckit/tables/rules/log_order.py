@@ -14,7 +14,7 @@ def put_in_order(reading: Reading) -> None:
     """Turn a file that is sorted newest first, and tell apart reports whose steps were rounded to one number."""
     if not reading.rows.size:
         return
-    if _is_newest_first(reading.rows):
+    if _is_newest_first(reading):
         reading.rows = reading.rows.take(np.arange(reading.rows.size)[::-1])
     _count_summarised_epochs(reading.rows)
     if "_step_rounding" in reading.rows and _spread_rounded_steps(reading.rows):
@@ -36,7 +36,7 @@ def number_attempts(reading: Reading) -> None:
     training = rows.has_training_loss()
     if not any(_goes_back(rows, writer) for writer in rows.by_writer(training)):
         return
-    attempts = np.zeros(rows.size)
+    attempts, last_stages = np.zeros(rows.size), np.empty(0, np.intp)
     has_step = reading.where(lambda kind: kind.has_step and not kind.summary) & (rows["_split"] == TRAIN)
     for writer in rows.by_writer(np.ones(rows.size, bool)):
         # An early pipeline stage prints steps but no loss.
@@ -44,9 +44,17 @@ def number_attempts(reading: Reading) -> None:
         if is_own.any():
             own = writer[is_own]
             series = Rows({name: rows.column(name)[own] for name in _FOR_RESTARTS})
-            attempts[writer] = np.searchsorted(own[find_restarts(series)], writer, "right")
+            restarts, stages = (own[found] for found in find_restarts(series))
+            attempts[writer] = np.searchsorted(restarts, writer, "right")
+            last_stages = stages[stages > restarts.max(initial=-1)]
     if attempts.any():
         rows["_attempt"] = attempts
+    if len(last_stages):
+        line = f" on line {rows['_line'][last_stages[0]]}" if rows["_line"].any() else ""
+        warn(
+            f"{reading.path} counts its steps anew{line} while its loss goes on, so the curve joins "
+            f"{len(last_stages) + 1} stages. If they are separate trainings, give each a file of its own."
+        )
 
 
 def _count_summarised_epochs(rows: Rows) -> None:
@@ -67,15 +75,17 @@ def _distances(values: Numbers) -> Numbers:
     return np.diff(values[~np.isnan(values)])
 
 
-def _is_newest_first(rows: Rows) -> bool:
-    """Say whether the training's steps, or else its epochs, mostly fall. A curve of a few restarts does not."""
+def _is_newest_first(reading: Reading) -> bool:
+    """Say whether the training's steps, or else its epochs, mostly fall. In printed text, all must."""
+    rows, is_table = reading.rows, reading.kinds[reading.rows["_kind"][0]].source in ("csv", "json")
     training = rows.has_training_loss()
     writers = rows.by_writer(training if training.any() else rows["_split"] == rows["_split"][0])
     for name in ("step", "epoch"):
         distances = np.concatenate([_distances(rows.column(name)[writer]) for writer in writers])
         if distances.any():
             epochs_rise = any((_distances(rows.column("epoch")[writer]) > 0).any() for writer in writers)
-            return bool((distances < 0).sum() > (distances > 0).sum() and not (name == "step" and epochs_rise))
+            falls = (distances < 0).sum() > (distances > 0).sum() if is_table else (distances < 0).all()
+            return bool(falls and not (name == "step" and epochs_rise))
     return False
 
 

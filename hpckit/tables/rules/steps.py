@@ -16,7 +16,7 @@ StepUnit = Literal["step", "epoch", "report"]
 _MAX_STEP = 2.0**53
 _INTERLEAVED_SHARE = 0.2  # if more reports than this repeat the step before, several share each step
 _MAX_REPORTS_OF_A_STEP = 16  # if there are more, and no other step, that number is no step
-_OVERTAKEN_REPORTS = 3  # by which one unlabelled rank may lag behind another
+_NEARBY_REPORTS = 3  # by which an unlabelled rank may lag behind, or a sample of a log may miss an epoch's start
 _SHUFFLED_SHARE = 1 / 3  # of the steps go back; in a random order, half do
 _EPOCH_EDGE_SHARE = 0.1  # a new epoch goes from the top tenth of the steps to the bottom tenth
 _FALLEN_SHARE, _RESET_SHARE = 0.7, 0.85  # of the first loss
@@ -71,7 +71,7 @@ def find_resets(counter: Numbers) -> Indices:
     if (distances == 0).mean() > _INTERLEAVED_SHARE:
         back = -distances[descents - 1]
         to_start = (counter[descents] == counter.min()) & (back > stride)
-        return np.extract(to_start | (back > _OVERTAKEN_REPORTS * stride), descents)
+        return np.extract(to_start | (back > _NEARBY_REPORTS * stride), descents)
     order = np.argsort(counter, kind="stable")
     gaps = np.diff(counter[order])
     if gaps.all() and (np.allclose(gaps, gaps[0]) or len(descents) > _SHUFFLED_SHARE * len(distances)):
@@ -90,17 +90,18 @@ def find_resets(counter: Numbers) -> Indices:
     return np.array(resets, np.intp)
 
 
-def starts_lap(counter: Numbers, resets: Indices) -> Flags:
+def starts_lap(counter: Numbers, resets: Indices, epoch: Numbers) -> Flags:
     """Mark the resets that go back to where a counter begins, as at a new epoch, and not just to a checkpoint."""
     distances, stride = np.diff(counter), usual_stride(counter)
     is_regular = (distances[distances > 0] == stride).all()
-    edge = 0.99 * stride if is_regular else _EPOCH_EDGE_SHARE * (counter.max() - counter.min())
+    edge = 0.99 * stride if is_regular else min(_EPOCH_EDGE_SHARE * np.ptp(counter), _NEARBY_REPORTS * stride)
     starts: Flags = (counter[resets] <= counter.min() + edge) & (counter.min() <= max(stride, 1) + edge)
-    return starts
+    is_in_later_epoch = (epoch[resets] > np.fmin.reduce(epoch) + 0.5) & (epoch[resets] <= epoch[resets - 1])
+    return np.where(is_in_later_epoch, False, starts)
 
 
-def find_restarts(rows: Rows) -> Indices:
-    """Find the reports of one process's log at which the program was started again.
+def find_restarts(rows: Rows) -> tuple[Indices, Indices]:
+    """Find the reports of one process's log at which the program was started again, and those that begin a stage.
 
     A step that goes back is a restart, unless it begins a new epoch, or a new stage that goes on at the same loss.
     """
@@ -112,14 +113,14 @@ def find_restarts(rows: Rows) -> Indices:
         counter = epoch
     resets = find_resets(counter)
     if not len(resets):
-        return resets
+        return resets, resets
     ended_epoch = counter[resets - 1] >= counter.max() - _EPOCH_EDGE_SHARE * (counter.max() - counter.min())
-    is_unnumbered_epoch = np.isnan(epoch[resets]) & ended_epoch & starts_lap(counter, resets)
+    is_unnumbered_epoch = np.isnan(epoch[resets]) & ended_epoch & starts_lap(counter, resets, epoch)
     for index in np.flatnonzero(is_unnumbered_epoch):
         is_unnumbered_epoch[index] = not _loss_starts_over(loss, int(resets[index]))
     is_next_stage = (epoch[resets] > epoch[resets - 1]) | _loss_goes_on(loss, resets)
-    is_lap = is_unnumbered_epoch | (is_next_stage & starts_lap(counter, resets))
-    return np.extract(~is_lap, kept[resets])
+    is_lap = is_unnumbered_epoch | (is_next_stage & starts_lap(counter, resets, epoch))
+    return kept[resets][~is_lap], kept[resets][is_lap & ~is_unnumbered_epoch]
 
 
 def _is_stuck(rows: Rows) -> bool:
@@ -185,7 +186,7 @@ def _without_resets(rows: Rows, counter: Numbers) -> tuple[Numbers, bool]:
     for writer in np.unique(np.searchsorted(bounds, descents, "right") - 1):
         own = slice(bounds[writer], bounds[writer + 1])
         resets = find_resets(counter[own])
-        is_lap = starts_lap(counter[own], resets)
+        is_lap = starts_lap(counter[own], resets, rows.column("epoch")[own])
         laps[own] = np.searchsorted(resets[is_lap], np.arange(own.stop - own.start), "right")
         lowest_again = np.inf  # of the steps that were done again later in this lap
         spans = zip([0, *resets[:-1]], resets, is_lap, strict=False)
