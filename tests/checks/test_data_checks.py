@@ -1,9 +1,13 @@
 """Faults of data and checkpoints are named first, and the sound programs that resemble them raise no alarm."""
 
+import json
+from collections import Counter
+
 import pytest
 from bare_runs import run_bare
 from data_scenarios import FAULTS, HEALTHY, LIVE_FAULTS, LIVE_HEALTHY
 from harness import exhaustive
+from scenario_types import torch_job
 from torch_server import forking
 
 pytestmark = pytest.mark.torch
@@ -73,3 +77,13 @@ def test_a_look_alike_raises_no_alarm(forking_local, name):
     assert outcome.alarms == []
     assert {check: outcome.statuses.get(check) for check in healthy.statuses} == healthy.statuses, outcome.report
     assert outcome.report["verdict"] == healthy.verdict, outcome.report["findings"][0]
+
+
+def test_the_events_stop_growing_but_keep_the_last_save(forking_local):
+    outcome = run_without_probe_errors(torch_job("checkpoints.py", "in_every_step", "--ranks", 1), forking_local)
+    (file,) = outcome.run.path.rglob("*.events.jsonl")
+    events = list(map(json.loads, file.read_text().splitlines()))
+    counts = Counter(event["event"] for event in events)
+    assert [counts[name] for name in ("epoch", "epoch_end", "checkpoint_write", "checkpoint_load")] == [4, 4, 16, 8]
+    assert counts["saved_state"] < 270
+    assert [event["step"] for event in events if event["event"] == "saved_state"][-1] == 400

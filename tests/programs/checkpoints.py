@@ -203,6 +203,16 @@ def distributed_checkpoint():
         checkpoint.save(model.state_dict(), checkpoint_id=path("checkpoint"))
 
 
+def in_every_step():
+    """Begins an epoch, saves and loads, 400 times."""
+    network = tiny.network()
+    optimizer, loader = tiny.sgd(network), torch.utils.data.DataLoader(tiny.data(8), tiny.BATCH)
+    for _ in range(400):
+        tiny.loop(network, optimizer, loader)
+        torch.save(weights := network.state_dict(), path())
+        network.load_state_dict(weights)
+
+
 def main(case):
     dist.init_process_group("gloo")
     globals()[case]()

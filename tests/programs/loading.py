@@ -85,7 +85,7 @@ class OwnShuffle:
         self.epoch = 0
 
     def __len__(self):
-        return SIZE // 2
+        raise AssertionError("the probe must not run a sampler's own code")
 
     def __iter__(self):
         return iter(random.Random(self.epoch).sample(range(SIZE), SIZE)[dist.get_rank() :: 2])
