@@ -213,11 +213,7 @@ def in_every_step():
         network.load_state_dict(weights)
 
 
-def main(case):
-    dist.init_process_group("gloo")
-    globals()[case]()
-    tiny.finish()
-
-
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    dist.init_process_group("gloo")
+    globals()[sys.argv[1]]()
+    tiny.finish()

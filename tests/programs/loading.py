@@ -279,11 +279,7 @@ def split_by_rank_with_equal_labels():
     train(own_order(Augmented(own_part(), label=lambda index, target: index % 10)), epochs=2)
 
 
-def main(case):
-    dist.init_process_group("gloo")
-    globals()[case]()
-    tiny.finish()
-
-
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    dist.init_process_group("gloo")
+    globals()[sys.argv[1]]()
+    tiny.finish()

@@ -112,7 +112,7 @@ LIVE_FAULTS = {
     **_badly_saved("one_shard_as_plain_tensors", [0], "partial", "1 of the 2 shards"),
     **_badly_saved("empty_weights", [0], "partial", "6 of its 6 weights", "model.safetensors"),
     "resume_of_one_optimizer": Fault(
-        _resuming("first-rank-only"), "replicas", "fail", BOTH, (), "state", also=("resume-state",)
+        _resuming("first-rank-only"), "resume-state", "warn", [1], (), "optimizer", also=("replicas",)
     ),
     "resume_into_an_empty_step": _lost(_resuming("empty-step no-optimizer"), "optimizer"),
     "resume_without_scheduler": _lost(_resuming("no-scheduler"), "schedule", "0.004", visible_at=2),

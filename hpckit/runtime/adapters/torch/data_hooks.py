@@ -27,6 +27,7 @@ class DataHooks:
         self._samples = steps.samples
         self._epochs = EpochWatch(steps.readings)
         self._cycle = CycleWatch(steps.readings)
+        self._describe_pass = untraced(steps.samples.pass_of)  # which may look at a dataset's tensors
         self._fingerprints = 0
         self._fetch_began = 0.0
         self._stages: list[int] = []
@@ -49,8 +50,8 @@ class DataHooks:
     def hook_loaders(self) -> None:
         iterator = self._torch.utils.data.dataloader._BaseDataLoaderIter
         observe(iterator, "_reset", before=untraced(self._pass_starts))
-        observe(iterator, "_next_index", after=untraced(self._indices_drawn))
-        observe(iterator, "__next__", untraced(self._fetch_starts), untraced(self._fetch_ends))
+        observe(iterator, "_next_index", after=untraced(self._indices_drawn, uses_tensors=False))
+        observe(iterator, "__next__", untraced(self._fetch_starts, uses_tensors=False), untraced(self._fetch_ends))
         self._steps.after_step.append(guarded(self._step_ended))
         recorder.before_exit.insert(0, guarded(self._epochs.finish))  # before the readings are drained
         os.register_at_fork(after_in_child=self._epochs.forget)
@@ -67,7 +68,7 @@ class DataHooks:
         if not recorder.step:
             self._steps.work_begins()
         if not iterator._num_yielded:
-            self._samples.pass_of(iterator)  # reads the sampler's epoch, which drawing from it may advance
+            self._describe_pass(iterator)  # reads the sampler's epoch, which drawing from it may advance
         self._fetch_began = time.perf_counter()
 
     def _fetch_ends(self, data: Any, iterator: Any) -> None:
