@@ -45,7 +45,7 @@ _PROGRAMS = (
         supplied=_names("""jobid label unbuffered kill-on-bad-exit wait export output error open-mode verbose quiet
             job-name exact overlap container-image container-mounts"""),
     ),
-    LauncherProgram(  # Open MPI 4 and 5, Hydra and PALS. -s is left out, as it takes a value only in some
+    LauncherProgram(  # Open MPI 4 and 5, Hydra and PALS. -s and -tune are left out: they take a value in some
         "mpirun",
         r"mpi(?:run|exec)(?:[._-]\w+)?|orterun|prterun",
         flags=_names("""allow-run-as-root oversubscribe nooversubscribe bind-to-core bind-to-socket bycore bynode byslot
@@ -58,7 +58,7 @@ _PROGRAMS = (
         valued=_names(f"""{_MPIRUN_COUNTS} {_MPIRUN_PINS} npersocket ppr x map-by bind-to rank-by binding cpu-bind depth
             cpus-per-proc cpus-per-rank mem-bind membind gpu-bind gpus-per-proc wdir wd prefix path output
             output-filename output-directory outfile-pattern errfile-pattern prepend-pattern genvlist envlist bootstrap
-            bootstrap-exec launcher launcher-exec launch-agent rmk iface timeout tune am display configfile app stdin
+            bootstrap-exec launcher launcher-exec launch-agent rmk iface timeout am display configfile app stdin
             default-hostfile preload-files runtime-options stream-buffering max-restarts tmpdir pmi gtool"""),
         paired=_names(" ".join(_MPIRUN_SETS)) - {"x"},
         layout=_names(f"{_MPIRUN_COUNTS} pernode bynode rr"),

@@ -107,7 +107,7 @@ def _outermost(words: list[str]) -> tuple[Layer, list[str]] | None:
         return Layer("prefix", words[:1]), words[1:]  # a function that logs a command, and then runs it
     elif name in ("accelerate", "apptainer", "singularity"):
         verbs = (LAUNCHERS[name].verb,) if name in LAUNCHERS else ("exec", "run")
-        start = next((index + 1 for index, word in enumerate(words[:4]) if word in verbs), 0)
+        start = next((index + 1 for index, word in enumerate(words[:8]) if word in verbs), 0)
     if kind == "wrapper":
         return None if name in _PACKAGE_RUNNERS and second != "run" else _wrapper(words)
     if not kind and name not in _PRINTERS and not _looks_like_program(words[0]):

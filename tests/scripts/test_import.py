@@ -292,3 +292,12 @@ def test_the_program_gets_what_bash_gave_it(imported, local, text):
     assert copy["args"] == original["args"]
     assert copy["cwd"] == original["cwd"]
     assert copy["env"].get("KEPT") == original["env"].get("KEPT")
+
+
+def test_an_option_of_a_container_may_hold_a_variable(imported):
+    job, _ = imported("apptainer -q -s -d exec --overlay $SCRATCH/env.img:ro a.sif ./a")
+    assert job["container"]["options"] == ["--overlay", "${SCRATCH}/env.img:ro"]
+
+
+def test_a_variable_that_is_exported_already_needs_no_export(imported):
+    assert imported("TMPDIR=/fast\nsrun ./a")[0]["env"] == {"TMPDIR": "/fast"}

@@ -33,11 +33,18 @@ SCRIPTS = {
     "own variable": "OUT=outer\nOUT=inner srun ./train\ntouch $OUT",
     "required": "false\ntest -e missing && srun ./train && rm -r checkpoints",
     "trap": "trap 'touch $NAME' EXIT\nNAME=trapped\nsrun ./train\ntouch last",
+    "trap cleared": "set -e\ntrap 'rm -r checkpoints' EXIT TERM\nsrun ./train\ntrap - EXIT",
+    "trap reads": "set -e\ntrap 'touch $STATE' EXIT\nSTATE=early\nsrun ./train\nSTATE=late",
+    "late set -e": "false\nset -x -e\nN=$(ls missing | wc -l)\nsrun ./train\ntouch count$N",
+    "set -e in a line": "cd .; set -u -o errexit\nfalse\nsrun ./train\nrm -r checkpoints",
+    "set +e in a branch": "set -e\nif true; then set +e; fi\nsrun ./train\ntouch always",
+    "unnamed reads": "IFS=,\nLIST=a,b\nNAME=LIST\nsrun ./train\ntouch ${!NAME}",
     "filter": "set -o pipefail\nsrun ./train\necho no | grep yes | cat || exit 0\nrm -r checkpoints",
 }
 IN_MAKE_TEST = {
     *(("plain", "failed"), ("plain", "stopped"), ("set -e", "completed"), ("set -e", "failed")),
     *(("status", "failed"), ("&&", "failed"), ("sourced", "failed")),
+    *(("trap cleared", "completed"), ("late set -e", "completed"), ("unnamed reads", "completed")),
 }
 
 
@@ -57,7 +64,7 @@ def prepare(directory):
         (name, ending) if (name, ending) in IN_MAKE_TEST else exhaustive(name, ending)
         for name in SCRIPTS
         for ending in ("completed", "failed", "stopped")
-        if (name, ending) != ("required", "stopped")
+        if ending != "stopped" or name not in ("required", "set -e in a line")
     ],
 )
 def test_the_job_leaves_the_files_that_the_script_leaves(imported, tmp_path, monkeypatch, name, ending):
@@ -135,7 +142,24 @@ def test_a_line_whose_condition_cannot_be_kept_is_left_out_with_a_check(imported
 
 
 @pytest.mark.parametrize(
-    "script", ["srun ./a | tee log\ngrep -q done log && rm -r x", "srun ./a\nsbatch $0", "cp a b & srun ./a\nwait"]
+    "script",
+    [
+        "srun ./a | tee log\ngrep -q done log && rm -r x",
+        "srun ./a\nsbatch $0",
+        "cp a b & srun ./a\nwait",
+        "srun -o log ./a\ncp log /keep",
+        "cd x\nout=$(srun ./a)\n./b",
+        "cd x\n[ -e done ] && exit 0\nsrun ./a",
+        "cd x\nexec >log\nsrun ./a",
+        "cd x\nsrun bash -c './a; cp out /keep'",
+        "cd x\napptainer run --app a b.sif",
+        "cd x\napptainer -c my.conf exec b.sif ./a",
+        "cd x\nmpirun -n 1 -tune ./a input",
+    ],
 )
 def test_a_line_that_means_something_else_in_a_job_gets_a_check(imported, script):
     assert "CHECK line 3" in imported(script)[1]
+
+
+def test_braces_that_a_here_document_cannot_hold_get_a_check(imported):
+    assert "CHECK: hpckit refuses" in imported("srun ./a\ncat <<E\n{{ a }}\nE")[1]

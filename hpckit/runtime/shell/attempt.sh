@@ -131,7 +131,7 @@ hpckit_own_names() { # prints commands that define again what the launch shell n
 }
 
 hpckit_in_launch_shell() { # the arguments that `setup` has set
-  hpckit_got_term=false hpckit_teardown=''
+  hpckit_got_term=false hpckit_teardown='' hpckit_users_ifs=${IFS-$' \t\n'}
   trap 'hpckit_got_term=true; kill "$hpckit_teardown" 2>/dev/null' TERM
   trap : USR1 USR2
   trap hpckit_end_jobs EXIT
@@ -178,6 +178,7 @@ hpckit_in_teardown_shell() {
   trap : USR1 USR2
   source "$HPCKIT_RUN_DIR/strict.sh"
   hpckit_strict "$hpckit_dir"/teardown.{sh,jsonl,log}
+  IFS=$hpckit_users_ifs
   (exit "$HPCKIT_EXIT_CODE") && : # for a `$?` on the first line
   source "$hpckit_dir/teardown.sh"
 }

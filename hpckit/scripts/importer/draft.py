@@ -71,6 +71,8 @@ class JobDraft:
             text, count = re.subn(rf"(?<!{PLAN_VALUE})\{{\{{(?!\{{)(?=.*\}}\}})", "{{ braces }}", text)
             if count:
                 self.put("params", "braces", "{{")
+            if count and re.search(r"(?<!<)<<(?!<)", text):
+                self.flag(None, "hpckit refuses `{{ braces }}` in a here-document. Pass that `{{` in `env`")
             return text.replace(PLAN_VALUE, "")
 
         self.setup = [(escape(text), remark) for text, remark in self.setup]

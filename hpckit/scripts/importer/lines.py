@@ -4,12 +4,14 @@ import re
 from collections import defaultdict
 from collections.abc import Sequence
 
+from hpckit.model.launchers import find_launcher
 from hpckit.scripts.commands import Command
 from hpckit.scripts.importer.draft import SITE_VARIABLE, JobDraft
 from hpckit.scripts.script import Script
 from hpckit.scripts.statements import Statement, walk
 
 ACTIVATION = re.compile(r"(source|\.) +\S*activate\b|(conda|mamba|micromamba) (de)?activate\b|.*conda(\.sh| shell)")
+READS_NO_VARIABLE = re.compile(rf"(echo|printf|mkdir|cd|date|ulimit|umask|pwd|export)\b|\w+=|{ACTIVATION.pattern}")
 _MODULE_SYSTEM = re.compile(r"(source|\.) .*(/etc/profile.d/(modules|.*lmod)|/init/(ba)?sh)")
 _QUERIES_SLURM = re.compile(r"SLURM_\w*(TASK(?!_ID)|PROC|NODELIST|GPU)|scontrol")
 
@@ -61,10 +63,17 @@ class Warnings:
 
     def _warning(self, parts: list[Statement], commands: list[Command]) -> str:
         runs = f"It runs once, {self._when} the ranks"
-        if any(each.agent or each.spans_nodes or each.layer("container") for each in commands):
+        simple = [each for each in parts if each.kind == "command"]
+        substituted = (text for each in simple for text in re.split(r"\$\(|`", each.text)[1:])
+        launches = any(each.agent or each.spans_nodes or each.layer("container") for each in commands)
+        if launches or any(map(find_launcher, substituted)):
             return f"another launch, kept as it is. {runs}, and only where its launcher exists"
         if parts[0].kind == "function" or not self._programs.isdisjoint(commands):
             return f"not understood, and kept as it is. {runs}"
+        if self._when == "before" and any(each.words == ["exit", "0"] for each in simple):
+            return "a job that exits here has failed, as no rank ran"
+        if self._when == "before" and any(each.words == ["exec"] and each.redirections for each in simple):
+            return "the output of the ranks and of `teardown` goes to the run's logs all the same"
         names = (name for each in parts for name in assigned(each))
         if any(each.words[:1] == ["module"] for each in parts) or any(map(SITE_VARIABLE.fullmatch, names)):
             return "kept as it is, with settings of the old site in it"

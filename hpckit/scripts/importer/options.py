@@ -16,6 +16,7 @@ _CHANGE_THE_PROGRAM = (
     *("chdir", "wdir", "wd", "path", "multi-prog", "app", "configfile", "environment", "container", "input", "stdin"),
     *("prolog", "epilog", "task-prolog", "task-epilog", "time", "timeout", "gtool", "genvnone", "envnone"),
 )
+_VERBOSITY = re.compile(r"-[dqsv]+|--(debug|quiet|silent|verbose|nocolor)")
 # `accelerate launch` hands these to the program as variables.
 _ACCELERATE_VARIABLES = {
     "mixed-precision": "ACCELERATE_MIXED_PRECISION",
@@ -72,6 +73,7 @@ def _flag_changed_nesting(draft: JobDraft, command: Command) -> None:
 def _add_options(draft: JobDraft, layer: Layer) -> None:
     for name, value in layer.options:
         written = f"{'-' if len(name) == 1 else '--'}{name} {as_shell(value)}".rstrip()
+        is_plain = known(value) is not None or draft.writer.variable(value) == as_shell(value)
         if name in _COVERED[layer.kind] or (name, value) == ("max-restarts", "0"):
             continue
         if (layer.kind, name) == ("srun", "mpi") and known(value):  # it goes with the program's MPI
@@ -81,9 +83,9 @@ def _add_options(draft: JobDraft, layer: Layer) -> None:
             draft.put("env", _ACCELERATE_VARIABLES[name], setting)
         elif layer.kind == "container" and name in CLEAR_THE_ENVIRONMENT[base_name(layer.words[0])]:
             draft.flag_launch("left out, as the rank variables have to reach the container", written)
-        elif layer.kind == "container" and known(value) is not None and base_name(layer.words[0]) != "shifter":
+        elif layer.kind == "container" and is_plain and base_name(layer.words[0]) != "shifter":
             draft.keys.setdefault("container", {}).setdefault("options", []).extend(written.split(" ", 1))
-        elif name.startswith(("container-", "no-container-")) and known(value) is not None:
+        elif name.startswith(("container-", "no-container-")) and is_plain:
             draft.keys.setdefault("container", {}).setdefault("options", []).append(written.replace(" ", "=", 1))
         elif layer.kind in (*PER_NODE_LAUNCHERS, "container") or name in _CHANGE_THE_PROGRAM:
             draft.flag_launch(f"this option of {layer.kind} has no equivalent, and is left out", written)
@@ -94,6 +96,14 @@ def _add_options(draft: JobDraft, layer: Layer) -> None:
 def _changes_directory(script: Script) -> bool:
     changes = (each.statement.text for each in script.commands if each.name in ("cd", "pushd") and not each.layers)
     return not all(re.search(r"SLURM_SUBMIT_DIR\W*$", text) for text in changes)
+
+
+def _flag_what_apptainer_loses(draft: JobDraft, layer: Layer) -> None:
+    verb = next(word for word in layer.words if word in ("exec", "run"))
+    if before := [word for word in layer.words[1 : layer.words.index(verb)] if not _VERBOSITY.fullmatch(word)]:
+        draft.flag_launch(f"the options before `{verb}` are left out", as_shell(" ".join(before)))
+    if verb == "run" and (app := layer.get("app")):
+        draft.flag_launch(f"write /scif/apps/{as_shell(app)}/scif/runscript, the app's own, in place of {RUNSCRIPT}")
 
 
 def _add_container(draft: JobDraft, script: Script, layer: Layer) -> None:
@@ -114,8 +124,10 @@ def _add_container(draft: JobDraft, script: Script, layer: Layer) -> None:
     if any(re.search(r"\$\(|`|\$\{\d", text) for text in texts):
         draft.flag_launch("only plain variables expand in `container`. Write out its image and mounts")
     container = {"image": texts[0], "runtime": runtime, **({"mounts": texts[1:]} if texts[1:] else {})}
-    if "run" in map(assume_defaults, layer.words[:4]) and not draft.keys["command"].endswith(RUNSCRIPT):
+    if "run" in map(assume_defaults, layer.words[:8]) and not draft.keys["command"].endswith(RUNSCRIPT):
         container["entry"] = RUNSCRIPT
+    if runtime in ("apptainer", "singularity"):
+        _flag_what_apptainer_loses(draft, layer)
     if runtime == "pyxis" and not layer.has("container-image"):
         draft.flag_launch(
             "the whole script ran in the container, and `setup` and `teardown` do not. Check its mounts too"

@@ -152,6 +152,8 @@ def _in_string(draft: JobDraft, source: str, launch: Statement, program: str) ->
     before, _, after = source.rpartition(launch.text)
     if after.strip(" \t\n;\\") and unwrap(launch.words)[0]:
         draft.flag_launch("each rank now runs what followed the launcher in this string", as_shell(after.strip()))
+    elif re.match(r"[^|&]*[;\n]\s*\w", after) and not re.search(r"\bset -\w*e", before):
+        draft.flag_launch("this ran even if the program failed, and now does not", as_shell(after.strip()))
     for statement in walk(*Tree(source).statements):
         names = [each.name for each in statement.assignments] if statement.words in ([], ["export"]) else []
         loads_modules = statement.words[:1] in (["module"], ["ml"])

@@ -8,17 +8,25 @@ from dataclasses import dataclass, field, replace
 
 from hpckit.scripts.commands import Command
 from hpckit.scripts.importer.draft import HPCKIT_VARIABLE, PLAN_VALUE, SITE_VARIABLE, JobDraft, Line, variables_read
-from hpckit.scripts.importer.lines import ACTIVATION, Warnings, assigned, is_site_specific, sources_a_file
+from hpckit.scripts.importer.error_rules import switch_lines, under_rules_of_script
+from hpckit.scripts.importer.lines import (
+    ACTIVATION,
+    READS_NO_VARIABLE,
+    Warnings,
+    assigned,
+    is_site_specific,
+    sources_a_file,
+)
 from hpckit.scripts.importer.surroundings import Surroundings
-from hpckit.scripts.importer.teardown import OPTIONS_VARIABLE
+from hpckit.scripts.importer.teardown import OPTIONS_VARIABLE, TRAP_VARIABLE
 from hpckit.scripts.script import UTILITIES, Script
 from hpckit.scripts.statements import Statement, walk
 from hpckit.scripts.values import as_shell, symbols
 
 _ARGUMENT = re.compile(r"\$\{?([1-9])")
 _FUNCTION = re.compile(r"(function )?[\w-]+ *(\(\)|\{)")
-_READS_NO_VARIABLE = re.compile(rf"(echo|printf|mkdir|cd|date|ulimit|umask|pwd|export)\b|\w+=|{ACTIVATION.pattern}")
-_RARELY_FAILS = re.compile(rf"(source|\.|eval|mkdir -p|set --) |(?!mkdir|ulimit)({_READS_NO_VARIABLE.pattern})")
+_READ_BY_BASH = ("IFS", "GLOBIGNORE")
+_EXPORTED_ALREADY = re.compile(r"HOME|TMPDIR|TZ|LANG|LC_\w+")  # so an assignment reaches the program without `export`
 _TO_SUBMIT_DIRECTORY = re.compile(r"""cd +["']?\$\{?SLURM_SUBMIT_DIR\}?["']?( *\|\| *exit( \d+)?)?""")
 _UNNECESSARY = re.compile(
     r"""set( +[-+][b-z]+| +(?!allexport)\w+)+|clear"""
@@ -37,13 +45,12 @@ def add_setup(draft: JobDraft, script: Script, command: Command, found: Surround
         draft.flag(line, "not understood, and left out", "\n".join(script.lines[line - 1 :]).rstrip())
     draft.keys["command"] = draft.writer.array_declarations() + draft.keys["command"]
     lines, required = _SetupBuilder(draft, script, command).sort(found)
-    stops_at_errors = re.search(r"(?m)\A#!.* -\w*e|^[ \t]*set +(-\w*e|-o errexit)", script.text)
     asks_for_options = any(OPTIONS_VARIABLE in text for text, _ in draft.teardown)
     if asks_for_options:
         lines.append((f"{OPTIONS_VARIABLE}=$-", ""))
-    if not stops_at_errors and (asks_for_options or not all(_RARELY_FAILS.match(text) for text, _ in lines)):
-        lines = [("set +e", "as in the script, a line that fails does not end the job"), *lines, ("set -e", "")]
-    draft.setup = lines + required
+    draft.setup = under_rules_of_script(script, lines, asks_for_options) + required
+    if any(TRAP_VARIABLE in text for text, _ in draft.teardown):
+        draft.setup += [(f"{TRAP_VARIABLE}=$(trap -p EXIT)", "`teardown` takes this trap over"), ("trap - EXIT", "")]
     if "workdir" not in draft.keys and "SLURM_SUBMIT_DIR" in str((draft.setup, draft.teardown, draft.keys)):
         draft.setup.insert(0, ("export SLURM_SUBMIT_DIR=$PWD", "the job's `workdir`, on any site and in any attempt"))
     _export_what_ranks_read(draft, script, command)
@@ -99,8 +106,8 @@ class _Later:
         self.words |= _words(text)
         self.activates |= any(map(ACTIVATION.match, re.split(r"\s*(?:[\n;]|&&|\|\||\bthen\b)\s*", text)))
         self.changes_directory |= "cd " in text
-        self.runs_programs |= not _READS_NO_VARIABLE.match(text)
-        self.sources |= sources_a_file(text)
+        self.runs_programs |= not READS_NO_VARIABLE.match(text)
+        self.sources |= _may_read_any_variable(text)
 
 
 class _SetupBuilder:
@@ -121,8 +128,9 @@ class _SetupBuilder:
         texts = [*(str(draft.keys.get(key, "")) for key in ("container", "mpiexec")), *self._given.values()]
         texts += (text for text, _ in draft.teardown)
         self._later.words |= _words("\n".join(texts))
-        self._later.sources = any(sources_a_file(text) for text, _ in draft.teardown)
+        self._later.sources = any(_may_read_any_variable(text) for text, _ in draft.teardown)
         self._read_elsewhere = variables_read("\n".join(texts))
+        self._later.reads.update(_READ_BY_BASH)
 
     def sort(self, found: Surroundings) -> tuple[list[Line], list[Line]]:
         """Return the lines of `setup`: those that may fail if they could in the script, and those that must not."""
@@ -172,6 +180,8 @@ class _SetupBuilder:
             if line := self._place(statement):
                 lines.append(line)
                 self._later.add(line[0])
+            if statement.words[:1] == ["set"]:
+                lines += switch_lines(statement.words[1:])
         return lines[::-1]
 
     def _place(self, statement: Statement) -> Line | None:
@@ -207,7 +217,7 @@ class _SetupBuilder:
 
     def _is_unused(self, statement: Statement, name: str) -> bool:
         """Whether nothing can read the variable, or it only carried the launch line into a `bash -c`."""
-        if name not in self._script.tracer.maybe_exported:
+        if name not in self._script.tracer.maybe_exported and not _EXPORTED_ALREADY.fullmatch(name):
             if self._later.sources and name not in self._launch_names:
                 return False
             return not name.endswith("PATH") or name not in variables_read(statement.text)  # PATH is exported already
@@ -234,6 +244,10 @@ def _words(text: str) -> set[str]:
     return set(re.findall(r"[\w-]+", text))
 
 
+def _may_read_any_variable(text: str) -> bool:
+    return sources_a_file(text) or "${!" in text
+
+
 def _only_prints(statement: Statement) -> bool:
     return statement.words[:1] == ["echo"] and not statement.redirections
 
@@ -247,7 +261,7 @@ def _is_other_trap(statement: Statement) -> bool:
 
 
 def _split(statement: Statement) -> Iterator[Statement]:
-    """Split `export A=1 B=2` and `module load x && source y`, of which only a part may be site-specific."""
+    """Split `export A=1 B=2`, `module load x && source y` and `trap f EXIT TERM`, whose parts may go different ways."""
     simple = all(isinstance(each.value, str) and not each.appends for each in statement.assignments)
     plain_export = statement.words[:1] in ([], ["export"]) and "-" not in "".join(statement.words)
     if len(assigned(statement)) > 1 and simple and plain_export:
@@ -260,6 +274,10 @@ def _split(statement: Statement) -> Iterator[Statement]:
     elif statement.kind == "and" and not statement.background and is_site_specific(statement.blocks[0][0]):
         for part in statement.blocks[0]:
             yield from _split(part)
+    elif _is_other_trap(statement) and {"EXIT", "0"} & {*statement.words[2:]}:
+        others = [word for word in statement.words[2:] if word not in ("EXIT", "0")]
+        for words in ([*statement.words[:2], "EXIT"], [*statement.words[:2], *others]):
+            yield replace(statement, text=" ".join(words), words=words)
     else:
         yield statement
 

@@ -7,8 +7,9 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass
 
-from hpckit.scripts.commands import Command
+from hpckit.scripts.commands import Command, unwrap
 from hpckit.scripts.importer.draft import JobDraft, Line
+from hpckit.scripts.importer.error_rules import options_set, shebang_arguments
 from hpckit.scripts.importer.lines import Warnings, is_site_specific, sources_a_file
 from hpckit.scripts.importer.surroundings import Surroundings, wait_for_launch
 from hpckit.scripts.script import Script
@@ -16,14 +17,15 @@ from hpckit.scripts.statements import Statement, walk
 from hpckit.scripts.values import as_shell, base_name
 
 OPTIONS_VARIABLE = "IMPORTED_OPTIONS"  # `setup` ends by storing `$-` in it, where the script's text does not tell
+TRAP_VARIABLE = "IMPORTED_TRAP"  # `setup` ends by moving its trap for EXIT into it
 _LAUNCH = '(exit "$HPCKIT_EXIT_CODE")'
 _IF_STOPPED = ('test -z "$HPCKIT_STOPPED" || exit 0', "a preemption, a time limit or scancel ended the script here")
 _IF_UNSET = "on a site that does not set this, the next line would remove other files"
 _IF_FAILED = 'test "$HPCKIT_EXIT_CODE" = 0 || '
 _ENDS_THE_SCRIPT = re.compile(r"""wait( \S+)?|exit( 0| "?\$\?"?)?|(conda |source )?deactivate|\w+=\$!""")
 _STRICTER_HERE = re.compile(r"[|&`]|[$(]\(|(?<!\S)(source|\.)\s")  # where hpckit's rules differ from `set -e`
+_CHANGE_THE_SHELL = (["trap"], ["cd"], ["pushd"], ["popd"], ["unset"], ["source"], ["."])
 _CARRIED_OPTIONS = ("nounset", "noglob", "noclobber", "allexport", "pipefail")
-_OPTION_NAMES = {"e": "errexit", "u": "nounset", "f": "noglob", "C": "noclobber", "a": "allexport"}
 
 
 @dataclass
@@ -58,7 +60,19 @@ def add_teardown(draft: JobDraft, script: Script, command: Command, found: Surro
             warning = _changed_meaning(statement, found, found.launch)
             lines.append((statement.text + " &" * statement.background, warnings.of(statement, warning)))
     if lines or any(found.around):
-        draft.teardown = [_IF_STOPPED, *_conditions(script, found, found.launch, lines, warnings), *lines]
+        conditions = [_IF_STOPPED, *_conditions(script, found, found.launch, lines, warnings)]
+        if _acts_on_exit_trap(found):  # which must not see a success where the ranks failed or were stopped
+            conditions = [(re.sub("exit 0$", 'exit "$HPCKIT_EXIT_CODE"', text), why) for text, why in conditions]
+            conditions.insert(0, (f'eval "${TRAP_VARIABLE}"', "the trap for EXIT depends on the lines below"))
+        draft.teardown = [*conditions, *lines]
+
+
+def _acts_on_exit_trap(found: Surroundings) -> bool:
+    """Whether what follows the launch may change the trap for EXIT, or its variables, directory or `$?`."""
+    if not any(each.words[:1] == ["trap"] and {"EXIT", "0"} & {*each.words[2:]} for each in found.before):
+        return False
+    changes = (each.assignments or each.words[:1] in _CHANGE_THE_SHELL for each in walk(found.top, *found.after))
+    return any(changes) or any("$?" in each.text or each.kind == "function" for each in found.before)
 
 
 def _variables_in_removed_paths(script: Script) -> defaultdict[int, dict[str, None]]:
@@ -137,8 +151,7 @@ def _option_lines(options: _ShellOptions, is_plain: bool, rules_differ: bool) ->
 
 def _shell_options(script: Script, found: Surroundings) -> _ShellOptions:
     options = _ShellOptions(set())
-    shebang = script.lines[0].split()[1:] if script.text.startswith("#!") else []
-    _apply_set(options, shebang)
+    _apply_set(options, shebang_arguments(script))
     for statement in (*found.before, *found.required):
         if statement.words[:1] == ["set"] and not statement.background:
             _apply_set(options, statement.words[1:])
@@ -146,18 +159,16 @@ def _shell_options(script: Script, found: Surroundings) -> _ShellOptions:
         for each in walk(statement):
             if each.words[:1] == ["trap"] and "ERR" in each.words and "exit" in script.text:
                 options.names.add("errexit")  # it is left out, and probably ended the script
+            if each.words[:1] == ["set"] and options_set(each.words[1:]).get("errexit") is False:
+                options.names.discard("errexit")  # then only the job can tell
             options.may_gain_errexit |= sources_a_file(each.text) or each.words[:1] in (["set"], ["shopt"])
     return options
 
 
 def _apply_set(options: _ShellOptions, words: list[str]) -> None:
-    for word, following in zip(words, [*words[1:], ""], strict=False):
-        if word == "--":
-            break
-        for letter in word[1:] if re.fullmatch(r"[-+][a-zA-Z]+", word) else "":
-            name = following if letter == "o" else _OPTION_NAMES.get(letter, "")
-            (options.names.add if word[0] == "-" else options.names.discard)(name)
-            options.may_gain_errexit &= name != "errexit"
+    for name, is_on in options_set(words).items():
+        (options.names.add if is_on else options.names.discard)(name)
+        options.may_gain_errexit &= name != "errexit"
 
 
 def _changed_meaning(statement: Statement, found: Surroundings, launch: Statement) -> str:
@@ -176,6 +187,9 @@ def _changed_meaning(statement: Statement, found: Surroundings, launch: Statemen
 def _output_files(launch: Statement) -> list[str]:
     """Return the files that the launch's output was sent to, as they are written in the script."""
     words = [word for each in walk(launch) if each.words[:1] == ["tee"] for word in each.words[1:]]
+    for each in walk(launch):
+        srun = next((layer for layer in unwrap(each.words)[0] if layer.kind == "srun"), None)
+        words += (value for name, value in srun.options if name in ("output", "error")) if srun else ()
     words += (re.sub(r"^[\d&]?>+\s*", "", word) for each in walk(launch) for word in each.redirections)
     files = (word.strip("\"'") for word in words)
     return [file for file in files if not file.startswith(("-", "&", "<", "/dev/"))]
