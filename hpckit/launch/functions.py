@@ -105,8 +105,16 @@ def _pickle_with_helpers(call: object) -> bytes:
     """Pickle a call, and after it the names that the script has for the functions and classes in it."""
     import cloudpickle
 
+    class Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+        def reducer_override(self, value: Any) -> Any:
+            # cloudpickle would refer by name to what `functools.cache` has wrapped, and the job lacks the script.
+            if isinstance(value, functools._lru_cache_wrapper) and value.__module__ == "__main__":
+                settings = value.cache_parameters()
+                return lambda function: functools.lru_cache(**settings)(function), (value.__wrapped__,)
+            return super().reducer_override(value)
+
     file = io.BytesIO()
-    pickler = cloudpickle.Pickler(file)
+    pickler = Pickler(file)
     pickler.dump(call)
     pickled_ids = pickler.memo.copy()
     script = vars(sys.modules["__main__"])

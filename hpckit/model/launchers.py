@@ -159,11 +159,12 @@ class MpiFlavour:
 
 
 MPI_MAPPING_THAT_BINDS = "[Pp][Ee][-=]|[Ff][Ii][Ll][Ee]="  # PE=4, PE-LIST=0,1 and RANKFILE:FILE=a
+MPI_MAPPING_VARIABLE = "(OMPI|PRTE)_MCA_[a-z_]*(mapping|schedule)_policy="
 MPI_FLAVOURS = {  # the first whose text matches holds
     "openmpi": MpiFlavour(
         ("Open MPI", "OpenRTE", "Spectrum MPI"),
-        "(OMPI|PRTE)_MCA_[a-z_]*(binding_policy|cpu_(set|list)|rank_?file|cpus_per_"
-        f"|mapping_policy=.*({MPI_MAPPING_THAT_BINDS}))",
+        "(OMPI|PRTE)_MCA_[a-z_]*(binding_policy|bind_to_[a-z]*=[^0Ff]|cpu_set|(cpu|slot)_list|rank_?file|cpus_per_)"
+        f"|{MPI_MAPPING_VARIABLE}.*({MPI_MAPPING_THAT_BINDS})",
     ),
     "intel": MpiFlavour(("Intel(R) MPI",), "I_MPI_PIN[=_]"),
     "mpich": MpiFlavour(("HYDRA",), "HYDRA_BINDING="),

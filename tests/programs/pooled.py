@@ -23,6 +23,7 @@ def set_offset(value):
     offset = value
 
 
+@functools.cache
 def main(number):
     return Square(number * number + offset)
 

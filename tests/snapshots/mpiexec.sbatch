@@ -71,7 +71,7 @@ hpckit_launch() {
   case $hpckit_version in
     *'Open MPI'* | *OpenRTE* | *'Spectrum MPI'*)
       hpckit_mpiexec+=(--allow-run-as-root)
-      hpckit_unless_set '(OMPI|PRTE)_MCA_[a-z_]*(binding_policy|cpu_(set|list)|rank_?file|cpus_per_|mapping_policy=.*([Pp][Ee][-=]|[Ff][Ii][Ll][Ee]=))' --bind-to none --map-by ppr:4:node
+      hpckit_unless_set '(OMPI|PRTE)_MCA_[a-z_]*(binding_policy|bind_to_[a-z]*=[^0Ff]|cpu_set|(cpu|slot)_list|rank_?file|cpus_per_)|(OMPI|PRTE)_MCA_[a-z_]*(mapping|schedule)_policy=.*([Pp][Ee][-=]|[Ff][Ii][Ll][Ee]=)' --bind-to none --map-by ppr:4:node
       hpckit_complete_mpiexec openmpi ;;
     *'Intel(R) MPI'*)
       hpckit_mpiexec+=(-ppn 4)

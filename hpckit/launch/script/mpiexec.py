@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from hpckit.model.launchers import LAUNCHERS, MPI_FLAVOURS, MPI_MAPPING_THAT_BINDS, read_options
+from hpckit.model.launchers import LAUNCHERS, MPI_FLAVOURS, MPI_MAPPING_THAT_BINDS, MPI_MAPPING_VARIABLE, read_options
 
 _MPIRUN = LAUNCHERS["mpirun"]
 
@@ -25,7 +25,6 @@ def mpiexec_options(
     given = {option.name: option.value for option in options}
     mapping = given.get("map-by", "")
     binds = not _MPIRUN.binding.isdisjoint(given) or re.search(rf"{MPI_MAPPING_THAT_BINDS}|\$|\{{\{{", mapping)
-    maps = one_machine or not _MPIRUN.mapping.isdisjoint(given)
     # By default Open MPI, Intel MPI and PALS pin a rank, often to one core, which starves its threads and data loaders.
     depth = [] if given.keys() & {"d", "depth"} or "PALS_DEPTH" in variables else ["-d", str(cpus_per_rank)]
     # In Open MPI 5 this undoes some bindings of the user's.
@@ -38,6 +37,8 @@ def mpiexec_options(
     }
     settings = [f"{name}={value}" for name, value in variables.items()]
     settings += (_MPIRUN.sets[option.name] + option.value for option in options if option.name in _MPIRUN.sets)
+    maps = one_machine or not _MPIRUN.mapping.isdisjoint(given)
+    maps |= any(re.match(MPI_MAPPING_VARIABLE, setting) for setting in settings)
     always = _always(ranks_per_node, one_machine)
     chosen = {}
     for name, flavour in MPI_FLAVOURS.items():
