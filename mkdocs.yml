@@ -29,6 +29,8 @@ nav:
       - ready-jobs.md
   - Understanding runs:
       - checks.md
+      - training-checks.md
+      - data-checks.md
       - metrics.md
       - causes.md
       - compare.md

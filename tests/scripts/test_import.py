@@ -301,3 +301,8 @@ def test_an_option_of_a_container_may_hold_a_variable(imported):
 
 def test_a_variable_that_is_exported_already_needs_no_export(imported):
     assert imported("TMPDIR=/fast\nsrun ./a")[0]["env"] == {"TMPDIR": "/fast"}
+
+
+def test_a_pattern_that_the_script_did_not_expand_is_flagged(imported):
+    assert "`set -f` kept bash" in imported("set -f\nsrun ./a *.txt")[1]
+    assert "CHECK" not in imported("srun ./a *.txt")[1]

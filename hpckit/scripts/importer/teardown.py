@@ -38,6 +38,8 @@ class _ShellOptions:
 
 def add_teardown(draft: JobDraft, script: Script, command: Command, found: Surroundings) -> None:
     """Account for every statement after the launch."""
+    if found.launch and re.search(r"[*?]", found.launch.text) and "noglob" in _shell_options(script, found).names:
+        draft.flag_launch("`set -f` kept bash from expanding `*` and `?` here. Quote them in `command`")
     kept = _reachable(draft, command, found)
     if not any(found.around) and all(_ENDS_THE_SCRIPT.fullmatch(each.text) for each in kept):
         draft.replaced += [(each.line, each.text) for each in kept]
