@@ -10,6 +10,7 @@ from hpckit.readers.reports import GENERAL, LossKind, RowKind
 from hpckit.readers.rows import TEST, TRAIN, VAL, Flags, Reading, Rows
 
 _MAX_POSITION = 1e15
+_MIN_SUMMED_BATCHES = 3
 
 # Where a file has several series of training losses, the one with the most weighted rows is the curve.
 _KNOWN_FORMAT_WEIGHT = 3.0  # a format's own line beats a debugging print that is a little more frequent
@@ -50,6 +51,7 @@ def clean_rows(reading: Reading) -> None:
     if rows.size:
         _keep_one_curve(reading)
         _set_sums_aside(reading)
+        _prefer_means_to_sums(rows)
         _divide_by_totals(rows)
 
 
@@ -95,6 +97,16 @@ def _set_sums_aside(reading: Reading) -> None:
     for split in (VAL, TEST):
         if (is_mean & (rows["_split"] == split)).any():
             _move_losses(rows, is_total & (rows["_split"] == split), "total_loss")
+
+
+def _prefer_means_to_sums(rows: Rows) -> None:
+    """Take the mean for `loss` where a line also has the sum, which is always several times as large."""
+    both = rows.has_value("loss") & rows.has_value("loss_mean")
+    if both.sum() > 1 and (rows["loss"][both] > _MIN_SUMMED_BATCHES * np.abs(rows["loss_mean"][both])).all():
+        means = rows["loss_mean"]
+        _move_losses(rows, both, "total_loss")
+        rows["loss"] = np.where(both, means, rows["loss"])
+        rows.blank("loss_mean", both)
 
 
 def _move_losses(rows: Rows, moved: Flags, name: str) -> None:

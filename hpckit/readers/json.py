@@ -16,6 +16,7 @@ from hpckit.readers.columns import MAX_NESTING, Tables, flatten, mappings_to_tab
 from hpckit.readers.log_file import blocks, read_document_bytes
 from hpckit.readers.reports import LossKind, parse_name
 from hpckit.readers.rows import InputFile, Reading, Skipped
+from hpckit.readers.splits import split_of_name
 from hpckit.store.files import parse_record
 
 _SNIFFED_LINES = 12
@@ -98,8 +99,9 @@ def _history(document: list[Any] | dict[str, Any]) -> pa.Table:
         return mappings_to_table([each for each in history if isinstance(each, dict) and "train_runtime" not in each])
     flat = flatten(document)
     lists = {name: value for name, value in flat.items() if isinstance(value, list) and value}
-    if histories := [value for value in lists.values() if isinstance(value[0], dict)]:
-        return _history(max(histories, key=len))
+    histories = {name: value for name, value in lists.items() if isinstance(value[0], dict)}
+    if histories and not any(_is_loss(key) for key in lists.keys() - histories.keys()):
+        return _history(_records(histories))
     if not lists:
         # The first record of a JSON Lines file has a step or an epoch, and final results name their split.
         if {"step", "epoch", "iter", "iteration"} & flat.keys():
@@ -113,6 +115,19 @@ def _history(document: list[Any] | dict[str, Any]) -> pa.Table:
         if length == longest or any((name := parse_name(key)) and name.is_metric for key in columns):
             records += [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
     return mappings_to_table(records)
+
+
+def _records(histories: dict[str, list[Any]]) -> list[Any]:
+    """Join the lists of records if there is one for each split, and else take the longest."""
+    by_split = {split: records for name, records in histories.items() if (split := split_of_name(name)[0])}
+    if len(by_split) < 2:
+        return max(histories.values(), key=len)
+    return [{"split": split} | each for split in by_split for each in by_split[split] if isinstance(each, dict)]
+
+
+def _is_loss(key: str) -> bool:
+    name = parse_name(key)
+    return bool(name and name.loss is not None)
 
 
 def _is_held_out_metric(key: str) -> bool:

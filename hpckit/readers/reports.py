@@ -53,6 +53,10 @@ class MetricName:
         return self.column in POSITIONS or self.column.startswith("_")
 
 
+# The number of `epoch 3 train: 0.5`, which is a loss only if it falls.
+UNNAMED_LOSS = MetricName("unnamed_loss", "train", LossKind.OF_SPLIT, is_metric=True)
+
+
 @dataclass(frozen=True)
 class NumberSpan:
     """The position of a number in a line, and the factor that converts it to its column's unit."""

@@ -46,9 +46,11 @@ def _names_split(before: list[str], after: list[str]) -> bool:
 
 
 def last_split(text: str) -> str | None:
-    """Find the last split that a text mentions as a word of its own."""
-    words = _SPLIT_WORD.findall(text)
-    return SPLITS[words[-1].lower()] if words else None
+    """Find the last split that a text mentions as a word of its own. A `test evaluation` is of the test set."""
+    words = [word.lower() for word in _SPLIT_WORD.findall(text)]
+    if len(words) > 1 and words[-1].startswith("eval") and SPLITS[words[-2]] == "test":
+        words.pop()
+    return SPLITS[words[-1]] if words else None
 
 
 def split_of_path(path: Path) -> str | None:

@@ -340,6 +340,7 @@ WORDS = st.sampled_from(
 )
 
 
+@pytest.mark.filterwarnings("ignore:job.out names no split")
 @settings(max_examples=20, deadline=None, suppress_health_check=list(HealthCheck), database=None)
 @given(st.lists(st.tuples(WORDS, st.sampled_from(["", " ", " "])), max_size=80))
 def test_any_text_leaves_real_steps_readable(words):

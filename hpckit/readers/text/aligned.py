@@ -17,6 +17,8 @@ _WORD, _PHRASE = re.compile(r"[^\s|]+"), re.compile(r"[^\s|]+(?: [^\s|]+)*")
 _NOT_A_HEADER = re.compile(r"[=:,;{}\"']|(?<![\w@.(-])\d")
 _THRESHOLDS = re.compile(r"@[\d.:]+")  # of `mAP@.5:.95`
 _CELL = re.compile(rf"(?P<value>{NUMBER})(?P<suffix>{SUFFIX})?(?:/(?P<total>\d+))?(?P<unit>%|[A-Za-z]{{1,3}})?[*:]?")
+_CSV_TITLES = re.compile(r"[\w/@]+(?:, ?[\w/@]+)+\s*")
+_DETACHED_UNIT = re.compile(r"(?<=\d) +(?:s|ms|sec|min|[MG]B)(?![^\s|])")
 _MAX_HEADER_CHARACTERS = 1000
 # The short titles of YOLO and spaCy, and the title that shows that they are meant.
 _ABBREVIATIONS = {
@@ -38,10 +40,14 @@ class Header:
 
     layouts: tuple[tuple[_Title, ...], ...]
     by_class: bool  # a row for each class, and one for all
+    splits: tuple[str, ...] = ()  # a column for each of these, and a row for each metric
 
     def read(self, text: str) -> list[Report] | None:
         """Parse a row, or return None if the line is not one."""
-        cells = list(_WORD.finditer(body := _body(text)))
+        body = _DETACHED_UNIT.sub(lambda unit: " " * len(unit[0]), _body(text))
+        cells = list(_WORD.finditer(body))
+        if self.splits:
+            return self._read_metric(body, cells)
         numbers = [_CELL.fullmatch(body, *cell.span()) for cell in cells]
         if sum(map(bool, numbers)) < max(2, 0.6 * len(cells)):
             return None
@@ -60,6 +66,17 @@ class Header:
         ]
         return make_reports(with_implied_splits(pairs), RowKind(split=split, bar="steps" if _BAR.search(text) else ""))
 
+    def _read_metric(self, body: str, cells: list[re.Match[str]]) -> list[Report] | None:
+        """Parse a row that has a metric's name, and then its value for each split."""
+        label = " ".join(cell[0] for cell in cells[: -len(self.splits)])
+        pairs = []
+        for split, cell in zip(self.splits, cells[-len(self.splits) :], strict=False):
+            name, number = parse_name(f"{split} {label}"), _CELL.fullmatch(body, *cell.span())
+            if not (name and name.is_metric and number) or _NOT_A_HEADER.search(label.rstrip(":")):
+                return None
+            pairs += _pairs(name, number)
+        return make_reports(pairs, RowKind()) or None
+
     def _titles_of(self, cells: list[re.Match[str]]) -> tuple[_Title, ...] | None:
         """Match cells to titles by their number or, if some are empty, by the title that each stands under."""
         for titles in self.layouts:
@@ -72,8 +89,15 @@ class Header:
 
 def parse_header(text: str) -> Header | None:
     """Parse a line of titles, of which one is a metric and another says which step, epoch or class a row is of."""
-    if len(text) > _MAX_HEADER_CHARACTERS or _NOT_A_HEADER.search(_THRESHOLDS.sub("", body := _body(text))):
+    if len(text) > _MAX_HEADER_CHARACTERS:
         return None
+    body = text.replace(",", "|") if _CSV_TITLES.fullmatch(text) else _body(text)
+    if _NOT_A_HEADER.search(_THRESHOLDS.sub("", body)):
+        return None
+    splits = [SPLITS.get(word.lower(), "") for word in _WORD.findall(body)]
+    splits = splits[1:] if splits and not splits[0] else splits
+    if len(set(splits)) == len(splits) > 1 and all(splits):
+        return Header((), False, tuple(splits))
     phrases, words = _titles(_PHRASE, body), _titles(_WORD, body)
     by_class = body.lower().strip(" |").startswith(("class ", "classes "))
     layouts = [phrases] if _has_key_and_metric(phrases, by_class) else []

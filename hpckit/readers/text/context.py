@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from hpckit.readers.reports import GENERAL
-from hpckit.readers.rows import SPLIT_NAMES, TRAIN, VAL, Flags, Indices, Numbers, Reading, Rows, last_where
+from hpckit.readers.reports import GENERAL, UNNAMED_LOSS
+from hpckit.readers.rows import SPLIT_NAMES, TEST, TRAIN, VAL, Flags, Indices, Numbers, Reading, Rows, last_where
 from hpckit.readers.text.repeats import drop_closing_quotes, drop_duplicates, drop_echoes, kinds_by_series
 
 _NO_SPLIT = -1
@@ -12,6 +12,7 @@ _LOOKAHEAD_ROWS = 200
 _MAX_REPORT_LINES = 10
 _MIN_TURNS = 3
 _MAX_SETTING_VALUES = 2
+_EPOCH_ROUNDING = 0.011  # of two decimals
 
 
 def apply_context(reading: Reading, file_split: str | None) -> list[str]:
@@ -22,7 +23,7 @@ def apply_context(reading: Reading, file_split: str | None) -> list[str]:
     if not reading.rows.size:
         return []
     _apply_headings(reading)
-    messages = _separate_unnamed_evaluations(reading)
+    messages = _judge_unnamed_losses(reading) + _separate_unnamed_evaluations(reading)
     repeats = (drop_duplicates, drop_echoes, drop_closing_quotes)
     for stage in (_drop_settings, *repeats, _take_steps_from_bar, _drop_placeholders):
         if reading.rows.size:
@@ -31,6 +32,20 @@ def apply_context(reading: Reading, file_split: str | None) -> list[str]:
     if file_split and rows.size and not rows["_split"].any() and not reading.where(lambda kind: kind.split).any():
         rows["_split"] = np.full(rows.size, SPLIT_NAMES.index(file_split))
     return messages
+
+
+def _judge_unnamed_losses(reading: Reading) -> list[str]:
+    """Keep the numbers of `epoch 3 train: 0.5 val: 0.6` as losses if they fall, and the log names no other."""
+    rows = reading.rows
+    is_unnamed = reading.where(lambda kind: kind.loss and kind.loss.column == UNNAMED_LOSS.column)
+    if not is_unnamed.any():
+        return []
+    training = rows.has_training_loss()
+    losses = rows.column("loss")[training]
+    if is_unnamed[training].all() and len(losses) >= _MIN_TRAINING_ROWS and losses[-1] < losses[0]:
+        return ["gives numbers after `train` without saying what they are. They fall, so they are taken for losses."]
+    reading.rows = rows.take(~is_unnamed)
+    return []
 
 
 def _separate_unnamed_evaluations(reading: Reading) -> list[str]:
@@ -60,6 +75,7 @@ def _apply_headings(reading: Reading) -> None:
     rows, heading = reading.rows, reading.where(lambda kind: kind.heading)
     split_by_kind = np.array([SPLIT_NAMES.index(kind.split) if kind.split else _NO_SPLIT for kind in reading.kinds])
     named_split = split_by_kind[rows["_kind"]]
+    _continue_test_heading(reading, named_split, heading)
     rows["_split"] = np.maximum(named_split, TRAIN)
     if (named_split == _NO_SPLIT).any():
         _apply_evaluation_headings(reading, named_split, heading)
@@ -81,6 +97,14 @@ def _apply_headings(reading: Reading) -> None:
         for name, values in (("_bar_step", rows["step"]), ("_bar_rate", rate)):
             rows[name] = np.where(last_bar >= 0, values[last_bar], np.nan)
     reading.rows = rows.take(~heading)
+
+
+def _continue_test_heading(reading: Reading, named_split: Indices, heading: Flags) -> None:
+    """Give a `Validating` bar to the test that was announced just above it. Programs use one function for both."""
+    is_bar = heading & (named_split == VAL) & reading.where(lambda kind: kind.bar)
+    above = np.maximum(last_where(~is_bar), 0)
+    follows_report = np.maximum.accumulate(~heading)  # before the training, a `test` is the data being loaded
+    named_split[is_bar & follows_report & heading[above] & (named_split[above] == TEST)] = TEST
 
 
 def _apply_evaluation_headings(reading: Reading, named_split: Indices, heading: Flags) -> None:
@@ -167,6 +191,10 @@ def _take_steps_from_bar(reading: Reading) -> None:
     candidates = rows.has_training_loss() & needs_step
     for indices in kinds_by_series(reading) if candidates.any() else ():
         own = candidates & np.isin(rows["_kind"], indices)
+        if own.any() and len(spread := _steps_before_summary(reading, own, steps)):
+            rows["step"] = np.array(rows.column("step"))
+            rows["step"][own] = spread
+            continue
         changes = np.diff(steps[own])
         advances = (changes != 0).all() and (changes < 0).sum() <= len(changes) // 10
         kind = reading.kinds[indices[0]]
@@ -174,6 +202,18 @@ def _take_steps_from_bar(reading: Reading) -> None:
         if own.any() and advances and not (np.isnan(steps[own]).any() or kind.summary or is_by_epoch):
             rows["step"] = np.where(own, steps, rows.column("step"))
             rows["steps_per_s"] = np.where(own, rates, rows.column("steps_per_s"))
+
+
+def _steps_before_summary(reading: Reading, own: Flags, bar_steps: Numbers) -> Numbers:
+    """Work out the steps of losses that were all written after the finished bar, from their evenly spaced epochs."""
+    epochs, counts = reading.rows.column("epoch"), np.arange(1, own.sum() + 1)
+    at_end = epochs[reading.where(lambda kind: kind.summary)]
+    if len(at_end) != 1 or not at_end[0] > 0 or np.ptp(bar_steps[own]) != 0:
+        return np.empty(0)
+    steps_per_epoch = bar_steps[own][0] / at_end[0]
+    steps = counts * np.round(epochs[own][-1] * steps_per_epoch / counts[-1])
+    fits = steps[0] > 0 and np.allclose(steps / steps_per_epoch, epochs[own], rtol=0, atol=_EPOCH_ROUNDING)
+    return steps if fits else np.empty(0)
 
 
 def _drop_settings(reading: Reading) -> None:

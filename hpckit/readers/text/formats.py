@@ -32,7 +32,7 @@ from hpckit.readers.reports import (
 )
 from hpckit.readers.splits import SPLIT_WORDS, SPLITS
 from hpckit.readers.text.aligned import ROW_PREFILTER, Header, parse_header
-from hpckit.readers.text.generic import PREFILTER, make_reports, read_line
+from hpckit.readers.text.generic import PREFILTER, make_reports, read_line, seems_to_report_loss
 from hpckit.readers.text.noise import end_of_bar
 from hpckit.readers.text.pairs import NUMBER, SUFFIX, Pair, find_pairs
 
@@ -182,6 +182,7 @@ class ParsedLine:
     timestamp: NumberSpan | None = None
     starts_section: Context = None
     states_world_size: bool = False
+    has_unread_loss: bool = False  # it seems to report a loss, but gave none
 
 
 def normalize_text(block: bytes) -> bytes:
@@ -216,7 +217,10 @@ def parse_line(
     if not starts_section and (header := parse_header(undated)):
         return ParsedLine([], label, starts_section=header)
     reports = _shift(_parse_around_bar(text, undated, formats, starts_section or section), start)
-    return ParsedLine(reports, label, timestamp, starts_section, parse_claim(text[:MAX_MATCHED_CHARACTERS]) is not None)
+    has_claim = parse_claim(text[:MAX_MATCHED_CHARACTERS]) is not None
+    is_unread = all(each.kind.heading for each in reports) and seems_to_report_loss(undated[:MAX_MATCHED_CHARACTERS])
+    is_unread = is_unread and all(each.read(name, text, undated) is None for name, each in formats.items())
+    return ParsedLine(reports, label, timestamp, starts_section, has_claim, is_unread)
 
 
 def prefilter_pattern(formats: dict[str, Format]) -> str:

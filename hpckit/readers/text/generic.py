@@ -42,6 +42,11 @@ _ABOUT_EVALUATING = re.compile(
 _TABLE_ENTRY = re.compile(r"(\s*\| *[A-Za-z][^|]*?)([ /] *\|)( *[^|\s]* *\|\s*)")
 _NAMED_FOR_EVALUATION = re.compile(r"(?:val|valid|validation|eval|test)(?:-\w+)?([/_])(?!.*\.[a-z]{2,5}$)")
 _QUANTITY = re.compile(r"time|_s$|size|ratio|split|frac|interval|every|freq|num|len|step|iter|epoch|batch|samples")
+_LOSS_AND_NUMBER = re.compile(r"(?i)(?<![a-z])loss(?:es)?(?![a-z.]).{0,40}?\d\.\d\d|\d\.\d\d[^:=,|]{0,20}loss\b")
+_NOT_MEASURED = re.compile(
+    r"(?i)best|lowest|improv|[di][en]crease|sav(?:e|ing)|load|check.?point|stop|scal(?:e|ing)|weight|\bmin"
+    r"|final|alpha|gamma|lambda|coef|_(?:fn|type)"
+)
 _MAX_SETTINGS, _MAX_HEADING_CHARACTERS, _MAX_HEADING_WORDS = 2, 300, 11
 
 
@@ -67,6 +72,11 @@ def read_line(text: str) -> list[Report]:
     return reports
 
 
+def seems_to_report_loss(text: str) -> bool:
+    """Say whether a line has the word loss near a fraction, and is about no checkpoint, record or setting."""
+    return bool(_LOSS_AND_NUMBER.search(text)) and not (_NOT_MEASURED.search(text) or _NOT_A_REPORT.search(text))
+
+
 def _heading(text: str, pairs: list[Pair], is_bar: bool) -> list[Report]:
     """Read a line without metrics, such as `Epoch 3/10` or `Validating...`, as context for the lines below."""
     if len(" ".join(text.split())) > _MAX_HEADING_CHARACTERS:
@@ -74,7 +84,8 @@ def _heading(text: str, pairs: list[Pair], is_bar: bool) -> list[Report]:
     wanted = {"epoch", "step", "_total", "steps_per_s", "step_time_s"} if is_bar else set(POSITIONS)
     if _NOT_A_HEADING.search(text):
         wanted = wanted - {"epoch"} if is_bar else set()
-    found = {pair.name.column.removeprefix("_global_"): pair.value for pair in reversed(pairs)}
+    by_plainness = sorted(pairs[::-1], key=lambda pair: pair.name.spelling in (*POSITIONS, "global_step"))
+    found = {pair.name.column.removeprefix("_global_"): pair.value for pair in by_plainness}
     values = {column: value for column, value in found.items() if column in wanted}
     is_about_data = not is_bar and not values and _ABOUT_DATA.search(text) and not _ABOUT_EVALUATING.search(text)
     split = None if is_about_data or len(text.split()) > _MAX_HEADING_WORDS else last_split(text)

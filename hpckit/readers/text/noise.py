@@ -7,13 +7,16 @@ TQDM = re.compile(
 )
 _TQDM_END = re.compile(r"[^\[\]]*(?:\[[^\[\]]*\][^\[\]]*)*\]")
 
+_STEP_TIME_THEN_TEXT = re.compile(r"\[[=>.]{5,}\][ -]+[\d.]+[mu]?s/step(?=[A-Z\[{\d])")  # as Keras draws its bar
+
 _CLOCK = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?"
 _MONTH = "Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec"
 _NOISE = re.compile(
     r"(?<![\w/.-])(?:"
-    rf"(?:\d{{1,4}}[-/.]\d\d?[-/.]\d{{2,4}}|[IWEF]\d{{4}}|(?:\d\d? )?(?:{_MONTH}) +\d{{1,4}})[ T_|,-]{{1,3}}{_CLOCK}"
+    rf"(?:\d{{1,4}}[-/.]\d\d?[-/.]\d{{2,4}}|[IWEF]\d{{4}}|(?:\d\d? )?(?:{_MONTH}) +\d{{1,4}})[ T_|,/-]{{1,3}}{_CLOCK}"
     r"|20\d\d/\d\d?/\d\d?(?![\d/.])|\d\d?/\d\d?/20\d\d(?![\d/.])"
     r"|(?:cuda|xla|mps|[nx]pu):\d+(?![\d.])|pid[=:] ?\d+"
+    r"|(?:\d+[Dhms]){1,3}\d+(?:ms|[ms])\b"  # a duration, such as `1s194ms`
     r"|[\w.]+:[\w<>]+:\d+(?= - )"  # loguru's module:function:line
     r")|\.(?:py|cc|cpp)(?::|\[line:| line )\d+"
     r"|, *(?:device|dtype|grad_fn|requires_grad|shape)=(?:\([^()]*\)|[^,()\s]+)"  # the rest of a tensor's repr
@@ -30,6 +33,8 @@ _REMARK = re.compile(
 
 def end_of_bar(text: str) -> int | None:
     """Find where a progress bar ends, if something else was printed directly after it."""
+    if attached := _STEP_TIME_THEN_TEXT.search(text):
+        return attached.end()
     bar = TQDM.search(text)
     end = _TQDM_END.match(text, bar.end()) if bar else None
     return end.end() if end and text[end.end() :].strip() else None

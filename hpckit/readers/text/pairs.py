@@ -10,6 +10,7 @@ from hpckit.readers.reports import (
     MULTIPLIERS,
     POSITIONS,
     THROUGHPUT_UNITS,
+    UNNAMED_LOSS,
     LossKind,
     MetricName,
     NumberSpan,
@@ -26,7 +27,7 @@ NUMBER = rf"(?:-?{_DIGITS}|-?(?i:nan|inf(?:inity)?)\b)"
 SUFFIX = rf"[{''.join(MULTIPLIERS)}](?![A-Za-z0-9])"
 
 _VALUE = re.compile(
-    r"(?:(?<![\w@.])(?<![A-Za-z0-9-]-)|(?i:(?<=epoch)|(?<=step)|(?<=iter)|(?<=\bep)|(?<=batch)|(?<=\[rank)))"
+    r"(?:(?<![\w@.])(?<![A-Za-z0-9-]-)|(?i:(?<=epoch)|(?<=step)|(?<=iter)|(?<=\bep)|(?<=^e)|(?<=batch)|(?<=\[rank)))"
     rf"(?P<value>{NUMBER})(?P<suffix>{SUFFIX})?"
     rf"(?: ?(?:/|of) *(?P<total>\d+(?:,\d+)*(?:\.\d+)?)(?P<total_suffix>{SUFFIX})?)?"
     r"(?:(?P<percent> ?%)"
@@ -35,7 +36,7 @@ _VALUE = re.compile(
     rf"(?: ?[(\[] *(?:avg:? *)?(?P<mean>{NUMBER})%?[)\]])?"
 )
 _BEFORE_VALUE = re.compile(
-    r"""["'\].]?\s*(?P<sign>[:=]+>?|\bis\b:?|\bof\b|->)?\s*"""
+    r"""["'\].]?\s*(?P<sign>[:=]+>?|\bis\b(?: ?:)?|\bof\b|->)?\s*"""
     r"""(?:#|["'\[(]|(?:(?:tf\.|meta|Device)?(?:[Tt]ensor|[Aa]rray)|np\.float\d+)\(\[*)*\s*$"""
 )
 _NAME = re.compile(r"(?:[A-Za-z0-9_@/.-]+ ){0,3}[\w@/.-]*[A-Za-z0-9](?: ?\([\w %/]{1,12}\))?$", re.ASCII)
@@ -49,8 +50,10 @@ _POSITION_WORD = r"(?P<position>global[ _]step|epoch|step|iter(?:ation)?|(?:mini
 _POSITION_BEFORE = re.compile(rf"(?i)(?: (?:at|after|for|in|of|on|@))? {_POSITION_WORD}[ #:=]*$")
 _POSITION_AFTER = re.compile(rf"(?i)(?:st|nd|rd|th)? ?(?:training )?{_POSITION_WORD}(?P<plural>e?s|\(s\))?(?![\w/])")
 _AFTER = re.compile(r"(?i) ?\bafter +$")
-_SIGN_AND_NUMBER = re.compile(rf" *(?:[:=]|is\b:?) *(?:tensor\(|\[)* *{NUMBER}")
+_SIGN_AND_NUMBER = re.compile(rf" *(?:[:=]|is\b ?:?) *(?:tensor\(|\[)* *{NUMBER}")
 _LOSS_LABEL = re.compile(r"(?i)(?<![\w-])((?:[a-z]{1,20}[_-])?loss(?:es)?) ?[:,({\[][ {(']*(?!nan|inf|tensor)[a-z]")
+_OPEN_BRACKET = re.compile(r"[^=]*\[ *")
+_EPOCH_AND_STEP = re.compile(r" *(?:, +| : +)\d+(?: */ *\d+)? *\]")  # the rest of `[2,  650/2562]`
 _OWN_NUMBER = re.compile(r"[ :=#\[(]*\d")
 
 # An earlier value that is mentioned again.
@@ -69,6 +72,7 @@ _SPLIT_TAG = re.compile(rf"(?i) ?[(\[]({SPLIT_WORDS})[)\]](?! *:? *[a-z])")  # `
 _EMA = re.compile(rf"(?i)\bema[ -]+(?:model +)?(?:{SPLIT_WORDS})\b|\b(?:{SPLIT_WORDS})[ :(\[]+ema\b(?! *(?:acc|loss))")
 _TWO_NAMES = re.compile(r"(?P<before>.*?)(?P<first>[^\s/(]+)/(?P<second>[^\s/)]+)(?P<after>[^/]*)")
 _OF_TRAINING = re.compile(r"lr|grad_norm|step_time_s|\w+_per_s")
+_EXPERIMENT_COUNTERS = ("fold", "trial", "run", "seed")
 _SECONDS_IN = {"ms": 1e-3, "us": 1e-6}
 
 
@@ -116,6 +120,7 @@ class _Line:
     def add(self, match: re.Match[str]) -> None:
         gap, self._done = self.text[self._done : match.start()], match.end()
         written, has_sign = self._written_name(gap[-_NAME_CHARACTERS:], match)
+        written = self._implied_position(gap, match, written) or written
         name = parse_name(self._rename.get(written.lower(), written))
         self._follow_split(gap, name)
         if name and self._is_recalled(gap, name, match):
@@ -124,6 +129,7 @@ class _Line:
         if match["total"] and gap.strip(" ,") == "(" and after_accuracy:
             return  # the bracket of `81.2% (406/500)`
         is_named = has_sign and not gap.rstrip().endswith("[")  # `tokens: 485/512`, but not `model: [3/50]`
+        is_named |= name is not None and name.column in _EXPERIMENT_COUNTERS
         if match["total"] and not (name and (name.is_metric or is_named or name.column.endswith(POSITIONS))):
             if "." not in match["total"] and not match["throughput"]:
                 self.counters.append((_span(match), _span(match, "total")))
@@ -153,6 +159,16 @@ class _Line:
             split = SPLITS[(tail[1] or tail[2]).lower()]
             pairs = [replace(pair, name=replace(pair.name, split=split)) for pair in pairs]
         return _name_counters(self.counters, pairs) + pairs
+
+    def _implied_position(self, gap: str, match: re.Match[str], written: str) -> str | None:
+        """Name the counters that open a line as `E 3/50` or `[3, 200]`."""
+        if not match["value"].isdecimal() or self.counters:
+            return None
+        if self._pairs:
+            follows_epoch = self._pairs[-1].name.column == "epoch" and gap.strip() in (",", ":")
+            return "step" if follows_epoch and self.text[match.end() :].lstrip().startswith("]") else None
+        is_pair = not written and _OPEN_BRACKET.fullmatch(gap) and _EPOCH_AND_STEP.match(self.text, match.end())
+        return "epoch" if is_pair or (written == "E" and match["total"]) else None
 
     def _is_before_counter(self, gap: str) -> bool:
         """Say whether a bare number is a counter: at the start of the line, or the 50 of `Epoch: [3][50]`."""
@@ -207,11 +223,14 @@ class _Line:
                 self._split = split
 
     def _name_for_split(self, written: str, match: re.Match[str]) -> MetricName | None:
-        """Name the second number of `train loss 0.5 val 0.6`."""
+        """Name the second number of `train loss 0.5 val 0.6`, and both of `epoch 3 train: 0.5 val: 0.6`."""
         last = self._pairs[-1].name if self._pairs else None
         split = SPLITS.get(written.lower())
         if split and last and last.is_metric and last.split not in (None, split) and "." in match["value"]:
             return replace(last, split=split)
+        is_first = last is not None and all(pair.name.is_shared or pair.name.column == "lr" for pair in self._pairs)
+        if split == "train" and is_first and "." in match["value"] and not (match["percent"] or match["time"]):
+            return UNNAMED_LOSS
         return None
 
     def _is_recalled(self, gap: str, name: MetricName, match: re.Match[str]) -> bool:

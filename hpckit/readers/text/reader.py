@@ -24,6 +24,7 @@ from hpckit.readers.splits import split_of_path
 from hpckit.readers.text import formats
 from hpckit.readers.text.commas import resolve_commas
 from hpckit.readers.text.context import apply_context
+from hpckit.readers.text.cross_checks import UnreadLines, cross_check
 from hpckit.readers.text.formats import Context
 from hpckit.readers.text.shapes import Shapes
 from hpckit.readers.text.templates import Block, Template
@@ -36,6 +37,7 @@ _WHOLE_NUMBER = re.compile(rb"(?<![\w.])\d+(?![\d.])")
 _UNFINISHED_LINE = re.compile(rb"(?P<text>[^\r\n]*[A-Za-z][ :=]+-?)\d+(?:\.(?P<decimals>\d*))?")
 _MAX_UNFINISHED_BYTES = 1000
 _LABEL_SAMPLE_LINES = 200
+_MAX_INVALID_SHARE = 0.01
 _TASK_LABEL_SHAPE = re.compile(rb"(?:[A-Za-z]\S* | ?)0:\s|\[0\] ")  # in a shape, every number is 0
 _HEXADECIMAL = (
     r"([^\w.])(?:0x[0-9a-f]+|[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}"
@@ -67,11 +69,11 @@ class TextReader:
             return Reading(file.path, skipped=self._logs_without_metrics[key])
 
         reading = Reading(file.path)
-        lines, messages = self._extract(file, reading)
+        lines, unread, messages = self._extract(file, reading)
         with self._lock:
             reading.kinds = list(self._kinds)
         messages += apply_context(reading, None if self._rank_logs else split_of_path(file.path))
-        choices = choose_partial_losses(reading)
+        choices = choose_partial_losses(reading) + cross_check(reading, unread)
         # A run's curve is usually the probe's, and then the choice among printed losses does not matter.
         for message in messages if self._rank_logs else messages + choices:
             if message not in self._warnings:  # every rank's file would say the same
@@ -79,21 +81,25 @@ class TextReader:
                 warn(f"{file.path} {message}")
         if not reading.rows.size:
             message = f"has {counted(lines, 'line')}, but none that gives a loss, an accuracy or a throughput"
+            if file.text.count("\ufffd".encode()) > _MAX_INVALID_SHARE * len(file.text):
+                message += ", and its text is not UTF-8 (convert it with iconv)"
             reading.skipped = Skipped("no-metric-lines", message) if file.text.strip() else Skipped("empty", "is empty")
             if key is not None:
                 self._logs_without_metrics[key] = reading.skipped
         return reading
 
-    def _extract(self, file: InputFile, reading: Reading) -> tuple[int, list[str]]:
-        """Fill in the rows of single lines. Returns the number of lines, and what to say about values left out."""
+    def _extract(self, file: InputFile, reading: Reading) -> tuple[int, UnreadLines, list[str]]:
+        """Fill in the rows of single lines. Returns the number of lines, those not understood, and warnings."""
 
         def extract(block: Block) -> tuple[Block, Rows, set[RankLabel]]:
             labels = block.labels()
             return block, block.rows(file, labels), _distinct_labels(labels)
 
         buffer, lines, with_points, left_out = RowBuffer(file), 1, set[str](), list[str]()
+        unread = UnreadLines()
         for block, rows, writers in thread_map(extract, self._parse(file, reading.claims), self._use_threads):
             buffer.add(rows)
+            unread.add(block.unread_losses(), int(rows.has_value("loss").sum()))
             reading.writers |= writers
             lines = max(lines, int(block.line_numbers[-1]) - 1)
             with_points.update(*(template.with_points for template in block.templates))
@@ -105,7 +111,7 @@ class TextReader:
                 f"has so many rarely reported names that some were left out, such as '{left_out[0][:60]}'. "
                 "Keep the step out of a metric's name."
             )
-        return lines, messages
+        return lines, unread, messages
 
     def _blocks(self, file: InputFile) -> Iterator[bytes]:
         """Yield the file's blocks, without a last number that is only half written."""

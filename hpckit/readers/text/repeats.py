@@ -105,7 +105,17 @@ def _last_draws(rows: Rows, writer: Indices) -> Indices:
     # A finished bar may be drawn once more below the heading of what comes next.
     advances = np.diff(step[kept], prepend=np.nan)
     is_late = repeats & (advances == 0) & np.append(False, advances[:-1] > 0)
-    return np.asarray(kept[~(is_closing | is_late)])
+    return _once_an_epoch(rows, kept[~(is_closing | is_late)])
+
+
+def _once_an_epoch(rows: Rows, draws: Indices) -> Indices:
+    """Keep one draw of each epoch, if the bar's loss is an epoch's: it only ever changes at the bar's end, or start."""
+    step, total = rows.column("step")[draws], rows.column("_total")[draws]
+    changes = np.append(False, ~_same_as_next(rows, draws, "loss"))
+    for is_edge in (step == total, np.append(True, np.diff(step) < 0)):
+        if is_edge[changes].all() and 0 < is_edge.sum() <= min(2 * changes.sum(), len(draws) / 3):
+            return np.asarray(draws[is_edge])
+    return draws
 
 
 def _keep_epoch_ends(rows: Rows, writer: Indices) -> Flags:

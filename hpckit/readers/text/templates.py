@@ -47,6 +47,7 @@ class Template:
                 return _Cell(None, np.nan)
 
         self.kinds, self.starts_section, self.states_world_size = kinds, parsed.starts_section, parsed.states_world_size
+        self.has_unread_loss = parsed.has_unread_loss
         self.label = {name: cell(value) for name, value in parsed.label.items()}
         self.timestamp = cell(parsed.timestamp).place if parsed.timestamp and parsed.reports else None
         self.reports = [{name: cell(value) for name, value in report.values.items()} for report in parsed.reports]
@@ -113,6 +114,11 @@ class Block:
         for name, values in defaults.items():
             rows[name] = np.where(np.isnan(rows[name]), values, rows[name]) if name in rows else values
         return rows
+
+    def unread_losses(self) -> Indices:
+        """Find the numbers of the lines that seem to report a loss, but give none."""
+        is_unread = np.array([template.has_unread_loss for template in self.templates])
+        return np.asarray(self.line_numbers[is_unread[self.template_of_line]])
 
     def labels(self) -> Rows:
         """Extract the rank label of each line."""
