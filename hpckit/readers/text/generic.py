@@ -84,8 +84,8 @@ def _heading(text: str, pairs: list[Pair], is_bar: bool) -> list[Report]:
     wanted = {"epoch", "step", "_total", "steps_per_s", "step_time_s"} if is_bar else set(POSITIONS)
     if _NOT_A_HEADING.search(text):
         wanted = wanted - {"epoch"} if is_bar else set()
-    by_plainness = sorted(pairs[::-1], key=lambda pair: pair.name.spelling in (*POSITIONS, "global_step"))
-    found = {pair.name.column.removeprefix("_global_"): pair.value for pair in by_plainness}
+    by_plainness = sorted(pairs, key=lambda pair: pair.name.spelling not in (*POSITIONS, "global_step"))
+    found = {pair.name.column.removeprefix("_global_"): pair.value for pair in reversed(by_plainness)}
     values = {column: value for column, value in found.items() if column in wanted}
     is_about_data = not is_bar and not values and _ABOUT_DATA.search(text) and not _ABOUT_EVALUATING.search(text)
     split = None if is_about_data or len(text.split()) > _MAX_HEADING_WORDS else last_split(text)

@@ -24,7 +24,7 @@ from hpckit.readers.splits import split_of_path
 from hpckit.readers.text import formats
 from hpckit.readers.text.commas import resolve_commas
 from hpckit.readers.text.context import apply_context
-from hpckit.readers.text.cross_checks import UnreadLines, cross_check
+from hpckit.readers.text.cross_checks import UnreadLines, cross_check, withhold_listed_scores
 from hpckit.readers.text.formats import Context
 from hpckit.readers.text.shapes import Shapes
 from hpckit.readers.text.templates import Block, Template
@@ -73,8 +73,9 @@ class TextReader:
         with self._lock:
             reading.kinds = list(self._kinds)
         messages += apply_context(reading, None if self._rank_logs else split_of_path(file.path))
+        messages += withhold_listed_scores(reading)
         choices = choose_partial_losses(reading) + cross_check(reading, unread)
-        # A run's curve is usually the probe's, and then the choice among printed losses does not matter.
+        # A run's curve is usually the probe's, and then choices and doubts about the printed one do not matter.
         for message in messages if self._rank_logs else messages + choices:
             if message not in self._warnings:  # every rank's file would say the same
                 self._warnings.add(message)
