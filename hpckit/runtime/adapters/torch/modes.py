@@ -63,6 +63,9 @@ class ModeWatch:
                 if trained:
                     watched.append(_Model(model[0].module, trained, dependent))
 
+    def is_watching(self) -> bool:
+        return any(self._models.values())
+
     def pass_starts(self) -> None:
         for models in list(self._models.values()):
             for model in models:

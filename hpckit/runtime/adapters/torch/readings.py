@@ -11,7 +11,7 @@ from ...recorder import recorder
 
 _MAX_STEPS_IN_FLIGHT = 10_000
 _STEPS_REPORTED_AT_ONCE = 32
-_BATCH_S = 0.25
+_BATCH_S = 0.4
 
 
 class Readings:

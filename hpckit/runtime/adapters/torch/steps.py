@@ -140,8 +140,17 @@ class StepTracker:
         if (optimizer := self._first()) is not None:
             self.weights.saving(optimizer)
 
-    def updated(self, optimizer: Any, applied: bool) -> None:
+    def end_routine_step(self, optimizer: Any) -> bool:
+        """Do what `updated` does, for an update that ends a routine step. Returns whether this one does."""
+        if optimizer is not self._first() or self.in_pipeline or recorder.step + 1 >= self.parameters.due:
+            return False
         recorder.progress_at = time.monotonic()
+        self.weights.updated(optimizer)
+        self._end_step(optimizer, None)
+        return True
+
+    def updated(self, optimizer: Any, applied: bool) -> None:
+        recorder.note_progress()
         update = self.gradients.updated(optimizer) if self.gradients.watching else None
         if self._is_polled:
             self.modes.updated(optimizer, recorder.step + 1)
@@ -225,7 +234,8 @@ class StepTracker:
         if self._is_polled and self.schedules.schedules:
             self.schedules.poll(optimizer, data)
         interval = _POLLED_EVERY if step < _STEPS_POLLED_OFTEN else _POLLED_LATER_EVERY
-        self._is_polled = step < 2 or step % interval == 0
+        is_wanted = self.modes.is_watching() or self.schedules.schedules
+        self._is_polled = step < 2 or (step % interval == 0 and bool(is_wanted))
         is_sampled = self._is_polled or gradients.watching or self.waits.timing or is_due(step) or self.before_update
         self.is_routine = step > _FIRST_STEPS and not is_sampled
         self._routine_until = min(

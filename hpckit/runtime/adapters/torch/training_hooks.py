@@ -120,7 +120,9 @@ class TrainingHooks:
             self._update_depth -= 1
             return
         self._update_depth = 0
-        if self._capture is not None:
+        if self._steps.is_routine and self._applied and self._steps.end_routine_step(optimizer):
+            self._scaled = None
+        elif self._capture is not None:
             self._capture.optimizers.append(weakref.ref(optimizer))
         elif self._steps.readings.gpu is None or not self._steps.readings.capturing():
             self._updated(optimizer, self._applied)
