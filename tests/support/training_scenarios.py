@@ -37,7 +37,7 @@ def _sound(check, status, *cases, ranks=1, **more):
 FAULTS = {
     **_fault(PARAMETERS, "parameters.layer_left_out", "not-in-optimizer", "(block.0, block.1)", ranks=2, intended=True),
     **_fault(GRADIENTS, "gradients.never_cleared", "never-cleared", "step 2", "gradients.py:", visible_at=2),
-    **_fault(RATES, "schedules.scheduled collapsing", "negligible", "StepLR", "from step 7", visible_at=7),
+    **_fault(RATES, "schedules.scheduled collapsing", "negligible", "StepLR", "from step 7 on", visible_at=7),
     **_fault("eval-mode", "models.validated dropout", "in-eval", "step 21", "models.py:", "Dropout", visible_at=21),
     **_fault("loss-scale", "gradients.with_scaler unscaled always", "skips", "60 of 60", visible_at=17),
     **_fault("loss-shape", "models.shapes mse", "broadcast", "mse_loss", "(8, 1)", "(8, 8)"),
@@ -73,7 +73,7 @@ LIVE_FAULTS = {
     **_fault(GRADIENTS, "gradients.with_scaler scaled", "clipped-while-scaled", "65,536", "gradients.py:"),
     **_fault(GRADIENTS, "losses.scaled scale=1024 clip_first=torch", "clipped-while-scaled", "1,024"),
     **_fault(GRADIENTS, "gradients.fsdp_clip plain", "shard-norm", "gradients.py:", ranks=2),
-    **_fault(RATES, "schedules.scheduled linear 60 2", "negligible", "zero", "from step 31", visible_at=31),
+    **_fault(RATES, "schedules.scheduled linear 60 2", "negligible", "zero", "from step 31 on", visible_at=31),
     **_fault(RATES, "schedules.scheduled cosine 60 2", "overrun", "CosineAnnealingLR", "31", visible_at=32),
     **_fault(RATES, "schedules.scheduled cosine 60 0", "never-stepped", "schedules.py:", visible_at=60),
     **_fault(RATES, "schedules.scheduled from_zero 60 0", "never-stepped", "stays at 0", visible_at=2),
@@ -91,7 +91,7 @@ LIVE_FAULTS = {
     ),
     **_fault(RATES, "schedules.zero", "negligible", "zero", visible_at=60),
     **_fault(
-        *(RATES, "schedules.plateau own", "differs", "step 301"),
+        *(RATES, "schedules.plateau own", "differs", "step 301:"),
         **{"ranks": 2, "status": "fail", "also": ("replicas",), "visible_at": LATE + 1},
     ),
     **_fault(RATES, "schedules.second_group_differs", "differs", ranks=2, status="fail", also=("replicas",)),

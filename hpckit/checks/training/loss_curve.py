@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from hpckit.checks.no_evidence import no_evidence
 from hpckit.checks.training.causes import with_cause
-from hpckit.checks.training.observed import if_meant, with_event
+from hpckit.checks.training.observed import by_step, if_meant, with_event
 from hpckit.checks.training.spikes import lasting_spike
 from hpckit.model.finding import Finding, FindingStatus, by_severity
 from hpckit.model.text import counted, name_ranks
@@ -17,7 +17,7 @@ from hpckit.records import events as ev
 from hpckit.records.processes import Process
 from hpckit.records.training_events import LossNotRecorded, NewOptimizer
 from hpckit.tables.curve import non_finite_tail
-from hpckit.tables.metrics import column, reported
+from hpckit.tables.metrics import reported
 from hpckit.tables.run_data import RunData
 
 ID = "loss-curve"
@@ -78,13 +78,12 @@ def _spike(curve: pd.DataFrame, data: RunData) -> Finding | None:
     fix = "go back to a checkpoint from before it, and clip the gradients, lower the learning rate or skip that batch"
     if data.records and data.steps("probe")["step"].max() == curve["step"].max():  # they count alike
         for name, label in (("lr", "learning rate"), ("grad_norm", "gradient norm")):
-            message += _rise(data.steps("probe"), name, label, step)
+            message += _rise(by_step(data, name), label, step)
     return Finding(ID, "warn", message, fix=f"{fix}{if_meant(ID)}", reason="spike")
 
 
-def _rise(steps: pd.DataFrame, name: str, label: str, step: int) -> str:
+def _rise(values: "pd.Series[float]", label: str, step: int) -> str:
     """Say how one of the probe's metrics jumped at a spike, if it did."""
-    values = column(steps, name).set_axis(steps["step"]).dropna()
     usual, around = values.loc[step - 25 : step - 4].median(), values.loc[step - 3 : step + 1]
     if around.empty or not around.max() > _JUMP * usual:
         return ""

@@ -12,7 +12,6 @@ from hpckit.model.text import counted, name_ranks
 from hpckit.records import events as ev
 from hpckit.records.processes import Process, rank_numbers
 from hpckit.records.training_events import Scheduler
-from hpckit.tables.metrics import column
 from hpckit.tables.run_data import RunData
 
 ID = "lr-schedule"
@@ -30,8 +29,7 @@ def check(data: RunData) -> list[Finding]:
     ranks = observed.training_ranks(data)
     if not ranks:
         return []
-    steps = data.steps("probe")
-    rates = column(steps, "lr").set_axis(steps["step"]).replace([np.inf, -np.inf], np.nan).dropna()
+    rates = observed.by_step(data, "lr")
     if differing := next(filter(None, (differing_rates(data, peers) for peers in find_peers(data))), None):
         return [differing]
     if rates.empty:

@@ -2,6 +2,9 @@
 
 from collections.abc import Callable
 
+import numpy as np
+import pandas as pd
+
 from hpckit.checks.no_evidence import not_recorded
 from hpckit.model.finding import Finding
 from hpckit.model.status import ENDED_STATES
@@ -9,6 +12,7 @@ from hpckit.model.text import name_ranks
 from hpckit.records import events as ev
 from hpckit.records.events import AnyEvent
 from hpckit.records.processes import Process, rank_numbers
+from hpckit.tables.metrics import column
 from hpckit.tables.run_data import RunData
 
 NEEDS_ADAPTER = "compare a short run with one that uses plain DistributedDataParallel, where this can be checked"
@@ -60,3 +64,10 @@ def not_observed(check: str, data: RunData, missing: str) -> Finding:
         return Finding(check, "unknown", f"{missing}, as the program hides that from the probe", fix=NEEDS_ADAPTER)
     fix = "train for longer" if data.state in ENDED_STATES else "check again when the job has come further"
     return Finding(check, "unknown", f"{missing} in so few steps", fix=fix)
+
+
+def by_step(data: RunData, name: str) -> "pd.Series[float]":
+    """Return the finite values of one of the probe's metrics, indexed by the job's step."""
+    steps = data.steps("probe")
+    values = column(steps, name).set_axis(steps["step"].astype(int))
+    return values[np.isfinite(values)]
