@@ -7,7 +7,8 @@ import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from annotated_types import Interval
+from pydantic import AllowInfNan, BaseModel, ConfigDict, Field, Strict, ValidationError
 
 from hpckit.model.limits import MAX_POINTS, MAX_RANKS
 from hpckit.model.schema import SchedulerName
@@ -16,12 +17,13 @@ from hpckit.store.files import Record, parse_record, parse_records, read_bytes
 
 TEXT_COLUMNS = ("source", "split")  # of a metrics file; all others hold numbers
 
-Integer = Annotated[int, Field(strict=True, ge=-(2**53), le=2**53)]
-Count = Annotated[int, Field(strict=True, ge=0, le=2**53)]
-Rank = Annotated[int, Field(strict=True, ge=0, le=MAX_RANKS)]
-Pid = Annotated[int, Field(strict=True, ge=0, lt=2**31)]
-Number = Annotated[float, Field(strict=True, allow_inf_nan=False)]
-Timestamp = Annotated[float, Field(strict=True, ge=0, le=1e11)]
+# Not Field(): in an alias, pydantic 2.11 and earlier carry the default of one use over to the others.
+Integer = Annotated[int, Strict(), Interval(ge=-(2**53), le=2**53)]
+Count = Annotated[int, Strict(), Interval(ge=0, le=2**53)]
+Rank = Annotated[int, Strict(), Interval(ge=0, le=MAX_RANKS)]
+Pid = Annotated[int, Strict(), Interval(ge=0, lt=2**31)]
+Number = Annotated[float, Strict(), AllowInfNan(False)]
+Timestamp = Annotated[float, Strict(), Interval(ge=0, le=1e11)]
 _PointNumber = Annotated[int, Field(ge=0, le=MAX_POINTS)]
 _SizesAndChecksums = dict[str, Annotated[list[Count], Field(min_length=2, max_length=2)]]
 
