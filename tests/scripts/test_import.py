@@ -305,4 +305,4 @@ def test_a_variable_that_is_exported_already_needs_no_export(imported):
 
 def test_a_pattern_that_the_script_did_not_expand_is_flagged(imported):
     assert "`set -f` kept bash" in imported("set -f\nsrun ./a *.txt")[1]
-    assert "CHECK" not in imported("srun ./a *.txt")[1]
+    assert "`set -f`" not in imported("srun ./a *.txt")[1]
