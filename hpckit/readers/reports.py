@@ -105,7 +105,7 @@ _ALIASES = {
     for column, aliases in {
         "epoch": "epoch epochs ep epo epch epoch_num epoch_id epoch_idx epoch_no epoch_number current_epoch",
         "step": "step steps iter iters iteration iterations itr it batch batch_id batch_idx batch_num batch_no "
-        "minibatch mini_batch step_num iter_num update updates",
+        "minibatch mini_batch step_num iter_num numiters update updates",
         "_global_step": "global_step global_steps globalstep global_iter num_updates nupdates current_steps "
         "trainer_global_step global_step_max_steps total_timesteps time_total_timesteps num_timesteps",
         "lr": "lr learning_rate learningrate",

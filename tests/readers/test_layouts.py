@@ -60,6 +60,28 @@ def test_the_evaluation_of_a_test_is_the_tests(heading):
     assert list(metrics["split"]) == ["train", "test"]
 
 
+@pytest.mark.parametrize(
+    "closing",
+    [
+        "Test results:\n  Loss: 0.3\n  Accuracy: 0.8",
+        "- test data:\n   - loss -> 0.3\n   - acc  -> 0.8",
+        "Evaluation on the test dataset\nloss 0.3 acc 0.8",
+        "Test loss of the best model: 0.3\nTest accuracy with best model: 0.8",
+    ],
+)
+def test_the_results_after_the_training(closing):
+    read(f"epoch 1 loss 0.5\nepoch 2 loss 0.4\n{closing}\n")
+    assert list(hpckit.runs("job.out").loc[0, ["test.loss", "test.accuracy"]]) == [0.3, 0.8]
+
+
+def test_an_evaluation_below_the_heading_of_the_final_test():
+    with pytest.warns(UserWarning, match="names validation on line 4"):
+        metrics = read("epoch 1 loss 0.5\neval_loss 0.6\nEvaluating on the test set\neval_loss 0.7\n")
+    assert (losses(metrics, "val"), losses(metrics, "test")) == ([0.6], [0.7])
+    every_epoch = read("epoch 1 loss 0.5\nTesting\nval_loss 0.6\nepoch 2 loss 0.4\nTesting\nval_loss 0.7\n", "each.out")
+    assert losses(every_epoch, "val") == [0.6, 0.7]
+
+
 def test_a_mean_beside_its_sum_is_the_loss_in_every_split():
     line = "Epoch {0} - Train Loss: {0}0.0 - Avg Train Loss: 0.{0} - Val Loss: {0}.0 - Avg Val Loss: 0.{0}\n"
     metrics = read(line.format(5) + line.format(6))

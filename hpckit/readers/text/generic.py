@@ -36,7 +36,8 @@ _ABOUT_DATA = re.compile(
     r"(?i)\b(?:size|samples|examples|images|data(?:set|loader)?|len(?:gth)?|shape|load\w*|number|split|true|false|none)\b"
 )
 _ABOUT_EVALUATING = re.compile(
-    r"(?i)\b(?:evaluat(?:e|ing)|validat(?:e|ing)|testing on|start\w*|begin|running|results?)\b"
+    r"(?i)\b(?:evaluat(?:e|ing|ion on)|validat(?:e|ing)|testing on|start\w*|begin|running|results?|metrics)\b"
+    r"|\bperformance\b|\bdata(?:set)? *: *$"
 )
 # The `| loss | 0.5 |` and `| eval/ | |` of the tables that reinforcement learning libraries print.
 _TABLE_ENTRY = re.compile(r"(\s*\| *[A-Za-z][^|]*?)([ /] *\|)( *[^|\s]* *\|\s*)")

@@ -29,6 +29,7 @@ _SHORT_DATE = re.compile(
 _REMARK = re.compile(
     r"(?<=[A-Za-z])(?: ?\((?![Tt]op)(?=[^()]{13}|[A-Za-z][^()]*\d)[^():=]{1,60}\)(?= ?[:=])|(?:_\d)?'s(?= ))"
 )
+_OF_BEST_MODEL = re.compile(r"(?i) (?:with|of|from|using|for|at) (?:the )?best (?:model|checkpoint|epoch)(?= ?[:=])")
 
 
 def end_of_bar(text: str) -> int | None:
@@ -45,4 +46,6 @@ def blank_noise(text: str) -> str:
     text = _NOISE.sub(lambda noise: "|".rjust(len(noise[0])), text)
     if short := _SHORT_DATE.match(text):
         text = text[: short.start("date")] + "|".rjust(len(short["date"])) + text[short.end() :]
+    if "test" in text.lower():  # a validation score of the best model only repeats an earlier one
+        text = _OF_BEST_MODEL.sub(lambda remark: " " * len(remark[0]), text)
     return _REMARK.sub(lambda remark: " " * len(remark[0]), text)
