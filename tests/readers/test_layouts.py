@@ -37,6 +37,13 @@ def test_a_bar_that_shows_an_epochs_loss_counts_once_an_epoch():
     assert losses(read("".join(draws))) == [0.9, 0.7, 0.7, 0.5]
 
 
+@pytest.mark.parametrize("total", [5, 9])
+def test_a_bar_whose_counter_lags_keeps_the_loss_of_every_step(total):
+    draws = [(0, 9), (1, 9), (1, 8), (1, 7), (3, 7), (3, 6), (3, 5), (5, 5)]
+    metrics = read("".join(f"50%|##| {step}/{total} [00:01<00:01, 2it/s, loss=0.{loss}]\r" for step, loss in draws))
+    assert (list(metrics["step"]), losses(metrics)) == ([0, 1, 2, 3, 4], [0.9, 0.8, 0.7, 0.6, 0.5])
+
+
 def test_losses_written_after_the_finished_bar_get_its_steps():
     text = "100%|##| 70/70 [00:10<00:00, 7.0it/s]\n"
     text += "".join(f"{{'loss': 0.5, 'epoch': {step / 35:.2f}}}\n" for step in (20, 40, 60))

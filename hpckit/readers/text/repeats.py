@@ -23,6 +23,8 @@ def drop_duplicates(reading: Reading) -> None:
             if kind.bar == "epochs":
                 dropped[writer[~_keep_epoch_ends(rows, writer)]] = True
             elif kind.bar:
+                if kind.loss and (rows["_split"][writer] == TRAIN).all():
+                    _count_lagging_steps(rows, writer)
                 dropped[np.setdiff1d(writer, _last_draws(rows, writer), assume_unique=True)] = True
                 if kind.split not in (None, "train") and kind.loss:  # a training bar keeps showing the last validation
                     kept = writer[~dropped[writer]]
@@ -87,6 +89,22 @@ def _same_as_next(rows: Rows, indices: Indices, *names: str) -> Flags:
     return same
 
 
+def _count_lagging_steps(rows: Rows, writer: Indices) -> None:
+    """Give each new loss a step, where a bar's counter stands still for some and then jumps over as many steps."""
+    step, total = rows.column("step")[writer], rows.column("_total")[writer]
+    starts = np.flatnonzero(np.append(True, ~_same_as_next(rows, writer, "step", "epoch", "_total")))
+    sizes = np.diff(starts, append=len(writer))
+    is_new = np.append(True, ~_same_as_next(rows, writer, "loss"))
+    new_losses = np.add.reduceat(is_new.astype(np.intp), starts)
+    jumps = np.diff(step[starts], append=-1)
+    lags = (new_losses > 1) & (new_losses <= np.where(jumps > 0, jumps, (total - step)[starts]))
+    if (lags & (jumps == new_losses)).sum() > lags.sum() / 2:
+        seen = np.cumsum(is_new)
+        ahead = np.maximum(seen - np.repeat((seen - is_new)[starts], sizes) - 1, 0)
+        rows["step"] = np.array(rows["step"])
+        rows["step"][writer] += ahead * np.repeat(lags, sizes)
+
+
 def _last_draws(rows: Rows, writer: Indices) -> Indices:
     """Find the last draw of each step of a progress bar, without those that only show an earlier step's loss again."""
     is_redrawn = _same_as_next(rows, writer, "step", "epoch", "_split", "_total")
@@ -101,7 +119,7 @@ def _last_draws(rows: Rows, writer: Indices) -> Indices:
     kept, repeats = kept[is_fresh], repeats[is_fresh]
     # A bar that has a loss at step 0 counts the steps before the current one, so its end has no loss of its own.
     starts = last_where(np.append(True, np.diff(step[kept]) < 0))
-    is_closing = repeats & (step[kept] == total[kept]) & (step[kept][starts] == 0)
+    is_closing = repeats & ((step[kept] == total[kept]) | (kept == writer[-1])) & (step[kept][starts] == 0)
     # A finished bar may be drawn once more below the heading of what comes next.
     advances = np.diff(step[kept], prepend=np.nan)
     is_late = repeats & (advances == 0) & np.append(False, advances[:-1] > 0)
