@@ -100,6 +100,7 @@ def test_no_decision_about_logs_rests_on_a_message(monkeypatch):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("path", sorted(ROOT.glob("tests/failures/*/*.log")), ids=lambda path: path.stem)
+@pytest.mark.filterwarnings("ignore:.*several losses and no total")
 def test_no_diagnosis_rests_on_a_message(monkeypatch, path):
     assert_messages_decide_nothing(monkeypatch, hpckit.load(path))
 

@@ -143,7 +143,7 @@ def test_an_unknown_verdict_is_the_same_everywhere_and_fails_only_under_strict(c
     assert (text.exit_code, cli("check", "--strict", "run").exit_code) == (0, 1)
     assert text.stdout.startswith("unknown  replicas: ")
     assert text.stdout.splitlines()[-1].startswith(
-        "verdict: unknown (run, completed): 2 checks passed; could not check replicas, sharding"
+        "verdict: unknown (run, completed): 3 checks passed; could not check replicas, sharding"
     )
     assert json.loads(cli("check", "--json", "run").stdout)["verdict"] == "unknown"
     assert hpckit.runs("run")["verdict"].tolist() == ["unknown"]
