@@ -14,6 +14,7 @@ EFFECTS: dict[str, tuple[str, ...]] = {
     "loss-shape": ("loss-curve",),
     "untrained-parameters": ("loss-curve", "replicas", "frozen-weights"),
     "eval-mode": ("loss-curve",),
+    "duplicate-batches": ("lr-schedule",),  # its epochs are longer than the schedule expects
     "checkpoint-load": ("restart", "resume-state", "replicas"),
     "resume-state": ("lr-schedule", "replicas"),
 }

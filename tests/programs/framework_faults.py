@@ -3,6 +3,7 @@
 With no words each program is sound. Each word changes one thing, in the way that the framework's users would.
 """
 
+import os
 import sys
 
 import tiny
@@ -55,7 +56,8 @@ def make_loader():
     if WORDS & {"stream", "workers-repeat"}:
         return DataLoader(Stream(), tiny.BATCH, num_workers=2)
     if "own-sampler" in WORDS:
-        return DataLoader(data := rows(), tiny.BATCH, sampler=DistributedSampler(data))
+        sampler = DistributedSampler(rows(), 2, int(os.environ["RANK"]))  # Lightning has no process group yet
+        return DataLoader(rows(), tiny.BATCH, sampler=sampler)
     return DataLoader(rows(), tiny.BATCH, shuffle=True)
 
 
