@@ -31,6 +31,7 @@ LIVE_FAULTS = {
     **_faults("data-coverage", "accelerate own-sampler"),
     **_faults("duplicate-batches", "lightning workers-repeat", "accelerate unprepared workers-repeat", visible_at=2),
     **_faults("epoch-order", "accelerate unprepared own-sampler", visible_at=_EPOCH + 1),
+    **_faults("epoch-order", "trainer unprepared own-sampler", visible_at=_EPOCH + 1),
     **_faults("checkpoint-load", "lightning prefixed-keys", "accelerate prefixed-keys", "trainer prefixed-keys"),
     **_faults("checkpoint-write", "lightning all-save", "accelerate all-save", "trainer all-save", visible_at=_EPOCH),
 }
@@ -40,6 +41,6 @@ LIVE_HEALTHY = {
     for words in (
         *("lightning accumulate pretrained", "lightning manual", "lightning scaler frozen-stem", "lightning stream"),
         *("lightning own-sampler", "accelerate accumulate pretrained", "accelerate unprepared stream frozen-stem"),
-        *("trainer accumulate pretrained", "trainer frozen-stem", "trainer unprepared own-sampler"),
+        *("trainer accumulate pretrained", "trainer frozen-stem"),
     )
 }
