@@ -77,7 +77,7 @@ def _read(data: RunData) -> _Loop | None:
         scheduler=_scheduler(rank.last(Scheduler)),
         clipping=_clipping(rank.last(Clipping)),
         scaler="a GradScaler" if rank.last(LossScale) else "no GradScaler",
-        dataset=_dataset(epoch),
+        dataset=_dataset(data, epoch),
         shuffling={True: "shuffled", False: "not shuffled", None: ""}[epoch.shuffles if epoch and epoch.size else None],
         resumes=_resumes(data, rank),
         norms=norms[np.isfinite(norms)],
@@ -96,9 +96,13 @@ def _clipping(clipping: Clipping | None) -> str:
     return f"to a {'value' if 'value' in clipping.function else 'norm'} of {clipping.limit:g}"
 
 
-def _dataset(epoch: Epoch | None) -> str:
-    """Give the size of the whole dataset, of which each rank may hold a part."""
-    size = epoch and (epoch.part[2] if epoch.part and not epoch.shards else epoch.size)
+def _dataset(data: RunData, epoch: Epoch | None) -> str:
+    """Give the size of the training set, of which each rank may hold a part."""
+    size = epoch and epoch.size
+    if epoch and epoch.part:  # what it is a part of may also hold the validation data
+        epochs = (each for rank in data.ranks for each in rank.epochs if each.step == epoch.step)
+        parts = {each.part for each in epochs if each.part and each.dataset == epoch.dataset}
+        size = min(sum(rows for _, rows, _ in parts), epoch.part[2])
     return counted(size, "sample") if size else ""
 
 

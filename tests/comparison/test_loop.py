@@ -40,6 +40,16 @@ def test_a_difference_is_named_alone(in_a, in_b, name, status, fact):
     assert fact in found[name].message
 
 
+@pytest.mark.parametrize("parts", [[[0, 480, 600]], [[0, 480, 600]] * 2, [[0, 240, 600], [240, 240, 600]]])
+def test_the_dataset_is_what_the_ranks_hold_of_a_larger_one(parts):
+    split = MadeUpRun("b", ranks=len(parts))
+    for rank, part in enumerate(parts):
+        rows = [{**row, "lr": 0.1} for row in probed(LOSSES)]
+        split.rank(rank, rows, events=[OBSERVED, EPOCH | {"size": part[1], "part": part}])
+    found = differences(run("a", OBSERVED, EPOCH | {"size": 100}), split.end())
+    assert "480 samples in B" in found["dataset"].message
+
+
 def test_a_loss_that_is_summed_shows_in_the_gradient_norm():
     found = differences(run("a", OBSERVED), run("b", OBSERVED, grad_norm=4.0))
     assert "4 in B" in found["gradient-norm"].message
