@@ -27,6 +27,7 @@ class Epoch(Event):
     length: Integer | None = None  # in batches; known only for the samplers of torch, Accelerate and Lightning
     skip: Count = 0  # batches that a sampler leaves out at the start
     part: tuple[Integer, Count, Count] | None = None  # of a larger dataset: which part, its size, and the whole's
+    names: Integer | None = None  # a digest of the first file names or texts that the dataset lists
     files: Integer | None = None  # a digest of an image folder's files
     positions: list[Count] = field(default_factory=list)  # batches drawn by the end of its first and second step
     order: list[Integer] = field(default_factory=list)  # by batch: of its indices, or of an iterable's tensors

@@ -55,6 +55,28 @@ class Augmented(data.Dataset):
         return inputs + random.gauss(0, 0.01), target + random.gauss(0, 0.01), self.label(index, target)
 
 
+class Arrays(data.Dataset):
+    def __init__(self, inputs, targets):
+        self.inputs, self.targets = inputs, targets
+
+    def __len__(self):
+        return len(self.inputs)
+
+    def __getitem__(self, index):
+        return self.inputs[index], self.targets[index]
+
+
+class Files(data.Dataset):
+    def __init__(self, folder, numbers):
+        self.paths, self.disk = [f"{folder}/{number}" for number in numbers], tiny.data(2 * SIZE)
+
+    def __len__(self):
+        return len(self.paths)
+
+    def __getitem__(self, index):
+        return self.disk[int(self.paths[index].rpartition("/")[2])]
+
+
 class Stream(data.IterableDataset):
     def __init__(self, dataset, split=False, echoes=1):
         self.dataset, self.split, self.echoes = dataset, split, echoes
@@ -203,6 +225,20 @@ def subset_sharded_again():
 
 def slices_sharded_again():
     train_well(sharded(own_part()))
+
+
+def own_arrays_sharded_again():
+    inputs, targets = (each.numpy().copy() for each in tiny.data(3 * SIZE).tensors)
+    rows = slice(dist.get_rank(), 2 * SIZE, 2)  # the rest is for validation
+    train_well(sharded(Arrays(inputs[rows], targets[rows])))
+
+
+def own_files_sharded_again():
+    train_well(sharded(Files("data", range(dist.get_rank(), 2 * SIZE, 2))))
+
+
+def files_in_each_ranks_folder():
+    train_well(sharded(Files(f"copy{dist.get_rank()}", range(SIZE))))
 
 
 def own_sampler_shards_again():

@@ -61,12 +61,24 @@ def _unread_shards(readers: Readers, share: Fraction) -> Finding:
 
 def _split_beforehand(readers: Readers, shards: int) -> Finding | None:
     """Find a sampler that shards a dataset which is already this rank's own part."""
-    parts = [epoch.part for _, epoch in readers if epoch.part]
-    are_own_parts = len({which for which, _, _ in parts}) == shards
-    if not are_own_parts or any(abs(size - whole / shards) >= shards for _, size, whole in parts):
-        return None
-    cause = f"the data is sharded twice, as each rank's {readers[0][1].dataset} is already its own part"
-    return _warn(readers, f"1/{shards}", cause, f"{_SHARD_ONCE}: give every rank the whole dataset")
+    epochs = [epoch for _, epoch in readers]
+    dataset = epochs[0].dataset
+    # The whole may also hold the validation data.
+    parts = [each.part[0] if each.part and each.part[1] < each.part[2] / shards + shards else None for each in epochs]
+    if _differ_by_shard(epochs, parts):
+        cause = f"the data is sharded twice, as each rank's {dataset} is already its own part"
+        return _warn(readers, f"1/{shards}", cause, f"{_SHARD_ONCE}: give every rank the whole dataset")
+    if _differ_by_shard(epochs, [each.names for each in epochs]):
+        cause = f"each rank's {dataset} lists other samples, so it is sharded twice or was put in the rank's own order"
+        fix = "give every rank the whole list, in the same order, and let the sampler alone shard it"
+        return _warn(readers, "only a part", cause, fix + if_meant(ID))
+    return None
+
+
+def _differ_by_shard(epochs: list[Epoch], datasets: list[int | None]) -> bool:
+    """Whether there are several datasets, and only one shard of each is read. Ranks of a node may share theirs."""
+    read = {(dataset, tuple(epoch.shards)) for dataset, epoch in zip(datasets, epochs, strict=True)}
+    return None not in datasets and len(read) == len(set(datasets)) > 1
 
 
 def _unequal_seeds(readers: Readers) -> Finding | None:

@@ -36,7 +36,8 @@ def describe_loader(iterator: Any) -> dict[str, Any]:
         "size": size,
         "length": len(chain[0]) + skip if all(map(_is_known, chain)) else None,
         "skip": skip,
-        "part": _part_of_larger(dataset),
+        "part": _part_of_larger(dataset, size),
+        "names": _names(dataset, size),
         "files": _files(dataset),
     }
 
@@ -113,16 +114,33 @@ def _size_of_whole(sampler: Any) -> int | None:
     return None if source is None else len(source)
 
 
-def _part_of_larger(dataset: Any) -> list[int] | None:
-    """For a Subset, or slices of tensors: return a number that tells which part it is, its size and the whole's."""
-    own, name = _attributes(dataset), type(dataset).__name__
-    if name == "Subset" and hasattr(type(own.get("dataset")), "__len__") and "indices" in own:
+def _part_of_larger(dataset: Any, size: int | None) -> list[int] | None:
+    """For a Subset, or slices of arrays: return a number that tells which part it is, its size and the whole's."""
+    own = _attributes(dataset)
+    if type(dataset).__name__ == "Subset" and hasattr(type(own.get("dataset")), "__len__") and "indices" in own:
         return [digest(plain_indices(own["indices"][:_MAX_INDICES])), len(own["indices"]), len(own["dataset"])]
-    if name == "TensorDataset" and own.get("tensors"):
-        tensor = own["tensors"][0]
-        whole = getattr(tensor, "_base", None)
-        if whole is not None and whole.shape[1:] == tensor.shape[1:] and whole.dim():
-            return [tensor.storage_offset(), len(tensor), len(whole)]
+    values = (value[0] if type(value) is tuple and value else value for value in own.values())
+    return next((part for part in map(_slice, values) if part and part[1] == size), None)
+
+
+def _slice(array: Any) -> list[int] | None:
+    """For a tensor or NumPy array that is some rows of another: return its offset, its rows and the other's."""
+    kind = type(array).__module__, type(array).__name__
+    base = {("torch", "Tensor"): "_base", ("numpy", "ndarray"): "base"}.get(kind)
+    whole: Any = getattr(array, base) if base else None
+    if not base or type(whole) is not type(array) or not (array.ndim and whole.ndim):
+        return None
+    offset = array.storage_offset() if base == "_base" else array.ctypes.data - whole.ctypes.data
+    return [offset, len(array), len(whole)] if whole.shape[1:] == array.shape[1:] else None
+
+
+def _names(dataset: Any, size: int | None) -> int | None:
+    """Hash some of a dataset's file names or texts, if it lists one for each sample. Folders may differ by node."""
+    for value in _attributes(dataset).values():
+        if size and type(value) is list and len(value) == size:
+            entries = (each[0] if type(each) is tuple and each else each for each in value[:_MAX_INDICES])
+            if names := [str(each) for each in entries if type(each) is str or type(each).__name__ == "PosixPath"]:
+                return digest([name.rpartition("/")[2] for name in names])
     return None
 
 
