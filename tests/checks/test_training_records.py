@@ -106,3 +106,9 @@ def test_a_spike_that_lasts_is_found_at_its_step(after):
 @pytest.mark.parametrize("noise", [0.1, 0.7])
 def test_curves_that_resemble_it(losses, noise):
     assert not any(lasting_spike(noisy(losses, seed, noise)) for seed in range(10))
+
+
+def test_checks_that_saw_no_update_point_at_the_scaler():
+    findings = open_recording("gradients_with_scaler_unscaled_always").check().findings
+    fixes = {finding.id: finding.fix for finding in findings if finding.status == "unknown"}
+    assert all("`loss-scale`" in fixes[check] for check in ("frozen-weights", "untrained-parameters")), fixes

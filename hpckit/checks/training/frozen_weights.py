@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from hpckit.checks.peers import stage_of
 from hpckit.checks.training import loss_curve
 from hpckit.checks.training.causes import with_cause
+from hpckit.checks.training.observed import all_skipped
 from hpckit.model.finding import Finding
 from hpckit.model.text import counted, name_ranks
 from hpckit.records import events as ev
@@ -47,7 +48,9 @@ def check(data: RunData) -> list[Finding]:
         return [Finding(ID, "pass", "the weights change")]
     frozen = [found for rank, events in unchanged if (found := _frozen(rank, events))]
     if not frozen:
-        last = unchanged[0][1][-1]
+        rank, (*_, last) = unchanged[0]
+        if skipped := all_skipped(ID, [rank], f"no change seen in {counted(last.step, 'step')}"):
+            return [skipped]
         message = f"no change seen in {counted(last.step, 'step')}, of which {last.applied} had lr > 0"
         return [Finding(ID, "unknown", message, fix="train for longer, at a learning rate above 0")]
     only_in_sample = len(unchanged) == len(watched) and all(each.reason == "sample-unchanged" for each in frozen)

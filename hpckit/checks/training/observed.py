@@ -12,6 +12,7 @@ from hpckit.model.text import name_ranks
 from hpckit.records import events as ev
 from hpckit.records.events import AnyEvent
 from hpckit.records.processes import Process, rank_numbers
+from hpckit.records.training_events import LossScale
 from hpckit.tables.metrics import column
 from hpckit.tables.run_data import RunData
 
@@ -53,6 +54,14 @@ def is_from_earlier_release(ranks: list[Process]) -> bool:
     return bool(weights) and all(event.rates is None for event in weights)
 
 
+def all_skipped(check: str, ranks: list[Process], missing: str) -> Finding | None:
+    """Make the `unknown` finding of a check that saw no update because a GradScaler let none through."""
+    if any(scale.skipped == scale.steps for rank in ranks if (scale := rank.last(LossScale))):
+        message = f"{missing}, as the GradScaler has skipped every update"
+        return Finding(check, "unknown", message, fix="see `loss-scale`")
+    return None
+
+
 def not_observed(check: str, data: RunData, missing: str) -> Finding:
     """Make the `unknown` finding of a check that applies to every training loop."""
     ranks = training_ranks(data)
@@ -60,6 +69,8 @@ def not_observed(check: str, data: RunData, missing: str) -> Finding:
         return not_recorded(check)
     if errors := [error for rank in ranks if (error := rank.last(ev.ProbeError))]:
         return Finding(check, "unknown", missing, fix=f"the probe met an error ({errors[0].error}); report that")
+    if skipped := all_skipped(check, ranks, missing):
+        return skipped
     if any(weights.step >= 32 for rank in ranks if (weights := rank.last(ev.Weights))):
         return Finding(check, "unknown", f"{missing}, as the program hides that from the probe", fix=NEEDS_ADAPTER)
     fix = "train for longer" if data.state in ENDED_STATES else "check again when the job has come further"
