@@ -32,6 +32,7 @@ class Epoch(Event):
     positions: list[Count] = field(default_factory=list)  # batches drawn by the end of its first and second step
     order: list[Integer] = field(default_factory=list)  # by batch: of its indices, or of an iterable's tensors
     tensors: list[list[Integer]] = field(default_factory=list)  # by batch, and by tensor in it
+    labels: Integer | None = None  # a digest of an iterable's first labels, if they look random
     workers_repeat: StrictBool | None = None
 
 

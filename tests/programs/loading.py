@@ -301,6 +301,10 @@ def one_stream_for_all():
     train(DataLoader(Stream(tiny.data(480)), tiny.BATCH), epochs=1)
 
 
+def one_stream_with_augmentation():
+    train(DataLoader(Stream(Augmented(tiny.data(480))), tiny.BATCH), epochs=1)
+
+
 def with_replacement():
     dataset, generator = tiny.data(SIZE), torch.Generator().manual_seed(dist.get_rank())
     sampler = data.RandomSampler(dataset, replacement=True, generator=generator)

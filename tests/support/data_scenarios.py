@@ -100,6 +100,7 @@ LIVE_FAULTS = {
     **_uncovered("too_many_shards", "1/4", "8 shards", intended=True),
     **_uncovered("a_seed_for_each_rank", "75%", "seeds"),
     **_unsharded("whole_dataset_with_augmentation", "warn", "whole dataset", reason="whole-dataset"),
+    **_unsharded("one_stream_with_augmentation", "warn", "whole dataset", reason="whole-dataset"),
     **_unsharded("one_shard_for_all", "fail", also=("data-coverage",)),
     **_unsharded("one_stream_for_all", "fail"),
     **_not_loaded("model_in_a_wrapper", "model's keys begin with `module.`"),

@@ -12,17 +12,23 @@ _MAX_PERIOD = 16
 def ranks_with_one_dataset(ranks: list[Process]) -> list[Process]:
     """Return the first rank and those that were seen to draw the same samples; none if there are no such others."""
     first, *others = ranks
-    alike = [rank for rank in others if _have_same_files(first, rank) or _drew_same_samples(first, rank)]
+    signs = (_have_same_files, _streamed_same_labels, _drew_same_samples)
+    alike = [rank for rank in others if any(sign(first, rank) for sign in signs)]
     return [first, *alike] if alike else []
 
 
 def unsharded_epoch(rank: Process) -> Epoch | None:
-    return next((epoch for epoch in rank.epochs if epoch.once_each and not epoch.shards), None)
+    return next((epoch for epoch in rank.epochs if epoch.iterable or (epoch.once_each and not epoch.shards)), None)
 
 
 def _have_same_files(*ranks: Process) -> bool:
     files = {epoch.files if epoch and epoch.size else None for epoch in map(unsharded_epoch, ranks)}
     return len(files) == 1 and None not in files
+
+
+def _streamed_same_labels(*ranks: Process) -> bool:
+    labels = {rank.epochs[0].labels if rank.epochs else None for rank in ranks}
+    return len(labels) == 1 and None not in labels
 
 
 def _drawn(rank: Process) -> dict[int, list[int]]:

@@ -11,7 +11,7 @@ from ...originals import _thread
 from ...recorder import recorder
 from .fingerprints import digest, digest_each, tensors_in
 from .readings import Readings
-from .repeats import DrawnSamples, workers_repeat
+from .repeats import DrawnSamples, digest_labels, workers_repeat
 from .samplers import plain_indices
 from .user_code import user_line
 
@@ -161,6 +161,7 @@ class EpochWatch:
             if arrived:
                 tensors = [digest_each(samples) for _, samples in opening[:_OPENING_BATCHES] if samples]
                 repeat = workers_repeat(opening, facts["workers"])
+                facts["labels"] = digest_labels(opening[:_OPENING_BATCHES]) if facts["iterable"] else None
                 recorder.event("epoch", **{**facts, **summary()}, tensors=tensors, workers_repeat=repeat)
 
         self._readings.when_arrived(guarded(report))

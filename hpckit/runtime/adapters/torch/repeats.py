@@ -8,11 +8,11 @@ from typing import Any
 
 from ...guard import guarded
 from ...recorder import recorder
-from .fingerprints import digest_each, tensors_in
+from .fingerprints import digest, digest_each, tensors_in
 from .readings import Readings
 
 _MIN_ROUNDS = 2
-_MIN_DISTINCT_GAPS = 4
+_MIN_DISTINCT_GAPS = _MIN_LABEL_BATCHES = 4
 _KEPT_SAMPLES, _KEPT_TENSORS, _ELEMENTS_OF_A_SAMPLE = 128, 3, 32
 _STEPS_REPORTED = (32, 256, 2048, 16_384)
 _MAX_CYCLE_STEPS = 1024
@@ -35,6 +35,13 @@ def workers_repeat(opening: list[tuple[Any, list[Any]]], workers: int) -> bool |
         if are_repeated and _are_random_labels([batches[0][1][place] for batches in rounds]):
             return True
     return False
+
+
+def digest_labels(opening: list[tuple[Any, list[Any]]]) -> int | None:
+    """Hash the random labels of these batches, which augmentation leaves alone. None if they have none."""
+    columns = (list(column) for column in zip(*(samples for _, samples in opening)))
+    labels = [digest_each(column) for column in columns if _are_random_labels(column)]
+    return digest(labels) if labels and len(set(labels[0])) >= _MIN_LABEL_BATCHES else None
 
 
 def _are_random_labels(samples: list[Any]) -> bool:
