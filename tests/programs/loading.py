@@ -285,6 +285,11 @@ def weighted_sampler():
 # sharding
 
 
+def unseeded_split():
+    generator = torch.Generator().manual_seed(dist.get_rank())
+    train(own_order(data.random_split(tiny.data(SIZE), [0.9, 0.1], generator)[0]), epochs=2)
+
+
 def whole_dataset():
     train(own_order(tiny.data(SIZE)), epochs=2)
 

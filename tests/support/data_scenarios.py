@@ -152,6 +152,7 @@ LIVE_HEALTHY = {
     **_sound(_loading, "duplicate-batches", "pass", "several_updates_on_a_batch"),
     **_sound(_loading, "duplicate-batches", "unknown", "constant_data"),
     **_sound(_loading, "data-coverage", "pass", "drop_last_and_a_cap", "shared_subset", "files_in_each_ranks_folder"),
+    "unseeded_split": Healthy(_loading("unseeded_split"), ("sharding",), {"sharding": "unknown"}, verdict="unknown"),
     **_sound(_loading, "data-coverage", None, "subset_sampler", "weighted_sampler"),
     **_sound(_loading, "sharding", "pass", "with_replacement", "split_by_rank", "split_by_rank_with_equal_labels"),
     **_sound(_checkpoints, "checkpoint-load", "pass", "new_head", "adapters", "stage_loaded_file_by_file"),

@@ -3,7 +3,7 @@
 import math
 
 from hpckit.checks.data.observations import least_assuring, name_loader
-from hpckit.checks.data.whole_dataset import ranks_with_one_dataset, unsharded_epoch
+from hpckit.checks.data.whole_dataset import overlapping_part, ranks_with_one_dataset, unsharded_epoch
 from hpckit.checks.no_evidence import no_evidence
 from hpckit.checks.peers import Peers, find_peers, group_by, stage_of
 from hpckit.checks.training.observed import if_meant
@@ -154,6 +154,13 @@ def _distinct(peers: Peers, batches: dict[str, list[Series]]) -> Finding:
     # Without the loader's batches among them, each rank cuts its own slice from those.
     if "loader" in batches and (alike := ranks_with_one_dataset(peers.ranks)):
         return _whole_dataset(alike)
+    if sizes := overlapping_part(peers.ranks):
+        message = (
+            f"each rank reads its own subset of {sizes[0]:,} from {sizes[1]:,} samples; "
+            "those overlap, unless the ranks loaded different data"
+        )
+        fix = "give random_split a generator with one seed on all ranks, and the DataLoader a DistributedSampler"
+        return Finding(ID, "unknown", message, fix=fix + if_meant(ID))
     return Finding(ID, "pass", f"{name_ranks(rank_numbers(peers.ranks))} each train on different batches")
 
 

@@ -17,6 +17,15 @@ def ranks_with_one_dataset(ranks: list[Process]) -> list[Process]:
     return [first, *alike] if alike else []
 
 
+def overlapping_part(ranks: list[Process]) -> tuple[int, int] | None:
+    """Return the size of the ranks' own subsets and of their whole, if they differ but are too large to be shards."""
+    parts = [epoch.part for epoch in map(unsharded_epoch, ranks) if epoch and epoch.part]
+    if len(parts) < len(ranks) or len(set(parts)) < 2 or len({whole for _, _, whole in parts}) > 1:
+        return None
+    (_, size, whole), total = parts[0], sum(size for _, size, _ in parts)
+    return (size, whole) if total > whole + len(ranks) else None  # equal shares may be padded
+
+
 def unsharded_epoch(rank: Process) -> Epoch | None:
     return next((epoch for epoch in rank.epochs if epoch.iterable or (epoch.once_each and not epoch.shards)), None)
 

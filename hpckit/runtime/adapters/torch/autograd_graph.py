@@ -20,6 +20,7 @@ _REGRESSION_LOSSES = {
 }
 _MAGNITUDES = ("PowBackward0", "AbsBackward0")
 _ELEMENTWISE = (*MULTIPLY, *_DIVIDE, *_KEEP_THE_VALUE, *_MAGNITUDES, "AddBackward0", "SqrtBackward0")
+_DDP_OUTPUTS = "_DDPSinkBackward"  # which find_unused_parameters puts behind a loss that the model computes itself
 _TOTALS = ("MeanBackward0", "SumBackward0")
 
 
@@ -104,7 +105,7 @@ def regression_losses(root: Any) -> Iterator[dict[str, Any]]:
         by_hand = name == "SubBackward0" and consumer in _MAGNITUDES and len(inputs) == 1
         if by_hand or name in _REGRESSION_LOSSES:
             yield from _comparison(node, *inputs[0])
-        elif name in _ELEMENTWISE or name in _TOTALS:
+        elif name in _ELEMENTWISE or name in _TOTALS or name == _DDP_OUTPUTS:
             waiting += [(each, name) for each, _ in inputs]
 
 
