@@ -4,14 +4,13 @@ import json
 import os
 import subprocess
 import sys
-import threading
 from pathlib import Path
 
 import pytest
 import tools
 from harness import PROGRAMS
 
-from hpckit.runtime.adapters.torch.samples import Batch, SampleCounter
+from hpckit.runtime.adapters.torch.samples import SampleCounter
 
 pytestmark = pytest.mark.slow
 LOGGER = "import hpckit\nfor step in range(1, 4): hpckit.log(step, loss=1 / step)"
@@ -104,7 +103,7 @@ def test_a_bug_in_every_hook_changes_nothing(local):
         "import runpy, sys, torch\n"
         "if sys.argv.pop() == 'broken':\n"
         "    from _hpckit_runtime import recorder; from _hpckit_runtime.adapters.torch import readings, samples\n"
-        "    readings.Readings.mark = readings.Readings.scalar = samples.SampleCounter.fetched = None\n"
+        "    readings.Readings.mark = readings.Readings.scalar = samples.SampleCounter.touch = None\n"
         "    recorder.Recorder.event = None\n"
         f"runpy.run_path('{PROGRAMS / 'ddp.py'}', run_name='__main__')"
     )
@@ -120,12 +119,16 @@ def test_init_works_without_a_launcher(local):
     assert result.stdout.split()[-3:] == ["cpu", "cpu", "1"]
 
 
+class StandInIterator:
+    _dataset, _dataset_kind, _num_workers = (), 1, 0
+
+
 def test_samples_are_counted_across_the_end_of_an_epoch():
     counter, counted = SampleCounter(), []
     for _ in range(3):
-        one_pass = threading.Event()  # anything that can be weakly referred to
+        one_pass = StandInIterator()
         for _ in range(4):
-            counter.fetched(one_pass, Batch(16, []), with_gradients=True)
+            counter.touch(one_pass).waiting.append((16, []))
             counted.append(counter.take(1).samples)
-        counter.exhausted(one_pass)
+        counter.touch(one_pass).exhausted = True
     assert counted == [16] * 12

@@ -153,7 +153,8 @@ def test_a_counter_within_an_epoch_between_the_summaries_of_epochs():
 
 
 def test_a_step_that_never_changes_is_none():
-    assert len(text("".join(f"step 0 loss {1 / at}\n" for at in range(1, 41))).curve) == 40
+    with pytest.warns(hpckit.HpckitWarning, match="40 losses at only 1 step"):
+        assert len(text("".join(f"step 0 loss {1 / at}\n" for at in range(1, 41))).curve) == 40
 
 
 def test_reports_that_share_an_epoch_all_count():

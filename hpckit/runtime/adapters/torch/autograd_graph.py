@@ -59,9 +59,15 @@ def terms_of(root: Any, readings: Readings, split_sums: bool) -> list[Term]:
             waiting.append((inputs[0], (*factors, Factor(_constant(node, readings), name in _DIVIDE))))
         elif name in _KEEP_THE_VALUE or (split_sums and name == "AddBackward0") or _is_mean_of_one(node):
             waiting += [(each, factors) for each in inputs]
+        elif name == _DDP_OUTPUTS and len(scalars := _scalar_inputs(node)) == 1:
+            waiting.append((scalars[0], factors))
         else:
             terms.append(_term(node, factors))
     return terms
+
+
+def _scalar_inputs(node: Any) -> list[Any]:
+    return [each for each, output in node.next_functions if each is not None and _shape(each, output) == []]
 
 
 def _constant(node: Any, readings: Readings) -> Any:
