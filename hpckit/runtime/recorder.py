@@ -137,8 +137,9 @@ class Recorder:
                 callback()
             self._buffered = False  # for a later exit handler that logs
             if self._has_started:
-                self.flush(wait_s=1)
-                self.event(ending, step=self.step, rows=self._row_count)
+                with contextlib.suppress(Exception):  # Python would print it among the program's output
+                    self.flush(wait_s=1)
+                    self.event(ending, step=self.step, rows=self._row_count)
 
     def event_if_known(self, name: str) -> None:
         """Record an event, unless it would be this process's first."""
