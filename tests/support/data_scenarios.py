@@ -148,7 +148,7 @@ LIVE_HEALTHY = {
     **_sound(_loading, "epoch-order", "pass", "validation_without_set_epoch"),
     **_sound(_loading, "epoch-order", None, "unshuffled", "peek_and_one_epoch", "endless_sampler"),
     **_sound(_loading, "epoch-order", "unknown", "dataset_reshuffles_itself"),
-    **_sound(_loading, "duplicate-batches", "pass", "workers_split_the_stream", "data_echoing"),
+    **_sound(_loading, "duplicate-batches", "unknown", "workers_split_the_stream", "data_echoing"),
     **_sound(_loading, "duplicate-batches", "pass", "several_updates_on_a_batch"),
     **_sound(_loading, "duplicate-batches", "unknown", "constant_data"),
     **_sound(_loading, "data-coverage", "pass", "drop_last_and_a_cap", "shared_subset", "files_in_each_ranks_folder"),

@@ -23,6 +23,12 @@ def check(data: RunData) -> list[Finding]:
     if unsure := [epoch for _, epoch in with_workers if (epoch.dataset, epoch.size) not in judged]:
         message = f"{name_loader(unsure[0])} gave too few batches of differing tensors to compare its workers"
         return [Finding(ID, "unknown", message, fix="train on real data, for two batches from each worker or more")]
+    if streams := [epoch for _, epoch in with_workers if epoch.iterable]:
+        message = (
+            f"the workers of {name_loader(streams[0])} begin with different batches, "
+            "but so would workers that each shuffle the whole stream"
+        )
+        return [Finding(ID, "unknown", message, fix=f"unless it does already: {_SPLIT_STREAM}")]
     return [Finding(ID, "pass", f"the {first.workers} workers of {name_loader(first)} give different batches")]
 
 
