@@ -74,6 +74,11 @@ class RunData:
         """Open a run. `sampled` reads only as much of long rank logs as checks need."""
         return cls(directory.name, RunRecords(directory, status, two_hosts), None, sampled)
 
+    def updated(self, status: Status) -> "RunData":
+        """Return the same run as it is now. This object must not be used afterwards."""
+        assert self.records
+        return RunData.of_run(self.records.directory, status, self._sampled, self.records.two_hosts)
+
     @classmethod
     def jobs_of_logs(cls, name: str, files: list[Path], only: frozenset[str] | None = None) -> list["RunData"]:
         """Read log files, and return each job in them. With `only`, just those metrics, and of long files a sample."""
