@@ -9,7 +9,7 @@ from hpckit.launch.code.snapshot import Snapshot
 from hpckit.launch.containers import plan_container
 from hpckit.launch.placement import place, place_in_allocation, place_on_machine
 from hpckit.model.documents import Document, read_document
-from hpckit.model.errors import warn
+from hpckit.model.errors import suggest, warn
 from hpckit.model.job import Job, validate_job
 from hpckit.model.launchers import find_launcher, mpiexec_layout_option
 from hpckit.model.plan import PLAN_VALUES, Placement, Plan
@@ -83,6 +83,7 @@ def make_plan(
         python=python[1] if python else None,
         params={name: value for name, value in job.params.items() if name not in swept},
         expect=job.expect,
+        repeats=_repeats(job, source),
         probe=job.probe,
         poll_interval_s=site.poll_interval_s,
         stages=job.stages or [],
@@ -106,6 +107,14 @@ def make_plan(
         container=container,
         **get_scheduler(site.scheduler).plan_options(job, source, site, placement, gpu_bind, here),
     )
+
+
+def _repeats(job: Job, source: Document) -> list[str] | None:
+    known = [*(f"params.{name}" for name in job.params), *(f"env.{name}" for name in job.env)]
+    for key in job.repeats or ():
+        if key not in known:
+            raise source.error(("repeats",), f"the job neither sets nor sweeps {key}. {suggest(key, known)}")
+    return job.repeats
 
 
 def resume_extras(run: RunDirectory, time_s: int | None, after: Sequence[RunDirectory] = ()) -> Extras:

@@ -64,7 +64,7 @@ _KEY_HINTS = {
 }
 SHORTHANDS = {"partition": "sbatch.partition", "account": "sbatch.account"}
 _MAPPING_KEYS = ("params", "env", "sbatch", "srun", "expect")
-_LIST_KEYS = (("setup",), ("teardown",), ("stages",), ("skip_checks",), ("container", "mounts"))
+_LIST_KEYS = (("setup",), ("teardown",), ("stages",), ("skip_checks",), ("repeats",), ("container", "mounts"))
 _BOUNDS = ("min", "max", "value", "within")
 
 
@@ -83,6 +83,16 @@ def _grid_or_points(value: Any) -> Any:
     if not value or not isinstance(value, dict | list):
         raise ValueError("must be a grid like {params.lr: [0.1, 0.01]}, or a list of points like [{params.lr: 0.1}].")
     return value
+
+
+def _repeat_keys(value: Any) -> Any:
+    """Read `repeats`: `none`, or the keys whose values only repeat a run. A bare name is a parameter's."""
+    names = _comma_separated(value)
+    if not isinstance(names, list) or not all(isinstance(name, str) for name in names):
+        raise ValueError("must name a parameter, like params.seed, or be a list of them, or `none`.")
+    if [name.lower() for name in names] in (["none"], ["false"]):
+        return []
+    return [name if name.startswith(("params.", "env.")) else f"params.{name}" for name in names]
 
 
 Bound = Annotated[FiniteFloat, BeforeValidator(_number_or_percent)]
@@ -159,6 +169,7 @@ class Job(Section):
     share: Share | None = None
     sweep: Annotated[Any, BeforeValidator(_grid_or_points)] = None
     max_parallel: Count | None = None
+    repeats: Annotated[list[Line], BeforeValidator(_repeat_keys)] | None = None
 
     @model_validator(mode="after")
     def _validate_on_hang(self) -> "Job":

@@ -179,6 +179,7 @@ class Plan(BaseModel):
     max_requeues: int = 0
     may_requeue: bool = True  # else a new job continues the run
     teardown: list[str] = []
+    repeats: list[str] | None = None  # None where the job does not say
 
     @model_validator(mode="before")
     @classmethod
@@ -226,6 +227,14 @@ class Plan(BaseModel):
     def values(self) -> dict[str, str]:
         """What each placeholder stands for."""
         return self.params | {name: str(getattr(self, name)) for name in PLAN_VALUES if getattr(self, name)}
+
+    @property
+    def seed_keys(self) -> list[str]:
+        """The keys whose values only repeat the run: `repeats`, or else a parameter or a variable named `seed`."""
+        if self.repeats is not None:
+            return self.repeats
+        named = (("params", self.params), ("env", self.env))
+        return [f"{section}.{name}" for section, names in named for name in names if name.lower() == "seed"]
 
     @property
     def one_machine(self) -> bool:

@@ -53,6 +53,12 @@ def read_used_code(directory: RunDirectory) -> UsedCode:
     return code
 
 
+def used_checksums(directory: RunDirectory) -> dict[str, str]:
+    """Return the checksum of each source file that a run used, by its path from the working directory."""
+    code, workdir = read_used_code(directory), os.path.realpath(directory.plan.workdir if directory.plan else os.sep)
+    return {os.path.relpath(path, workdir): code.checksums[path] for path in sorted(code.used)}
+
+
 def name_files(paths: Iterable[str]) -> str:
     """List files briefly: `a.py, b.py, c.py and 2 other files`."""
     names = sorted(paths)
