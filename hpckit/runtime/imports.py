@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
+import importlib
 import os
 import sys
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any, Callable
 
+from .environment import RUNTIME_DIRECTORY
 from .guard import guarded, observe
+
+_WRITES_BYTECODE = not sys.dont_write_bytecode  # as sitecustomize has decided for this rank
 
 
 def when_imported(name: str, callback: Callable[[ModuleType], None]) -> None:
@@ -19,6 +24,27 @@ def when_imported(name: str, callback: Callable[[ModuleType], None]) -> None:
     _watcher.callbacks.setdefault(name, []).append(guarded(callback))
     if _watcher not in sys.meta_path:
         sys.meta_path.insert(0, _watcher)
+
+
+def load_adapter(name: str) -> Any:
+    """Import a module of `adapters`, once the program has imported its library."""
+    usual = sys.dont_write_bytecode
+    sys.dont_write_bytecode = usual or not _WRITES_BYTECODE
+    try:
+        return importlib.import_module(f".adapters.{name}", __package__)
+    finally:
+        sys.dont_write_bytecode = usual
+        protect_bytecode("adapters", "adapters/torch")
+
+
+def protect_bytecode(*directories: str) -> None:
+    """Remove write access for others: Python makes `__pycache__` by the umask, and its files run in every rank."""
+    for directory in directories:
+        cache = os.path.join(RUNTIME_DIRECTORY, directory, "__pycache__")
+        with contextlib.suppress(OSError):
+            mode = os.stat(cache).st_mode
+            if mode & 0o022:
+                os.chmod(cache, mode & ~0o022)
 
 
 def provide_hpckit(runtime: ModuleType) -> None:

@@ -20,8 +20,8 @@ _MAX_REQUEST_BYTES = 1 << 17
 
 
 @contextlib.contextmanager
-def forking(machine):
-    """Give a copy of a local machine whose jobs have that `python`."""
+def forking(machine, *modules):
+    """Give a copy of a local machine whose jobs have that `python`. It has imported these `modules` too."""
     import dataclasses
     import shlex
     import subprocess
@@ -36,7 +36,7 @@ def forking(machine):
         Path(folder, "python").chmod(0o755)
         env = machine.environment({"OMP_NUM_THREADS": "1"})
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-        with subprocess.Popen([python, __file__, "serve", f"{folder}/socket"], env=env, **pipes) as server:
+        with subprocess.Popen([python, __file__, "serve", f"{folder}/socket", *modules], env=env, **pipes) as server:
             assert server.stdout.readline() == b"ready\n", "torch cannot be imported"
             yield dataclasses.replace(machine, job_bin=Path(folder))
 
@@ -53,13 +53,17 @@ def _call(address, *words):
     os._exit(exit_code if exit_code >= 0 else 128 - exit_code)
 
 
-def _serve(address):
+def _serve(address, *modules):
     """Serve until standard input closes. Returns a request in the process that is to run it, else None."""
     import gc
+    import importlib
     import select
 
     import torch._dynamo  # noqa: F401 (the first optimizer would import it)
 
+    with contextlib.redirect_stdout(sys.stderr):
+        for name in modules:
+            importlib.import_module(name)
     gc.freeze()
     jobs = {}  # the connection and pid behind each pidfd
     with socket.socket(socket.AF_UNIX, socket.SOCK_SEQPACKET) as listener:
@@ -127,5 +131,5 @@ def _run(words, environment, cwd):
 if __name__ == "__main__":
     if sys.argv[1] == "call":
         _call(*sys.argv[2:])
-    elif job := _serve(sys.argv[2]):
+    elif job := _serve(*sys.argv[2:]):
         _run(**job)
