@@ -12,12 +12,14 @@ from hpckit.model.errors import HpckitError
 from hpckit.model.status import STOPPED, State, Status
 from hpckit.model.units import parse_time_s
 from hpckit.report.isolation import isolated
-from hpckit.schedulers import NotItsJobError
+from hpckit.schedulers import Extras, NotItsJobError
 from hpckit.schedulers.control import stop_jobs, submit_runs, submitting
-from hpckit.schedulers.monitor import Monitor, statuses, unfinished_dependencies
+from hpckit.schedulers.dependencies import Dependencies, find_dependencies
+from hpckit.schedulers.monitor import Monitor, statuses
+from hpckit.store.lookup import find_run
 from hpckit.store.records import read_events
 from hpckit.store.run_directory import RunDirectory
-from hpckit.store.sweep_directory import Point
+from hpckit.store.sweep_directory import Point, SweepDirectory
 
 _LATE_FILES_TIMEOUT_S = 30
 _MAX_PAUSE_S = 2
@@ -109,10 +111,15 @@ def resume(directory: RunDirectory, runs: Sequence[TrackedRun], time_limit: str 
     chosen = _choose_resumable(directory, runs, force)
     directories, whole = [run.directory for run in chosen], directory.whole
     _require_intact(whole, directories)
-    time_s, after = _parse_time_limit(time_limit), _remaining_dependencies(whole, directories)
+    time_s, dependencies = _parse_time_limit(time_limit), _remaining_dependencies(whole, directories)
+    chosen = [run for run in chosen if not dependencies.blocks(run.directory)]
+    directories, waits = (
+        [run.directory for run in chosen],
+        Extras(time_s, {}, dependencies.of_all, dependencies.of_points),
+    )
     # Points that share a plan share their options. All are worked out first, so that a refusal changes nothing.
     by_plan = {each.plan_source: each for each in directories}
-    extras = {plan_file: resume_extras(each, time_s, after) for plan_file, each in by_plan.items()}
+    extras = {plan_file: resume_extras(each, waits) for plan_file, each in by_plan.items()}
     with _reopened(directories), submitting(whole):
         submit_runs(directories, lambda each: extras[each.plan_source])
     for run in chosen:
@@ -185,11 +192,13 @@ def _parse_time_limit(time_limit: str | int | None) -> int | None:
         raise HpckitError(f"time: {error}") from error
 
 
-def _remaining_dependencies(whole: RunDirectory, directories: Sequence[RunDirectory]) -> list[RunDirectory]:
-    """Return the unfinished runs of `--after`. They still apply to a run that has never started."""
+def _remaining_dependencies(whole: RunDirectory, directories: Sequence[RunDirectory]) -> Dependencies:
+    """Look at the runs of `--after` and `--after-each`. They still apply to a run that has never started."""
     if whole.plan is None or all(directory.attempts() for directory in directories):
-        return []
-    return unfinished_dependencies(whole.read(whole.after_file).get("runs", []), whole.plan)
+        return Dependencies()
+    predecessors = whole.predecessors() if isinstance(whole, SweepDirectory) else {}
+    each = [predecessors[run.number] for run in directories if isinstance(run, Point) and run.number in predecessors]
+    return find_dependencies(list(map(find_run, whole.read(whole.after_file).get("runs", []))), each, whole.plan)
 
 
 @contextlib.contextmanager

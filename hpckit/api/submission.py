@@ -2,24 +2,29 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from hpckit.api.sites import resolve_site
+from hpckit.launch.after import After as After
 from hpckit.launch.draft import Draft as Draft
 from hpckit.launch.draft import PathLike as PathLike
 from hpckit.launch.draft import make_draft, make_function_draft
 from hpckit.launch.preparation import prepared_run, share_with_group
+from hpckit.launch.sweeps import AFTER_DIR
 from hpckit.launch.sweeps import parse_grid as parse_grid
 from hpckit.model.errors import HpckitError, warn
 from hpckit.model.job import SHORTHANDS
 from hpckit.model.site import Site
+from hpckit.model.status import NEVER_STARTED
 from hpckit.schedulers import Extras, get_scheduler
 from hpckit.store.lookup import as_reference_list, register_run
 from hpckit.store.sweep_directory import SweepDirectory
 
 if TYPE_CHECKING:
     from hpckit.api.run import Run
+    from hpckit.schedulers.dependencies import Dependencies
 
 
 def draft(
@@ -31,10 +36,12 @@ def draft(
     here: bool = False,
     grid: Mapping[str, Any] | None = None,
     current_code: bool = False,
+    after: After | None = None,
 ) -> Draft:
     """Plan and render a job file, a command or a run to repeat. `make_draft` describes the arguments."""
     words = [str(word) for word in _as_list(args)]
-    return make_draft(reference, words, lambda: _find_site(site, here, keys), run_dir, keys, here, grid, current_code)
+    find_site = partial(_find_site, site, here, keys)
+    return make_draft(reference, words, find_site, run_dir, keys, here, grid, current_code, after)
 
 
 def _draft_any(
@@ -45,13 +52,14 @@ def _draft_any(
     keys: Mapping[str, Any],
     here: bool,
     current_code: bool,
+    after: After,
 ) -> tuple[Draft, Callable[[Path], None] | None]:
     """Plan any job that `submit` takes. For a function, also return a callback that writes its pickle."""
     if callable(job):
-        return make_function_draft(job, _as_list(args), _find_site(site, here, keys), run_dir, keys, here)
+        return make_function_draft(job, _as_list(args), _find_site(site, here, keys), run_dir, keys, here, after)
     if not isinstance(job, str | os.PathLike | None):
         raise HpckitError(f"{job!r:.60} is not a job. Give a job file, a run or a function; a command goes in `args`.")
-    return draft(job, args, site, run_dir, keys, here, current_code=current_code), None
+    return draft(job, args, site, run_dir, keys, here, None, current_code, after), None
 
 
 def _as_list(args: object) -> list[object]:
@@ -78,6 +86,7 @@ def submit(
     run_dir: PathLike | None = None,
     here: bool = False,
     after: PathLike | Sequence[PathLike] = (),
+    after_each: PathLike | None = None,
     current_code: bool = False,
     **keys: Any,
 ) -> "Run":
@@ -90,7 +99,9 @@ def submit(
         site: A site profile's name or path. By default, the profile that recognises this machine.
         run_dir: A new or empty directory for the run. By default, a new one under `runs/`.
         here: Run in the Slurm allocation that this process is in.
-        after: Runs that must complete before this one starts.
+        after: Runs that must complete before this one starts. The directory of a single one is `{{ after_dir }}`.
+        after_each: A sweep. The job gets a point for each of that sweep's, with its parameters and its directory as
+            `{{ after_dir }}`, which starts as soon as that point has completed.
         current_code: Repeat a run even if its code has changed since.
         **keys: Overrides of the job file's keys, as in `nodes=4` or `params={"lr": 0.2}`. `partition` and `account`
             are short for those under `sbatch`.
@@ -101,9 +112,8 @@ def submit(
     Raises:
         HpckitError: The input is invalid, or the scheduler refused the job. Nothing is left behind.
     """
-    earlier = as_reference_list(after)
-    made, write_function = _draft_any(job, args, site, run_dir, keys, here, current_code)
-    return submit_draft(made, earlier, write_function)
+    earlier = After.find(as_reference_list(after), after_each)
+    return submit_draft(*_draft_any(job, args, site, run_dir, keys, here, current_code, earlier))
 
 
 def render(
@@ -114,6 +124,7 @@ def render(
     run_dir: PathLike | None = None,
     here: bool = False,
     after: PathLike | Sequence[PathLike] = (),
+    after_each: PathLike | None = None,
     current_code: bool = False,
     **keys: Any,
 ) -> str:
@@ -128,36 +139,42 @@ def render(
     Raises:
         HpckitError: The input is invalid.
     """
-    return script_of(_draft_any(job, args, site, run_dir, keys, here, current_code)[0], as_reference_list(after))
+    earlier = After.find(as_reference_list(after), after_each)
+    return script_of(_draft_any(job, args, site, run_dir, keys, here, current_code, earlier)[0])
 
 
-def script_of(made: Draft, after: Sequence[PathLike]) -> str:
-    """Return a draft's script. It cannot hold `after`, which is checked as for a submission."""
-    if after:
-        from hpckit.schedulers.monitor import unfinished_dependencies
-
-        if waited_for := unfinished_dependencies(after, made.plan):
+def script_of(made: Draft) -> str:
+    """Return a draft's script. It cannot wait for earlier runs, which are checked as for a submission."""
+    if made.after:
+        found = _dependencies(made)
+        if waited_for := [*found.of_all, *found.of_points.values()]:
             warn(f"the script itself does not wait for {waited_for[0].short_path}: `submit` tells the scheduler to.")
     return made.script
 
 
-def submit_draft(
-    made: Draft, after: Sequence[PathLike] = (), write_more: Callable[[Path], None] | None = None
-) -> "Run":
+def _dependencies(made: Draft) -> "Dependencies":
+    from hpckit.schedulers.dependencies import find_dependencies
+
+    followed = {values.get(AFTER_DIR) for _, values in made.sweep.points} if made.sweep else set()
+    each = [point for point in made.after.each.points if str(point.path) in followed] if made.after.each else []
+    return find_dependencies(made.after.runs, each, made.plan)
+
+
+def submit_draft(made: Draft, write_more: Callable[[Path], None] | None = None) -> "Run":
     """Write a draft's run directory and submit it. `write_more` adds files to the directory first."""
     # Imported here, as `render` needs none of them.
     from hpckit.api.run import run_for
     from hpckit.schedulers.control import refuse_directory_in_use, submit_runs, submitting
-    from hpckit.schedulers.monitor import unfinished_dependencies
 
-    extras = Extras(after=unfinished_dependencies(after, made.plan))
+    dependencies = _dependencies(made)
+    extras = Extras(after=dependencies.of_all, after_each=dependencies.of_points)
     if made.user_chose_directory:
         refuse_directory_in_use(made.plan)
     script = None if made.sweep else made.script
     with prepared_run(made.job, made.site, made.plan, script, made.origin) as prepared, submitting(prepared):
         directory = SweepDirectory(prepared.path) if made.sweep else prepared
-        if extras.after:
-            prepared.write(prepared.after_file, runs=[str(run.path) for run in extras.after])
+        if made.after:
+            prepared.write(prepared.after_file, **made.after.to_record())
         copies = made.snapshot.take() if made.snapshot else {}
         if made.snapshot:
             Path(made.plan.workdir).mkdir(parents=True, exist_ok=True)
@@ -168,5 +185,8 @@ def submit_draft(
             made.sweep.write(directory.path)
         if made.plan.share == "group":
             share_with_group(prepared, made.job_file, made.site, copies)
-        submit_runs(directory.points if isinstance(directory, SweepDirectory) else [directory], lambda run: extras)
+        runs = directory.points if isinstance(directory, SweepDirectory) else [directory]
+        for run in filter(dependencies.blocks, runs):
+            run.save_outcome(NEVER_STARTED)
+        submit_runs([run for run in runs if not dependencies.blocks(run)], lambda run: extras)
     return run_for(directory)

@@ -50,15 +50,26 @@ _JOB_OPTIONS = (
 _sweep_option = click.option(
     "--sweep", metavar="KEY=A,B,C", multiple=True, help="Run once for each value. Repeat it for a grid."
 )
-_after_option = click.option(
-    "--after",
-    metavar="RUN",
-    multiple=True,
-    shell_complete=completion.runs,
-    help="Start only when that run has completed.",
-)
-_current_code_option = click.option(
-    "--current-code", is_flag=True, help="If JOB is a run, repeat it with the current code even if that has changed."
+_ORIGIN_OPTIONS = (
+    click.option(
+        "--after",
+        metavar="RUN",
+        multiple=True,
+        shell_complete=completion.runs,
+        help="Start only when that run has completed. Its directory is {{ after_dir }}.",
+    ),
+    click.option(
+        "--after-each",
+        metavar="SWEEP",
+        multiple=True,
+        shell_complete=completion.runs,
+        help="Start a point after each of that sweep's, with its parameters and its directory as {{ after_dir }}.",
+    ),
+    click.option(
+        "--current-code",
+        is_flag=True,
+        help="If JOB is a run, repeat it with the current code even if that has changed.",
+    ),
 )
 
 
@@ -83,6 +94,13 @@ def job_options(function: Callable[..., None]) -> Callable[..., None]:
     return function
 
 
+def _origin_options(function: Callable[..., None]) -> Callable[..., None]:
+    """Add the options that say what a job builds on."""
+    for option in reversed(_ORIGIN_OPTIONS):
+        function = option(function)
+    return function
+
+
 def job_command(function: Callable[..., None]) -> click.Command:
     with_job = click.argument("job", nargs=-1, metavar="[JOB] [-- COMMAND...]", shell_complete=completion.jobs)
     return click.command(cls=_JobCommand)(with_job(job_options(function)))
@@ -96,14 +114,18 @@ def _draft(
     here: bool,
     sweep: tuple[str, ...],
     current_code: bool,
+    after: tuple[str, ...],
+    after_each: tuple[str, ...],
     **options: Any,
 ) -> "Draft":
-    from hpckit.api.submission import draft, parse_grid
+    from hpckit.api.submission import After, draft, parse_grid
 
     if len(job) > 1:
         raise HpckitError(f"expected one job file, not '{' '.join(job)}'. A command goes after `--`.")
-    keys = job_keys(**options)
-    return draft(job[0] if job else None, words, site, run_dir, keys, here, parse_grid(sweep), current_code)
+    if len(after_each) > 1:
+        raise HpckitError("--after-each takes one sweep. To wait for all of another as well, name that with --after.")
+    keys, earlier = job_keys(**options), After.find(after, next(iter(after_each), None))
+    return draft(job[0] if job else None, words, site, run_dir, keys, here, parse_grid(sweep), current_code, earlier)
 
 
 def job_keys(settings: tuple[str, ...], **flags: str | None) -> dict[str, str]:
@@ -123,11 +145,10 @@ def job_keys(settings: tuple[str, ...], **flags: str | None) -> dict[str, str]:
 
 @job_command
 @_sweep_option
-@_after_option
-@_current_code_option
+@_origin_options
 @json_option
 @strict_option
-def run(after: tuple[str, ...], as_json: bool, strict: bool, **options: Any) -> None:
+def run(as_json: bool, strict: bool, **options: Any) -> None:
     """Submit a job, wait for it, and check it.
 
     JOB is a job file, a job's name, or a run directory to repeat. Words after `--` reach the program verbatim:
@@ -137,15 +158,14 @@ def run(after: tuple[str, ...], as_json: bool, strict: bool, **options: Any) -> 
     """
     from hpckit.api.submission import submit_draft
 
-    give_verdict(follow_submission(submit_draft(_draft(**options), after)), as_json, strict)
+    give_verdict(follow_submission(submit_draft(_draft(**options))), as_json, strict)
 
 
 @job_command
 @_sweep_option
-@_after_option
-@_current_code_option
+@_origin_options
 @json_option
-def submit(after: tuple[str, ...], as_json: bool, **options: Any) -> None:
+def submit(as_json: bool, **options: Any) -> None:
     """Submit a job, and print its run directory.
 
     JOB and the words after `--` are as for run.
@@ -153,14 +173,13 @@ def submit(after: tuple[str, ...], as_json: bool, **options: Any) -> None:
     from hpckit.api.run import submitted_handle
     from hpckit.api.submission import submit_draft
 
-    print_submission(submitted_handle(submit_draft(_draft(**options), after)), as_json)
+    print_submission(submitted_handle(submit_draft(_draft(**options))), as_json)
 
 
 @job_command
 @_sweep_option
-@_after_option
-@_current_code_option
-def render(after: tuple[str, ...], **options: Any) -> None:
+@_origin_options
+def render(**options: Any) -> None:
     """Print the batch script that submit would send.
 
     JOB and the words after `--` are as for run. Nothing is written or submitted.
@@ -170,7 +189,7 @@ def render(after: tuple[str, ...], **options: Any) -> None:
     made = _draft(**options)
     if made.sweep:
         click.echo(f"the script of the first of {len(made.sweep.points):,} points:", err=True)
-    click.echo(os.fsencode(script_of(made, after)), nl=False)
+    click.echo(os.fsencode(script_of(made)), nl=False)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})

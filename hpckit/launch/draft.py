@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hpckit.launch import sweeps
+from hpckit.launch.after import After
 from hpckit.launch.code.snapshot import Snapshot
 from hpckit.launch.functions import Call
 from hpckit.launch.jobs import assemble_job
@@ -14,7 +15,7 @@ from hpckit.launch.plan import make_plan, warn_about_likely_mistakes
 from hpckit.launch.rerun import Rerun
 from hpckit.launch.script.render import Script
 from hpckit.model.documents import Document
-from hpckit.model.errors import HpckitError
+from hpckit.model.errors import HpckitError, warn
 from hpckit.model.job import Job
 from hpckit.model.plan import Plan
 from hpckit.model.site import Site
@@ -36,6 +37,45 @@ class Draft:
     origin: Record | None  # for a run that repeats another
     job_file: Path | None
     user_chose_directory: bool  # so an earlier run may have been there
+    after: After
+
+
+@dataclass(frozen=True)
+class Planner:
+    """Plans and renders a job, or the points of a sweep, for one run directory."""
+
+    site: Site
+    path: Path
+    here: bool
+    snapshot: Snapshot | None
+    after: After
+
+    def plan_job(self, own: Job, source: Document, swept: sweeps.Swept | None = None) -> sweeps.Variant:
+        job = self.after.inherited_by(own)
+        if self.here and not (job.nodes or job.ranks):
+            job = job.model_copy(update={"nodes": self.site.queues[0].max_nodes})
+        after_dir = str(self.after.each.path) if self.after.each else self.after.directory  # a point has its own
+        plan = make_plan(job, source, self.site, self.path, self.here, self.snapshot, swept or (), after_dir)
+        script = Script(plan, source, swept)
+        # A parameter that an earlier stage passes on is no misspelling.
+        typed = {name: value for name, value in own.params.items() if not self.after.passes_on(name)}
+        warn_about_likely_mistakes(own.model_copy(update={"params": typed}), source, plan)
+        return sweeps.Variant(job, plan, script, script.text())
+
+    def plan_sweep(
+        self,
+        points: list[sweeps.Values],
+        reference: PathLike | Document | None,
+        words: Sequence[str],
+        keys: Mapping[str, Any],
+        max_parallel: int | None,
+    ) -> sweeps.SweepPlan:
+        def plan_variant(values: sweeps.Values, swept: sweeps.Swept) -> sweeps.Variant:
+            shared = {key: value for key, value in keys.items() if key not in values and key.split(".")[0] != "sweep"}
+            own = {key: value for key, value in values.items() if key != sweeps.AFTER_DIR}
+            return self.plan_job(*assemble_job(reference, words, shared | own), swept)
+
+        return sweeps.plan_sweep(points, plan_variant, max_parallel)
 
 
 def make_draft(
@@ -47,17 +87,19 @@ def make_draft(
     here: bool = False,
     grid: Mapping[str, Any] | None = None,
     current_code: bool = False,
+    after: After | None = None,
 ) -> Draft:
     """Plan and render a job file, a command or a run to repeat. The arguments are those of `hpckit.submit`.
 
     `grid` is the command line's sweep. `find_site` may ask a cluster, so it is called only once the job is valid.
     """
-    rerun = None
+    rerun, after = None, after or After()
     if reference is not None and is_run(Path(reference)):
         original = open_run(Path(reference))
         site = find_site()
         rerun = Rerun.of(original, site, words, keys, current_code)
         job, source = assemble_job(rerun.source, words, keys)
+        after = after or rerun.after(job)
     else:
         job, source = assemble_job(reference, words, keys)
         site = find_site()
@@ -65,28 +107,19 @@ def make_draft(
     snapshot = None
     if job.snapshot:
         snapshot = (rerun.snapshot(path) if rerun else None) or Snapshot.of(job.workdir or "", path)
-
-    def plan_job(job: Job, source: Document, swept: sweeps.Swept | None = None) -> sweeps.Variant:
-        if here and not (job.nodes or job.ranks):
-            job = job.model_copy(update={"nodes": site.queues[0].max_nodes})
-        plan = make_plan(job, source, site, path, here, snapshot, swept or ())
-        script = Script(plan, source, swept)
-        warn_about_likely_mistakes(job, source, plan)
-        return sweeps.Variant(job, plan, script, script.text())
-
-    def plan_variant(values: sweeps.Values, swept: sweeps.Swept) -> sweeps.Variant:
-        shared = {key: value for key, value in keys.items() if key not in values and key.split(".")[0] != "sweep"}
-        overrides = shared | values
-        return plan_job(*assemble_job(rerun.source if rerun else reference, words, overrides), swept)
-
-    if job.sweep is None and not grid:
-        only = plan_job(job, source)
+    planner = Planner(site, path, here, snapshot, after)
+    if job.sweep is None and not grid and after.each is None:
+        only = planner.plan_job(job, source)
         job, plan, script, sweep = only.job, only.plan, only.script_text, None
     else:
-        sweep = sweeps.plan_sweep(sweeps.expand(job, source, grid or {}, keys), plan_variant, job.max_parallel)
-        plan, script = sweep.variants[0].plan, sweep.first_script()
+        points = after.points(sweeps.expand(job, source, grid or {}, keys), source)
+        followed = len({values.get(sweeps.AFTER_DIR) for values in points})
+        if after.each and not rerun and followed < len(after.each.points):
+            warn(f"the job's own sweep selects {followed:,} of the {len(after.each.points):,} points of --after-each.")
+        sweep = planner.plan_sweep(points, rerun.source if rerun else reference, words, keys, job.max_parallel)
+        job, plan, script = after.inherited_by(job), sweep.variants[0].plan, sweep.first_script()
     origin = rerun.manifest() if rerun else None
-    return Draft(job, site, plan, script, sweep, snapshot, origin, source.path, run_dir is not None)
+    return Draft(job, site, plan, script, sweep, snapshot, origin, source.path, run_dir is not None, after)
 
 
 def make_function_draft(
@@ -96,8 +129,12 @@ def make_function_draft(
     run_dir: PathLike | None,
     keys: Mapping[str, Any],
     here: bool,
+    after: After | None = None,
 ) -> tuple[Draft, Callable[[Path], None]]:
     """Plan a function job. Return the draft, and a callback that writes the pickled function into the run directory."""
+    if after and after.each:
+        problem = "a sweep records its values as text, so `after_each` cannot give them to a function."
+        raise HpckitError(f"{problem} Submit the function once for each of its `points`, with `after`.")
     keys = _gathered(_gathered(keys, "params"), "sweep")
     if not isinstance(params := keys.get("params", {}), Mapping):
         raise HpckitError(f"params: must be a mapping, like {{'lr': 0.1}}. Found {params!r:.60}.")
@@ -114,7 +151,8 @@ def make_function_draft(
             for point in points
         ]
     job, _ = assemble_job(None, [], {**overrides, "command": "true"})
-    draft = make_draft(None, [], lambda: site, run_dir, {**overrides, "command": call.command(job, site)}, here)
+    overrides["command"] = call.command(job, site)
+    draft = make_draft(None, [], lambda: site, run_dir, overrides, here, after=after)
     pickled = call.pickle([sweeps.params_of(point) for point in points], job)
     locate = draft.snapshot.locate if draft.snapshot else Path
     return draft, lambda path: call.write(path / "function", pickled, locate)

@@ -2,7 +2,8 @@
 
 import difflib
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
+from dataclasses import replace
 from pathlib import Path
 
 from hpckit.launch.code.snapshot import Snapshot
@@ -25,7 +26,14 @@ _REPLACES_PYTHONPATH = re.compile(r"\bPYTHONPATH=(?!\S*\$\{?PYTHONPATH)")
 
 
 def make_plan(
-    job: Job, source: Document, site: Site, run_dir: Path, here: bool, snapshot: Snapshot | None, swept: Collection[str]
+    job: Job,
+    source: Document,
+    site: Site,
+    run_dir: Path,
+    here: bool,
+    snapshot: Snapshot | None,
+    swept: Collection[str],
+    after_dir: str | None,
 ) -> Plan:
     """Decide everything about a job on a site. The parameters in `swept` are left to each point of a sweep."""
     job_dir = source.job_dir or _job_dir(source)
@@ -57,7 +65,8 @@ def make_plan(
     fabric_env = {name: value for name, value in _network_variables(site, placement).items() if name not in site.env}
     site_env = _device_variables(site, placement, gpu_bind != "none")
     site_env |= {name: value for name, value in site.env.items() if value}
-    container = plan_container(job, source, site, placement, [run_dir, job_dir], snapshot)
+    directories = [run_dir, job_dir, *([Path(after_dir)] if after_dir else [])]
+    container = plan_container(job, source, site, placement, directories, snapshot)
     if container:
         site = site.model_copy(update={"sbatch": site.sbatch | site.sbatch_with_container})
     python = re.match(r"\s*((?:[\w./+-]*/)?python[\d.]*)\s", job.command)
@@ -69,6 +78,7 @@ def make_plan(
         run_dir=str(run_dir),
         workdir=job.workdir or str(Path.cwd()),
         job_dir=str(job_dir),
+        after_dir=after_dir,
         nodes=layout.nodes,
         ranks_per_node=layout.ranks_per_node,
         gpus_per_rank=layout.gpus_per_rank,
@@ -117,20 +127,20 @@ def _repeats(job: Job, source: Document) -> list[str] | None:
     return job.repeats
 
 
-def resume_extras(run: RunDirectory, time_s: int | None, after: Sequence[RunDirectory] = ()) -> Extras:
-    """Work out what to submit a resumed run or point with. A new time limit may need another partition or QOS."""
+def resume_extras(run: RunDirectory, extras: Extras) -> Extras:
+    """Complete the `extras` of a resumed run or point. A new time limit may need another partition or QOS."""
     owner = run.variant if isinstance(run, Point) else run
-    plan, fix = owner.plan, "Put it back, or submit the job again."
+    plan, time_s, fix = owner.plan, extras.time_s, "Put it back, or submit the job again."
     if plan is None or plan.one_machine or (time_s is None and not plan.here):
-        return Extras(time_s, after=after)
+        return extras
     scheduler, site = get_scheduler(plan.scheduler), read_site(run.whole.require_whole(run.whole.site_file, fix))
     if plan.here or time_s is None:
         scheduler.describe_allocation(site)  # raises unless this process is in one
-        return Extras(time_s, after=after)
+        return extras
     job = validate_job(read_document(run.whole.require_whole(owner.job_file, fix)))
     layout = {name: getattr(plan, name) for name in ("nodes", "ranks_per_node", "gpus_per_rank", "cpus_per_rank")}
     queue = place(job.model_copy(update={**layout, "time": time_s}), Document(), site).queue
-    return Extras(time_s, scheduler.resume_options(job, site, queue, time_s), after)
+    return replace(extras, options=scheduler.resume_options(job, site, queue, time_s))
 
 
 def _refuse_reserved_names(job: Job, source: Document) -> None:

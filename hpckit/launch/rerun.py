@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from hpckit.launch.after import After
 from hpckit.launch.code.changes import code_changes
 from hpckit.launch.code.snapshot import Snapshot
 from hpckit.launch.jobs import assemble_job
@@ -29,7 +30,7 @@ from hpckit.model.text import counted
 from hpckit.model.units import format_time
 from hpckit.store.files import Record, is_real_directory
 from hpckit.store.run_directory import RunDirectory
-from hpckit.store.sweep_directory import Point, SweepDirectory
+from hpckit.store.sweep_directory import Point, SweepDirectory, is_run
 
 # Keys that name something of one cluster, and options of one submission.
 _SITE_KEYS = (
@@ -82,6 +83,20 @@ class Rerun:
 
     def snapshot(self, run_dir: Path) -> Snapshot | None:
         return Snapshot(self.code.resolve(), run_dir / "code", from_run=True) if self.code else None
+
+    def after(self, job: Job) -> After:
+        """Return the earlier stages that the repeat builds on unless it is given others: those of the first run."""
+        original = self.original
+        each = original.read(original.after_file).get("each") if isinstance(original, SweepDirectory) else None
+        needed = each or self.plan.after_dir
+        if not (needed and _uses(job, "after_dir")):
+            return After()
+        path = Path(needed)
+        if not is_run(path):
+            option = "--after-each SWEEP" if each else "--after RUN"
+            problem = f"{original.name} read the results of {needed}, which this machine does not have."
+            raise HpckitError(f"{problem} Copy or repeat that, and name it with {option}.")
+        return After.find([], path) if each else After.find([path], None)
 
     def manifest(self) -> Record:
         """Return what the new run's run.json says about its origin."""

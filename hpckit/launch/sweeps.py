@@ -7,6 +7,7 @@ import re
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from decimal import Decimal
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +20,15 @@ from hpckit.model.plan import Plan
 from hpckit.store.files import write_atomically
 from hpckit.store.sweep_directory import SweepDirectory, point_name
 
-_UNSWEEPABLE_KEYS = ("sweep", "max_parallel", "snapshot", "workdir")
+AFTER_DIR = "after_dir"  # among a point's values, under --after-each
+_UNSWEEPABLE_KEYS = ("sweep", "max_parallel", "snapshot", "workdir", "repeats", AFTER_DIR)
 _NESTED_KEYS = ("params", "env", "sbatch", "srun")
 _QUOTED = r""""[^"]*"|'[^']*'"""
 _VALUE_TOKEN = re.compile(rf"(?<![^,\s])(?:{_QUOTED})(?=\s*(?:,|$))|.", re.DOTALL)  # quotes only around a whole value
+_NUMBER = re.compile(r"[-+]?(?:\d{1,25}\.?\d{0,25}|\.\d{1,25})(?:[eE][-+]?\d{1,3})?")
 
 Values = dict[str, Any]  # what a sweep sets for one point, by dotted key
-Swept = Mapping[str, Sequence[str]]  # the values of each parameter at the points of one variant
+Swept = Mapping[str, Sequence[str]]  # the values of each placeholder at the points of one variant
 
 
 @dataclass(frozen=True)
@@ -45,11 +48,13 @@ class SweepPlan:
     max_parallel: int | None
 
     def first_script(self) -> str:
-        """Render the first point's script, with its values in it."""
-        variant, run_dir, params = self._point(0)
+        """Render the first point's script as that of a run of its own, which needs no sweep around it."""
         with warnings.catch_warnings():
             warnings.simplefilter("ignore")  # rendering the variant has given them
-            return variant.script.point_text(0, run_dir, params)
+            return self.variants[0].script.for_plan(self.point_plan(0)).text()
+
+    def point_plan(self, number: int) -> Plan:
+        return self.variants[self.points[number][0]].plan.model_copy(update=self._own_fields(number))
 
     def write(self, path: Path) -> None:
         """Write a job file, plan and script for each variant, and a line for each point."""
@@ -63,23 +68,30 @@ class SweepPlan:
             write_atomically(directory.script, variant.script_text)
             directory.write(directory.plan_file, **variant.plan.to_record())
         write_atomically(sweep.table_file, "".join(map(self._table_line, range(len(self.points)))))
-        points = [{"variant": variant, "values": values} for variant, values in self.points]
+        points = list(map(self._index_entry, range(len(self.points))))
         scripts = (sweep.variant(number).script for number in range(len(self.variants)))
         written = sweep.describe_written(sweep.table_file, *scripts)
         sweep.write(sweep.index_file, indent=None, max_parallel=self.max_parallel, written=written, points=points)
 
-    def _point(self, number: int) -> tuple[Variant, str, Values]:
-        """Return a point's variant, run directory and parameters."""
+    def _own_fields(self, number: int) -> dict[str, Any]:
+        """Return the fields in which a point's plan differs from its variant's."""
         index, values = self.points[number]
         variant = self.variants[index]
         run_dir = f"{variant.plan.run_dir}/{point_name(number, len(self.points))}"
-        return variant, run_dir, variant.job.params | params_of(values)
+        after = {AFTER_DIR: values[AFTER_DIR]} if AFTER_DIR in values else {}
+        return {"params": variant.job.params | params_of(values), "run_dir": run_dir, **after}
+
+    def _index_entry(self, number: int) -> dict[str, Any]:
+        variant, values = self.points[number]
+        entry = {"variant": variant, "values": {key: value for key, value in values.items() if key != AFTER_DIR}}
+        return entry | {key: value for key, value in values.items() if key == AFTER_DIR}
 
     def _table_line(self, number: int) -> str:
         """Return a point's line of points.tsv, which point.sh reads. No field holds a tab or a line break."""
-        variant, run_dir, params = self._point(number)
-        fields = [Path(run_dir).name, str(self.points[number][0]), json.dumps(params), json.dumps(run_dir)]
-        return "\t".join([*fields, variant.script.point_exports(number, run_dir, params)]) + "\n"
+        variant, own = self.points[number][0], self._own_fields(number)
+        exports = self.variants[variant].script.point_exports(number, own | own["params"])
+        fields = [Path(own["run_dir"]).name, str(variant), json.dumps(own["params"]), json.dumps(own), exports]
+        return "\t".join(fields) + "\n"
 
 
 def plan_sweep(
@@ -88,7 +100,7 @@ def plan_sweep(
     """Group the points into variants, and plan each variant once, from its first point."""
     groups: dict[str, list[int]] = {}
     for number, values in enumerate(points):
-        shared = {key: None if key.startswith("params.") else value for key, value in values.items()}
+        shared = {key: None if _is_placeholder(key) else value for key, value in values.items()}
         groups.setdefault(json.dumps(shared, sort_keys=True), []).append(number)
     if len(groups) > MAX_VARIANTS:
         problem = f"{len(groups):,} points differ in more than their `params`, and the limit is {MAX_VARIANTS:,}."
@@ -99,7 +111,8 @@ def plan_sweep(
         warnings.simplefilter("always")
         for numbers in groups.values():
             first = points[numbers[0]]
-            swept = {name: [points[number][f"params.{name}"] for number in numbers] for name in params_of(first)}
+            keys = filter(_is_placeholder, first)
+            swept = {key.removeprefix("params."): [points[number][key] for number in numbers] for key in keys}
             variant_of |= dict.fromkeys(numbers, len(variants))
             try:
                 variants.append(plan_variant(first, swept))
@@ -221,7 +234,19 @@ def params_of(values: Values) -> Values:
 
 
 def describe(values: Values) -> str:
-    return " ".join(f"{key.removeprefix('params.')}={value}" for key, value in values.items())
+    return " ".join(f"{key.removeprefix('params.')}={value}" for key, value in values.items() if key != AFTER_DIR)
+
+
+def comparable(values: Values) -> str:
+    """Return text that is equal for equal values, however their keys and numbers are written: `1e-3` is `0.001`."""
+    texts = {".".join(_full_key(key)): str(value) for key, value in values.items()}
+    numbers = {key: str(Decimal(text).as_integer_ratio()) for key, text in texts.items() if _NUMBER.fullmatch(text)}
+    return json.dumps(texts | numbers, sort_keys=True)
+
+
+def _is_placeholder(key: str) -> bool:
+    """Tell whether points that differ in this key can share a script."""
+    return key.startswith("params.") or key == AFTER_DIR
 
 
 def _is_collection(values: object) -> bool:

@@ -16,7 +16,10 @@ from hpckit.model.site import Node, Queue
 
 PLACEHOLDER = re.compile(r"\{\{(?!\{)(.{0,300}?)\}\}")
 _VARIABLE_REFERENCE = re.compile(r"""('"|")?\$\{(?P<name>HPCKIT_\w+)\}(?(1)"(?:\$?')?)""")
-PLAN_VALUES = ("run_dir", "job_dir", "nodes", "ranks_per_node", "world_size", "batch_per_rank", "grad_accum")
+PLAN_VALUES = (
+    *("run_dir", "job_dir", "after_dir"),
+    *("nodes", "ranks_per_node", "world_size", "batch_per_rank", "grad_accum"),
+)
 TASK_FOR_EACH_RANK = ("srun", "mpiexec")
 # The fields that hold text of the job or the profile, and so perhaps a secret.
 _PRIVATE_FIELDS = {
@@ -138,6 +141,7 @@ class Plan(BaseModel):
     run_dir: str
     workdir: str
     job_dir: str
+    after_dir: str | None = None  # the one run that it follows
 
     nodes: int
     ranks_per_node: int
@@ -209,7 +213,7 @@ class Plan(BaseModel):
     def fill(self, text: str, keep: Collection[str] = (), convert: Callable[[str], str] = str) -> str:
         """Put the values into a command, set-up line or variable of this plan, for reading rather than running.
 
-        The paths in `keep` (`run_dir`, `job_dir`) are shown as placeholders. `convert` is applied to each value.
+        The paths in `keep` (such as `run_dir`) are shown as placeholders. `convert` is applied to each value.
         """
         values = self.values
 
@@ -219,7 +223,7 @@ class Plan(BaseModel):
             return placeholder[0] if value is None else convert(value)
 
         text = PLACEHOLDER.sub(value_of, text)
-        for name in keep:
+        for name in filter(values.__contains__, keep):
             text = text.replace(values[name], "{{" + name + "}}")
         return text
 

@@ -42,6 +42,7 @@ class Status:
         return self.state in ENDED_STATES
 
 
+NEVER_STARTED = Status("cancelled", "the run that it waited for did not complete", "dependency")
 # The status of a run whose last attempt was stopped, by the `why` of that attempt's `stopped` event.
 STOPPED = {
     "time-limit": Status("timeout", "TIMEOUT", "time-limit"),

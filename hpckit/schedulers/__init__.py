@@ -18,6 +18,7 @@ from hpckit.model.site import Queue, Site
 from hpckit.model.status import Status
 from hpckit.store.files import Record
 from hpckit.store.run_directory import Attempt, RunDirectory
+from hpckit.store.sweep_directory import Point
 
 CANCEL_WAIT_S = 15  # for a cancelled job to end
 
@@ -49,6 +50,11 @@ class Extras:
     time_s: int | None = None
     options: Mapping[str, str] = field(default_factory=dict)  # the scheduler's; a successor job inherits them
     after: Sequence[RunDirectory] = ()
+    after_each: Mapping[Path, RunDirectory] = field(default_factory=dict)  # unfinished predecessors, by their paths
+
+    def predecessor_of(self, run: RunDirectory) -> RunDirectory | None:
+        """Return the run that this point alone must wait for."""
+        return self.after_each.get(run.predecessor) if isinstance(run, Point) and run.predecessor else None
 
 
 @dataclass(frozen=True)
@@ -110,7 +116,7 @@ class Scheduler(Protocol):
 
     # Submitting
 
-    def batches(self, runs: Sequence[RunDirectory]) -> list[Batch]:
+    def batches(self, runs: Sequence[RunDirectory], extras: Extras) -> list[Batch]:
         """Divide a run, or points of one sweep, into the jobs to submit."""
 
     def submit(self, batch: Batch, extras: Extras, follows: Record | None) -> Record:

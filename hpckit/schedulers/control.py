@@ -75,7 +75,7 @@ def submit_runs(runs: Sequence[RunDirectory], extras_for: Callable[[RunDirectory
     earlier_batches = directory.submission().get("batches", [])
     jobs: list[Record] = []
     try:
-        for batch in scheduler.batches(runs):
+        for batch in scheduler.batches(runs, extras_for(runs[0])):
             follows = None if batch.follows is None else jobs[batch.follows]
             jobs.append(_submit_once(plan.submitted_to, batch, extras_for(batch.runs[0]), follows))
     except (HpckitError, OSError):

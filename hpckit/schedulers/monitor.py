@@ -14,7 +14,6 @@ from dataclasses import replace
 from pathlib import Path
 
 from hpckit.model.errors import HpckitError
-from hpckit.model.plan import Plan
 from hpckit.model.schema import SCHEDULERS
 from hpckit.model.status import STOPPED, Status
 from hpckit.model.units import wait_s
@@ -22,10 +21,8 @@ from hpckit.records.attempts import read_processes
 from hpckit.schedulers import NotItsJobError, OutOfReachError, get_scheduler
 from hpckit.schedulers.control import SUBMISSION_TIMEOUT_S, is_same_process, recover_submission
 from hpckit.store.files import Record, read_tail
-from hpckit.store.lookup import find_run
 from hpckit.store.records import read_events
 from hpckit.store.run_directory import Attempt, RunDirectory, is_job
-from hpckit.store.sweep_directory import SweepDirectory
 
 _DEFAULT_POLL_INTERVAL_S = 30
 
@@ -127,23 +124,6 @@ def statuses(monitors: Sequence[Monitor], may_ask: bool = True) -> list[Status]:
     if may_ask:
         _save_accounting([each for each, status in found.items() if status.ended and status.state != "completed"])
     return [found[monitor] for monitor in monitors]
-
-
-def unfinished_dependencies(references: Sequence[str | os.PathLike[str]], plan: Plan) -> list[RunDirectory]:
-    """Return the runs and points among `references` that a new job must wait for. Raise if it cannot wait for one."""
-    runs: list[RunDirectory] = []
-    for directory in map(find_run, references):
-        runs += directory.points if isinstance(directory, SweepDirectory) else [directory]
-    unfinished = []
-    for run, status in zip(runs, statuses([Monitor(run) for run in runs]), strict=True):
-        if status.state == "completed":
-            continue
-        if status.ended:
-            raise HpckitError(f"after: {run.short_path} is {status.state}, so this job would never start. Resume it.")
-        if problem := get_scheduler(plan.submitted_to).dependency_problem(run):
-            raise HpckitError(f"after: {run.short_path} {problem}. Use `hpckit wait` on it first.")
-        unfinished.append(run)
-    return unfinished
 
 
 def _foreign_job_error(directory: RunDirectory) -> NotItsJobError | None:

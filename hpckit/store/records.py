@@ -124,11 +124,13 @@ class _Outcome(_Schema):
 
 class _After(_Schema):
     runs: list[str] = []
+    each: str | None = None
 
 
 class _Point(_Schema):
     variant: _PointNumber
     values: dict[str, Any]
+    after_dir: str | None = None
 
 
 class _Sweep(_Schema):

@@ -268,6 +268,11 @@ class RunDirectory:
                 return self._original_path
         return None
 
+    def earlier_runs(self) -> list[Path]:
+        """List the runs and sweeps that it follows, as they were named: those of `--after`, and its own `after_dir`."""
+        named = self.read(self.whole.after_file).get("runs", [])
+        return [Path(path) for path in dict.fromkeys([*named, self.plan.after_dir if self.plan else None]) if path]
+
     def helpers(self) -> list[Path]:
         """List the scripts that the batch script may call."""
         return [self.path / f"{name}.sh" for name in (*HELPER_SCRIPTS, "warning")]  # the last, of earlier releases
@@ -291,7 +296,10 @@ class RunDirectory:
 
     @cached_property
     def _written(self) -> dict[str, list[int]]:
-        return dict(self.read(self.manifest_file).get("written", {}))
+        written = dict(self.read(self.manifest_file).get("written", {}))
+        if os.path.lexists(self.point_file):  # copied out of its sweep, whose job file the manifest describes
+            written.pop(self.job_file.name, None)
+        return written
 
     def require_whole(self, file: Path, fix: str) -> Path:
         """Return `file`, or raise if it is truncated or missing: half a job file or script would run as another job."""

@@ -70,6 +70,19 @@ class SweepDirectory(RunDirectory):
     def plan(self) -> Plan | None:
         return self.points[0].plan
 
+    def predecessors(self) -> dict[int, RunDirectory]:
+        """Open the points that this sweep's follow under `--after-each`, by the numbers of their successors."""
+        each = self.read(self.after_file).get("each")
+        if not each:
+            return {}
+        earlier = {point.path: point for point in SweepDirectory.open(Path(each)).points}
+        paths = {point.number: point.predecessor for point in self.points if point.predecessor}
+        return {number: earlier.get(path) or open_run(path) for number, path in paths.items()}
+
+    def earlier_runs(self) -> list[Path]:
+        after = self.read(self.after_file)
+        return [Path(path) for path in dict.fromkeys([*after.get("runs", []), after.get("each")]) if path]
+
     @cached_property
     def _written(self) -> dict[str, list[int]]:
         return dict(self.index.get("written", {}))
@@ -137,6 +150,12 @@ class Point(RunDirectory):
         return dict(self._entry["values"])
 
     @property
+    def predecessor(self) -> Path | None:
+        """The point that it follows under `--after-each`."""
+        path = self._entry.get("after_dir") if self._entry else None
+        return Path(path) if path else None
+
+    @property
     def variant(self) -> RunDirectory:
         if self._entry is None:
             raise HpckitError(
@@ -154,9 +173,8 @@ class Point(RunDirectory):
         if shared is None:
             return RunDirectory(self.path).plan
         own = {key.removeprefix("params."): str(text) for key, text in self.values.items() if key.startswith("params.")}
-        return shared.model_copy(
-            update={"params": shared.params | own, "run_dir": f"{shared.run_dir}/{self.path.name}"}
-        )
+        fields = {"params": shared.params | own, "run_dir": f"{shared.run_dir}/{self.path.name}"}
+        return shared.model_copy(update=fields | ({"after_dir": str(self.predecessor)} if self.predecessor else {}))
 
     @property
     def recorded(self) -> bool:

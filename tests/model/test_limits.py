@@ -102,7 +102,7 @@ def test_other_input_past_a_limit(words, said):
         ("ranks: 1000000\nranks_per_node: 1", "1000000 x 1 ranks"),
         ("setup: x" + " {{ nodes }}" * 1000, " 1" * 1000),
         ("setup: " + "x" * 1_000_000, "x" * 1_000_000),
-        (grid(*[10] * 5), "HPCKIT_POINT=0"),
+        (grid(*[10] * 5), "/00000\n"),
     ],
     ids=["ranks", "placeholders", "line", "points"],
 )

@@ -128,6 +128,8 @@ class Placeholders:
                 return known
         if name == "batch_per_rank":
             raise ValueError("{{ batch_per_rank }} is worked out from global_batch. Set that key.")
+        if name == "after_dir":
+            raise ValueError("{{ after_dir }} is an earlier run. Give exactly one --after, or --after-each.")
         raise ValueError(
             f"{{{{ {name} }}}} is not a parameter or a value of the plan. {suggest(name, self._values)} "
             "(For literal braces, put the text in a parameter.)"

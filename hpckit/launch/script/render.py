@@ -41,7 +41,7 @@ class _ShellText:
 
 
 class Script:
-    """The batch script of a plan. For a variant of a sweep, `swept` has each swept parameter's values."""
+    """The batch script of a plan. For a variant of a sweep, `swept` has the values of each placeholder that varies."""
 
     def __init__(self, plan: Plan, source: Document, swept: Mapping[str, Sequence[str]] | None = None) -> None:
         self._plan, self._source, self._is_variant = plan, source, swept is not None
@@ -49,21 +49,17 @@ class Script:
         self._placeholders = Placeholders({name: values[0] for name, values in varying.items()} | plan.values, varying)
         self._shell = self._shell_text()
 
-    def text(self) -> str:
-        return self._render(point_exports=None)
+    def for_plan(self, plan: Plan) -> "Script":
+        """Return the script of another plan of the same job, such as one point's."""
+        return Script(plan, self._source)
 
-    def point_text(self, number: int, run_dir: str, params: Mapping[str, str]) -> str:
-        """Render a variant's script as one point runs it, with that point's values in it."""
-        return self._render(self.point_exports(number, run_dir, params))
-
-    def point_exports(self, number: int, run_dir: str, params: Mapping[str, str]) -> str:
-        """Return the line of shell that gives a variant's script the values of one point."""
-        values = {**params, "run_dir": run_dir}
-        variables = {"HPCKIT_RUN_DIR": run_dir, "HPCKIT_POINT": str(number)}
+    def point_exports(self, number: int, values: Mapping[str, str]) -> str:
+        """Return the line of shell that gives a variant's script the values of one point's placeholders."""
+        variables = {"HPCKIT_RUN_DIR": values["run_dir"], "HPCKIT_POINT": str(number)}
         variables |= {variable: values[name] for variable, name in self._placeholders.point_variables.items()}
         return "export " + " ".join(f"{variable}={quote(value)}" for variable, value in variables.items())
 
-    def _render(self, point_exports: str | None) -> str:
+    def text(self) -> str:
         plan = self._plan
         scheduler = get_scheduler(plan.scheduler).script_parts(plan)
         start_tasks = list(map(quote, scheduler.start_tasks))
@@ -77,8 +73,7 @@ class Script:
             shell=self._shell,
             scheduler=scheduler,
             version=hpckit.__version__,
-            is_variant=self._is_variant and point_exports is None,
-            point_exports=point_exports,
+            is_variant=self._is_variant,
             new_run_script=str(SHELL / "new_run.sh"),
             new_run_arguments=_new_run_arguments(plan),
             start_tasks=" ".join([*start_tasks, *container]),

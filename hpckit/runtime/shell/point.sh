@@ -7,7 +7,7 @@ set -e
 trap : USR1
 sweep=$1
 mapfile -t -s "$2" -n 1 row <"$sweep/points.tsv"
-IFS=$'\t' read -r name variant params run_dir exports <<<"${row[0]}"
+IFS=$'\t' read -r name variant params own_plan exports <<<"${row[0]}"
 point=$sweep/$name from=$sweep/variants/$variant
 
 if [[ ! -e $point/run.json ]]; then
@@ -19,7 +19,7 @@ if [[ ! -e $point/run.json ]]; then
   done
   { cat "$from/job.yaml" && printf 'params: %s\n' "$params"; } >"$point/job.yaml"
   cp "$from/plan.json" "$point/plan.json"
-  printf '{"params": %s, "run_dir": %s}\n' "$params" "$run_dir" >"$point/point.json"
+  printf '%s\n' "$own_plan" >"$point/point.json"
   {
     # The scheduler reads its directives from the comments at the top of a script.
     while IFS= read -r line && [[ $line == '#'* ]]; do printf '%s\n' "$line"; done <"$from/job.sbatch"

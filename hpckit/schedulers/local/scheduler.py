@@ -71,7 +71,7 @@ def script_parts(plan: Plan) -> ScriptParts:
     return ScriptParts(start, "env", "GROUP_RANK", under_mpiexec=[*start, "--under-mpiexec"])
 
 
-def batches(runs: Sequence[RunDirectory]) -> list[Batch]:
+def batches(runs: Sequence[RunDirectory], extras: Extras) -> list[Batch]:
     return [Batch(runs)]  # one supervisor runs all points
 
 
@@ -86,6 +86,7 @@ def submit(batch: Batch, extras: Extras, follows: Record | None) -> Record:
         "time_s": extras.time_s,
         "after": [str(run.path) for run in extras.after],
         "points": [point.number for point in points],
+        "waiting": [point.number for point in points if extras.predecessor_of(point)],
     }
     command = [sys.executable, "-m", _SUPERVISOR, str(directory.path)]
     # It starts in the package's directory, where none of the user's files can shadow a module.

@@ -35,26 +35,34 @@ _SBATCH_VARIABLES = {  # where the variable's name is not the option's
 }
 
 
-def batches(runs: Sequence[RunDirectory]) -> list[Batch]:
-    """Group points with the same sbatch options into arrays, or into single jobs where the cluster has no arrays."""
+def batches(runs: Sequence[RunDirectory], extras: Extras) -> list[Batch]:
+    """Group points with the same sbatch options into arrays, where the cluster has those.
+
+    A point that waits for a run of its own is a job of its own. Slurm's `aftercorr` needs equal task numbers, and
+    looks at only the first few tasks that wait.
+    """
     first = runs[0]
     if not isinstance(first, Point):
         return [Batch(runs)]
+    size, max_parallel = _max_array_size(), _max_parallel(first)
     by_options: dict[object, list[RunDirectory]] = defaultdict(list)
+    singles = []
     for run in runs:
         plan = script_owner(run).plan
-        by_options[tuple(plan.sbatch.items()) if plan else None].append(run)
-    array_size, max_parallel = _max_array_size(), _max_parallel(first)
-    size = array_size or 1
-    groups = [group[start : start + size] for group in by_options.values() for start in range(0, len(group), size)]
+        if size and not extras.predecessor_of(run):
+            by_options[tuple(plan.sbatch.items()) if plan else None].append(run)
+        else:
+            singles.append(run)
+    arrays = [group[start : start + size] for group in by_options.values() for start in range(0, len(group), size)]
     # Slurm throttles each array on its own. Where that could exceed max_parallel, a job waits for an earlier one.
-    at_once = len(groups)
-    if len(runs) > max_parallel:
-        at_once = 1 if array_size else max_parallel
-    return [
-        Batch(group, bool(array_size), index - at_once if index >= at_once else None)
-        for index, group in enumerate(groups)
-    ]
+    found: list[Batch] = []
+    last_array = None
+    for group in arrays:
+        found.append(Batch(group, True, last_array))
+        last_array = len(found) - 1 if len(runs) > max_parallel else None
+    for number, run in enumerate(singles):
+        found.append(Batch([run], False, len(found) - max_parallel if number >= max_parallel else last_array))
+    return found
 
 
 def submit(batch: Batch, extras: Extras, follows: Record | None) -> Record:
@@ -62,7 +70,8 @@ def submit(batch: Batch, extras: Extras, follows: Record | None) -> Record:
     require("srun")
     first = batch.runs[0]
     owner, log_directory = script_owner(first), first.whole.path
-    options = [f"--chdir={owner.path}", *_dependency_options(extras.after, follows)]
+    after = [*extras.after, *filter(None, [extras.predecessor_of(first)])]
+    options = [f"--chdir={owner.path}", *_dependency_options(after, follows)]
     if isinstance(first, Point) and batch.is_array:
         options.append(f"--array=0-{len(batch.runs) - 1}%{_max_parallel(first)}")
     if isinstance(first, Point) or re.search(r"[%\\]", str(log_directory)):  # else the script's own option is right
