@@ -139,9 +139,10 @@ class RunHandle(DirectoryHandle, JobHandle):
     def table(self, name: TableName) -> "pd.DataFrame":
         from hpckit.tables.cache import cached
         from hpckit.tables.metrics import public
+        from hpckit.tables.trainings import joined
 
         if name == "curve":
-            return public(self.read().curve)
+            return joined([public(each.curve) for each in self.read().trainings])
         if name == "ranks":
             return self.read().rank_table
         control.refresh(self.runs, may_ask=False)

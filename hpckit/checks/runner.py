@@ -26,6 +26,7 @@ from hpckit.checks import (
 from hpckit.checks import data as data_checks
 from hpckit.checks.check import Check
 from hpckit.checks.order import in_order, root_cause_first
+from hpckit.checks.trainings import in_each_training
 from hpckit.checks.unverified import mark_unverified
 from hpckit.diagnosis.engine import diagnose
 from hpckit.diagnosis.signatures import CauseFileError
@@ -70,6 +71,11 @@ CHECKS = (
     Check(expectation.ID, expectation.check),
 )
 _DIAGNOSIS = Check("diagnosis", diagnose, needs="metrics")
+# Of a run with several trainings, these judge each; the others judge the job. A load precedes its training.
+_OF_A_TRAINING = {
+    *(check.id for check in (*training.CHECKS, *data_checks.CHECKS, training.LOSS_CURVE)),
+    *(uneven_steps.ID, straggler.ID, throughput.ID, expectation.ID),
+} - {data_checks.checkpoint_load.ID}
 _KEPT_APART = (CHECK_ERROR, UNVERIFIED, SKIPPED)  # when the findings of several runs are merged
 
 
@@ -129,8 +135,12 @@ def _plugin_checks() -> list[Check]:
 
 def _isolated(check: Check, data: RunData) -> list[Finding]:
     """Run one check. If it raises, that costs its own finding and no other."""
-    try:
+
+    def run(data: RunData) -> list[Finding]:
         return mark_unverified(check.id, list(map(_validated, check.run(data))), data)
+
+    try:
+        return in_each_training(run, data, check.id == expectation.ID) if check.id in _OF_A_TRAINING else run(data)
     except CauseFileError:
         raise  # without its causes, the diagnosis would pass a job that failed
     except (Exception, SystemExit) as error:

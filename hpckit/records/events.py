@@ -45,6 +45,7 @@ class ProcessStart(Event):
     spawn_index: Rank | None = None  # under torch.multiprocessing.spawn
     nested: StrictBool = False  # another Python started it
     helper: StrictBool = False  # a fork, or a child of multiprocessing
+    log_bytes: Count | None = None  # that the rank had printed before
 
 
 @event_type("environment")
@@ -86,6 +87,42 @@ class MpiWorld(World):
 
     loaded: list[StrictStr] = field(default_factory=list)
     imported_by: StrictStr | None = None  # an installed package, if not the program
+
+
+@event_type("jax")
+class JaxWorld(World):
+    """JAX's processes, after `jax.distributed.initialize()`; and with its devices, once it has a backend."""
+
+    initialized: StrictBool = False
+    devices: Count | None = None  # of all processes
+    local_devices: Count | None = None
+    device_kind: StrictStr | None = None
+    has_gpus: StrictBool = False  # a GPU driver's device file is there
+
+
+@event_type("jax_versions")
+class JaxVersions(Event):
+    """The versions of JAX."""
+
+    jax: StrictStr | None = None
+    jaxlib: StrictStr | None = None
+
+
+@event_type("new_training")
+class NewTraining(Event):
+    """The process has begun to train another model, and counts its steps from 1 again."""
+
+    since: Timestamp  # of its rows
+    counted_from: Timestamp  # until then, `hpckit.log` was given the steps of the training before
+    log_bytes: Count | None = None
+
+
+@event_type("training_resumed")
+class TrainingResumed(Event):
+    """An earlier training goes on, so those since were only interludes in it."""
+
+    training: Count
+    counted_from: Timestamp
 
 
 @event_type("backward")

@@ -1,5 +1,6 @@
 """A process of a run, as the rank wrapper and the probe describe it."""
 
+import math
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -16,12 +17,22 @@ LIBRARY_NAMES = {"torch": "torch.distributed", "mpi4py": "mpi4py", "horovod": "H
 
 
 @dataclass(frozen=True)
+class Span:
+    """The timestamps of the rows that belong to one training."""
+
+    start: float = -math.inf
+    end: float = math.inf
+    uncounted: tuple[tuple[float, float], ...] = ()  # in which the probe counted the steps of another
+
+
+@dataclass(frozen=True)
 class Interpreter:
     """One Python process under a rank wrapper."""
 
     events_file: Path
     all_events: list[ev.Event]
     is_damaged: bool = False
+    span: Span | None = None  # where the run has several trainings
 
     @cached_property
     def _by_type(self) -> dict[type[ev.Event], list[ev.Event]]:
@@ -104,6 +115,7 @@ class Process:
     owns_log: bool = True
     record_is_damaged: bool = False
     interpreters: list[Interpreter] = field(default_factory=list)  # one after another, as in `a.py && b.py`
+    trainings: dict[int, int | None] = field(default_factory=dict)  # if the run has several: its log's size at each
 
     def last(self, kind: type[AnyEvent]) -> AnyEvent | None:
         """Return the last probe event of a kind."""

@@ -1,5 +1,6 @@
 """The records of one run."""
 
+import copy
 from functools import cached_property
 from pathlib import Path
 
@@ -7,6 +8,7 @@ from hpckit.model.status import Status
 from hpckit.records.attempts import read_processes
 from hpckit.records.clocks import on_one_clock
 from hpckit.records.processes import Process
+from hpckit.records.trainings import Trainings
 from hpckit.store.run_directory import RunDirectory
 
 
@@ -20,10 +22,25 @@ class RunRecords:
         self.attempt = self.attempts[-1] if self.attempts else None
 
     @cached_property
-    def all_processes(self) -> list[Process]:
-        """The processes of all attempts, in order."""
+    def trainings(self) -> Trainings:
         by_attempt = (read_processes(attempt, self.plan, self.two_hosts) for attempt in self.attempts)
-        return [process for processes in by_attempt for process in on_one_clock(processes)]
+        return Trainings([process for processes in by_attempt for process in on_one_clock(processes)])
+
+    @cached_property
+    def all_processes(self) -> list[Process]:
+        """The processes of all attempts, in order. Of several trainings, they show the main one."""
+        return self.trainings.processes(self.trainings.main)
+
+    def of_training(self, number: int) -> "RunRecords":
+        """Return the records of one training, with only the processes that took part in it."""
+        processes = [each for each in self.trainings.processes(number) if number in (each.trainings or (number,))]
+        own = copy.copy(self)
+        own.all_processes = processes
+        own.attempts = [each for each in self.attempts if processes and each.number <= processes[-1].attempt]
+        own.attempt = own.attempts[-1] if own.attempts else None
+        for derived in ("processes", "ranks"):
+            vars(own).pop(derived, None)
+        return own
 
     @cached_property
     def processes(self) -> list[Process]:

@@ -10,6 +10,7 @@ from typing import Any
 from .environment import env_int, world_size
 from .originals import time
 from .recorder import recorder
+from .trainings import logged_losses
 
 _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -89,6 +90,7 @@ def log(step: float | None = None, split: str = "train", epoch: float | None = N
                 row[name] = float(value.detach() if hasattr(value, "detach") else value)
             except (TypeError, ValueError, RuntimeError, OverflowError):
                 _warn_once(f"{name!r} is left out; it must be one number, not {type(value).__name__}")
+    logged_losses.add(row)
     recorder.note_progress()
     recorder.metric(row)
     recorder.flush_if_small()

@@ -40,7 +40,9 @@ class Recorder:
         self.nested = False
         self.before_exit: list[Callable[[], None]] = []  # also called before an exec, which may fail
         self.on_tick: list[Callable[[], None]] = []  # called from the background thread
+        self.on_new_training: list[Callable[[], None]] = []  # must be `guarded`; `step` is still the old one's
         self.identity: dict[str, Any] = {}
+        self._log_bytes_at_start = self.log_bytes() if self.prefix else None
         self._start_process()
         if self.prefix:
             atexit.register(self.finish)
@@ -49,7 +51,7 @@ class Recorder:
                 around_forks(lambda: self._ticker.pause(), lambda: self._ticker.resume())
 
     def _start_process(self) -> None:
-        self.step = self._row_count = 0
+        self.step = self.training = self._row_count = 0
         self.progress_at = time.monotonic()
         self.main_thread = _thread.get_ident()
         self._has_started = self._buffered = self._finished = False
@@ -73,6 +75,13 @@ class Recorder:
     def events_file(self, pid: int) -> str:
         """Return the events file of the first Python with this pid."""
         return f"{self.prefix}.{pid}.events.jsonl"
+
+    def log_bytes(self) -> int | None:
+        """Return how much this rank has printed so far."""
+        try:
+            return os.stat(f"{self.prefix}.log").st_size
+        except OSError:
+            return None
 
     def event(self, name: str, /, **fields: Any) -> None:
         if self.active:
@@ -158,7 +167,8 @@ class Recorder:
             return
         self._has_started = True
         launcher = {name.lower(): env_int(name) for name in ("RANK", "LOCAL_RANK", "WORLD_SIZE", "GROUP_RANK")}
-        self.event("process", **{"pid": os.getpid(), "nested": self.nested, **launcher, **self.identity})
+        place = {"pid": os.getpid(), "nested": self.nested, "log_bytes": self._log_bytes_at_start}
+        self.event("process", **{**place, **launcher, **self.identity})
         self.event("environment", **describe_environment())
         self.start_ticking()
         self._buffered = world_size() > _MAX_UNBUFFERED_RANKS and self._ticker.running

@@ -17,6 +17,7 @@ from hpckit.tables.rules.names import final_name
 from hpckit.tables.rules.steps import number_steps
 
 _UNCLEAR_UNIT = "its values are neither plainly fractions nor percent; `metrics` has them as {}. Report a fraction"
+_SEVERAL_TRAININGS = "the run has {} trainings. Take each from the `metrics` table, by its column `training`"
 _SEVERAL_FILES = "several files without ranks or steps give different values for it. Give each on its own"
 
 
@@ -42,6 +43,19 @@ class FinalValues:
         self.values |= better.values
         self.printed = self.printed.difference(better.values) | better.printed
         self.absent = {name: why for name, why in (self.absent | better.absent).items() if name not in self.values}
+
+
+def of_all_trainings(trainings: list[FinalValues]) -> FinalValues:
+    """Merge the values of a run's trainings. A result that differs has none; a throughput is the last one's."""
+    found = FinalValues()
+    for each in trainings:
+        found.update(each)
+    for name in list(filter(is_weighted, found.values)):
+        values = [each.values.get(name) for each in trainings if name in each.values or name in each.absent]
+        if len(set(values)) > 1:
+            del found.values[name]
+            found.absent[name] = _SEVERAL_TRAININGS.format(len(trainings))
+    return found
 
 
 def is_result(split: str, column: str) -> bool:

@@ -27,6 +27,7 @@ from hpckit.store.records import TEXT_COLUMNS, parse_metrics
 from hpckit.tables.frames import Numbers, constant, metrics_frame, repeated_integers, step_column, string_column
 from hpckit.tables.logged_names import apply_names
 from hpckit.tables.rules.units import accuracies_to_fractions
+from hpckit.tables.trainings import rows_in_span
 
 _NOT_FROM_FILES = ("run", "attempt", "rank", "_process", "_order")
 _PROCESSES_IN_A_BATCH = 16
@@ -104,6 +105,7 @@ def _read_process(process: Process, gaps: Gaps) -> list[pa.Table]:
             gaps.damaged[interpreter.metrics_file] = process
         elif (ending := interpreter.last(ev.Exit)) and table.num_rows < ending.rows:
             gaps.short.add(interpreter.metrics_file)
+        table = rows_in_span(table, interpreter.span)
         if table.num_rows and "source" in table.column_names:
             if len(process.interpreters) > 1:
                 table, earlier_steps = _continue_steps(table, earlier_steps)

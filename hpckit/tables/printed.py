@@ -16,6 +16,7 @@ from hpckit.store.files import stat_regular_file
 from hpckit.tables.frames import constant, integer_column, metrics_frame, repeated_integers, step_column, string_column
 from hpckit.tables.rules.log_order import put_in_order
 from hpckit.tables.rules.units import accuracies_to_fractions
+from hpckit.tables.trainings import number_printed_trainings
 
 RATES = (
     *("global_samples_per_s", "samples_per_s", "global_tokens_per_s", "tokens_per_s"),
@@ -23,7 +24,7 @@ RATES = (
 )
 FOR_CHECKS = frozenset(RATES) | {"epoch", "step", "timestamp", "loss", "loss_mean", "accuracy", "accuracy_mean"}
 FOR_CHECKS |= {"step_time_s", "global_batch_size", "epoch_samples", "samples", "reward"}
-_HIDDEN = ("_nan_", "_total", "_line", "_running", "_epochs_before", "_experiment")
+_HIDDEN = ("_nan_", "_total", "_line", "_running", "_epochs_before", "_experiment", "_training")
 
 
 def table_of_rank_logs(run: str, processes: list[Process], only: frozenset[str] | None) -> pd.DataFrame:
@@ -39,6 +40,7 @@ def table_of_rank_logs(run: str, processes: list[Process], only: frozenset[str] 
                 if (known := ranks_of.get((process.log, int(local_rank)))) is not None:
                     rank = np.where(rows["_local_rank"] == local_rank, known, rank)
             rows["_rank"], rows["_attempt"] = rank, np.full(rows.size, float(process.attempt))
+    number_printed_trainings(readings, owners, processes)
     return printed_table(run, readings, with_files=False)
 
 

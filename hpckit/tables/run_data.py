@@ -18,7 +18,14 @@ from hpckit.records.run_records import RunRecords
 from hpckit.store.run_directory import RunDirectory
 from hpckit.tables.curve import printed_curve, recorded_curve
 from hpckit.tables.existing_logs import ExistingLogs, read_jobs
-from hpckit.tables.final_values import FinalValues, final_loss, is_result, last_reported, several_experiments
+from hpckit.tables.final_values import (
+    FinalValues,
+    final_loss,
+    is_result,
+    last_reported,
+    of_all_trainings,
+    several_experiments,
+)
 from hpckit.tables.metrics import Gaps, column, metrics_table, public, reported
 from hpckit.tables.printed import FOR_CHECKS, printed_table, table_of_rank_logs
 from hpckit.tables.ranks import ranks_table
@@ -33,6 +40,7 @@ from hpckit.tables.steps import (
     training_rows,
 )
 from hpckit.tables.throughput import Throughput, measure_throughput, printed_throughput
+from hpckit.tables.trainings import has_recorded_rows, is_rate_search, joined
 
 FIRST_STEPS = 8
 MAX_TIMED_STEPS = 2000
@@ -63,6 +71,8 @@ class RunData:
         self.name, self.records, self.logs, self._sampled = name, records, logs, sampled
         self.plan: Plan | None = records.plan if records else None
         self.state: State | None = records.status.state if records else None
+        self._training: int | None = None  # set if this is one of another's `trainings`
+        self._whole: RunData | None = None  # that other one, which reads the logs for all
         self._gaps = Gaps()
         self._steps: dict[str, pd.DataFrame] = {}
         self._finals: dict[bool, FinalValues] = {}
@@ -83,6 +93,40 @@ class RunData:
     def jobs_of_logs(cls, name: str, files: list[Path], only: frozenset[str] | None = None) -> list["RunData"]:
         """Read log files, and return each job in them. With `only`, just those metrics, and of long files a sample."""
         return [cls(job, None, logs) for job, logs in read_jobs(name, files, only).items()]
+
+    def unsampled(self) -> "RunData":
+        """Return the same run or training, with all of its logs read."""
+        whole = RunData(self.name, self.records, self.logs)
+        whole._training = self._training
+        return whole
+
+    @cached_property
+    def trainings(self) -> list["RunData"]:
+        """Each of the trainings that the job ran one after another; usually just this one.
+
+        Where there are several, this object's own series and events are those of the main one, as a rule the last.
+        """
+        if not self.records or self._training is not None or self._training_count == 1:
+            return [self]
+        trainings = []
+        for number in range(self._training_count):
+            training = RunData(self.name, self.records.of_training(number), None, self._sampled)
+            training._training, training._whole = number, self
+            trainings.append(training)
+        return trainings
+
+    @property
+    def counts(self) -> bool:
+        """False for a training that only searched for the learning rate of the next."""
+        is_last = not self._whole or self is self._whole.trainings[-1]
+        return is_last or not is_rate_search(numbers(self.steps("probe"), "lr"))
+
+    @cached_property
+    def _training_count(self) -> int:
+        assert self.records
+        if self.records.trainings.count > 1 or any(map(has_recorded_rows, self.all_processes)):
+            return self.records.trainings.count
+        return 1 + int(np.nanmax(numbers(self._all_printed, "_training"), initial=0))
 
     # Events.
 
@@ -171,6 +215,8 @@ class RunData:
         was reported and has no value gives a warning with the reason.
         """
         found = self._final_values(printed)
+        if len(self.trainings) > 1:
+            found = of_all_trainings([each._final_values(printed) for each in self.trainings if each.counts])
         for reason in dict.fromkeys(found.absent.values()):
             first, *others = (name for name in found.absent if found.absent[name] == reason)
             likewise = f" The same holds for {counted(len(others), 'other metric')}." if others else ""
@@ -284,6 +330,8 @@ class RunData:
         """The `metrics` table."""
         if self.logs:
             return printed_table(self.name, self.logs.readings, hidden=False)
+        if len(self.trainings) > 1:
+            return joined([each.metrics for each in self.trainings])
         tables = [public(table) for table in (self.recorded, self.printed) if len(table)] or [public(self.recorded)]
         return pd.concat(tables, ignore_index=True) if len(tables) > 1 else tables[0]
 
@@ -297,6 +345,16 @@ class RunData:
         """What the logs report."""
         if self.logs:
             return printed_table(self.name, self.logs.readings)
+        table = (self._whole or self)._all_printed
+        if "_training" not in table or not self.records:
+            return table
+        trainings = self.records.trainings
+        main = trainings.main if trainings.count > 1 else table["_training"].max()
+        is_own = table["_training"].fillna(0) == (main if self._training is None else self._training)
+        return table[is_own].reset_index(drop=True)
+
+    @cached_property
+    def _all_printed(self) -> pd.DataFrame:
         expected = [parse_final_name(name)[1] for name in (self.plan.expect if self.plan else ())]
         only = FOR_CHECKS.union(expected, (f"{name}_mean" for name in expected)) if self._sampled else None
         return table_of_rank_logs(self.name, self.all_processes, only)

@@ -30,9 +30,15 @@ _COLUMNS = {
     "git_commit": "string",
     "git_dirty": "boolean",
 }
-_OPTIONAL_COLUMNS = {"logs": "string", "exit_code": "Int64", "signal": "Int64", "max_rss_bytes": "Int64"}
+_OPTIONAL_COLUMNS = {
+    "logs": "string",
+    "trainings": "Int64",
+    "exit_code": "Int64",
+    "signal": "Int64",
+    "max_rss_bytes": "Int64",
+}
 _LEADING_METRICS = ("loss", "global_samples_per_s")
-_PER_STEP_METRICS = ("samples", "samples_per_s", "step_time_s", "own_time_s", "data_time_s")
+_PER_STEP_METRICS = ("samples", "tokens", "samples_per_s", "step_time_s", "own_time_s", "data_time_s")
 # The column for each field of a record of sacct or scontrol.
 _ACCOUNTING_COLUMNS = {
     "job_id": "job_id",
@@ -47,7 +53,7 @@ _ACCOUNTING_COLUMNS = {
     "max_rss_bytes": "max_rss_bytes",
 }
 # Not `007` or `3.10`, which would no longer read as they were typed.
-_PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.(0|\d*[1-9]))?([eE][-+]?\d{1,2})?")
+PLAIN_NUMBER = re.compile(r"-?(0|[1-9]\d{0,14})(\.(0|\d*[1-9]))?([eE][-+]?\d{1,2})?")
 
 StateOf = Callable[[Record], State | None]
 
@@ -73,7 +79,7 @@ def runs_table(rows: Sequence[Row], secrets: Collection[str]) -> pd.DataFrame:
     metrics = _frame([row.metrics for row in rows]).astype(float)
     metrics = metrics.reindex(columns=list(dict.fromkeys([*_LEADING_METRICS, *metrics])))
     metrics = metrics.set_axis(_metric_columns(list(metrics.columns), {*facts.columns, *settings.columns}), axis=1)
-    table = pd.concat([facts, *(_as_numbers(settings[name]) for name in settings), metrics], axis=1)
+    table = pd.concat([facts, *(as_numbers(settings[name]) for name in settings), metrics], axis=1)
     leading = [*_COLUMNS, *settings.columns, "steps", *_LEADING_METRICS]
     return table[[*leading, *sorted(set(table.columns) - set(leading))]].copy()  # a copy has one block for all metrics
 
@@ -83,9 +89,9 @@ def _frame(records: Sequence[Record]) -> pd.DataFrame:
     return pd.DataFrame(valid, index=pd.RangeIndex(len(valid)))
 
 
-def _as_numbers(texts: "pd.Series[Any]") -> "pd.Series[Any]":
+def as_numbers(texts: "pd.Series[Any]") -> "pd.Series[Any]":
     """Convert a setting's column to numbers if that loses nothing."""
-    is_numeric = all(_PLAIN_NUMBER.fullmatch(text) for text in texts.dropna())
+    is_numeric = all(PLAIN_NUMBER.fullmatch(text) for text in texts.dropna())
     return pd.to_numeric(texts) if is_numeric else texts.astype("string")
 
 
@@ -132,6 +138,8 @@ def add_results(row: Row, data: RunData, state_of: StateOf) -> None:
     if data.logs and (record := last_job_record(data.logs.accounting)):
         row.facts |= _accounting_facts(record, state_of)
     row.facts["world_size"] = data.world_size or None
+    if len(data.trainings) > 1:
+        row.facts["trainings"] = len(data.trainings)
     final_values = data.final_values(printed=True)
     row.metrics |= {name: value for name, value in final_values.items() if name not in _PER_STEP_METRICS}
     if data.step_unit == "step" and len(data.curve):  # the probe also counts the steps after the last that was logged

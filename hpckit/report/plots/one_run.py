@@ -19,12 +19,16 @@ from hpckit.tables.series import MetricSeries, curve_rows, held_out_metrics
 _SPLIT_STYLES = {"val": ("validation", ORANGE, "o"), "test": ("test", GREEN, "s")}
 _MAX_MARKERS = 60
 _MAX_CROSSES = 25
+_MAX_TRAININGS = 20
 
 
 def loss(data: RunData) -> Panel | None:
     if not reported(data.curve, "loss").any():
         return None
-    return Panel(lambda ax: _draw_loss(ax, data), "The training loss, as the mean over the ranks.")
+    several = f" The run has {len(data.trainings):,} trainings; the other plots show the last." * (
+        len(data.trainings) > 1
+    )
+    return Panel(lambda ax: _draw_loss(ax, data), f"The training loss, as the mean over the ranks.{several}")
 
 
 def validation(data: RunData) -> Panel | None:
@@ -84,6 +88,7 @@ def _draw_loss(ax: Axes, data: RunData) -> None:
     steps, losses = curve["step"].to_numpy(float), canvas.drawable(curve["loss"].to_numpy(float))
     canvas.label_axes(ax, "Loss", data.step_unit, "loss")
     entries = _draw_training_loss(ax, steps, losses)
+    entries += _draw_earlier_trainings(ax, data)
     low, high = _range_over_ranks(data, curve)
     if (high > low).any():
         band = ax.fill_between(*envelope(steps, low, high), color=BLUE, alpha=0.22, linewidth=0)
@@ -98,6 +103,15 @@ def _draw_loss(ax: Axes, data: RunData) -> None:
     if np.isnan(losses).all():
         ax.set_yticks([])
     canvas.legend(ax, entries + _draw_restarts(ax, data.curve))
+
+
+def _draw_earlier_trainings(ax: Axes, data: RunData) -> LegendEntries:
+    entries: LegendEntries = []
+    for training in data.trainings[-_MAX_TRAININGS:-1]:
+        curve = training.curve[np.isfinite(training.curve["loss"])]
+        points = extremes(curve["step"].to_numpy(float), canvas.drawable(curve["loss"].to_numpy(float)))
+        entries = [(ax.plot(*points, color=GREY, linewidth=0.8, zorder=1)[0], "earlier trainings")]
+    return entries
 
 
 def _draw_training_loss(ax: Axes, steps: Numbers, losses: Numbers) -> LegendEntries:

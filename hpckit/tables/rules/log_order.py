@@ -5,9 +5,7 @@ import numpy as np
 from hpckit.model.errors import warn
 from hpckit.readers.rows import TRAIN, Flags, Indices, Numbers, Reading, Rows
 from hpckit.tables.rules.counters import changes, usual_stride
-from hpckit.tables.rules.steps import find_restarts
-
-_FOR_RESTARTS = ("step", "epoch", "loss", "_total", "_epochs_before")
+from hpckit.tables.rules.steps import FOR_RESTARTS, find_restarts
 
 
 def put_in_order(reading: Reading) -> None:
@@ -43,7 +41,7 @@ def number_attempts(reading: Reading) -> None:
         is_own = (training if training[writer].any() else has_step)[writer]
         if is_own.any():
             own = writer[is_own]
-            series = Rows({name: rows.column(name)[own] for name in _FOR_RESTARTS})
+            series = Rows({name: rows.column(name)[own] for name in FOR_RESTARTS})
             restarts, stages = (own[found] for found in find_restarts(series))
             attempts[writer] = np.searchsorted(restarts, writer, "right")
             last_stages = stages[stages > restarts.max(initial=-1)]

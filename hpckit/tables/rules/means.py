@@ -9,7 +9,7 @@ import pandas as pd
 from hpckit.readers.rows import Flags, Indices, Numbers, Rows
 from hpckit.tables.rules.counters import changes, starts_writer
 
-_UNWEIGHTED_ENDINGS = ("_s", "samples", "lr", "grad_norm", "batch_size", "_step")
+_UNWEIGHTED_ENDINGS = ("_s", "samples", "tokens", "lr", "grad_norm", "batch_size", "_step")
 
 
 def is_weighted(name: str) -> bool:

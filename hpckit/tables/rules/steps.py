@@ -13,6 +13,7 @@ from hpckit.tables.rules.summaries import is_step_report
 
 StepUnit = Literal["step", "epoch", "report"]
 
+FOR_RESTARTS = ("step", "epoch", "loss", "_total", "_epochs_before")  # the columns that `find_restarts` reads
 _MAX_STEP = 2.0**53
 _INTERLEAVED_SHARE = 0.2  # if more reports than this repeat the step before, several share each step
 _MAX_REPORTS_OF_A_STEP = 16  # if there are more, and no other step, that number is no step
@@ -121,6 +122,15 @@ def find_restarts(rows: Rows) -> tuple[Indices, Indices]:
     is_next_stage = (epoch[resets] > epoch[resets - 1]) | _loss_goes_on(loss, resets)
     is_lap = is_unnumbered_epoch | (is_next_stage & starts_lap(counter, resets, epoch))
     return kept[resets][~is_lap], kept[resets][is_lap & ~is_unnumbered_epoch]
+
+
+def find_new_trainings(rows: Rows) -> Indices:
+    """Find the reports at which one process begins another training: it restarts, and not from a checkpoint."""
+    restarts = find_restarts(rows)[0]
+    is_at_start = np.ones(len(restarts), bool)
+    for position in (rows.column("step"), rows.column("epoch")):
+        is_at_start &= ~(position[restarts] > position[0])
+    return restarts[is_at_start]
 
 
 def _is_stuck(rows: Rows) -> bool:
