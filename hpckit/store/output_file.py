@@ -5,7 +5,7 @@ import hashlib
 import os
 import re
 import stat
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Literal
 
@@ -40,20 +40,20 @@ class OutputFile:
     def __init__(self, path: Path, replaces: OutputKind | None, inputs: Iterable[Path] = ()) -> None:
         self.path, self._replaces, self._inputs = path, replaces, list(inputs)
         self._target = Path(os.path.realpath(path))  # so that a link stays a link
-        state = self._check()
+        self._earlier = state = self._check()
         self.is_stream = state is not None and self._is_stream(state)
 
-    def write(self, data: bytes) -> None:
-        """Replace the file by rename. A pipe, a device or an open descriptor is written to as it is."""
-        state = self._check()  # again, since the work may have taken minutes
+    def write(self, data: bytes | Iterable[bytes]) -> None:
+        """Replace the file by rename, once all of `data` is there. A pipe, a device or a descriptor is written to."""
+        pieces = [data] if isinstance(data, bytes) else data
+        state = self._earlier
         try:
             if state and self._is_stream(state):
                 descriptor = self._descriptor(state)
                 with open(self.path if descriptor is None else os.dup(descriptor), "wb") as stream:
-                    stream.write(data)
+                    stream.writelines(pieces)
             else:
-                _replace(self._target, data, state)
-                _save_checksum(self._target, data)
+                _save_checksum(self._target, _replace(self._target, pieces, self._check))
         except BrokenPipeError:
             raise
         except OSError as error:
@@ -141,16 +141,22 @@ def _checksum_file(target: Path) -> Path:
     return state_directory() / "outputs" / hashlib.sha256(os.fsencode(target)).hexdigest()
 
 
-def _save_checksum(target: Path, data: bytes) -> None:
+def _save_checksum(target: Path, checksum: str) -> None:
     with contextlib.suppress(OSError):  # without it, a table is known by its columns alone
         make_state_directory()
         _checksum_file(target).parent.mkdir(exist_ok=True)
-        _checksum_file(target).write_text(hashlib.sha256(data).hexdigest())
+        _checksum_file(target).write_text(checksum)
 
 
 def _was_edited(target: Path) -> bool:
     saved = read_bytes(_checksum_file(target)).decode()
-    return bool(saved) and saved != hashlib.sha256(target.read_bytes()).hexdigest()
+    if not saved:
+        return False
+    checksum = hashlib.sha256()
+    with target.open("rb") as file:
+        while block := file.read(1 << 20):
+            checksum.update(block)
+    return saved != checksum.hexdigest()
 
 
 def _is_same_file(state: os.stat_result, other: Path | int) -> bool:
@@ -173,19 +179,23 @@ def _belongs_to_a_run(target: Path) -> bool:
     return target.name in _RUN_MARKERS
 
 
-def _replace(target: Path, data: bytes, earlier: os.stat_result | None) -> None:
-    temporary = target.with_name(f".hpckit-{os.urandom(6).hex()}")
-    descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if earlier else 0o666)
+def _replace(target: Path, pieces: Iterable[bytes], check: Callable[[], os.stat_result | None]) -> str:
+    """Write a file, and return its checksum. `check` is asked last, since making the pieces may take minutes."""
+    temporary, checksum = target.with_name(f".hpckit-{os.urandom(6).hex()}"), hashlib.sha256()
+    descriptor = os.open(temporary, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600 if os.path.lexists(target) else 0o666)
     try:
         with open(descriptor, "wb") as file:
-            file.write(data)
+            for piece in pieces:
+                file.write(piece)
+                checksum.update(piece)
             file.flush()
-            if earlier:
+            if earlier := check():
                 _copy_access(descriptor, earlier)
             os.fsync(descriptor)  # NFS and Lustre may report a full disk only now
         temporary.replace(target)
     finally:
         temporary.unlink(missing_ok=True)
+    return checksum.hexdigest()
 
 
 def _copy_access(descriptor: int, earlier: os.stat_result) -> None:
