@@ -1,19 +1,26 @@
 """The status of many runs, for `hpckit status --all` and `--watch`, with one scheduler query for all of them."""
 
+import contextlib
 import math
 import os
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from hpckit.api.control import UNREADABLE
 from hpckit.api.handle import distinct_names, refresh_all
 from hpckit.api.run_handles import DirectoryHandle, open_directory, unreadable_overview
+from hpckit.model.activity import tracked, working
 from hpckit.model.errors import HpckitError
-from hpckit.model.status import Status
+from hpckit.model.one_pass import one_pass
+from hpckit.model.status import Progress, Status
+from hpckit.model.text import valid_text
 from hpckit.report.isolation import isolated
 from hpckit.report.overview import Overview
+from hpckit.schedulers.monitor import has_surely_ended
+from hpckit.store.cache import Cache, may_change_unseen
 from hpckit.store.known_runs import RUNS_DIRECTORY, known_run_paths, runs_in
 from hpckit.store.lookup import readable_runs_in
 from hpckit.store.sweep_directory import open_run
@@ -28,22 +35,40 @@ class RunPoller:
         self._find_paths = find_paths
         self._handles: dict[Path, DirectoryHandle | None] = {each.path: each for each in opened}  # None if unreadable
         self._ended: dict[Path, tuple[float, Overview]] = {}  # the time of the last submission, and the final overview
-        self._next_query_at = -math.inf
+        self._next_query_at, self._old_runs = -math.inf, _OldRuns()
 
+    @one_pass()
+    @working("looking at runs")
     def poll(self) -> list[Overview]:
-        """Return the runs, newest first. The scheduler is asked no more often than the strictest site allows."""
+        """Return the runs, newest first. The scheduler is asked no more often than the strictest site allows.
+
+        Of an ended run that is too old to be shown, only its state and age are given.
+        """
         paths = self._find_paths()
-        handles = list(filter(None, map(self._open, paths)))
-        overviews = {path: overview for path, (_, overview) in self._ended.items()}
+        old = self._old_runs.find(paths) if len(paths) > _RECENT_RUNS else {}
+        handles = list(
+            filter(None, map(self._open, tracked([each for each in paths if each not in old], "opening runs")))
+        )
+        ages = {path: each.created or 0 for path, each in old.items()}
+        for handle in handles if len(paths) > _RECENT_RUNS else ():
+            with contextlib.suppress(OSError):
+                ages[handle.path] = handle.directory.created
+        newest = sorted(ages, key=lambda path: (ages[path], path), reverse=True)[:_RECENT_RUNS]
+        handles += filter(None, (self._open(path) for path in newest if old.pop(path, None)))
+        overviews = old | {path: overview for path, (_, overview) in self._ended.items()}
         live = [handle for handle in handles if handle.path not in self._ended]
         may_ask = time.monotonic() >= self._next_query_at
         refresh_all(live, may_ask)
         if may_ask:
-            intervals_s = [run.monitor.poll_interval_s for handle in live for run in handle.runs]
-            self._next_query_at = time.monotonic() + max(intervals_s, default=0)
+            waiting = (run for handle in live for run in handle.runs if not run.status.ended)
+            self._next_query_at = time.monotonic() + max((run.monitor.poll_interval_s for run in waiting), default=0)
         for handle in live:
             with isolated(handle.name, "its status is not known"):
-                overviews[handle.path] = self._overview(handle)
+                if handle.path in ages and handle.path not in newest and handle.status.ended:
+                    overviews[handle.path] = self._old_runs.add(handle, ages[handle.path])
+                else:
+                    overviews[handle.path] = self._overview(handle)
+        self._old_runs.save()
         listed = [overviews.get(path) or unreadable_overview(path) for path in paths]
         names = distinct_names([(each.path.parent, each.name) for each in listed])
         listed = [replace(each, name=name) for each, name in zip(listed, names, strict=True)]
@@ -78,6 +103,49 @@ class RunPoller:
             with isolated(path.name, "it cannot be read"):
                 self._handles[path] = open_directory(open_run(path))
         return self._handles[path]
+
+
+class _OldRuns:
+    """The ended runs that are too old to be listed. They are cached, so that each costs two looks at its directory."""
+
+    def __init__(self) -> None:
+        self._cache, self._version = Cache(os.getcwd()), "1"
+        self._known: dict[str, list[Any]] = {}  # by path: the marks, the state and the time of creation
+        self._marks: dict[Path, list[int]] = {}
+        self._is_saved = True
+
+    def find(self, paths: Sequence[Path]) -> dict[Path, Overview]:
+        known = self._known or self._cache.load_json("ended", self._version) or {}
+        self._marks = {path: _marks(path) for path in paths}
+        self._known = {
+            str(path): each for path in paths if (each := known.get(str(path))) and each[0] == self._marks[path]
+        }
+        return {
+            path: _outline(path, Status(each[1]), each[2]) for path in paths if (each := self._known.get(str(path)))
+        }
+
+    def add(self, handle: DirectoryHandle, created: float) -> Overview:
+        marks = self._marks[handle.path]
+        if marks and not handle.is_group and has_surely_ended(handle.directory):
+            self._known[str(handle.path)], self._is_saved = [marks, handle.state, created], False
+        return _outline(handle.path, handle.status, created)
+
+    def save(self) -> None:
+        if not self._is_saved:
+            self._cache.store_json("ended", self._version, self._known)
+            self._is_saved = True
+
+
+def _marks(path: Path) -> list[int]:
+    """Return times of which one changes when a run is submitted again, or another attempt begins; [] if not known."""
+    with contextlib.suppress(OSError):
+        marks = [os.stat(each).st_ctime_ns for each in (path, f"{path}/attempts")]
+        return [] if any(map(may_change_unseen, marks)) else marks
+    return []
+
+
+def _outline(path: Path, status: Status, created: float) -> Overview:
+    return Overview(valid_text(path.name), path, str(path), None, None, None, status, Progress(), created=created)
 
 
 def poller_for_all(directory: str | None) -> RunPoller:

@@ -8,8 +8,10 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Protocol, TypeVar
 
+from hpckit.model.activity import tracked
 from hpckit.model.errors import HpckitError, HpckitWarning
 from hpckit.model.finding import CHECK_ERROR, Finding
+from hpckit.model.one_pass import one_pass
 from hpckit.model.secrets import hide_secrets
 from hpckit.model.text import printable
 
@@ -33,8 +35,8 @@ def for_each_run(runs: Sequence[Run], work: Callable[[Run], Result], consequence
     The error is raised if there is only one run, or if all of them are refused.
     """
     results: list[Result | Exception] = []
-    with gathered_warnings():
-        for run in runs:
+    with gathered_warnings(), one_pass():
+        for run in tracked(runs, "reading runs"):
             try:
                 with gathered_warnings(run.name):
                     results.append(work(run))

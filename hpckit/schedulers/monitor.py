@@ -14,6 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from hpckit.model.errors import HpckitError
+from hpckit.model.one_pass import look_again, one_pass
 from hpckit.model.schema import SCHEDULERS
 from hpckit.model.status import STOPPED, Status
 from hpckit.model.units import wait_s
@@ -103,8 +104,10 @@ class Monitor:
         return Status("pending")
 
 
+@one_pass()
 def statuses(monitors: Sequence[Monitor], may_ask: bool = True) -> list[Status]:
     """Return the status of each run, with at most one query to each scheduler, or none unless `may_ask`."""
+    look_again()
     decided = {monitor: _status_from_files(monitor.directory) for monitor in monitors}
     due = []
     for monitor, status in decided.items():
@@ -124,6 +127,11 @@ def statuses(monitors: Sequence[Monitor], may_ask: bool = True) -> list[Status]:
     if may_ask:
         _save_accounting([each for each, status in found.items() if status.ended and status.state != "completed"])
     return [found[monitor] for monitor in monitors]
+
+
+def has_surely_ended(directory: RunDirectory) -> bool:
+    """Say whether a run's files show its end, so that only a new submission or attempt can change its status."""
+    return not directory.recorded and _status_from_files(directory) is not None
 
 
 def _foreign_job_error(directory: RunDirectory) -> NotItsJobError | None:
@@ -154,6 +162,8 @@ def _recover_submissions(monitors: Sequence[Monitor]) -> None:
                 continue
         except HpckitError as error:
             failure = error
+        finally:
+            look_again()
         for monitor in _without_job(group):
             monitor._submission_failed, monitor._queried_at = failure is None, time.monotonic()
             monitor.out_of_reach = failure if isinstance(failure, OutOfReachError) else None
@@ -175,6 +185,7 @@ def _query_schedulers(monitors: Sequence[Monitor]) -> None:
             answers = get_scheduler(scheduler).query([job for jobs in group.values() for job in jobs])
         except HpckitError as error:  # a controller that is down says nothing about the job
             failure = error
+        look_again()  # the job may have written while the scheduler took its time
         for monitor, jobs in group.items():
             monitor._queried_at = time.monotonic()
             monitor.out_of_reach = failure if isinstance(failure, OutOfReachError) else None

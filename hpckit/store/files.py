@@ -42,7 +42,10 @@ def stat_regular_file(path: Path) -> os.stat_result | None:
 
 
 def is_real_directory(path: Path) -> bool:
-    return os.path.isdir(path) and not os.path.islink(path)
+    try:
+        return stat.S_ISDIR(os.lstat(path).st_mode)
+    except (OSError, ValueError):
+        return False
 
 
 def entries(directory: Path) -> list[os.DirEntry[str]]:
@@ -69,9 +72,11 @@ def read_part(path: Path, start: int, size: int, whole: bool = False) -> bytes:
         state = os.fstat(descriptor)
         if not stat.S_ISREG(state.st_mode) or (whole and state.st_size > size):
             return b""
-        with open(descriptor, "rb", closefd=False) as file:
-            start = file.seek(max(state.st_size + start, 0) if start < 0 else start)
-            return file.read(min(size, max(state.st_size - start, 0)))
+        start = max(state.st_size + start, 0) if start < 0 else start
+        end, data = min(start + size, state.st_size), b""
+        while start + len(data) < end and (part := os.pread(descriptor, end - start - len(data), start + len(data))):
+            data += part
+        return data
     finally:
         os.close(descriptor)
 

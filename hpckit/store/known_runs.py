@@ -11,11 +11,12 @@ RUNS_DIRECTORY = "runs"
 
 
 def known_run_paths() -> list[Path]:
-    paths = runs_in(Path.cwd() / RUNS_DIRECTORY)
+    elsewhere = []
     with contextlib.suppress(OSError):
         entries = parse_records(read_bytes(_index_file()))
-        paths += [Path(str(entry.get("run_dir"))) for entry in entries if entry.get("from") == os.getcwd()]
-    return [path for path in dict.fromkeys(paths) if os.path.lexists(path / "run.json")]
+        elsewhere = [Path(str(entry.get("run_dir"))) for entry in entries if entry.get("from") == os.getcwd()]
+    kept = (path for path in elsewhere if os.path.lexists(path / "run.json"))
+    return list(dict.fromkeys([*runs_in(Path.cwd() / RUNS_DIRECTORY), *kept]))
 
 
 def runs_in(directory: Path) -> list[Path]:

@@ -5,6 +5,7 @@ import os
 import re
 import shlex
 
+from hpckit.model.one_pass import once_in_a_pass
 from hpckit.model.plan import Plan
 from hpckit.model.secrets import hide_value, is_secret, secrets_in
 from hpckit.store.files import read_part
@@ -26,7 +27,12 @@ def run_secrets(directory: RunDirectory) -> set[str]:
 
 def environment_secrets() -> set[str]:
     """Find the secrets in this process's environment. A run does not record its own, but it was probably the same."""
-    return {value for name, value in os.environ.items() if is_secret(name, value)}
+    return set(_environment_secrets())
+
+
+@once_in_a_pass
+def _environment_secrets() -> list[str]:
+    return [value for name, value in os.environ.items() if is_secret(name, value)]
 
 
 def plan_secrets(plan: Plan) -> set[str]:

@@ -11,10 +11,11 @@ from pathlib import Path
 
 from hpckit.model.errors import HpckitError
 from hpckit.model.limits import MAX_POINTS
+from hpckit.model.one_pass import is_in_a_pass, once_in_a_pass
 from hpckit.model.plan import Plan
 from hpckit.model.status import Status
 from hpckit.store.files import Record, entries, read_part, size_and_checksum, stat_regular_file, subdirectories
-from hpckit.store.run_directory import RunDirectory, is_job
+from hpckit.store.run_directory import Attempt, RunDirectory, is_job
 
 _INDEX = "sweep.json"
 _POINT_SCRIPT_END = b' --point "$@"\n'
@@ -110,6 +111,12 @@ class SweepDirectory(RunDirectory):
         """Return the job that a point was last submitted in, with the other points of its batch."""
         return self._jobs().get(int(point.path.name), ({}, {}))[1]
 
+    @once_in_a_pass
+    def names(self) -> set[str]:
+        """List what is in the directory. One listing spares a look at each of the points that have not started."""
+        return {entry.name for entry in entries(self.path)}
+
+    @once_in_a_pass
     def _jobs(self) -> dict[int, tuple[Record, Record]]:
         version = (stat_regular_file(self.submission_file) or ())[1:]
         if version != self._jobs_cache[0]:
@@ -180,12 +187,25 @@ class Point(RunDirectory):
     def recorded(self) -> bool:
         return False
 
+    @property
+    def may_exist(self) -> bool:
+        """False if this pass over the sweep has found no directory for it."""
+        return not is_in_a_pass() or self.path.name in self.sweep.names()
+
+    def attempts(self) -> list[Attempt]:
+        return super().attempts() if self.may_exist else []
+
+    def outcome(self) -> Status | None:
+        return super().outcome() if self.may_exist else None
+
     def submission(self) -> Record:
         return self.sweep.job_of(self.number)
 
     def save_outcome(self, status: Status) -> None:
         with contextlib.suppress(OSError):  # someone else's sweep
             self.path.mkdir(exist_ok=True)
+            if is_in_a_pass():
+                self.sweep.names().add(self.path.name)
         super().save_outcome(status)
 
 

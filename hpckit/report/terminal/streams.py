@@ -9,6 +9,7 @@ from collections.abc import Iterator
 
 import click
 
+from hpckit.model.activity import line_cleared
 from hpckit.model.text import printable_lines, sanitize_log
 
 
@@ -27,7 +28,7 @@ def pipe_may_close() -> Iterator[None]:
 
 def print_message(message: str) -> None:
     """Print to standard error without control codes, as the message may quote any file."""
-    with pipe_may_close():
+    with pipe_may_close(), line_cleared():
         click.echo(printable_lines(message), err=True)
 
 
