@@ -5,7 +5,6 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
-from hpckit.api.control import UNREADABLE
 from hpckit.api.handle import (
     DEFAULT_METRIC,
     Handle,
@@ -22,13 +21,12 @@ from hpckit.api.handle import (
 from hpckit.api.logs_handle import LogsHandle
 from hpckit.api.references import Opener, open_rows, references_in, rows_in
 from hpckit.api.references import Reference as Reference
+from hpckit.api.rows import rows_of
 from hpckit.api.run import NotARunError, Run, RunView, view_of
-from hpckit.api.run_handles import DirectoryHandle, RunHandle, UnreadableRun
+from hpckit.api.run_handles import DirectoryHandle, UnreadableRun
 from hpckit.model.errors import HpckitError
-from hpckit.model.finding import verdict
 from hpckit.model.text import counted
 from hpckit.report.isolation import gathered_warnings, isolated
-from hpckit.schedulers.slurm.scheduler import accounted_state
 from hpckit.store.known_runs import RUNS_DIRECTORY
 from hpckit.store.output_file import OutputFile, OutputKind
 
@@ -37,7 +35,6 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
-    from hpckit.tables.runs import Row
 
 RunsOrRows: TypeAlias = "pd.DataFrame | Reference | Iterable[Reference]"
 _CURVE_COLUMNS = {
@@ -59,22 +56,22 @@ class Selection:
         patterns = [each for each in opened if isinstance(each, str)]
         self.logs = LogsHandle(patterns) if patterns else None
         handles = [each for each in (*opened, self.logs) if isinstance(each, Handle)]
-        self._handles = list({handle.key: handle for handle in handles}.values())
-        errors = [handle.error for handle in self._handles if isinstance(handle, UnreadableRun)]
-        if errors and len(errors) == len(self._handles):
+        self.handles = list({handle.key: handle for handle in handles}.values())
+        errors = [handle.error for handle in self.handles if isinstance(handle, UnreadableRun)]
+        if errors and len(errors) == len(self.handles):
             raise errors[0]
 
     @cached_property
     def jobs(self) -> list[JobHandle]:
         """Each job once and under a name of its own, with a sweep's points in its place."""
-        return with_distinct_names(list({job.key: job for handle in self._handles for job in handle.jobs}.values()))
+        return with_distinct_names(list({job.key: job for handle in self.handles for job in handle.jobs}.values()))
 
     def one(self) -> Handle:
         """Return the only run, sweep or set of log files. Raise if there are several."""
-        if len(self._handles) > 1:
-            names = list_names(distinct_names([(handle.path.parent, handle.name) for handle in self._handles]))
+        if len(self.handles) > 1:
+            names = list_names(distinct_names([(handle.path.parent, handle.name) for handle in self.handles]))
             raise HpckitError(f"these are several jobs ({names}). Give one run, or the log files of one job.")
-        return self._handles[0]
+        return self.handles[0]
 
     def one_run(self) -> DirectoryHandle:
         """Return the only run or sweep, for a command that cannot work on log files."""
@@ -88,18 +85,18 @@ class Selection:
 
         with gathered_warnings():
             refresh_all(self.jobs)
-            return runs_table([row for job in self.jobs for row in _rows_of(job)], self._secrets())
+            return runs_table([row for job in self.jobs for row in rows_of(job)], self._secrets())
 
     def collect(self, name: TableName | Literal["runs"] | None) -> "pd.DataFrame":
         """Return one table of all jobs, with secrets hidden. The default is `metrics`, or `runs` for accounting."""
         from hpckit.tables.runs import without_secrets
 
         if name is None:
-            has_no_metrics = self.logs and len(self._handles) == 1 and self.logs.is_accounting_only()
+            has_no_metrics = self.logs and len(self.handles) == 1 and self.logs.is_accounting_only()
             name = "runs" if has_no_metrics else "metrics"
         if name == "runs":
             return self.runs_table()
-        table = self._handles[0].joined_table(name) if len(self._handles) == 1 else concat_tables(self.jobs, name)
+        table = self.handles[0].joined_table(name) if len(self.handles) == 1 else concat_tables(self.jobs, name)
         return without_secrets(table, self._secrets())
 
     def report(self) -> str:
@@ -111,11 +108,11 @@ class Selection:
 
     def output_file(self, path: Path, kind: OutputKind) -> OutputFile:
         """Return the file to write a table or a report to. Raise if that would overwrite an input or a user's file."""
-        return OutputFile(path, kind, [file for handle in self._handles for file in handle.log_files()])
+        return OutputFile(path, kind, [file for handle in self.handles for file in handle.log_files()])
 
     def _secrets(self) -> set[str]:
         secrets: set[str] = set()
-        for handle in self._handles:
+        for handle in self.handles:
             for each in handle.jobs if handle.runs else [handle]:  # logs would have to be read to list their jobs
                 with isolated(each.name, "the secrets that it was given are not known"):
                     secrets |= each.secrets()
@@ -156,7 +153,7 @@ def runs(folder: RunsOrRows = RUNS_DIRECTORY) -> "pd.DataFrame":
     Raises:
         HpckitError: `folder` holds no run and no log file.
     """
-    return _select(folder)[0].runs_table()
+    return select(folder)[0].runs_table()
 
 
 @gathered_warnings()
@@ -175,7 +172,7 @@ def curves(runs: RunsOrRows) -> "pd.DataFrame":
     """
     import pandas as pd
 
-    selection, parameters = _select(runs)
+    selection, parameters = select(runs)
     empty = pd.DataFrame(columns=list(_CURVE_COLUMNS)).astype(_CURVE_COLUMNS)
     table = concat_tables(selection.jobs, "curve") if selection.jobs else empty
     if parameters is None:
@@ -212,32 +209,13 @@ def plot(
     """
     if isinstance(runs, RunView):
         return runs.plot(kind, by=by, metric=metric, ax=ax)
-    jobs = _select(runs)[0].jobs
+    jobs = select(runs)[0].jobs
     if not jobs:
         raise HpckitError("no run was chosen, so there is nothing to plot. Check the filter that made the table.")
     return plot_jobs(jobs, jobs[0].name if len(jobs) == 1 else counted(len(jobs), "run"), kind, by, metric, ax)
 
 
-def _rows_of(job: JobHandle) -> list["Row"]:
-    """Return a job's row of the `runs` table, filled as far as its files allow; for accounting, several rows."""
-    from hpckit.checks.runner import run_checks
-    from hpckit.tables.runs import Row, accounting_rows, add_results, run_facts, run_settings
-
-    row = Row({"run": job.name, "verdict": "unknown", **job.facts()})
-    with isolated(job.name, "its row is incomplete"):
-        if isinstance(job, RunHandle):
-            row.facts["state"] = None if job.status is UNREADABLE else job.state
-            row.settings = run_settings(job.directory)
-            row.facts |= run_facts(job.directory)
-        data = job.read(sampled=True)
-        if data.logs and (rows := accounting_rows(data.logs, accounted_state)):
-            return rows
-        row.facts["verdict"] = verdict(run_checks(data))
-        add_results(row, data, accounted_state)
-    return [row]
-
-
-def _select(runs: "RunsOrRows | None") -> tuple[Selection, "pd.DataFrame | None"]:
+def select(runs: "RunsOrRows | None") -> tuple[Selection, "pd.DataFrame | None"]:
     """Open what `runs` names. For rows of the `runs` table, also return their parameters, by the jobs' names."""
     if (rows := rows_in(runs)) is not None:
         jobs, parameters = open_rows(rows)

@@ -27,9 +27,8 @@ _REDRAWN = re.compile(rb"[\r\x1b]")  # a progress bar leaves its last line open
 
 
 def check(data: RunData) -> list[Finding]:
-    if not data.plan or not data.plan.expect:
+    if not (expected := data.expect):
         return []
-    expected = data.plan.expect
     if data.state != "completed":
         why = "has no final value until the job completes"
         return [Finding(ID, "unknown", _unmet(*each, why), fix="run it to the end") for each in expected.items()]
@@ -37,7 +36,7 @@ def check(data: RunData) -> list[Finding]:
         return [_unverified(_unmet(*each, gap[0]), FULL_DISK_FIX, gap[1]) for each in expected.items()]
     if data.records and not {_canonical(name) for name in expected} <= data.final_values().keys():
         # Of long logs the checks read only a sample, and only the metrics that they know.
-        data = RunData.of_run(data.records.directory, data.records.status)
+        data = data.unsampled()
     values = data.final_values()
     return [_judge(name, expectation, values, data) for name, expectation in expected.items()]
 

@@ -70,6 +70,7 @@ class RunData:
     def __init__(self, name: str, records: RunRecords | None, logs: ExistingLogs | None, sampled: bool = False) -> None:
         self.name, self.records, self.logs, self._sampled = name, records, logs, sampled
         self.plan: Plan | None = records.plan if records else None
+        self.expect = self.plan.expect if self.plan else {}  # may be replaced before anything is read
         self.state: State | None = records.status.state if records else None
         self._training: int | None = None  # set if this is one of another's `trainings`
         self._whole: RunData | None = None  # that other one, which reads the logs for all
@@ -97,7 +98,7 @@ class RunData:
     def unsampled(self) -> "RunData":
         """Return the same run or training, with all of its logs read."""
         whole = RunData(self.name, self.records, self.logs)
-        whole._training = self._training
+        whole._training, whole.expect = self._training, self.expect
         return whole
 
     @cached_property
@@ -111,7 +112,7 @@ class RunData:
         trainings = []
         for number in range(self._training_count):
             training = RunData(self.name, self.records.of_training(number), None, self._sampled)
-            training._training, training._whole = number, self
+            training._training, training._whole, training.expect = number, self, self.expect
             trainings.append(training)
         return trainings
 
@@ -355,7 +356,7 @@ class RunData:
 
     @cached_property
     def _all_printed(self) -> pd.DataFrame:
-        expected = [parse_final_name(name)[1] for name in (self.plan.expect if self.plan else ())]
+        expected = [parse_final_name(name)[1] for name in self.expect]
         only = FOR_CHECKS.union(expected, (f"{name}_mean" for name in expected)) if self._sampled else None
         return table_of_rank_logs(self.name, self.all_processes, only)
 
@@ -411,7 +412,7 @@ class RunData:
     def _final_values(self, printed: bool) -> FinalValues:
         if printed in self._finals:
             return self._finals[printed]
-        expected = {parse_final_name(name) for name in (self.plan.expect if self.plan else ())}
+        expected = {parse_final_name(name) for name in self.expect}
         found, is_complete = FinalValues(), self.state == "completed"
         if self.records and self.loss_is_printed and printed:
             found.update(

@@ -7,6 +7,7 @@ from typing import Any
 
 import pandas as pd
 
+from hpckit.model.finding import Finding
 from hpckit.model.secrets import hide_secrets, hide_value
 from hpckit.model.status import State
 from hpckit.store.files import Record
@@ -65,6 +66,7 @@ class Row:
     facts: Record
     settings: dict[str, str] = field(default_factory=dict)
     metrics: dict[str, float] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)  # behind its verdict; none if it could not be checked
 
 
 def runs_table(rows: Sequence[Row], secrets: Collection[str]) -> pd.DataFrame:
