@@ -30,7 +30,7 @@ def check(data: RunData) -> list[Finding]:
             at_fault += [rank for rank, _ in odd_ones_out(known, lambda pair: pair[1])]
             names.append(name)
     if not differences:
-        return _agreement(data, [rank for rank in ranks if "torch" in rank.versions])
+        return _agreement(data, [rank for rank in ranks if rank.versions.keys() & {"torch", "jax"}])
     shown = [group[0] for group in sorted(group_by(ranks, _describe), key=len)[:2]]
     evidence = [
         rank.evidence(f"{_describe(rank)} ({(rank.last(ev.Environment) or ev.Environment()).executable})")
@@ -42,12 +42,13 @@ def check(data: RunData) -> list[Finding]:
     return [Finding(ID, "warn", "; ".join(differences), rank_numbers(at_fault), evidence, fix)]
 
 
-def _agreement(data: RunData, with_torch: list[Process]) -> list[Finding]:
-    if not with_torch:
+def _agreement(data: RunData, seen: list[Process]) -> list[Finding]:
+    if not seen:
         return []  # equal Pythons alone say too little to carry a verdict
-    if len(with_torch) < max(len(data.ranks), data.world_size or 0):
-        return [no_evidence(ID, f"torch's version was seen only on {name_ranks(rank_numbers(with_torch))}", data)]
-    return [Finding(ID, "pass", f"{_describe(with_torch[0])} on every rank")]
+    if len(seen) < max(len(data.ranks), data.world_size or 0):
+        library = "torch" if "torch" in seen[0].versions else "JAX"
+        return [no_evidence(ID, f"{library}'s version was seen only on {name_ranks(rank_numbers(seen))}", data)]
+    return [Finding(ID, "pass", f"{_describe(seen[0])} on every rank")]
 
 
 def _describe(rank: Process) -> str:

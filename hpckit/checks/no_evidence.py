@@ -3,6 +3,7 @@
 from hpckit.model.finding import NOT_RECORDED, Finding
 from hpckit.model.status import ENDED_STATES
 from hpckit.records import events as ev
+from hpckit.records.processes import LIBRARY_NAMES
 from hpckit.tables.run_data import RunData
 
 RECORD_IT = "run it with `hpckit run` or `hpckit record`, which measure this"
@@ -26,6 +27,8 @@ def no_evidence(check: str, missing: str, data: RunData, by_hand: str = "") -> F
         return Finding(check, "unknown", f"{missing} before the job ended", fix="run it to the end")
     if errors:
         fix = f"the probe met an error of its own ({errors[0].error}); report that{instead}"
+    elif any(rank.library == LIBRARY_NAMES["jax"] for rank in data.ranks):
+        fix = f"the probe does not see into JAX's steps{by_hand and f': call {by_hand}'}"
     elif any(rank.last(ev.Backward) and not rank.trained for rank in data.ranks):
         fix = f"the program calls backward(), but no torch optimizer's step(): add that{instead}"
     elif any(rank.last(ev.Versions) for rank in data.ranks):

@@ -45,8 +45,8 @@ def _not_seen(check: str, ranks: list[Process], data: RunData) -> Finding:
     finding = no_evidence(check, f"the job trains, but the {_COMPARED[check]} of {who} were not seen", data)
     if data.state != "completed" or (data.plan and not data.plan.probe):
         return finding
-    fix = (
-        "hpckit compares only ranks that step a torch optimizer, with the probe loaded; "
-        "if you have verified them yourself, add `replicas` and `sharding` to skip_checks"
-    )
+    fix = "hpckit compares only ranks that step a torch optimizer, with the probe loaded"
+    if ranks[0].last(ev.JaxWorld):
+        fix = "the probe does not see JAX's arrays"
+    fix += "; if you have verified them yourself, add `replicas` and `sharding` to skip_checks"
     return replace(finding, fix=fix)

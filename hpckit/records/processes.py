@@ -13,7 +13,8 @@ from hpckit.records.events import AnyEvent
 from hpckit.store.run_directory import WrapperFiles
 
 VERSION_NAMES = {"python": "Python", "torch": "torch", "cuda": "CUDA", "nccl": "NCCL", "driver": "driver"}
-LIBRARY_NAMES = {"torch": "torch.distributed", "mpi4py": "mpi4py", "horovod": "Horovod"}
+VERSION_NAMES |= {"jax": "JAX", "jaxlib": "jaxlib"}
+LIBRARY_NAMES = {"torch": "torch.distributed", "mpi4py": "mpi4py", "horovod": "Horovod", "jax": "JAX"}
 
 
 @dataclass(frozen=True)
@@ -74,10 +75,16 @@ class Interpreter:
 
     @property
     def world(self) -> ev.World | None:
-        """The world of the library that the program communicates through: torch.distributed, else MPI."""
+        """The world of the library that the program communicates through: torch.distributed, else MPI or JAX."""
         mpi = self.last(ev.MpiWorld)
         only_imported = mpi and mpi.imported_by and mpi.world_size == 1
-        return self.last(ev.ProcessGroup) or (None if only_imported else mpi)
+        jax = self.last(ev.JaxWorld)
+        if jax and (jax.initialized or jax.world_size > 1):
+            return self.last(ev.ProcessGroup) or jax
+        # JAX on its own counts only if nothing else trains, or carries the gradients as mpi4jax does.
+        return (
+            self.last(ev.ProcessGroup) or (None if only_imported else mpi) or (None if self.last(ev.Training) else jax)
+        )
 
     @property
     def is_worker(self) -> bool:
@@ -145,8 +152,8 @@ class Process:
         """The versions that were recorded, by the keys of VERSION_NAMES."""
         environment, libraries = self.last(ev.Environment), self.last(ev.Versions)
         versions: dict[str, str | None] = {"python": environment.python} if environment and environment.python else {}
-        if libraries:
-            versions |= {name: getattr(libraries, name) for name in VERSION_NAMES if name != "python"}
+        for event in filter(None, (libraries, self.last(ev.JaxVersions))):
+            versions |= {name: getattr(event, name) for name in VERSION_NAMES if hasattr(event, name)}
         return versions
 
     @property
@@ -156,6 +163,8 @@ class Process:
     @property
     def world(self) -> ev.World | None:
         worlds = [each.world for each in self.interpreters if each.world]
+        # A program before or after the training may use JAX on its own.
+        worlds = [each for each in worlds if each.library != "jax" or each.world_size > 1] or worlds
         return self.last(ev.ProcessGroup) or (worlds[-1] if worlds else None)
 
     @property
@@ -216,6 +225,12 @@ class Process:
         if raised and raised.own_hook and self.exit_code == 0:
             return None  # its excepthook treated that as a success
         return raised
+
+
+def drive_whole_nodes(ranks: list[Process]) -> bool:
+    """Say whether each node has one JAX process, which uses all of its GPUs."""
+    is_one_each = len({rank.record for rank in ranks}) == len(ranks) > 0
+    return is_one_each and all(isinstance(rank.world, ev.JaxWorld) for rank in ranks)
 
 
 def rank_numbers(processes: list[Process]) -> list[int]:

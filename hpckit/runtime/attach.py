@@ -6,7 +6,7 @@ import os
 import sys
 from types import ModuleType
 
-from . import exits, imports, stacks, stopping, used_files
+from . import exits, imports, jax_cluster, stacks, stopping, used_files
 from .adapters import mpi
 from .recorder import recorder
 
@@ -17,6 +17,7 @@ def attach() -> None:
     recorder.mark_descendants()
     stopping.protect_helpers()
     stopping.fail_when_stopped()
+    imports.when_imported("jax._src.clusters", jax_cluster.register)
     if os.environ.get("HPCKIT_PROBE") == "0":
         return
     exits.watch()
@@ -24,6 +25,7 @@ def attach() -> None:
     mpi.watch()
     used_files.watch()
     imports.when_imported("torch", _probe_torch)
+    imports.when_imported("jax", lambda jax: imports.load_adapter("jax").attach())
 
 
 def _probe_torch(torch: ModuleType) -> None:

@@ -15,7 +15,8 @@ _ALLOWED_NAMES = (
     *("MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "PYTHONHASHSEED", "VIRTUAL_ENV", "CONDA_PREFIX"),
     *("MASTER_ADDR", "MASTER_PORT"),
 )
-_ALLOWED_PREFIXES = ("NCCL_", "RCCL_", "TORCH_NCCL_", "GLOO_", "FI_", "UCX_", "OMP_")
+_ALLOWED_PREFIXES = ("NCCL_", "RCCL_", "TORCH_NCCL_", "GLOO_", "FI_", "UCX_", "OMP_", "JAX_", "XLA_")
+_GPU_DEVICE_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
 _SECRET_NAME = re.compile(r"TOKEN|SECRET|PASSW|PASSPHRASE|_PASS$|_PWD$|KEY|CRED|AUTH|COOKIE|JWT", re.IGNORECASE)
 _PASSWORD_IN_URL = re.compile(r"://[^/\s]*@")
 _AT_START = dict(os.environ)
@@ -34,6 +35,11 @@ def env_int(name: str) -> int | None:
 def world_size() -> int:
     """Return the job's size as the launcher gives it."""
     return env_int("WORLD_SIZE") or (env_int("NNODES") or 1) * (env_int("NPROC_PER_NODE") or 1)
+
+
+def has_gpus() -> bool:
+    """Say whether a GPU driver's device file is there."""
+    return any(os.access(path, os.F_OK) for path in _GPU_DEVICE_FILES)
 
 
 def describe_environment() -> dict[str, Any]:

@@ -20,6 +20,7 @@ from .recorder import recorder
 _MAX_TRACEBACK_CHARACTERS = 20_000
 _THREAD_JOIN_TIMEOUT_S = 10
 _OUTERMOST_CODE = ("<module>", "_run_module_as_main")
+_on_exit_status: list[Callable[[int], None]] = []
 
 
 def uncaught_exception() -> BaseException | None:
@@ -55,13 +56,16 @@ def watch_system_exit(on_status: Callable[[int], None]) -> None:
 
     No hook tells of that. But the interpreter then reads the exception's `code`, with no Python frame running.
     """
+    _on_exit_status.append(guarded(on_status))
+    if len(_on_exit_status) > 1:
+        return
     slot = vars(SystemExit)["code"]
-    report = guarded(on_status)
 
     def read(error: SystemExit) -> Any:
         code = slot.__get__(error)
         if sys._getframe().f_back is None:
-            report(code & 255 if isinstance(code, int) else int(code is not None))
+            for report in _on_exit_status:
+                report(code & 255 if isinstance(code, int) else int(code is not None))
         return code
 
     (attributes,) = gc.get_referents(vars(SystemExit))  # a built-in class refuses setattr
@@ -98,7 +102,7 @@ class _Failure:
         error = uncaught_exception()
         if error is not None and error is not self._recorded:
             self._recorded = error
-            _record_exception(error, own_hook=_has_own_excepthook())
+            record_exception(error, own_hook=_has_own_excepthook())
 
     def joining_starts(self) -> None:
         """Start a deadline: after an uncaught exception Python waits for its threads, and the other ranks wait too."""
@@ -111,10 +115,14 @@ class _Failure:
 
     def exit_if_stuck(self) -> None:
         if self._deadline is not None and time.monotonic() > self._deadline:
-            with contextlib.suppress(OSError):
-                os.write(2, b"hpckit: the program has failed, but a thread keeps it from exiting; ending it\n")
-            recorder.finish()
-            os._exit(1)
+            end_failed_process("a thread keeps it from exiting", 1)
+
+
+def end_failed_process(obstacle: str, status: int) -> None:
+    with contextlib.suppress(OSError):
+        os.write(2, f"hpckit: the program has failed, but {obstacle}; ending it\n".encode())
+    recorder.finish()
+    os._exit(status)
 
 
 def watch() -> None:
@@ -153,7 +161,7 @@ def _exec_failed(error: object, path: Any = None, *args: Any, **kwargs: Any) -> 
         recorder.event_if_known("exec_failed")
 
 
-def _record_exception(error: BaseException, **facts: bool) -> None:
+def record_exception(error: BaseException, **facts: bool) -> None:
     text = "".join(traceback.format_exception(type(error), error, error.__traceback__))
     recorder.event("exception", traceback=text[-_MAX_TRACEBACK_CHARACTERS:], **facts)
     recorder.flush()
@@ -176,7 +184,7 @@ def _child_ends(result: object, process: Any) -> None:
     # torch.multiprocessing turns a rank's exception into sys.exit(1), and prints only one rank's.
     error = result.__context__ if isinstance(result, SystemExit) and result.code else result
     if isinstance(error, Exception):
-        _record_exception(error)
+        record_exception(error)
 
 
 def _watch_parent(module: ModuleType) -> None:

@@ -13,7 +13,7 @@ from hpckit.model.finding import Evidence
 from hpckit.model.plan import Plan
 from hpckit.model.status import State, Status
 from hpckit.model.text import counted
-from hpckit.records.processes import Process, rank_numbers
+from hpckit.records.processes import Process, drive_whole_nodes, rank_numbers
 from hpckit.records.run_records import RunRecords
 from hpckit.store.run_directory import RunDirectory
 from hpckit.tables.curve import printed_curve, recorded_curve
@@ -145,6 +145,8 @@ class RunData:
         """The planned world size; without a plan, the one that the launcher or the logs give."""
         if self.logs:
             return self.logs.world.size
+        if self.plan and self.plan.launcher == "per-node" and drive_whole_nodes(self.ranks):
+            return self.plan.nodes
         # PALS may give no size, and then the highest rank or the library does.
         sizes = (each.world_size or max(each.library_world_size or 0, (each.rank or -1) + 1) for each in self.ranks)
         return self.plan.world_size if self.plan else max(sizes, default=None)

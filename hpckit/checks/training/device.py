@@ -12,6 +12,8 @@ _UNLESS = f"; if it is meant to train on CPUs, ask for no GPU (`gpus_per_rank: 0
 
 
 def check(data: RunData) -> list[Finding]:
+    if with_jax := [rank for rank in data.ranks if isinstance(rank.world, ev.JaxWorld) and _was_given_gpus(data, rank)]:
+        return _of_jax(with_jax)
     ranks = [rank for rank in observed.training_ranks(data) if rank.placement.trains_on and _was_given_gpus(data, rank)]
     on_gpus = [rank for rank in ranks if rank.placement.trains_on != "cpu"]
     # Beside ranks on GPUs, one that could use its own and does not is an actor or a parameter server.
@@ -27,6 +29,16 @@ def check(data: RunData) -> list[Finding]:
         message = f"GPUs were allocated, and the weights are on the CPU {observed.on_ranks(on_cpus)}: {why}"
         return [observed.alarm(ID, on_cpus, message, "the model and the loss are on the CPU", fix + _UNLESS, reason)]
     return [Finding(ID, "pass", "the model is on the GPUs that were allocated")] if on_gpus else []
+
+
+def _of_jax(ranks: list[Process]) -> list[Finding]:
+    worlds = [(rank, world) for rank in ranks if isinstance(world := rank.world, ev.JaxWorld) and world.backend]
+    if on_cpus := [rank for rank, world in worlds if world.backend == "cpu" and world.has_gpus]:
+        message = f"GPUs were allocated, and JAX computes on the CPU {observed.on_ranks(on_cpus)}"
+        fix = "install JAX's CUDA or ROCm plug-in, and leave JAX_PLATFORMS unset"
+        return [observed.alarm(ID, on_cpus, message, "JAX's default backend is cpu", fix + _UNLESS, "no-cuda")]
+    on_gpus = worlds and all(world.backend != "cpu" for _, world in worlds)
+    return [Finding(ID, "pass", "JAX computes on the GPUs that were allocated")] if on_gpus else []
 
 
 def _was_given_gpus(data: RunData, rank: Process) -> bool:
