@@ -3,13 +3,20 @@
 from collections import Counter
 from dataclasses import replace
 
+from hpckit.checks.wait_graph import WaitGraph
 from hpckit.diagnosis.run_events import process_events
 from hpckit.model.finding import Evidence, Finding, FindingStatus
 from hpckit.model.text import name_ranks
 from hpckit.records import events as ev
 from hpckit.records.processes import Process, rank_numbers
-from hpckit.records.stacks import Position, group_stacks, position, position_when_it_raised, recorded_stack
-from hpckit.runtime.stacks import GRADIENT_ALL_REDUCE
+from hpckit.records.stacks import (
+    Position,
+    group_stacks,
+    position,
+    position_at_nccl_timeout,
+    position_when_it_raised,
+    recorded_stack,
+)
 from hpckit.tables.run_data import RunData
 
 ID = "hang"
@@ -45,7 +52,8 @@ def _timed_out(data: RunData) -> Finding | None:
         # The rank at fault may lose its peers later, too. Then its stack from before that is the better evidence.
         if failure.id != TIMEOUT_ID and (failure.time or 0) > (stack.time if stack else first + 1):
             return position(rank, stack)
-        return position_when_it_raised(rank, failure.line.text)
+        lines = [failure.line.text, *(line.text for line in failure.log.lines)]
+        return position_at_nccl_timeout(rank, lines) or position_when_it_raised(rank)
 
     finding = _finding("fail", "a collective timed out", [place(rank) for rank in data.ranks])
     error = earliest.log.evidence(earliest.line.number, earliest.line.text)
@@ -78,13 +86,14 @@ def _idle(data: RunData) -> Finding | None:
     if not since or any(time > max(since) + _MIN_IDLE_S / 4 for time in activity):
         return None
     positions = [position(rank, stack) for rank, stack in zip(data.ranks, stacks, strict=True)]
-    if not any(each.waiting_in for each in positions) or len(since) < len(positions) / 2:
+    if not any(each.waiting_in for each in WaitGraph(positions).positions) or len(since) < len(positions) / 2:
         return None
     return _finding("warn", f"no rank made progress for over {_MIN_IDLE_S} s", positions)
 
 
 def _finding(status: FindingStatus, what: str, positions: list[Position]) -> Finding:
-    behind = _ranks_behind(positions)
+    graph = WaitGraph(positions)
+    positions, behind = graph.positions, graph.ranks_behind()
     at_fault = {id(each) for each in behind}
     rest = [each for each in positions if id(each) not in at_fault]
     message, fix = what, "the stacks show where the ranks are; if they were working there, raise hang_after"
@@ -96,7 +105,9 @@ def _finding(status: FindingStatus, what: str, positions: list[Position]) -> Fin
         if len(collectives) > 1:
             message += f", and others in {', '.join(sorted(collectives.keys() - {collective})[:3])}"
         fix = "compare the stacks; if they are alike, suspect the network"
-        if behind or len(collectives) > 1:
+        if len(behind) > 1 and all(each.is_queued for each in behind):
+            fix = "compare the stacks of the ranks that are behind; if they are alike, suspect the network between them"
+        elif behind or len(collectives) > 1:
             fix = _SAME_COLLECTIVES
     files = {each.process.rank: each.process.evidence("").file for each in positions}
     evidence = []
@@ -104,27 +115,6 @@ def _finding(status: FindingStatus, what: str, positions: list[Position]) -> Fin
         lines = [group.heading(), *(f"  {frame}" for frame in group.own_frames()[-3:])]
         evidence.append(Evidence(files[next(iter(group.ranks), None)], None, "\n".join(lines)))
     return Finding(ID, status, message, rank_numbers([each.process for each in behind]), evidence, fix)
-
-
-def _ranks_behind(positions: list[Position]) -> list[Position]:
-    """Return the ranks that the others wait for, or none if the stacks do not tell."""
-    waiting = [each for each in positions if each.waiting_in]
-    if not waiting:
-        return []
-    failing = [each for each in waiting if each.handling]
-    if 0 < len(failing) < len(waiting):
-        return failing
-    if len(waiting) < len(positions):
-        return [each for each in positions if not each.waiting_in]
-    sequences = {each.sequence for each in positions}
-    collectives = Counter(each.waiting_in for each in positions)
-    if None not in sequences and len(sequences) > 1 and len(collectives) == 1:
-        return [each for each in positions if each.sequence == min(filter(None, sequences), default=0)]
-    # All wait, but not for the same thing: a clear minority is at fault, in a tie those that left training.
-    usual, count = collectives.most_common(1)[0]
-    if count <= len(positions) / 2:
-        usual = next((name for name in collectives if name in (GRADIENT_ALL_REDUCE, "broadcast")), None)
-    return [each for each in positions if each.waiting_in != usual] if usual else []
 
 
 def _describe_behind(behind: list[Position]) -> str:

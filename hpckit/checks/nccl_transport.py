@@ -2,13 +2,15 @@
 
 from hpckit.model.finding import Finding
 from hpckit.model.text import counted, name_ranks
+from hpckit.records import events as ev
 from hpckit.records.nccl import Transport, read_transport
-from hpckit.records.processes import rank_numbers
+from hpckit.records.processes import Process, rank_numbers
 from hpckit.tables.run_data import RunData
 
 ID = "nccl-socket-fallback"
 _FABRICS = {"infiniband": "InfiniBand", "roce": "RoCE", "slingshot": "Slingshot", "efa": "EFA"}
 _LET_IT_LOG = "leave NCCL_DEBUG and NCCL_DEBUG_FILE unset, or set NCCL_DEBUG to INFO"
+_REMOVE = "remove {} from `env`, `setup` and the program"
 _VERBS = "make libibverbs and /dev/infiniband available to the job, in a container too, and check NCCL_IB_HCA"
 _PLUGIN = (
     "load the site's libfabric plugin for NCCL (aws-ofi-nccl) in `setup`, or have it on the container's library path"
@@ -43,14 +45,20 @@ def check(data: RunData) -> list[Finding]:
         message += f", although they have {_FABRICS.get(fabric or '') or f'a fast fabric ({first.fast_interface})'}"
     else:
         message += ", as InfiniBand is turned off or its library is missing"
-    return [Finding(ID, "warn", message, at_fault, [first.verdict, *first.reasons[:3]], _fix(fabric, first))]
+    fix = _REMOVE.format("NCCL_NET") if _forces_sockets(by_record[next(iter(slow))]) else _fix(fabric, first)
+    return [Finding(ID, "warn", message, at_fault, [first.verdict, *first.reasons[:3]], fix)]
+
+
+def _forces_sockets(rank: Process) -> bool:
+    """Look in the probe's record of the environment, as NCCL does not log this variable."""
+    environment = rank.last(ev.Environment)
+    return bool(environment and (environment.variables or {}).get("NCCL_NET", "").lower() == "socket")
 
 
 def _fix(fabric: str | None, transport: Transport) -> str:
     needs_plugin = fabric in ("slingshot", "efa") or (not fabric and (transport.fast_interface or "").startswith("hsn"))
-    for variable in ("NCCL_NET", *(() if needs_plugin else ("NCCL_IB_DISABLE",))):
-        if any(reason.text.startswith(f"{variable} ") for reason in transport.reasons):
-            return f"remove {variable} from `env`, `setup` and the program"
+    if not needs_plugin and any(reason.text.startswith("NCCL_IB_DISABLE ") for reason in transport.reasons):
+        return _REMOVE.format("NCCL_IB_DISABLE")
     if transport.network != "Socket":
         return "the plugin found no fast provider: use the site's own libfabric, and check FI_PROVIDER"
     return _PLUGIN if needs_plugin else _VERBS

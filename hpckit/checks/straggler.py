@@ -16,6 +16,7 @@ _SLOWER_BY = 1.5
 _SHARE_OF_STEP = 0.2
 _MIN_EXCESS_S = 0.01
 _SHARE_OF_STEPS = 0.8
+_TIME_THEM = "time each rank's forward and backward pass, or profile a few steps, and compare the ranks"
 
 
 def check(data: RunData) -> list[Finding]:
@@ -23,7 +24,10 @@ def check(data: RunData) -> list[Finding]:
     groups = [group for group in group_by(ranks, lambda rank: workload(data, rank)) if len(group) > 1]
     if groups and not all(rank.last(ev.ProcessGroup) for rank in ranks):
         message = f"waits are timed only in torch.distributed, and these ranks communicate through {ranks[0].library}"
-        return [Finding(ID, "unknown", message, fix="time each rank's forward and backward pass, and compare them")]
+        return [Finding(ID, "unknown", message, fix=_TIME_THEM)]
+    if groups and (device := {rank.placement.trains_on for rank in ranks} - {None, "cpu", "cuda"}):
+        message = f"waits are timed only on CPUs and CUDA devices, and these ranks train on {min(map(str, device))}"
+        return [Finding(ID, "unknown", message, fix=_TIME_THEM)]
     judged = [_judge(group, data.timings(group)) for group in groups]
     slow = [finding for finding in judged if finding.status == "warn"]
     return slow[:3] or sorted(judged, key=lambda finding: finding.status == "pass")[:1]
@@ -31,7 +35,9 @@ def check(data: RunData) -> list[Finding]:
 
 def _judge(ranks: list[Process], timings: RankTimings) -> Finding:
     compute = timings.compute
-    if len(compute) < _MIN_STEPS - 1:  # the first step has no compute time
+    if len(compute) < _MIN_STEPS - 2:  # the first step has no compute time, nor has the one in which DDP sets up
+        if min(map(_steps_taken, ranks)) >= _MIN_STEPS:
+            return _waits_not_seen()
         message = f"only {counted(len(compute), 'step')} with every rank's compute time"
         return Finding(ID, "unknown", message, fix=f"run {_MIN_STEPS} steps or more")
     # The whole run, and its last third, for a rank that became slow. Early steps are timed more often.
@@ -45,7 +51,19 @@ def _judge(ranks: list[Process], timings: RankTimings) -> Finding:
         if len(slow):
             loading_s = float(timings.data_loading[slow].reindex(window.index).median().median())
             return _finding([ranks[index] for index in slow], window[slow], float(np.median(usual)), step_s, loading_s)
+    later = slice(len(compute) // 10, None)
+    if not (compute.to_numpy()[later] < timings.step.to_numpy()[later]).any():
+        return _waits_not_seen()
     return Finding(ID, "pass", "no rank holds up the rest")
+
+
+def _steps_taken(rank: Process) -> int:
+    return max((event.step for event in (rank.last(ev.Weights), rank.last(ev.Exit)) if event), default=0)
+
+
+def _waits_not_seen() -> Finding:
+    message = "the ranks' waits for one another were not seen, and without them a slow rank looks like the rest"
+    return Finding(ID, "unknown", message, fix=_TIME_THEM, reason="waits-not-timed")
 
 
 def _finding(slow: list[Process], compute: pd.DataFrame, usual_s: float, step_s: float, loading_s: float) -> Finding:

@@ -39,6 +39,7 @@ from hpckit.readers.log_file import LogTail
 from hpckit.readers.sacct import describe, read_jobs
 from hpckit.records import events as ev
 from hpckit.records.mpi import left_without_finalizing, linked_programs
+from hpckit.records.nccl import debug_files
 from hpckit.records.processes import Process, rank_numbers
 from hpckit.records.run_records import RunRecords
 from hpckit.store.files import Record, is_real_directory, read_bytes, stat_regular_file
@@ -182,6 +183,8 @@ def _why_it_failed(
     else:
         events = [each for each in probed if each.kind in ("secondary", "external")]
     events += [each for each in logged if _bears_on(each, process, exit_event)]
+    if any(each.kind == "vague" or each.id == "collective-timeout" for each in events):
+        events += _nccl_warnings(process)
     if exit_event.signal:  # after an exit of its own, the launcher's log has only what followed
         events += [each for each in launcher if each.kind == "own" and not each.from_scheduler and not each.raised]
     if process.exception and not probed:
@@ -192,6 +195,13 @@ def _why_it_failed(
     elif not process.exception:
         events.append(exit_event)
     return _of_process(process, events)
+
+
+def _nccl_warnings(process: Process) -> list[FailureEvent]:
+    """Find causes in NCCL's own files. torch repeats at most the last warning, which seldom is the telling one."""
+    logs = list(open_logs(debug_files(process.record)).values())
+    scan_last_jobs(logs)
+    return [each for log in logs for each in text_events(log) if each.kind in ("own", "external")]
 
 
 def _bears_on(event: FailureEvent, process: Process, exit_event: FailureEvent) -> bool:

@@ -146,7 +146,7 @@ marks:
   one_node:
     - 'NCCL INFO .* nNodes 1\b'
   fabric:
-    - 'Failed to open libibverbs'
+    - 'Failed to (open|load) libibverbs'
     - 'NCCL INFO (Bootstrap ?:|NET/Socket :) Using .*\b(ib[\dsp]\w*|hsn\d)[\w.]*:|NCCL_IB_DISABLE set by environment to 1'
     - 'NET/OFI .*([Ii]nitialization failed|[Uu]nable to find|No eligible providers)|NET/IB : Unable to open device'
     - 'libibverbs: Warning: (no userspace|couldn.t load driver)|\bmlx5_\d+\b|Link layer: InfiniBand'

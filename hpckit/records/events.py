@@ -263,6 +263,20 @@ class Heartbeat(Event):
     """The program is working, but takes no steps."""
 
 
+@dataclass(frozen=True, slots=True)
+class GroupProgress:
+    """How far a rank has come in one process group. Collectives are numbered from 1."""
+
+    name: StrictStr
+    first_rank: Rank
+    entered: Count
+    unfinished: Count | None = None  # the first that its GPU has not finished, if the flight recorder tells
+
+    @property
+    def key(self) -> tuple[str, int]:
+        return self.name, self.first_rank  # the parts of a split group can share a name
+
+
 @event_type("stack")
 class Stack(Event):
     """The main thread's stack, on request or after a long stall."""
@@ -273,6 +287,8 @@ class Stack(Event):
     idle_s: Number | None = None
     waiting_in: StrictStr | None = None
     sequence: Count | None = None  # collectives entered in the default group
+    groups: list[GroupProgress] | None = None
+    flight_recorder: StrictBool = False  # with it, `waiting_in` covers the collectives that NCCL has queued
     timed: StrictBool = True  # whether waits are being timed in this step
     handling: StrictStr | None = None  # an exception that is propagating
 

@@ -13,7 +13,7 @@ _NETWORK = re.compile(r"Using network (\S.*)")
 _PROVIDER = re.compile(r"NET/OFI Selected [Pp]rovider is ([\w;]+)")
 _FAST_INTERFACE = re.compile(r"(?:NET/Socket|Bootstrap) ?: Using .*?\b((?:ib|hsn)\w*):")
 _REASON = re.compile(
-    r"NCCL_IB_DISABLE set by environment to 1|NCCL_NET set by environment to Socket|Failed to open libibverbs"
+    r"NCCL_IB_DISABLE set by environment to 1|Failed to (open|load) libibverbs"
     r"|NET/IB ?: No device found|NET/Plugin ?: (No plugin found|Could not find)"
 )
 
@@ -31,9 +31,14 @@ class Transport:
         return any(line.text.startswith("NCCL_IB_DISABLE") or "libibverbs" in line.text for line in self.reasons)
 
 
+def debug_files(record: Path) -> list[Path]:
+    """Return the files beside a rank's record into which its processes' NCCL has logged."""
+    return sorted(record.parent.glob(f"{record.stem}.*.nccl.txt"))
+
+
 def read_transport(record: Path, log: Path) -> Transport | None:
     """Read NCCL's debug files beside `record`; else `log`, where a user's own NCCL_DEBUG sends those lines."""
-    files = sorted(record.parent.glob(f"{record.stem}.*.nccl.txt"))
+    files = debug_files(record)
     found = [transport for file in files if (transport := _transport(file))]
     return min(found, key=lambda transport: transport.over_tcp) if found else _transport(log)
 

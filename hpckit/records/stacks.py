@@ -2,17 +2,24 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from hpckit.model.text import name_ranks
 from hpckit.records import events as ev
 from hpckit.records.processes import Process, rank_numbers
-from hpckit.runtime.stacks import ANY_COLLECTIVE, GRADIENT_ALL_REDUCE
+from hpckit.runtime.stacks import ANY_COLLECTIVE, GRADIENT_ALL_REDUCE, NCCL_COLLECTIVE
+
+BARRIER = "barrier"
+DEFAULT_GROUP = "0"  # torch's name for it
 
 _TRACEBACK_FRAME = re.compile(r'^  File "(.*)", line (\d+), in (.*)\n(?:    (.*))?', re.MULTILINE)
 _C10D = ("torch/distributed/distributed_c10d.py", "torch/distributed/rendezvous.py")
 _PROBE = re.compile(r"/runtime/(guard|stand_ins)\.py\b")  # its wrappers show in tracebacks before Python 3.11
 _DDP_SET_UP = re.compile(r"_rebuild_buckets|_verify_params_across_processes")
+_DEVICE_WAIT = re.compile(r"\.(item|cpu|tolist|numpy)\(\)|synchronize\(")
+_WATCHDOG = re.compile(r"SeqNum=(\d{1,18}), OpType=(\w+)(?:, NumelIn=(\d{1,18}))?")
+_GROUP_NAME = re.compile(r"PG GUID (\w+)|\[PG (?!ID )(\w+)")
+_POINT_TO_POINT = ("send", "recv", "coalesced")  # NCCL may number these apart from the collectives
 _LIBRARY_FILE = re.compile(r"-packages/|/lib/python3|/runtime/|<frozen |^<string>")
 
 
@@ -68,6 +75,16 @@ class StackGroup:
 
 
 @dataclass(frozen=True)
+class NcclTimeout:
+    """The operation for which NCCL's watchdog ended a rank."""
+
+    group: str | None
+    number: int | None
+    operation: str
+    elements: int | None  # only where they must be equal on all ranks
+
+
+@dataclass(frozen=True)
 class Position:
     """Where one rank was. It has no frames if the rank recorded no stack."""
 
@@ -75,10 +92,27 @@ class Position:
     frames: tuple[Frame, ...] = ()
     waiting_in: str | None = None
     step: int | None = None
-    sequence: int | None = None  # collectives that it has entered in the default group
     idle_s: float | None = None
     handling: str | None = None  # an exception that is propagating
     exited: bool = False
+    groups: tuple[ev.GroupProgress, ...] = ()
+    is_queued: bool = False  # its GPU waits in `waiting_in`, and its host has gone on
+    flight_recorder: bool = False  # that would be known
+    timeout: NcclTimeout | None = None
+
+    @property
+    def may_wait_for_device(self) -> bool:
+        """Whether it stands at a line that reads from the device."""
+        return bool(self.frames and _DEVICE_WAIT.search(self.frames[-1].text))
+
+    @property
+    def may_be_barrier(self) -> bool:
+        """Whether it left only the watchdog's line, in which a barrier is an all-reduce of one element."""
+        return bool(self.timeout and not self.frames and self.timeout.elements == 1)
+
+
+def name_collective(group: str | None, number: int) -> str:
+    return NCCL_COLLECTIVE.format(number) + ("" if group in (None, DEFAULT_GROUP) else f" of process group {group}")
 
 
 def recorded_stack(process: Process, request: str | None) -> ev.Stack | None:
@@ -92,18 +126,47 @@ def position(process: Process, stack: ev.Stack | None) -> Position:
     if stack is None:
         return Position(process, exited=process.exit_code is not None and not process.terminated)
     frames = tuple(Frame(file, line or 0, name, text) for file, line, name, text in stack.frames)
-    waiting_in = stack.waiting_in
-    # The probe tells computing from waiting within backward only in the steps that it times.
-    if not waiting_in and not stack.timed and _in_backward(frames[-1:]):
-        waiting_in = GRADIENT_ALL_REDUCE
-    waiting_in = _collective(frames, waiting_in)
-    return Position(process, frames, waiting_in, stack.step, stack.sequence, stack.idle_s, stack.handling)
+    noted = stack.waiting_in
+    is_unfinished = bool(noted and noted.startswith(NCCL_COLLECTIVE.format("")))
+    # The probe tells computing from waiting within backward only in the steps that it times. Under NCCL, DDP does not
+    # hold the host there.
+    if not noted and not stack.timed and _in_backward(frames[-1:]) and "nccl" not in (process.backend or ""):
+        noted = GRADIENT_ALL_REDUCE
+    waiting_in = _collective(frames, noted)
+    groups = stack.groups
+    if groups is None:  # an earlier release counted only in the default group
+        groups = [] if stack.sequence is None else [ev.GroupProgress(DEFAULT_GROUP, 0, stack.sequence)]
+    return Position(
+        *(process, frames, waiting_in, stack.step, stack.idle_s, stack.handling),
+        groups=tuple(groups),
+        is_queued=is_unfinished and waiting_in == noted,
+        flight_recorder=stack.flight_recorder or is_unfinished,
+    )
 
 
-def position_when_it_raised(process: Process, error_text: str) -> Position:
+def position_at_nccl_timeout(process: Process, error_lines: list[str]) -> Position | None:
+    """Return the position of a rank whose log has a line of NCCL's watchdog, which aborts with no traceback."""
+    found = [match for line in error_lines if (match := _WATCHDOG.search(line))]
+    if not found:
+        return None
+    first, operation = found[0], found[0][2].lower()
+    names = (_GROUP_NAME.search(match.string) for match in found if match[0] == first[0])
+    group = next((name[1] or name[2] for name in names if name), None)
+    number = None if operation in _POINT_TO_POINT else int(first[1])
+    elements = int(first[3]) if first[3] and operation in ("allreduce", "broadcast") else None
+    timeout = NcclTimeout(group, number, operation, elements)
+    if number is None or operation == BARRIER:
+        return Position(process, waiting_in=operation, timeout=timeout)
+    earlier = position(process, recorded_stack(process, None))
+    if not any(each.entered >= number for each in earlier.groups if group in (None, each.name)):
+        earlier = Position(process)  # its last stack is from another pause
+    if earlier.waiting_in and not earlier.is_queued:
+        return replace(earlier, timeout=timeout)
+    return replace(earlier, waiting_in=name_collective(group, number), is_queued=True, timeout=timeout)
+
+
+def position_when_it_raised(process: Process) -> Position:
     """Return the position of a rank that failed while it waited."""
-    if operation := re.search(r"OpType=(\w+)", error_text):  # NCCL's watchdog aborts the process, with no traceback
-        return Position(process, waiting_in=operation[1].lower())
     traceback = process.exception.traceback if process.exception else ""
     found = _TRACEBACK_FRAME.findall(traceback.rpartition("Traceback (most")[2])
     frames = tuple(Frame(file, int(line), name, text) for file, line, name, text in found if not _PROBE.search(file))
@@ -142,6 +205,8 @@ def _collective(frames: tuple[Frame, ...], noted: str | None) -> str | None:
         return called
     if frames and _DDP_SET_UP.search(frames[-1].text):
         return "DDP's set-up"
+    if any("wait_tensor" in frame.text for frame in frames[-2:]):  # DTensor's, which only timed steps note
+        return noted or ANY_COLLECTIVE
     if noted == ANY_COLLECTIVE and any("distributed/pipelining" in frame.file for frame in frames):
         return "the pipeline's send or recv"
     return noted

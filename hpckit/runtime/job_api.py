@@ -7,7 +7,8 @@ import os
 import sys
 from typing import Any
 
-from .environment import env_int, world_size
+from .environment import world_size
+from .gpus import assigned_gpu
 from .originals import time
 from .recorder import recorder
 from .trainings import logged_losses
@@ -41,8 +42,7 @@ def init(backend: str | None = None) -> Any:
 
     device = torch.device("cpu")
     if torch.cuda.is_available():
-        # With `gpu_bind`, each rank sees just its own GPU.
-        device = torch.device("cuda", 0 if torch.cuda.device_count() == 1 else env_int("LOCAL_RANK") or 0)
+        device = torch.device("cuda", assigned_gpu(torch))
         torch.cuda.set_device(device)
     if dist.is_initialized():
         return device

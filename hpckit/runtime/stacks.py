@@ -19,6 +19,7 @@ from .recorder import recorder
 # Values of a stack's `waiting_in`. Runs store them, so they never change.
 GRADIENT_ALL_REDUCE = "DDP's all_reduce of the gradients"
 ANY_COLLECTIVE = "a collective"
+NCCL_COLLECTIVE = "NCCL collective number {}"
 
 _FIRST_STALL_S = 60.0
 _MAX_FRAMES = 60

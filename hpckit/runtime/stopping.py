@@ -15,6 +15,7 @@ from typing import Any
 from .background import start_hidden_thread
 from .environment import world_size
 from .exits import raised_uncaught
+from .gpus import gpu_in_use
 from .guard import guarded, observe
 from .imports import when_imported
 from .originals import time
@@ -141,7 +142,7 @@ def _any_rank_is_asked(listener: _Listener) -> bool:
     if torch and dist and dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1:
         backend = str(dist.get_backend())
         on_gpu = "gloo" not in backend and backend != "mpi" and torch.cuda.is_available()
-        votes = torch.tensor([asked(dist.get_rank())], device="cuda" if on_gpu else "cpu")
+        votes = torch.tensor([asked(dist.get_rank())], device=gpu_in_use(torch) if on_gpu else "cpu")
         dist.all_reduce(votes)
         return bool(votes.item())
     if torch and horovod and horovod.is_initialized() and horovod.size() > 1:

@@ -4,7 +4,10 @@ import importlib.util
 from pathlib import Path
 
 import pytest
-from made_up import MadeUpRun, finding, probed
+from failure_logs import EXITED, traceback
+from made_up import START, MadeUpRun, finding, probed
+
+import hpckit
 
 pytestmark = pytest.mark.slow
 FALLBACK = "nccl-socket-fallback"
@@ -16,11 +19,11 @@ def said(lines):
     return "".join(f"gpu07:411:502 [0] NCCL INFO {line}\n" for line in lines)
 
 
-def run_with(fabric, lines_by_rank, in_log=False):
+def run_with(fabric, lines_by_rank, in_log=False, events=()):
     Path("mine.yaml").write_text(f"extends: local\nfabric: {fabric or ''}")
     made = MadeUpRun(ranks=len(lines_by_rank), site="mine.yaml")
     for rank, lines in enumerate(lines_by_rank):
-        made.rank(rank, log=said(lines) * in_log)
+        made.rank(rank, log=said(lines) * in_log, events=events)
         if not in_log:
             (log,) = made.path.glob(f"attempts/0/*/rank{rank}-*.log")
             log.with_suffix(".411.nccl.txt").write_text(said(lines))
@@ -51,6 +54,7 @@ def run_with(fabric, lines_by_rank, in_log=False):
         (None, NO_VERBS, "unknown", "`fabric`"),
         (None, ["NCCL_IB_DISABLE set by environment to 1.", *NO_VERBS[1:]], "warn", "remove NCCL_IB_DISABLE"),
         (None, ["Failed to open libibverbs.so[.1]", *NO_VERBS[1:]], "warn", "libibverbs"),
+        (None, ["Failed to load libibverbs: libibverbs.so.1: no such file", *NO_VERBS[1:]], "warn", "libibverbs"),
         (None, ["NET/Socket : Using [0]eno1:10.1.0.2<0> [1]ib0:10.0.0.2<0>", "Using network Socket"], "warn", "ib0"),
     ],
 )
@@ -59,6 +63,46 @@ def test_the_transport(fabric, lines, status, words, in_log):
     assert (found.status, words in found.message + found.fix) == (status, True)
     evidence = found.evidence[0]
     assert Path(evidence.file).read_text().splitlines()[evidence.line - 1].endswith(evidence.text)
+
+
+def test_a_variable_that_forces_sockets_is_named():
+    forced = [{"event": "environment", "variables": {"NCCL_NET": "Socket"}}]
+    assert "remove NCCL_NET " in finding(run_with("infiniband", [NO_VERBS[1:]] * 4, events=forced), FALLBACK).fix
+
+
+NCCL_ERROR = "torch.distributed.DistBackendError: NCCL error in: NCCLUtils.cpp:77, invalid usage, NCCL version 2.27.5"
+TIMEOUT = "Watchdog caught collective operation timeout: WorkNCCL(SeqNum=15, OpType=ALLREDUCE) ran for 9 milliseconds"
+WARNINGS = {
+    "Error: network AWS Libfabric not found.": "nccl-network-missing",
+    "Failed to initialize any NET plugin": "nccl-network-missing",
+    "Failed to bind NVLink SHARP (NVLS) Multicast memory of size 2097152 : CUDA error 1": "nvls-error",
+}
+
+
+def failed_with(error, warning):
+    raised = [{"event": "exception", "time": START + 1, "traceback": traceback(error)}] * (error != TIMEOUT)
+    log = traceback(error) if raised else error + "\n"
+    made = MadeUpRun(ranks=1).rank(0, exit_code=1 if raised else 134, log=log, events=raised)
+    (log,) = made.path.glob("attempts/0/*/*.log")
+    log.with_suffix(".411.nccl.txt").write_text(said(VERBS) + f"\ngpu07:411:502 [0] net.cc:579 NCCL WARN {warning}\n")
+    return made.end(1).check().findings[0]
+
+
+@pytest.mark.parametrize("warning", WARNINGS)
+def test_the_cause_is_found_in_nccls_own_file_and_in_torchs_copy(warning):
+    found = failed_with(NCCL_ERROR, warning)
+    assert (found.id, found.evidence[0].file.endswith(".nccl.txt")) == (WARNINGS[warning], True)
+    Path("job.out").write_text(f"{traceback(NCCL_ERROR)}Last error:\n{warning}\n{EXITED}")
+    assert hpckit.load("job.out").check().findings[0].id == WARNINGS[warning]
+
+
+def test_a_fault_of_the_fabric_explains_a_timeout():
+    warning = "NET/IB: Got completion from peer 10.0.0.3<4711> with status=12 opcode=0 len=0 vendor err 129"
+    assert failed_with(TIMEOUT, warning).id == "infiniband-error"
+
+
+def test_a_warning_of_nccl_does_not_explain_another_error():
+    assert failed_with("KeyError: 'label'", next(iter(WARNINGS))).id == "python-exception"
 
 
 def test_only_the_node_without_the_fabric_is_named():

@@ -59,6 +59,21 @@ causes:
       - 'NCCL INFO Bootstrap ?: Using (\[0\])?(docker\d|virbr\d|br-\w+):'
       - 'No interface found in the same subnet'
 
+  - id: nccl-network-missing
+    summary: could not start the network that NCCL was told to use
+    fix: load the site's NCCL network plugin, in a container too, or unset NCCL_NET
+    blames: job
+    explains: [job-failed]
+    patterns:
+      - 'Error: network [\w ]+ not found|Failed to initialize any NET plugin'
+
+  - id: nvls-error
+    summary: could not set up NVLink SHARP (NVLS)
+    fix: set NCCL_NVLS_ENABLE=0 to do without it, and ask the staff to check the node's Fabric Manager
+    explains: [job-failed]
+    patterns:
+      - 'Failed to bind NVLink SHARP \(NVLS\) Multicast memory'
+
   - id: collective-mismatch
     summary: has ranks that entered a collective with different shapes or operations
     fix: keep the model and the control flow the same on all ranks; pad tensors, or exchange their sizes first

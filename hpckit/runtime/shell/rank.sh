@@ -82,6 +82,9 @@ done
 if [[ -z $NCCL_DEBUG ]]; then # if the user sets it, NCCL logs where the user expects
   export NCCL_DEBUG=INFO NCCL_DEBUG_FILE=${NCCL_DEBUG_FILE:-${HPCKIT_RECORD//%/%%}.%p.nccl.txt}
 fi
+if [[ $HPCKIT_PROBE != 0 && -z $TORCH_NCCL_TRACE_BUFFER_SIZE ]]; then # torch 2.9 and 2.10 have it off
+  export TORCH_FR_BUFFER_SIZE=${TORCH_FR_BUFFER_SIZE:-2000} # the flight recorder tells which ranks wait in a hang
+fi
 
 startup=$HPCKIT_RUN_DIR/runtime/startup
 if [[ $startup == *:* ]]; then # PYTHONPATH cannot hold a colon

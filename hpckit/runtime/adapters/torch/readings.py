@@ -70,11 +70,14 @@ class Readings:
     def elements(sample: Any) -> list[float]:
         return sample if isinstance(sample, list) else list(sample.tolist())
 
-    def mark(self) -> Any:
-        """Mark this moment: on a GPU with a CUDA event, as the host's clock only sees work being queued."""
+    def mark(self, stream: Any = None) -> Any:
+        """Mark this moment: on a GPU with a CUDA event, as the host's clock only sees work being queued.
+
+        The event goes into `stream`, or else into the current one.
+        """
         if self.gpu is None:
             return time.perf_counter()
-        return None if self.capturing() else self._record(self.gpu, timed=True)
+        return None if self.capturing() else self._record(self.gpu, timed=True, stream=stream)
 
     @staticmethod
     def seconds_between(first: Any, second: Any) -> float | None:
@@ -152,7 +155,7 @@ class Readings:
         self._copying.add(tensor.device)
         return tensor.detach().to("cpu", non_blocking=True)  # torch pins the destination
 
-    def _record(self, device: Any, timed: bool) -> Any:
+    def _record(self, device: Any, timed: bool, stream: Any = None) -> Any:
         event = self._torch.cuda.Event(enable_timing=timed)
-        event.record(self._torch.cuda.current_stream(device))
+        event.record(self._torch.cuda.current_stream(device) if stream is None else stream)
         return event

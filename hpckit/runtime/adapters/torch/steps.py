@@ -10,7 +10,6 @@ from ...guard import guarded
 from ...originals import time
 from ...recorder import recorder
 from .clipping import ClipWatch
-from .collectives import WaitClock
 from .gradients import GradientWatch, Update
 from .loss_scale import ScaleWatch
 from .modes import ModeWatch
@@ -21,6 +20,7 @@ from .readings import Readings
 from .rows import RowWriter
 from .samples import SampleCounter, StepData
 from .schedules import ScheduleWatch
+from .waits import WaitClock
 from .weights import FINGERPRINTED_EVERY, WeightWatch, is_due
 
 STEPS_WITH_BATCH_FINGERPRINTS = 8
