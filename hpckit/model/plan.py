@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from hpckit.model.job import Expectation
 from hpckit.model.limits import MAX_NUMBER, MAX_RANKS
+from hpckit.model.mesh import Axis
 from hpckit.model.queue_limits import Violation, violations
 from hpckit.model.schema import SCHEDULERS, SchedulerName
 from hpckit.model.site import Node, Queue
@@ -169,6 +170,7 @@ class Plan(BaseModel):
     probe: bool
     poll_interval_s: Annotated[float, Field(ge=0.1, allow_inf_nan=False)]
     stages: list[list[int]] = []
+    mesh: dict[Axis, Annotated[int, Field(ge=1, le=MAX_RANKS)]] = {}  # the outermost axis first
     skip_checks: list[str] = []
     hang_after_s: int = 0  # 0 is never
     on_hang: str = "report"

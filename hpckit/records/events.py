@@ -139,7 +139,7 @@ class Training(Event):
     other_libraries: list[StrictStr] = field(default_factory=list)
     backends: list[StrictStr] | None = None
     may_shard: StrictBool = False
-    fsdp: StrictBool = False
+    fsdp: StrictBool = False  # only from releases that recorded no topology
     reinforcement: StrictBool = False  # a library of environments for reinforcement learning is imported
 
 
@@ -197,13 +197,51 @@ class DdpFingerprint(Fingerprint):
     joins: StrictBool = False
 
 
+@dataclass(frozen=True, slots=True, kw_only=True)
+class PartFingerprint(Fingerprint):
+    key: Integer  # of its `Part`
+    shapes: Integer = 0
+    complete: StrictBool = False
+    sharded: StrictBool = False
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Sketched:
+    model: StrictStr
+    names: list[StrictStr]  # the parameters behind each number of its fingerprints' sketches
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Part(Sketched):
+    """The trained parameters of one model that should be equal on one group of ranks."""
+
+    key: Integer  # the same on all of those ranks
+    axis: StrictStr | None = None  # None: no library averages their gradients
+    tensors: Count = 0
+    whole_model: StrictBool = False  # nor those of any other parameter of the model
+
+
+@event_type("topology")
+class Topology(Event):
+    """This rank's group on each axis, and the parameters that are replicated. Each replaces the one before."""
+
+    libraries: list[StrictStr] = field(default_factory=list)
+    axes: dict[StrictStr, tuple[Rank, Rank, Rank]] = field(default_factory=dict)  # as in `model.mesh.Group`
+    input_dim: Integer | None = None  # along which the ranks of a tensor group each give a part of the input
+    by_adapter: StrictBool = False  # a library other than torch has described its own layout
+    complete: StrictBool = True  # false if a parameter is split in a way that no axis explains
+    parts: list[Part] = field(default_factory=list)
+    ddp_models: list[Sketched] = field(default_factory=list)  # in the order of `models` in `weights`
+
+
 @event_type("weights")
 class Weights(Event):
-    """Fingerprints of the optimizer's weights and of each DDP model, after `step` steps."""
+    """Fingerprints of the optimizer's weights, of each DDP model and of each replicated part, after `step` steps."""
 
     step: Count
     optimizer: Fingerprint | None = None
     models: list[DdpFingerprint] = field(default_factory=list)
+    parts: list[PartFingerprint] = field(default_factory=list)
     applied: Count = 0  # optimizer steps with lr > 0
     collectives: Count = 0
     saw_gradient: StrictBool = False
@@ -234,9 +272,10 @@ class Batch(Event):
 
 @event_type("traffic")
 class Traffic(Event):
-    """The size of the largest collective in an early step without DDP."""
+    """The size of the largest collective in an early step, if DDP does not carry all the gradients."""
 
     largest_elements: Integer | None = None
+    operations: dict[StrictStr, Integer] = field(default_factory=dict)  # the largest of each kind, such as all_gather
 
 
 @event_type("pipeline")

@@ -58,7 +58,7 @@ def test_an_invalid_line_is_skipped_and_counts_as_damage(line):
 
 
 def test_events_and_fields_of_a_later_release_are_no_damage():
-    assert read({"event": "topology"}, {"event": "exit", "more": 1}) == ([ev.Exit()], True)
+    assert read({"event": "of_a_later_release"}, {"event": "exit", "more": 1}) == ([ev.Exit()], True)
 
 
 def test_a_path_with_stray_bytes_is_still_text():

@@ -1,4 +1,4 @@
-"""Hooks on the ways by which a batch reaches a model: DataLoaders, DDP and pipeline schedules."""
+"""Hooks on the ways by which a batch reaches a model: DataLoaders, parallel models and pipeline schedules."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from ...originals import os, time
 from ...recorder import recorder
 from .epochs import EpochWatch
 from .fingerprints import arrays_in, sample_batch
+from .model_inputs import InputWatch
 from .repeats import CycleWatch
 from .samples import StepData
 from .steps import STEPS_WITH_BATCH_FINGERPRINTS, StepTracker
@@ -106,18 +107,32 @@ class DataHooks:
             "forward",
             before=untraced(self._forward_starts, dispensable=True),
         )
+        topology = self._steps.topology
+        inputs = InputWatch(self._steps.modules, topology.meshes.is_parallel, self._parallel_forward_starts)
+        topology.on_optimizer.append(guarded(inputs.watch))
 
     def _forward_starts(self, model: Any, /, *args: Any, **kwargs: Any) -> None:
+        if self.model_called(args, kwargs):
+            self._steps.weights.forward_syncs.add(model.require_backward_grad_sync)
+
+    def _parallel_forward_starts(self, args: Any, kwargs: Any) -> None:
+        if not self._steps.weights.forward_syncs:  # else a DDP around it has seen them
+            self.model_called(args, kwargs)
+
+    def model_called(self, args: Any, kwargs: Any) -> bool:
+        """Note the inputs of a model's forward pass. Returns whether they are a training step's."""
         if not self._is_grad_enabled():
             recorder.note_progress()
-        elif not self._steps.in_pipeline:
-            if not recorder.step:
-                self._steps.work_begins()
-            self._steps.weights.forward_syncs.add(model.require_backward_grad_sync)
-            inputs = (*args, *kwargs.values()) if kwargs else args
-            self._samples.forwarded(self._size(inputs), self._sample(inputs))
-            if recorder.step >= self._cycle.next_step:
-                self._cycle.look_at(inputs)
+            return False
+        if self._steps.in_pipeline:
+            return False
+        if not recorder.step:
+            self._steps.work_begins()
+        inputs = (*args, *kwargs.values()) if kwargs else args
+        self._samples.forwarded(self._size(inputs), self._sample(inputs))
+        if recorder.step >= self._cycle.next_step:
+            self._cycle.look_at(inputs)
+        return True
 
     def hook_pipelines(self) -> None:
         when_imported("torch.distributed.pipelining.schedules", self._hook_schedules)
@@ -136,6 +151,7 @@ class DataHooks:
         if self._stages != [stage.stage_index for stage in stages]:
             self._stages = [stage.stage_index for stage in stages]
             recorder.event("pipeline", stages=self._stages)
+            self._steps.topology.meshes.groups["pipeline"] = stages[0].group or self._torch.distributed.group.WORLD
         self._steps.in_pipeline = True
         self._samples.forwarded(self._size([*args, target]), self._sample([*args, target]))
         self._steps.back_propagating()

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import marshal
 import math
+import re
 import zlib
 from collections.abc import Iterator, Mapping
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from .readings import Readings
 
@@ -16,6 +17,9 @@ _ELEMENTS_OF_A_TENSOR = 256
 _SMALL_MODEL_TENSORS, _SMALL_MODEL_ELEMENTS = 64, 32_768
 _PARTS_OF_A_BATCH = 8
 _MAX_ROWS, _ELEMENTS_OF_A_ROW = 4096, 64
+_KINDS_IN_A_PART, _TENSORS_IN_A_PART, _ELEMENTS_OF_A_PARTS_TENSOR = 32, 64, 128
+
+Item = TypeVar("Item")
 
 
 def digest(values: object) -> int:
@@ -73,10 +77,7 @@ class WeightSample:
     """All of a small model; of a large one, the same few elements of the same few tensors on every rank."""
 
     def __init__(self, readings: Readings, parameters: list[Any]) -> None:
-        trainable = [parameter for parameter in parameters if parameter.requires_grad] or parameters
-        small = len(trainable) <= _SMALL_MODEL_TENSORS and sum(map(_size, trainable)) <= _SMALL_MODEL_ELEMENTS
-        places = {round(index * (len(trainable) - 1) / (_SKETCH_LENGTH - 1)) for index in range(_SKETCH_LENGTH)}
-        chosen = trainable if small else [trainable[place] for place in sorted(places)]
+        trainable, chosen, small = _choose(parameters)
         limit = _SMALL_MODEL_ELEMENTS if small else _ELEMENTS_OF_A_TENSOR
         self._samples = [sample for sample in (readings.sample(each, limit) for each in chosen) if sample is not None]
         self._facts = {
@@ -93,10 +94,60 @@ class WeightSample:
             return None
         sketch = [0.0] * min(len(values), _SKETCH_LENGTH)
         for index, elements in enumerate(values):
-            # Uneven factors, because a softmax layer's updates add up to nothing.
-            sketch[index % _SKETCH_LENGTH] += sum(elements[::3]) - 0.6 * sum(elements[1::3]) + 0.3 * sum(elements[2::3])
-        rounded = [float(f"{value:.9g}") if math.isfinite(value) else None for value in sketch]
-        return {"digest": digest(values), "sketch": rounded, **self._facts}
+            sketch[index % _SKETCH_LENGTH] += _weighted_sum(elements)
+        return {"digest": digest(values), "sketch": _rounded(sketch), **self._facts}
+
+
+def sketched_names(parameters: list[Any], names: Mapping[int, str]) -> list[str]:
+    """Say which parameters stand behind each number of a `WeightSample`'s sketch. `names` are by their ids."""
+    chosen = [names.get(id(each), "?") for each in _choose(parameters)[1]]
+    return [" or ".join(chosen[index::_SKETCH_LENGTH]) for index in range(min(len(chosen), _SKETCH_LENGTH))]
+
+
+class PartSample:
+    """A few elements of some parameters, with one number of the sketch for each kind of them."""
+
+    def __init__(self, readings: Readings, kinds: list[list[Any]]) -> None:
+        present = ([each for each in kind if each is not None] for kind in kinds)
+        self._samples = [[readings.sample(each, _ELEMENTS_OF_A_PARTS_TENSOR) for each in kind] for kind in present]
+
+    def describe(self) -> dict[str, Any] | None:
+        kinds = [[Readings.elements(each) for each in kind if each is not None] for kind in self._samples]
+        sketch = _rounded([sum(map(_weighted_sum, kind)) for kind in kinds])
+        return {"digest": digest(kinds), "sketch": sketch} if any(kinds) else None
+
+
+def spread_by_kind(names: list[str]) -> dict[str, list[str]]:
+    """Choose the parameters to sample. Of many, take some of each kind, such as `layers.*.norm.weight`."""
+    if len(names) <= _KINDS_IN_A_PART:
+        return {name: [name] for name in names}
+    by_kind: dict[str, list[str]] = {}
+    for name in names:
+        by_kind.setdefault(re.sub(r"(?<![^.])\d+(?![^.])", "*", name), []).append(name)
+    kinds = _spread(list(by_kind), _KINDS_IN_A_PART)
+    chosen = {kind: _spread(by_kind[kind], _TENSORS_IN_A_PART // len(kinds)) for kind in kinds}
+    return {kind if len(members) > 1 else members[0]: members for kind, members in chosen.items()}
+
+
+def _spread(items: list[Item], count: int) -> list[Item]:
+    """Pick up to `count` evenly spread items, with the first and the last."""
+    return [items[place] for place in sorted({round(index * (len(items) - 1) / (count - 1)) for index in range(count)})]
+
+
+def _choose(parameters: list[Any]) -> tuple[list[Any], list[Any], bool]:
+    """Return the trainable parameters, those to sample, and whether the model is so small that this is all of it."""
+    trainable = [parameter for parameter in parameters if parameter.requires_grad] or parameters
+    small = len(trainable) <= _SMALL_MODEL_TENSORS and sum(map(_size, trainable)) <= _SMALL_MODEL_ELEMENTS
+    return trainable, trainable if small else _spread(trainable, _SKETCH_LENGTH), small
+
+
+def _weighted_sum(elements: list[float]) -> float:
+    # Uneven factors, because a softmax layer's updates add up to nothing.
+    return sum(elements[::3]) - 0.6 * sum(elements[1::3]) + 0.3 * sum(elements[2::3])
+
+
+def _rounded(sketch: list[float]) -> list[float | None]:
+    return [float(f"{value:.9g}") if math.isfinite(value) else None for value in sketch]
 
 
 def _size(parameter: Any) -> int:

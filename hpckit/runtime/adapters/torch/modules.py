@@ -21,6 +21,10 @@ class Layer(NamedTuple):
     def has_any(self, ids: Collection[int]) -> bool:
         return any(id(parameter) in ids for parameter in self.parameters.values())
 
+    def name_of(self, key: str) -> str:
+        """Return the full name of one of its parameters."""
+        return f"{self.name}.{key}" if self.name else key
+
 
 class ModuleIndex:
     def __init__(self, torch: Any) -> None:
@@ -41,11 +45,12 @@ class ModuleIndex:
         """List the layers of each outermost module that has one of the parameters with these ids, largest first."""
         modules = self.all()
         children = {id(child) for module in modules for child in _members(module, "_modules").values()}
-        models = [self._layers(module) for module in modules if id(module) not in children]
+        models = [self.layers(module) for module in modules if id(module) not in children]
         found = [model for model in models if any(layer.has_any(parameters) for layer in model)]
         return sorted(found, key=len, reverse=True)
 
-    def _layers(self, root: Any) -> list[Layer]:
+    def layers(self, root: Any) -> list[Layer]:
+        """List a module and all those inside it, each before its children."""
         nn = self._torch.nn
         wrappers = nn.parallel.DistributedDataParallel, nn.DataParallel
         layers, seen, waiting = [], set(), [("", root)]

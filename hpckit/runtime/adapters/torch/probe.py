@@ -36,7 +36,7 @@ def attach(torch: Any) -> None:
     training, data = TrainingHooks(torch, steps, guarded(facts.first_step)), DataHooks(torch, steps)
     # One by one: a torch that lacks one of these still gives the rest.
     for hook in (
-        *(facts.hook_group, steps.waits.hook, steps.modules.hook, steps.modes.hook),
+        *(facts.hook_group, steps.waits.hook, steps.modules.hook, steps.topology.hook, steps.modes.hook),
         *(steps.clipping.hook, steps.schedules.hook),
         *(training.hook_backward, training.hook_optimizers, training.hook_scaler, training.hook_cuda_graphs),
         *data.installers,
@@ -69,9 +69,9 @@ class _ProcessFacts:
         libraries = [name for name in _OTHER_COMMUNICATION if name in sys.modules]
         libraries += ["torch.distributed.rpc"] if rpc and rpc._is_current_rpc_agent_set() else []
         may_shard = any(name in sys.modules for name in _SHARDING_LIBRARIES)
-        fsdp, backends = bool(guarded(_is_plain_fsdp)(optimizer)), guarded(self._backends)()
+        backends = guarded(self._backends)()
         facts = {"may_shard": may_shard, "reinforcement": any(name in sys.modules for name in _ENVIRONMENTS)}
-        self._record("training", other_libraries=libraries, fsdp=fsdp, backends=backends, **facts)
+        self._record("training", other_libraries=libraries, backends=backends, **facts)
         self._group()  # it may have been made through a reference that was taken before ours
         self._versions()
         guarded(self._recipe.first_step)(optimizer)
@@ -136,15 +136,6 @@ class _ProcessFacts:
         has_gpus = any(os.access(path, os.F_OK) for path in _GPU_DEVICE_FILES)
         # No new call to the driver: autograd has counted the devices for the first backward pass.
         return {"trains_on": kind, "has_gpus": has_gpus, "cuda_available": bool(self._torch.cuda.is_available())}
-
-
-def _is_plain_fsdp(optimizer: Any) -> bool:
-    """Whether the parameters are FSDP's shards, whose ranks need different data, unlike a split layer's."""
-    parameters = parameters_of(optimizer)
-    if any(getattr(getattr(each, "device_mesh", None), "ndim", 1) > 1 for each in parameters):
-        return False
-    modules = getattr(sys.modules.get("torch.distributed._composable_state"), "_module_state_mapping", ())
-    return any(type(module).__name__.startswith("FSDP") for module in list(modules))
 
 
 def _driver_version() -> str | None:

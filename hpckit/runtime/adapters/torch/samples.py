@@ -73,6 +73,7 @@ class SampleCounter:
         self._into_model = 0
         self._within_step = False
         self._epoch: int | None = None
+        self.ranks_per_replica = 1
 
     def begin_pass(self, iterator: object) -> LoaderPass:
         """Begin a new pass, although the iterator may be an old one with persistent workers."""
@@ -126,9 +127,12 @@ class SampleCounter:
             loaded += size
             loader_samples += sample
         # A loader may yield the global batch, of which each rank takes its slice.
-        if not loaded or (0 < into_model < loaded and abs(loaded / world_size() - into_model) < 1):
+        if not loaded or (0 < into_model < loaded and abs(loaded / self._replicas() - into_model) < 1):
             loaded, loader_samples = into_model, []
         return StepData(loaded or None, loader_samples, model_samples, self.feeding, backward_calls, self._epoch)
+
+    def _replicas(self) -> float:
+        return world_size() / self.ranks_per_replica
 
     def _take_batches(self, backward_calls: int, samples: int) -> list[Batch]:
         if self._touched == self._candidates and len(self._touched) == 1 == len(self._touched[0].waiting):

@@ -20,6 +20,7 @@ from .readings import Readings
 from .rows import RowWriter
 from .samples import SampleCounter, StepData
 from .schedules import ScheduleWatch
+from .topology import TopologyWatch
 from .waits import WaitClock
 from .weights import FINGERPRINTED_EVERY, WeightWatch, is_due
 
@@ -40,6 +41,7 @@ class StepTracker:
         self.waits = WaitClock(torch, self.readings)
         self.weights = WeightWatch(torch, self.readings)
         self.modules = ModuleIndex(torch)
+        self.topology = TopologyWatch(torch, self.modules)
         self.parameters = ParameterWatch(torch, self.readings, self.modules)
         self.modes = ModeWatch(torch)
         self.schedules = ScheduleWatch(torch)
@@ -128,7 +130,9 @@ class StepTracker:
         if self._first() not in (None, optimizer):
             return
         if is_due(recorder.step):
-            self.weights.update_starts(optimizer, other_optimizers=bool(self._others))
+            self.topology.update_starts(optimizer, self.weights.models())
+            self.samples.ranks_per_replica = self.topology.ranks_per_replica
+            self.weights.update_starts(optimizer, bool(self._others), self.topology.parts)
         for listener in tuple(self.before_update):
             listener(optimizer)
 

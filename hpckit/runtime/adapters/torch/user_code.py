@@ -16,9 +16,15 @@ def is_users(path: str) -> bool:
     return "-packages" + os.sep not in path and not path.startswith(_NOT_THE_PROGRAMS)
 
 
-def user_line() -> str | None:
-    """Return the innermost line of the user's code on this thread's stack, as in `train.py:12`."""
+def user_frame() -> FrameType | None:
+    """Return the innermost frame of the user's code on this thread's stack."""
     frame: FrameType | None = sys._getframe(1)
     while frame is not None and not is_users(frame.f_code.co_filename):
         frame = frame.f_back
+    return frame
+
+
+def user_line() -> str | None:
+    """Return that frame's line, as in `train.py:12`."""
+    frame = user_frame()
     return None if frame is None else f"{os.path.basename(frame.f_code.co_filename)}:{frame.f_lineno}"

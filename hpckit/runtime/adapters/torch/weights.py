@@ -1,16 +1,16 @@
-"""Periodically records a fingerprint of the weights in the optimizer and in each DistributedDataParallel."""
+"""Periodically fingerprints the weights in the optimizer, in each DDP model, and in each replicated part."""
 
 from __future__ import annotations
 
 import math
 import weakref
-from typing import Any
+from typing import Any, Callable, NamedTuple
 
 from ...guard import guarded
 from ...originals import _thread
 from ...recorder import recorder
 from .collectives import count_collectives, largest_collective
-from .fingerprints import WeightSample
+from .fingerprints import PartSample, WeightSample
 from .readings import Readings
 
 FINGERPRINTED_EVERY = 32  # steps at most, after the first 64
@@ -18,6 +18,18 @@ _MAX_MODELS = 4
 _MIN_IDLE_UPDATES = 8
 _STEP_OF_TRAFFIC = 3
 _MAX_RATES = 16
+
+Getter = Callable[[], Any]  # finds a parameter again: a reference to it would keep its memory, or forbid swapping it
+
+
+class Part(NamedTuple):
+    """Parameters of one model that should be equal on one group of ranks."""
+
+    key: int  # the same on all of those ranks
+    kinds: list[list[Getter]]  # those that are sampled, for each number of the sketch
+
+    def parameters(self) -> list[list[Any]]:
+        return [[find() for find in kind] for kind in self.kinds]
 
 
 def is_due(step: int) -> bool:
@@ -59,7 +71,7 @@ class WeightWatch:
         if not isinstance(result, BaseException):
             self._models = [weakref.ref(each) for each in [*self.models(), model][:_MAX_MODELS]]
 
-    def update_starts(self, optimizer: Any, other_optimizers: bool) -> None:
+    def update_starts(self, optimizer: Any, other_optimizers: bool, parts: list[Part]) -> None:
         """Fingerprint the weights just before an update, when any broadcast or average after the last has ended."""
         step = recorder.step
         if self._readings.capturing():
@@ -79,11 +91,14 @@ class WeightWatch:
             (WeightSample(self._readings, model._module_parameters), self._describe_ddp(model))
             for model in self.models()
         ]
+        samples = {part.key: PartSample(self._readings, part.parameters()) for part in parts}
 
         def report(arrived: bool) -> None:
             if arrived:
                 described = [{**found, **about} for found, about in ((s.describe(), a) for s, a in models) if found]
                 facts["rates"] = [float(lr) for lr in rates if lr is not None and math.isfinite(float(lr))]
+                if seen := [{"key": key, **found} for key, each in samples.items() if (found := each.describe())]:
+                    facts["parts"] = seen
                 recorder.event("weights", **facts, optimizer=held.describe(), models=described, others=other_optimizers)
 
         self._readings.when_arrived(guarded(report))
