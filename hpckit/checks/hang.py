@@ -15,6 +15,7 @@ from hpckit.records.stacks import (
     position,
     position_at_nccl_timeout,
     position_when_it_raised,
+    positions_for,
     recorded_stack,
 )
 from hpckit.tables.run_data import RunData
@@ -26,6 +27,14 @@ _MIN_IDLE_S = 60
 _SAME_COLLECTIVES = (
     "give every rank equally many batches (or use DDP's join) and the same collectives; "
     "if that rank's work is meant to take so long, raise the timeout"
+)
+_SAME_MPI_CALLS = (
+    "make the same collective calls on every rank, and match each send with a receive; "
+    "if that rank's work is meant to take so long, raise hang_after"
+)
+_ALLOW_NATIVE_STACKS = (
+    "put eu-stack (elfutils) or gdb on PATH in `setup`; where ptrace_scope is 1, "
+    "call prctl(PR_SET_PTRACER, PR_SET_PTRACER_ANY) in the program; where it is higher, ask the cluster's staff"
 )
 
 
@@ -65,7 +74,7 @@ def _seen_by_watchdog(data: RunData) -> Finding | None:
     hang = next((event for event in reversed(events) if event.get("event") == "hang"), None)
     if hang is None:
         return None
-    positions = [position(rank, recorded_stack(rank, hang["request"])) for rank in data.ranks]
+    positions = positions_for(data.ranks, hang["request"])
     what = f"no rank made progress for {hang['idle_s']} s"
     if hang["ends_job"] and data.state != "completed":
         return _finding("fail", f"{what}, so hang_after ended the job", positions)
@@ -92,8 +101,9 @@ def _idle(data: RunData) -> Finding | None:
 
 
 def _finding(status: FindingStatus, what: str, positions: list[Position]) -> Finding:
-    graph = WaitGraph(positions)
-    positions, behind = graph.positions, graph.ranks_behind()
+    unseen = [each for each in positions if each.obstacle]
+    graph = WaitGraph([each for each in positions if not each.obstacle])
+    positions, behind = graph.positions + unseen, graph.ranks_behind()
     at_fault = {id(each) for each in behind}
     rest = [each for each in positions if id(each) not in at_fault]
     message, fix = what, "the stacks show where the ranks are; if they were working there, raise hang_after"
@@ -108,7 +118,11 @@ def _finding(status: FindingStatus, what: str, positions: list[Position]) -> Fin
         if len(behind) > 1 and all(each.is_queued for each in behind):
             fix = "compare the stacks of the ranks that are behind; if they are alike, suspect the network between them"
         elif behind or len(collectives) > 1:
-            fix = _SAME_COLLECTIVES
+            fix = _SAME_MPI_CALLS if "MPI" in collective else _SAME_COLLECTIVES
+    if unseen and not behind:
+        who = name_ranks(rank_numbers([each.process for each in unseen]))
+        message += f"; the rank at fault cannot be named without a native stack of {who}, as {unseen[0].obstacle}"
+        fix = _ALLOW_NATIVE_STACKS
     files = {each.process.rank: each.process.evidence("").file for each in positions}
     evidence = []
     for group in (group_stacks(behind)[:2] + group_stacks(rest))[:4]:
@@ -126,5 +140,5 @@ def _describe_behind(behind: list[Position]) -> str:
         return f"{who} was in {first.waiting_in}"
     if first.frames:
         frame = first.own_frames()[-1]
-        return f"{who} fell behind, at {frame.file.rpartition('/')[2]}:{frame.line} in {frame.function}"
+        return f"{who} fell behind, {'at' if frame.line else 'in'} {frame.place(frame.file.rpartition('/')[2])}"
     return f"{who} had exited" if first.exited else f"{who} did not answer"

@@ -111,6 +111,7 @@ class WaitGraph:
         if not self._runs_ahead and len(names) > 1:
             training = next((name for name in (GRADIENT_ALL_REDUCE, "broadcast") if name in names), None)
             left_training = [rank for rank in ranks if training and rank.position.waiting_in != training]
+            left_training += [rank for rank in ranks if rank.position.waiting_in == "MPI_Finalize"]
             return _minority(ranks, lambda rank: rank.position.waiting_in) or left_training
         return [rank for rank in _minority(ranks, lambda rank: rank.ahead_in) if rank.ahead_in and rank.is_awaited]
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from hpckit.model.text import name_ranks
 from hpckit.records import events as ev
+from hpckit.records.native_stacks import native_stack
 from hpckit.records.processes import Process, rank_numbers
 from hpckit.runtime.stacks import ANY_COLLECTIVE, GRADIENT_ALL_REDUCE, NCCL_COLLECTIVE
 
@@ -35,7 +36,13 @@ class Frame:
     text: str
 
     def __str__(self) -> str:
-        return f"{self.file.rpartition('-packages/')[2]}:{self.line} in {self.function}: {self.text}".removesuffix(": ")
+        return f"{self.place(self.file.rpartition('-packages/')[2])}: {self.text}".removesuffix(": ")
+
+    def place(self, file: str) -> str:
+        """Say where it is, calling its file `file`. A program that was compiled without `-g` has no lines."""
+        return (
+            f"{file}:{self.line} in {self.function}" if self.line else f"{self.function} {file and f'({file})'}".strip()
+        )
 
 
 @dataclass(frozen=True)
@@ -50,6 +57,7 @@ class StackGroup:
     handling: str | None
     exited: bool
     frames: list[Frame]
+    obstacle: str | None = None
 
     def heading(self) -> str:
         """Describe in one line which ranks these are, and what they are doing."""
@@ -63,6 +71,8 @@ class StackGroup:
             parts.append(f"handling {self.handling}")
         if self.waiting_in:
             parts.append(f"waiting in {self.waiting_in}")
+        elif self.obstacle:
+            parts.append(f"no native stack, as {self.obstacle}")
         elif not self.frames:
             parts.append(
                 "exited" if self.exited else "no answer (not Python, stopped, or in native code that holds the GIL)"
@@ -99,6 +109,7 @@ class Position:
     is_queued: bool = False  # its GPU waits in `waiting_in`, and its host has gone on
     flight_recorder: bool = False  # that would be known
     timeout: NcclTimeout | None = None
+    obstacle: str | None = None  # why it is not known whether an MPI rank waits
 
     @property
     def may_wait_for_device(self) -> bool:
@@ -144,6 +155,23 @@ def position(process: Process, stack: ev.Stack | None) -> Position:
     )
 
 
+def positions_for(ranks: list[Process], request: str | None) -> list[Position]:
+    """Return the ranks' positions for a request, or with None their latest, from Python's stacks and native ones."""
+    positions = [position(rank, recorded_stack(rank, request)) for rank in ranks]
+    natives = [native_stack(rank.record, request) if rank.owns_log else None for rank in ranks]
+    for index, (own, native) in enumerate(zip(positions, natives, strict=True) if any(natives) else ()):
+        if native is None:
+            positions[index] = (
+                own if own.exited or own.frames else replace(own, obstacle="its node did not answer in time")
+            )
+        elif not own.waiting_in:
+            frames = own.frames or tuple(Frame(*frame, "") for frame in native.frames)
+            positions[index] = replace(
+                own, frames=frames, waiting_in=native.waiting_in, obstacle=native.obstacle, exited=False
+            )
+    return positions
+
+
 def position_at_nccl_timeout(process: Process, error_lines: list[str]) -> Position | None:
     """Return the position of a rank whose log has a line of NCCL's watchdog, which aborts with no traceback."""
     found = [match for line in error_lines if (match := _WATCHDOG.search(line))]
@@ -182,7 +210,7 @@ def group_stacks(positions: Iterable[Position]) -> list[StackGroup]:
     """Group equal stacks, with the ranks that wait last."""
     groups: dict[tuple[object, ...], list[Position]] = {}
     for each in positions:
-        groups.setdefault((each.frames, each.waiting_in, each.handling, each.exited), []).append(each)
+        groups.setdefault((each.frames, each.waiting_in, each.handling, each.exited, each.obstacle), []).append(each)
     found = [
         StackGroup(
             ranks=rank_numbers([each.process for each in group]),
@@ -193,6 +221,7 @@ def group_stacks(positions: Iterable[Position]) -> list[StackGroup]:
             handling=group[0].handling,
             exited=group[0].exited,
             frames=list(group[0].frames),
+            obstacle=group[0].obstacle,
         )
         for group in groups.values()
     ]

@@ -8,6 +8,7 @@ from __future__ import annotations
 import ast
 import atexit
 import linecache
+import re
 import sys
 import traceback
 from types import FrameType, ModuleType
@@ -123,8 +124,17 @@ def _is_in_finally(frame: FrameType) -> bool:
 
 def _waiting_in() -> dict[str, Any]:
     """Name what the main thread waits in, where its stack shows that. JAX does not say which collective."""
-    frames = traceback.walk_stack(sys._current_frames()[recorder.main_thread])
+    innermost = sys._current_frames()[recorder.main_thread]
+    frames = traceback.walk_stack(innermost)
     codes = [frame.f_code for frame, _ in frames if f"{os.sep}jax{os.sep}" in frame.f_code.co_filename]
     if barrier := next((code for code in reversed(codes) if code.co_filename.endswith(_BARRIERS)), None):
         return {"waiting_in": f"JAX's {barrier.co_name}"}
-    return {"waiting_in": "a JAX computation"} if codes and codes[0].co_name in _WAITS_FOR_RESULTS else {}
+    is_waiting = codes[0].co_name in _WAITS_FOR_RESULTS if codes else _calls_jitted_function(innermost)
+    return {"waiting_in": "a JAX computation"} if is_waiting else {}
+
+
+def _calls_jitted_function(frame: FrameType) -> bool:
+    """Whether a frame's line calls one. Once compiled, it runs with no frame of its own."""
+    called = re.findall(r"(\w+)\(", linecache.getline(frame.f_code.co_filename, frame.f_lineno))
+    known = {**frame.f_globals, **frame.f_locals}
+    return any(type(known.get(name)).__name__ == "PjitFunction" for name in called)

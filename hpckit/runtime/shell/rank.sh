@@ -107,17 +107,25 @@ read_clock
 file_time=
 ((${LOCAL_RANK:-0})) || file_time=$(date -r "$HPCKIT_RECORD.jsonl" +%s.%N 2>/dev/null) # the file system's clock, which all nodes share
 [[ $file_time =~ ^[0-9]+\.[0-9]+$ ]] || file_time=null
+mpi=$(mpi_launcher)
 printf '{"event":"start","time":%s,"file_time":%s,"host":"%s","pid":%s,"rank":%s,"world_size":%s,"local_rank":%s,"node_rank":%s,"devices":"%s","cpus":"%s","mpi_launcher":"%s"}\n' \
   "$clock_s" "$file_time" "$host" $$ "${numbers[0]:-null}" "${numbers[1]:-null}" "${numbers[2]:-null}" "${NODE_RANK:-null}" \
-  "${devices//[^[:alnum:],\/-]/}" "$cpus" "$(mpi_launcher)" >>"$HPCKIT_RECORD.jsonl"
-linkage=$HPCKIT_RUN_DIR/linkage.sh watcher=
-if [[ ${RANK:-$NODE_RANK} == 0 && ${WORLD_SIZE:-$NNODES} != 1 && -e $linkage ]]; then
+  "${devices//[^[:alnum:],\/-]/}" "$cpus" "$mpi" >>"$HPCKIT_RECORD.jsonl"
+linkage=$HPCKIT_RUN_DIR/linkage.sh native_stacks=$HPCKIT_RUN_DIR/native_stacks.sh watchers=() reads_linkage=false
+start_watcher() { # SCRIPT WORD...
   (
     # Hydra keeps the job until every copy of the rank's descriptors is closed.
     for descriptor in /proc/"$BASHPID"/fd/*; do ((${descriptor##*/} < 3)) || eval "exec ${descriptor##*/}>&-"; done
-    exec bash "$linkage" --below $$
-  ) </dev/null >>"$HPCKIT_RECORD.linked.txt" 2>/dev/null &
-  watcher=$!
+    exec bash "$@"
+  ) </dev/null 2>/dev/null &
+  watchers+=($!)
+}
+if [[ $LOCAL_RANK == 0 && $WORLD_SIZE != 1 && $mpi != none && $mpi != srun && -e $native_stacks ]]; then
+  start_watcher "$native_stacks" $$ >/dev/null
+fi
+if [[ ${RANK:-$NODE_RANK} == 0 && ${WORLD_SIZE:-$NNODES} != 1 && -e $linkage ]]; then
+  start_watcher "$linkage" --below $$ >>"$HPCKIT_RECORD.linked.txt"
+  reads_linkage=true
 fi
 umask "$users_umask"
 "$@"
@@ -135,8 +143,10 @@ fi
 done <"$HPCKIT_RECORD.jsonl"
 # A program that exits after hpckit.should_stop() told it to has been stopped, whatever its exit code.
 [[ -e $HPCKIT_RECORD.stopped ]] && ((status <= 128 || status == 143)) && terminated=true saved=true
-if [[ -n $watcher ]]; then
-  kill -KILL $watcher 2>/dev/null && wait $watcher 2>/dev/null # a TERM is lost if it comes just after the fork
+for watcher in "${watchers[@]}"; do
+  kill -KILL "$watcher" 2>/dev/null && wait "$watcher" 2>/dev/null # a TERM is lost if it comes just after the fork
+done
+if $reads_linkage; then
   $terminated || bash "$linkage" "${program[@]}" >>"$HPCKIT_RECORD.linked.txt" 2>/dev/null
 fi
 if [[ -n $MPI_LOCALRANKID && -z $HPCKIT_RECORDED ]]; then # Hydra would also wait for what the program left behind

@@ -37,6 +37,10 @@ while sleep $((HPCKIT_HANG_AFTER / 20 + 1)) && kill -0 "$batch_script" 2>/dev/nu
     true >"requests/$request"
     ranks=$(wc -l <<<"$now")
     sleep $((${HPCKIT_HANG_STACKS_S:-3} + (ranks < 6000 ? ranks : 6000) / 100)) # twice the time between a rank's looks at the requests
+    for _ in {1..30}; do # a debugger takes longer
+      compgen -G './*/native.busy' >/dev/null || break
+      sleep 1
+    done
     [[ $(sizes '*.metrics.jsonl') == "$seen" || $seen == *.log* ]] || { hung=false && continue; }
     record "\"event\": \"hang\", \"request\": \"$request\", \"idle_s\": $idle, \"ends_job\": $(($# > 0))"
     "$@"
