@@ -23,6 +23,7 @@ nav:
       - adding-a-site.md
       - launchers.md
       - containers.md
+      - guard.md
       - long-runs.md
       - many-runs.md
       - large-jobs.md

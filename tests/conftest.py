@@ -39,6 +39,8 @@ def _own_configuration(tmp_path_factory, _janitor):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("XDG_CONFIG_HOME", str(home / "config"))
         patch.setenv("XDG_STATE_HOME", str(home / "state"))
+        patch.setenv("XDG_CACHE_HOME", str(home / "cache"))
+        patch.delenv("HPCKIT_CACHE", raising=False)
         for name in ("HPCKIT_PATH", "NERSC_HOST", "LMOD_SYSTEM_NAME", "PYTHONPATH", "OMP_NUM_THREADS", "FORCE_COLOR"):
             patch.delenv(name, raising=False)
         for name in list(os.environ):
@@ -47,6 +49,8 @@ def _own_configuration(tmp_path_factory, _janitor):
         # Off the test cluster, an empty configuration keeps Slurm's commands from the machine's own controller.
         (home / "slurm.conf").touch()
         patch.setenv("SLURM_CONF", os.environ.get("TEST_CLUSTER_CONF", str(home / "slurm.conf")))
+        for name in ("HPCKIT_GUARD_START_S", "HPCKIT_GUARD_INTERVAL_S"):  # the guard's own tests shorten them
+            patch.setenv(name, "600")
         patch.setenv(MARK, _janitor.mark)
         yield
 

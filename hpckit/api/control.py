@@ -22,6 +22,7 @@ from hpckit.store.run_directory import RunDirectory
 from hpckit.store.sweep_directory import Point, SweepDirectory
 
 _LATE_FILES_TIMEOUT_S = 30
+_NOTIFY_TIMEOUT_S = 120
 _MAX_PAUSE_S = 2
 _PAUSE_PER_RUN_S = 0.005
 # Only for listing a run among others. No job is ever in this state, and nothing that controls one sees it.
@@ -79,6 +80,8 @@ def watch(directory: RunDirectory, runs: Sequence[TrackedRun]) -> Iterator[None]
         refresh(live)
         live = _live(live)
     _wait_for_late_files([run.directory for run in watched if run.status.state == "completed"])
+    if directory.plan and directory.plan.notify:
+        _wait_for_notify([run.directory for run in runs])
     yield
 
 
@@ -107,6 +110,11 @@ def resume(directory: RunDirectory, runs: Sequence[TrackedRun], time_limit: str 
 
     if directory.recorded:
         raise HpckitError(f"{directory.short_path} was not submitted by hpckit. Start it again as you first did.")
+    if directory.plan and directory.plan.trial:
+        name = directory.short_path
+        raise HpckitError(
+            f"{name} is a trial, which does not go on. `hpckit run {shlex.quote(name)}` runs the whole job."
+        )
     refresh(runs)
     chosen = _choose_resumable(directory, runs, force)
     directories, whole = [run.directory for run in chosen], directory.whole
@@ -138,6 +146,15 @@ def _wait_for_late_files(directories: list[RunDirectory]) -> None:
         if not directories or time.monotonic() >= deadline:
             return
         time.sleep(0.2)
+
+
+def _wait_for_notify(directories: list[RunDirectory]) -> None:
+    """Wait for the `notify` that a job runs after it has recorded its end, unless the job was killed before that."""
+    for attempt in filter(None, (directory.current_attempt() for directory in directories)):
+        while "notify" in (events := attempt.batch_events()) and "notify_ended" not in events:
+            if attempt.outcome() or abs(time.time() - events["notify"].get("time", 0)) > _NOTIFY_TIMEOUT_S:
+                break
+            time.sleep(0.2)
 
 
 def _all_exits_recorded(directory: RunDirectory) -> bool:

@@ -16,6 +16,7 @@ _JOB = {
     "command": "python=$(type -P python || type -P python3) || exit 0\n"
     '"$python" {{ run_dir }}/runtime/doctor/examine.py',
     "probe": "false",
+    "notify": "true",  # the guard's Python runs it at the end, which tests that Python
 }
 _TIME_S = 10 * 60
 

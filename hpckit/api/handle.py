@@ -50,6 +50,7 @@ class Handle(ABC):
     path: Path
     key: Hashable  # equal for two handles of the same thing
     runs: Sequence[control.TrackedRun] = ()  # existing logs have none
+    submitted_here = False  # by this process, which may therefore run its `notify`
 
     def refresh(self) -> None:
         refresh_all([self])
@@ -85,6 +86,16 @@ class Handle(ABC):
 
     @abstractmethod
     def check(self) -> CheckResult: ...
+
+    def check_record(self) -> dict[str, Any]:
+        """Return what `hpckit check --json` prints."""
+        return {**self.check().to_dict(), **self.overview().identity()}
+
+    @property
+    def is_ended_trial(self) -> bool:
+        """Whether it has ended only because its trial was over, which is no failure."""
+        codes = {run.status.code for run in self.runs if run.status.state != "completed"}
+        return codes == {"trial"}
 
     def joined_table(self, name: TableName) -> "pd.DataFrame":
         """Return one table of all its jobs."""

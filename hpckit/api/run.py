@@ -10,9 +10,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar, cast
 
 from hpckit.api.handle import DEFAULT_METRIC, Handle, TableName, plot_jobs, report_sources
+from hpckit.api.live import LiveFindings
 from hpckit.api.logs_handle import LogJob, LogsHandle
 from hpckit.api.run_handles import DirectoryHandle, open_directory
 from hpckit.model.errors import HpckitError
+from hpckit.model.finding import FindingStatus
 from hpckit.model.status import ENDED_STATES, State
 from hpckit.model.text import printable
 from hpckit.records.stacks import StackGroup
@@ -45,6 +47,7 @@ class RunStatus:
         loss: The latest training loss; None if that is NaN or Inf.
         global_samples_per_s: The recent throughput of all ranks together.
         counts: For a sweep, the number of points in each state.
+        verdict: For a running job, its verdict so far.
     """
 
     state: State | None
@@ -54,6 +57,7 @@ class RunStatus:
     loss: float | None
     global_samples_per_s: float | None
     counts: dict[str, int] | None
+    verdict: FindingStatus | None
     _record: dict[str, Any] = field(repr=False)
 
     @property
@@ -157,6 +161,7 @@ class RunView(Generic[HandleT], metaclass=ABCMeta):
             loss=record.get("loss"),
             global_samples_per_s=record.get("global_samples_per_s"),
             counts=record.get("counts"),
+            verdict=record.get("verdict"),
             _record=record,
         )
 
@@ -208,7 +213,8 @@ class Run(RunView[DirectoryHandle]):
     def wait(self, timeout_s: float | None = None) -> "Run":
         """Wait until the run has ended, successfully or not. In a notebook, the cell shows the progress.
 
-        The job keeps running after a timeout or an interrupt.
+        The job keeps running after a timeout or an interrupt. If the guard cannot start in the job, the run that
+        `hpckit.submit` returned does its work while it waits here.
 
         Args:
             timeout_s: The most seconds to wait. None waits for as long as it takes.
@@ -220,12 +226,14 @@ class Run(RunView[DirectoryHandle]):
             TimeoutError: The run has not ended after `timeout_s`.
             HpckitError: The run has not ended, and its scheduler cannot be reached from this machine.
         """
-        started = time.monotonic()
+        started, live = time.monotonic(), LiveFindings(self._handle, shows=False)
         with notebook.cell_progress(lambda status: self._handle.overview()) as show:
             for status in self._handle.watch():
                 show(status)
+                live.new_alarms()
                 if not status.ended and timeout_s is not None and time.monotonic() - started >= timeout_s:
                     raise TimeoutError(f"{self.name} is still {status.state} after {timeout_s:g} s")
+        live.notify_of_end()
         return self
 
     def cancel(self) -> None:
@@ -350,8 +358,10 @@ def handle_of(view: RunView[HandleT]) -> HandleT:
 def submitted_handle(run: Run) -> DirectoryHandle:
     """Return the handle of a run that was just submitted. It is pending, which saves a query to the scheduler."""
     handle = handle_of(run)
+    follows_others = handle.directory.earlier_runs()
     for each in handle.runs:
-        each.mark_submitted()
+        if not (follows_others and each.directory.outcome()):  # which may have cancelled it at once
+            each.mark_submitted()
     return handle
 
 

@@ -15,9 +15,11 @@ from hpckit.api.control import UNREADABLE, TrackedRun
 from hpckit.api.handle import Handle, JobHandle, TableName, check_together
 from hpckit.launch.sweeps import describe
 from hpckit.model.errors import HpckitError, HpckitWarning
+from hpckit.model.finding import VerdictSoFar
 from hpckit.model.status import Progress, State, Status
 from hpckit.model.text import counted, valid_text
 from hpckit.records.attempts import read_processes
+from hpckit.records.guard_log import GuardLog
 from hpckit.records.history import read_history
 from hpckit.records.log_stream import LogReader, labelled_logs
 from hpckit.records.processes import Process
@@ -41,6 +43,7 @@ if TYPE_CHECKING:
 
 _STACK_TIMEOUT_S = 4
 _MAX_CHARTED_HOSTS = 8
+_MAX_ROWS_CHECKED = 200_000  # ranks times steps, of a run that `status` checks by itself
 # A sweep is in the first of these states that any of its points is in.
 _STATE_PRIORITY = ("running", "pending", "failed", "timeout", "cancelled", UNREADABLE.state, "completed")
 
@@ -77,7 +80,11 @@ class DirectoryHandle(Handle):
         return self.status.state
 
     def status_record(self) -> dict[str, Any]:
-        return self.overview().to_dict()
+        return self.with_verdict(self.overview()).to_dict()
+
+    def with_verdict(self, overview: Overview) -> Overview:
+        """Complete an overview with the verdict so far, where no guard has given one and checking is quick."""
+        return overview
 
     def watch(self) -> Iterator[Status]:
         for _ in control.watch(self.directory, self.runs):
@@ -110,6 +117,8 @@ class RunHandle(DirectoryHandle, JobHandle):
         directory, status, attempt = self.directory, self.status, self.directory.latest_attempt()
         if attempt and status.state == "running" and _is_hung(attempt):
             status = Status("running", "hangs; see `hpckit stacks`", "hang")
+        elif attempt and status.code in ("on-fail", "after-fail"):
+            status = _with_cause(status, GuardLog(attempt))
         progress = Progress()
         with isolated(self.name, "its progress is not known"):
             progress = self._progress(attempt.number if attempt else 0)
@@ -125,7 +134,14 @@ class RunHandle(DirectoryHandle, JobHandle):
             history=read_history(directory, status),
             git=directory.git,
             created=directory.created,
+            so_far=_so_far(self._run),
         )
+
+    def with_verdict(self, overview: Overview) -> Overview:
+        rows = (overview.progress.step or 0) * (overview.plan.world_size if overview.plan else 1)
+        if overview.status.state != "running" or overview.progress.is_empty or rows > _MAX_ROWS_CHECKED:
+            return overview
+        return replace(overview, so_far=overview.so_far or VerdictSoFar.of(self.check().findings))
 
     def read(self, sampled: bool = False, two_hosts: bool = False) -> "RunData":
         from hpckit.tables.run_data import RunData
@@ -267,7 +283,7 @@ class SweepHandle(DirectoryHandle):
             git=self.directory.git,
             created=self.directory.created,
             points=[
-                PointOverview(point.name, _label(point), shown_values(point), run.status)
+                PointOverview(point.name, _label(point), shown_values(point), run.status, _so_far(run))
                 for point, run in zip(self._points, self.runs, strict=True)
             ],
         )
@@ -343,6 +359,17 @@ def open_directory(directory: RunDirectory) -> DirectoryHandle:
 def _is_hung(attempt: Attempt) -> bool:
     events = attempt.watchdog_events()
     return bool(events) and events[-1].get("event") == "hang"
+
+
+def _so_far(run: TrackedRun) -> VerdictSoFar | None:
+    attempt = run.directory.latest_attempt() if run.status.state == "running" else None
+    return GuardLog(attempt).so_far if attempt else None
+
+
+def _with_cause(status: Status, log: GuardLog) -> Status:
+    """Name the finding that the guard ended the job for."""
+    cause = log.finding("cancel" if status.code == "on-fail" else "held_back")
+    return replace(status, reason=f"{status.reason}: {cause.id}") if cause else status
 
 
 def _label(point: Point) -> str:

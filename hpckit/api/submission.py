@@ -2,7 +2,8 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
-from functools import partial
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,9 +18,10 @@ from hpckit.launch.sweeps import parse_grid as parse_grid
 from hpckit.model.errors import HpckitError, warn
 from hpckit.model.job import SHORTHANDS
 from hpckit.model.site import Site
-from hpckit.model.status import NEVER_STARTED
+from hpckit.model.status import NEVER_STARTED, STOPPED, Status
 from hpckit.schedulers import Extras, get_scheduler
 from hpckit.store.lookup import as_reference_list, register_run
+from hpckit.store.run_directory import RunDirectory
 from hpckit.store.sweep_directory import SweepDirectory
 
 if TYPE_CHECKING:
@@ -104,7 +106,7 @@ def submit(
             `{{ after_dir }}`, which starts as soon as that point has completed.
         current_code: Repeat a run even if its code has changed since.
         **keys: Overrides of the job file's keys, as in `nodes=4` or `params={"lr": 0.2}`. `partition` and `account`
-            are short for those under `sbatch`.
+            are short for those under `sbatch`. `trial=50` stops the job after 50 steps.
 
     Returns:
         The run, or the sweep.
@@ -163,7 +165,7 @@ def _dependencies(made: Draft) -> "Dependencies":
 def submit_draft(made: Draft, write_more: Callable[[Path], None] | None = None) -> "Run":
     """Write a draft's run directory and submit it. `write_more` adds files to the directory first."""
     # Imported here, as `render` needs none of them.
-    from hpckit.api.run import run_for
+    from hpckit.api.run import handle_of, run_for
     from hpckit.schedulers.control import refuse_directory_in_use, submit_runs, submitting
 
     dependencies = _dependencies(made)
@@ -186,7 +188,25 @@ def submit_draft(made: Draft, write_more: Callable[[Path], None] | None = None) 
         if made.plan.share == "group":
             share_with_group(prepared, made.job_file, made.site, copies)
         runs = directory.points if isinstance(directory, SweepDirectory) else [directory]
-        for run in filter(dependencies.blocks, runs):
-            run.save_outcome(NEVER_STARTED)
-        submit_runs([run for run in runs if not dependencies.blocks(run)], lambda run: extras)
-    return run_for(directory)
+        cancelled = _held_back(runs, made.plan.accept) if made.after else {}
+        cancelled |= {run: NEVER_STARTED for run in runs if dependencies.blocks(run)}
+        for run, status in cancelled.items():
+            run.save_outcome(status)
+        if queued := [run for run in runs if run not in cancelled]:
+            submit_runs(queued, lambda run: extras)
+    submitted = run_for(directory)
+    handle_of(submitted).submitted_here = True
+    return submitted
+
+
+def _held_back(runs: Sequence[RunDirectory], accept: Sequence[str]) -> dict[RunDirectory, Status]:
+    """Find the runs that follow a completed run whose verdict is `fail`. They need not wait in the queue for that."""
+    from hpckit.api.after import judge_earlier_runs
+
+    failure_of = cache(lambda path: judge_earlier_runs([path], accept, only_completed=True).failure)
+    failures = {run: next(filter(None, map(failure_of, run.earlier_runs())), None) for run in runs}
+    held = {run: failure for run, failure in failures.items() if failure}
+    if first := next(iter(held.values()), None):
+        what = "this job is" if len(runs) == 1 else f"{len(held):,} of these {len(runs):,} points are"
+        warn(f"{first.message}. So {what} cancelled. To start all the same, submit with --set accept={first.id}.")
+    return {run: replace(STOPPED["after-fail"], reason=failure.message) for run, failure in held.items()}

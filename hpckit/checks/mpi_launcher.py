@@ -1,5 +1,6 @@
 """Checks that the launcher suits the MPI library. If not, each process runs as rank 0 of 1, and often exits 0."""
 
+import re
 from pathlib import PurePosixPath
 
 from hpckit.model.finding import Evidence, Finding, FindingStatus
@@ -10,6 +11,7 @@ from hpckit.records.processes import LIBRARY_NAMES, Process, rank_numbers
 from hpckit.tables.run_data import RunData
 
 ID = "mpi-launcher-mismatch"
+_MAY_START_PYTHON = re.compile(r"python|\.py\b|\.sh\b")
 _LAUNCHERS = {
     "openmpi": "Open MPI's mpiexec",
     "hydra": "the mpiexec of MPICH or Intel MPI",
@@ -95,7 +97,10 @@ def _from_linkage(data: RunData, ranks: list[Process]) -> list[Finding]:
             message = f"{facts}, so its {len(ranks)} processes cannot find one another: each is rank 0 of 1"
             message += "" if sure else "; that does no harm if it did not run, or is meant to run alone"
             fix = suggest_launcher(data, first, mpi)
-            findings.append(Finding(ID, "fail" if sure else "warn", message, rank_numbers(ranks), evidence, fix))
+            status: FindingStatus = "fail" if sure else "warn"
+            # A Python that runs later may yet form a world, which shows this program to be a tool.
+            reason = "may-be-a-tool" if data.plan and _MAY_START_PYTHON.search(data.plan.command) else ""
+            findings.append(Finding(ID, status, message, rank_numbers(ranks), evidence, fix, reason))
         elif works:
             findings.append(Finding(ID, "pass", f"{facts}, which belong together", evidence=evidence))
         else:

@@ -18,6 +18,8 @@ EFFECTS: dict[str, tuple[str, ...]] = {
     "checkpoint-load": ("restart", "resume-state", "replicas"),
     "resume-state": ("lr-schedule", "replicas"),
 }
+# Likewise, of a finding with one of these reasons only.
+_EFFECTS_BY_REASON = {("sharding", reason): ("replicas", "loss-curve") for reason in ("split-group", "split-pipeline")}
 _CAN_END_A_JOB = (mpi_launcher.ID, hang.ID, hang.TIMEOUT_ID, stages.ID)
 _RESULTS_OF_A_HANG = ("job-failed", "cancelled", "early-exit")
 
@@ -48,11 +50,15 @@ def root_cause_first(findings: list[Finding], causes: list[Finding]) -> list[Fin
     first += [each for each in causes if each.status == "fail"]
     rest = by_severity([*causes, *problems])
     rest.sort(key=lambda each: (each.status == "unknown", each.id == expectation.ID))  # after what may explain it
-    ordered = [each for finding in [*first, *rest] for each in _after_its_causes(finding, rest)]
+    ordered = [each for finding in [*first, *rest] for each in after_its_causes(finding, rest)]
     return [*{id(each): each for each in ordered}.values(), *others]
 
 
-def _after_its_causes(finding: Finding, findings: list[Finding]) -> list[Finding]:
+def after_its_causes(finding: Finding, findings: list[Finding]) -> list[Finding]:
     """Put the problems that explain a finding in front of it, even those that are less severe."""
-    causes = [each for each in findings if each.status in ("fail", "warn") and finding.id in EFFECTS.get(each.id, ())]
-    return [*(each for cause in causes for each in _after_its_causes(cause, findings)), finding]
+    causes = [each for each in findings if each.status in ("fail", "warn") and finding.id in _effects(each)]
+    return [*(each for cause in causes for each in after_its_causes(cause, findings)), finding]
+
+
+def _effects(finding: Finding) -> tuple[str, ...]:
+    return _EFFECTS_BY_REASON.get((finding.id, finding.reason)) or EFFECTS.get(finding.id, ())

@@ -20,11 +20,13 @@ from hpckit.checks import (
     straggler,
     throughput,
     training,
+    trial,
     uneven_steps,
     world_size,
 )
 from hpckit.checks import data as data_checks
 from hpckit.checks.check import Check
+from hpckit.checks.guard_findings import with_guard_findings
 from hpckit.checks.order import in_order, root_cause_first
 from hpckit.checks.trainings import in_each_training
 from hpckit.checks.unverified import mark_unverified
@@ -33,6 +35,7 @@ from hpckit.diagnosis.signatures import CauseFileError
 from hpckit.model.errors import HpckitError, warn
 from hpckit.model.finding import (
     CHECK_ERROR,
+    NOTE,
     SEVERITY_ORDER,
     SKIPPED,
     UNVERIFIED,
@@ -71,16 +74,17 @@ CHECKS = (
     Check(expectation.ID, expectation.check),
 )
 _DIAGNOSIS = Check("diagnosis", diagnose, needs="metrics")
+_TRIAL = Check(trial.ID, trial.check)
 # Of a run with several trainings, these judge each; the others judge the job. A load precedes its training.
 _OF_A_TRAINING = {
     *(check.id for check in (*training.CHECKS, *data_checks.CHECKS, training.LOSS_CURVE)),
     *(uneven_steps.ID, straggler.ID, throughput.ID, expectation.ID),
 } - {data_checks.checkpoint_load.ID}
-_KEPT_APART = (CHECK_ERROR, UNVERIFIED, SKIPPED)  # when the findings of several runs are merged
+_KEPT_APART = (CHECK_ERROR, UNVERIFIED, SKIPPED, NOTE)  # when the findings of several runs are merged
 
 
-def run_checks(data: RunData, only: Collection[str] | None = None) -> list[Finding]:
-    """Run all checks and the diagnosis, or `only` the checks with these ids.
+def run_checks(data: RunData, only: Collection[str] | None = None, diagnosis: bool = True) -> list[Finding]:
+    """Run all checks and the `diagnosis` of how the job ended, or `only` the checks with these ids.
 
     Returns the findings with the root cause first, and with secrets hidden.
     """
@@ -92,7 +96,10 @@ def run_checks(data: RunData, only: Collection[str] | None = None) -> list[Findi
             findings.append(Finding(check.id, "unknown", "this check is off (skip_checks)", reason=SKIPPED))
         else:
             findings += _isolated(check, data)
-    findings = root_cause_first(in_order(findings), _isolated(_DIAGNOSIS, data) if only is None else [])
+    diagnosis = diagnosis and only is None
+    findings = root_cause_first(in_order(findings), _isolated(_DIAGNOSIS, data) if diagnosis else [])
+    if diagnosis and data.records:
+        findings = with_guard_findings([*findings, *_isolated(_TRIAL, data)], data.records)
     return redact(findings, secrets_behind(data, findings))
 
 
@@ -120,7 +127,7 @@ def _keeping_unknown(findings: list[Finding]) -> list[Finding]:
     """Keep a run of which nothing could be checked from passing on the findings of other runs."""
     if verdict(findings) != "unknown" or any(map(rules_out_pass, findings)):
         return findings
-    return [each if each.reason == SKIPPED else replace(each, reason=UNVERIFIED) for each in findings]
+    return [each if each.reason in (SKIPPED, NOTE) else replace(each, reason=UNVERIFIED) for each in findings]
 
 
 def _plugin_checks() -> list[Check]:

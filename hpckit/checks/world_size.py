@@ -89,7 +89,8 @@ def _repeated(ranks: list[Process]) -> Finding | None:
             claimants = [rank for rank, number in zip(ranks, numbers, strict=True) if number in repeated]
             message = f"according to {source}, more than one process is {name_ranks(repeated)}"
             fix = "start one process for each rank; for a program that starts its own, use launcher per-node"
-            return Finding(ID, "fail", message, rank_numbers(claimants), _library_evidence(claimants), fix)
+            reason = "retried" if any(rank.exception or rank.exit_code for rank in ranks) else ""
+            return Finding(ID, "fail", message, rank_numbers(claimants), _library_evidence(claimants), fix, reason)
     return None
 
 

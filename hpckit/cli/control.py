@@ -138,7 +138,7 @@ def _show_run(handle: "DirectoryHandle", watch: bool, as_json: bool) -> None:
 
     handle.refresh()
     polls = RunPoller(lambda: [handle.path], [handle]).poll_until_ended() if watch else [[handle.overview()]]
-    overviews = itertools.chain.from_iterable(polls)
+    overviews = map(handle.with_verdict, itertools.chain.from_iterable(polls))
     if as_json:
         _print_changes((overview.to_dict() for overview in overviews), watch)
     else:

@@ -57,14 +57,16 @@ def follow(handle: "DirectoryHandle") -> None:
     """Show the progress until the run ends. Ctrl-C exits, and leaves the job running."""
     try:
         from hpckit.api.handle import preload_checks
+        from hpckit.api.live import LiveFindings
         from hpckit.report.terminal.status import show_progress
 
         preload_checks()
-        statuses = handle.watch()
+        statuses, live = handle.watch(), LiveFindings(handle)
         with pipe_may_close():
-            show_progress(handle.overview() for _ in statuses)
+            show_progress((handle.overview() for _ in statuses), live.new_alarms)
         for _ in statuses:  # if the pipe closed, go on waiting in silence
-            pass
+            live.new_alarms()
+        live.notify_of_end()
     except KeyboardInterrupt:
         overview = handle.overview()
         commands = f"  {overview.command('wait')}\n  {overview.command('cancel')}"
@@ -77,7 +79,7 @@ def give_verdict(handle: "Handle", as_json: bool, strict: bool, instead: "CheckR
     from hpckit.report.terminal.findings import print_findings
 
     handle.refresh()
-    overview, state = handle.overview(), handle.state
+    overview, state = handle.overview(), "trial" if handle.is_ended_trial else handle.state
     if as_json:
         result = instead or handle.check()
         print_json({**result.to_dict(), **overview.identity()})

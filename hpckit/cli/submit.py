@@ -66,6 +66,11 @@ _ORIGIN_OPTIONS = (
         help="Start a point after each of that sweep's, with its parameters and its directory as {{ after_dir }}.",
     ),
     click.option(
+        "--trial",
+        metavar="STEPS",
+        help="Stop after this many steps, and give the verdict so far and the time that the whole job would take.",
+    ),
+    click.option(
         "--current-code",
         is_flag=True,
         help="If JOB is a run, repeat it with the current code even if that has changed.",

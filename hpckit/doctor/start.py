@@ -1,14 +1,16 @@
-"""Checks that the test job got through its set-up, and started every rank from the run directory."""
+"""Checks that the test job got through its set-up, started every rank from the run directory, and ran the guard."""
 
 import re
 from dataclasses import replace
 
+from hpckit.checks import guard_findings
 from hpckit.diagnosis.engine import diagnose_run
 from hpckit.diagnosis.shell_errors import script_error
 from hpckit.doctor.stages import DoctorRun
-from hpckit.model.finding import Finding
+from hpckit.model.finding import Finding, FindingStatus
 from hpckit.model.text import counted
 from hpckit.readers.log_file import LogTail
+from hpckit.records.guard_log import GuardLog
 
 _SHARED = "shared-directory"
 # What bash prints on a node that cannot read or write the run directory.
@@ -49,6 +51,20 @@ def check_start(run: DoctorRun) -> list[Finding]:
     keys = "`container`" if plan.container else _LAUNCHER_KEYS.get(plan.launcher, "`srun`, `node` or `gpu_request`")
     message = f"{plan.launcher} started {len(run.ranks)} of {counted(plan.world_size, 'rank')}"
     return [Finding("launch", "fail", message, [], tail.evidence(tail.last(200)[:3]), f"correct {keys}")]
+
+
+def check_guard(run: DoctorRun) -> list[Finding]:
+    """Check that the guard's Python checked the job on its first node. Jobs do run without it."""
+    attempt = run.records.attempt
+    exit_code = attempt.batch_events().get("notify_ended", {}).get("exit_code") if attempt else None
+    if attempt is None or exit_code is None:
+        return [Finding(guard_findings.ID, "unknown", "the job did not get this far")]
+    if exit_code == 0:
+        return [Finding(guard_findings.ID, "pass", "its Python runs the checks on the job's first node")]
+    what, evidence = guard_findings.describe_missing(GuardLog(attempt), exit_code)
+    message = f"{what} on the job's first node, so jobs run unguarded"
+    status: FindingStatus = "fail" if run.plan.guard_python else "warn"
+    return [Finding(guard_findings.ID, status, message, evidence=evidence, fix=guard_findings.PYTHON_FIX)]
 
 
 def diagnose_failure(run: DoctorRun) -> list[Finding]:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from hpckit.launch.code.snapshot import Snapshot
 from hpckit.launch.containers import plan_container
+from hpckit.launch.guarding import as_trial, guard_fields
 from hpckit.launch.placement import place, place_in_allocation, place_on_machine
 from hpckit.model.documents import Document, read_document
 from hpckit.model.errors import suggest, warn
@@ -37,6 +38,8 @@ def make_plan(
 ) -> Plan:
     """Decide everything about a job on a site. The parameters in `swept` are left to each point of a sweep."""
     job_dir = source.job_dir or _job_dir(source)
+    whole_time_s = (job.time or 0) * (1 + (job.max_requeues or 0)) if job.trial and not source.overridden("time") else 0
+    job = as_trial(job, source)
     if snapshot:
         job = job.model_copy(update={"workdir": str(snapshot.locate(Path(job.workdir or "")))})
         job_dir = snapshot.locate(job_dir)
@@ -115,6 +118,8 @@ def make_plan(
         command=job.command.rstrip("\n"),
         mpiexec=mpiexec,
         container=container,
+        whole_time_s=whole_time_s,
+        **guard_fields(job, source, site),
         **get_scheduler(site.scheduler).plan_options(job, source, site, placement, gpu_bind, here),
     )
 
@@ -231,7 +236,7 @@ def warn_about_likely_mistakes(job: Job, source: Document, plan: Plan) -> None:
         warn(f"{where}: replacing PYTHONPATH hides the probe. Set it under `env`, or end it with :$PYTHONPATH.")
     if job.mpiexec and plan.launcher != "mpiexec":
         warn(f"{source.where('mpiexec')}: has no effect under launcher {plan.launcher}. Add `launcher: mpiexec`.")
-    used = " ".join([job.command, *job.setup, *job.teardown, *job.env.values()])
+    used = " ".join([job.command, *job.setup, *job.teardown, job.notify or "", *job.env.values()])
     for name in job.params:
         others = [other for other in job.params if not source.overridden("params", other)]
         similar = difflib.get_close_matches(name, others, n=1, cutoff=0.5)

@@ -12,6 +12,7 @@ SEVERITY_ORDER: tuple[FindingStatus, ...] = ("fail", "warn", "pass", "unknown")
 # Reasons that any check's finding can have.
 SKIPPED, CHECK_ERROR, NOT_RECORDED = "skipped", "check-error", "not-recorded"
 UNVERIFIED = "unverified"  # an `unknown` about something that a run cannot pass without
+NOTE = "note"  # an `unknown` that comes from no check, and tells how the job was run
 # What `skip_checks` takes. They are listed here so that loading a job file does not import the checks.
 CHECK_IDS = (
     *("records", "code-changed", "mpi-launcher-mismatch", "world-size", "hang", "stages", "environment"),
@@ -50,6 +51,22 @@ def verdict(findings: Collection[Finding]) -> FindingStatus:
     return "unknown" if status == "pass" and any(map(rules_out_pass, findings)) else status
 
 
+@dataclass(frozen=True)
+class VerdictSoFar:
+    """The verdict on a running job, with the ids of the findings that warn or fail."""
+
+    verdict: FindingStatus
+    ids: list[str]
+
+    @classmethod
+    def of(cls, findings: Collection[Finding]) -> "VerdictSoFar":
+        problems = (each.id for each in findings if each.status in ("fail", "warn"))
+        return cls(verdict(findings), list(dict.fromkeys(problems)))
+
+    def __str__(self) -> str:
+        return f"{self.verdict} ({', '.join(self.ids)})" if self.ids else self.verdict
+
+
 def rules_out_pass(finding: Finding) -> bool:
     """Whether this `unknown` may hide a fault: its check crashed, or is one that the run cannot pass without."""
     return finding.reason in (CHECK_ERROR, UNVERIFIED)
@@ -58,7 +75,8 @@ def rules_out_pass(finding: Finding) -> bool:
 def tally(findings: Collection[Finding]) -> str:
     """Say how many checks passed, and name those that could not be made or were turned off."""
     passed = {each.id for each in findings} - {each.id for each in findings if each.status != "pass"}
-    unknown = sorted((each for each in findings if each.status == "unknown"), key=rules_out_pass, reverse=True)
+    unknown = [each for each in findings if each.status == "unknown" and each.reason != NOTE]
+    unknown.sort(key=rules_out_pass, reverse=True)
     parts = [f"{counted(len(passed), 'check')} passed"]
     for label, is_off in (("could not check", False), ("turned off:", True)):
         if ids := dict.fromkeys(each.id for each in unknown if (each.reason == SKIPPED) == is_off):

@@ -64,7 +64,10 @@ _KEY_HINTS = {
 }
 SHORTHANDS = {"partition": "sbatch.partition", "account": "sbatch.account"}
 _MAPPING_KEYS = ("params", "env", "sbatch", "srun", "expect")
-_LIST_KEYS = (("setup",), ("teardown",), ("stages",), ("skip_checks",), ("repeats",), ("container", "mounts"))
+_LIST_KEYS = (
+    *((name,) for name in ("setup", "teardown", "stages", "skip_checks", "repeats", "on_fail", "accept")),
+    ("container", "mounts"),
+)
 _BOUNDS = ("min", "max", "value", "within")
 
 
@@ -96,6 +99,7 @@ def _repeat_keys(value: Any) -> Any:
 
 
 Bound = Annotated[FiniteFloat, BeforeValidator(_number_or_percent)]
+FindingIds = Annotated[list[Annotated[Line, AnyCase]], BeforeValidator(_comma_separated)]
 
 
 class Expectation(Section):
@@ -164,6 +168,10 @@ class Job(Section):
     stages: list[Annotated[list[int], BeforeValidator(_comma_separated)]] | None = None
     hang_after: Seconds | None = None
     on_hang: Annotated[Literal["report", "cancel", "requeue"], AnyCase] = "report"
+    on_fail: FindingIds = []
+    notify: Text | None = None
+    accept: FindingIds = []
+    trial: Count | None = None
     max_requeues: CountOrZero | None = None
     snapshot: bool = False
     share: Share | None = None

@@ -24,7 +24,7 @@ PLAN_VALUES = (
 TASK_FOR_EACH_RANK = ("srun", "mpiexec")
 # The fields that hold text of the job or the profile, and so perhaps a secret.
 _PRIVATE_FIELDS = {
-    *("command", "python", "setup", "teardown", "env", "params", "container", "mpiexec"),
+    *("command", "python", "setup", "teardown", "env", "params", "container", "mpiexec", "notify"),
     *("sbatch", "srun", "before_modules", "modules", "site_setup", "site_env", "fabric_env"),
 }
 
@@ -185,6 +185,12 @@ class Plan(BaseModel):
     max_requeues: int = 0
     may_requeue: bool = True  # else a new job continues the run
     teardown: list[str] = []
+    on_fail: list[str] = []  # the ids to cancel on, with `cancel` for all that fail
+    accept: list[str] = []
+    notify: str | None = None
+    guard_python: str | None = None  # None is the one that rendered the script
+    trial: int = 0  # the steps to stop after; 0 unless it is a trial
+    whole_time_s: int = 0  # of a trial: the time limits of all the job's attempts, if it has any
     repeats: list[str] | None = None  # None where the job does not say
 
     @model_validator(mode="before")

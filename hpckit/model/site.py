@@ -145,6 +145,8 @@ class Site(Section):
     modules: Lines = []
     setup: Texts = []
     env: dict[VariableName, Text] = {}
+    notify: Text | None = None
+    guard_python: Line | None = None
     runs_dir: Line | None = None
     share: Share = "none"
     poll_interval_s: Annotated[float, Field(ge=0.1, allow_inf_nan=False)] = 30

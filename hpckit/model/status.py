@@ -28,6 +28,9 @@ StatusCode = Literal[
     "requeued",  # by the scheduler, although the job has no max_requeues
     "hang",  # also of a running job, once the watchdog has noticed
     "signal",  # its ranks were told to stop
+    "on-fail",  # the guard ended it for a finding
+    "after-fail",  # a run that it waited for has the verdict fail
+    "trial",  # it has taken the steps of its trial
 ]
 
 
@@ -51,6 +54,9 @@ STOPPED = {
     "requeued": Status("cancelled", "it was requeued without max_requeues", "requeued"),
     "hang": Status("cancelled", "it hung", "hang"),
     "signal": Status("cancelled", "its ranks were told to stop", "signal"),
+    "on-fail": Status("cancelled", "by on_fail", "on-fail"),
+    "after-fail": Status("cancelled", "a run that it waited for has the verdict fail", "after-fail"),
+    "trial": Status("cancelled", "its trial is over", "trial"),
 }
 
 
@@ -73,3 +79,7 @@ class Progress:
     loss: float | None = None
     global_samples_per_s: float | None = None
     steps_per_s: float | None = None
+
+    @property
+    def is_empty(self) -> bool:
+        return self.step is None and self.loss is None

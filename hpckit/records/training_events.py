@@ -148,3 +148,11 @@ class LossNotRecorded(Event):
 
     step: Count
     reason: Literal["scaled", "rescaled", "micro-batches", "gradients-replaced", "given-gradient"]
+
+
+@event_type("trial")
+class Trial(Event):
+    """The rank has taken the steps of a trial. The counts are of its learning-rate scheduler's own steps."""
+
+    left_at_start: Integer | None = None  # until the end of the schedule, where that is known
+    advanced: Integer = 0

@@ -9,6 +9,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from hpckit.model.finding import VerdictSoFar
 from hpckit.model.plan import Plan
 from hpckit.model.status import AttemptSummary, Progress, State, Status
 from hpckit.model.text import counted, printable
@@ -33,6 +34,7 @@ class Overview:
     history: Sequence[AttemptSummary] = ()
     git: Mapping[str, Any] | None = None
     created: float | None = None
+    so_far: VerdictSoFar | None = None  # of a running job
 
     @property
     def is_live(self) -> bool:
@@ -68,7 +70,7 @@ class Overview:
 
     def report(self) -> str:
         """Return the heading and the line, and the attempts if the run was restarted."""
-        lines = [self.heading(), self.line()]
+        lines = [self.heading(), self.line(), *([f"verdict so far: {self.so_far}"] if self.so_far else [])]
         if len(self.history) > 1 or self.status.state == "pending":
             lines += map(_attempt_line, self.history)
         return "\n".join(map(printable, lines))
@@ -85,6 +87,7 @@ class Overview:
         return {
             **self.identity(),
             "reason": self.status.reason or None,
+            "verdict": self.so_far and self.so_far.verdict,
             "attempt": self.attempt,
             **{name: getattr(self.plan, name, None) for name in ("site", "nodes", "world_size")},
             **progress,
@@ -104,6 +107,7 @@ class PointOverview:
     label: str  # its number and its values
     values: dict[str, object]
     status: Status
+    so_far: VerdictSoFar | None = None
 
 
 @dataclass(frozen=True)
@@ -129,7 +133,8 @@ class SweepOverview(Overview):
         if len(shown) > _MAX_POINTS_LISTED:
             shown = [point for point in shown if point.status.state not in ("completed", "pending")]
             shown = shown[:_MAX_POINTS_LISTED]
-        states, labels = [point.status.state for point in shown], [point.label for point in shown]
+        states = [point.status.state for point in shown]
+        labels = [point.label + (f", verdict so far: {point.so_far}" if point.so_far else "") for point in shown]
         rows = str(Table({"state": states, "point": labels}, show_header=False)).splitlines()
         if len(shown) < len(self.points):
             rows.append(f"... `{self.command('collect')} --table runs` lists all")
@@ -138,6 +143,7 @@ class SweepOverview(Overview):
     def to_dict(self) -> dict[str, Any]:
         points = [
             {"run": point.name, "state": point.status.state, "reason": point.status.reason or None, **point.values}
+            | ({"verdict": point.so_far.verdict} if point.so_far else {})
             for point in self.points
         ]
         site = self.plan.site if self.plan else None

@@ -7,6 +7,7 @@ import os
 import sys
 from typing import Any
 
+from . import trial
 from .environment import world_size
 from .gpus import assigned_gpu
 from .originals import time
@@ -94,6 +95,8 @@ def log(step: float | None = None, split: str = "train", epoch: float | None = N
     recorder.note_progress()
     recorder.metric(row)
     recorder.flush_if_small()
+    if trial.STEPS and known_split == "train":
+        trial.logged(row.get("step", row.get("global_step")), metrics)
 
 
 def _warn_once(message: str) -> None:

@@ -37,6 +37,7 @@ _SPAWNED = "--multiprocessing-fork" in getattr(sys, "argv", ())
 class _Listener:
     def __init__(self) -> None:
         self.started = self.asked = self.terminated = self.agreed = self._signalled = False
+        self.ends_trial = False
         self._polled_at = 0.0
         self._previous: dict[int, Any] = {}
         self._vote: StopVote | None = None
@@ -52,12 +53,11 @@ class _Listener:
         observe(os, "_exit", before=guarded(self._exiting_at_once))
 
     def is_asked(self) -> bool:
-        """Whether a signal, or the warning of the time limit, has asked this rank to stop."""
+        """Whether a signal, the warning of the time limit or the guard has asked this rank to stop."""
         if not self.asked and time.monotonic() - self._polled_at >= _POLL_INTERVAL_S:
             self._polled_at = time.monotonic()
-            with contextlib.suppress(OSError):  # a listing, as NFS remembers for a minute that a name was missing
-                if "warning" in os.listdir(_ATTEMPT):
-                    self.asked = True
+            if _has_marker("warning", "cancel.save"):
+                self.asked = True
         return self.asked
 
     def vote_by_files(self) -> bool:
@@ -79,7 +79,7 @@ class _Listener:
             return
         if self._vote is not None:
             self._vote.leave()
-        if self.agreed and raised_uncaught():
+        if is_stopping() and raised_uncaught():
             os.remove(_STOPPED_FILE)  # an error while saving is an error, and not a stop
         elif self._has_to_fail():
             _replace_exit_code()
@@ -93,7 +93,7 @@ class _Listener:
     def _has_to_fail(self) -> bool:
         """Whether to exit with 143. A rank that the program started must not: its launcher would kill the others."""
         may_have_a_launcher = "NNODES" in os.environ or "HPCKIT_RECORDED" in os.environ or recorder.identity
-        return self.agreed and not (recorder.nested and (may_have_a_launcher or _SPAWNED))
+        return is_stopping() and not (recorder.nested and (may_have_a_launcher or _SPAWNED))
 
     def _forked(self) -> None:
         """Restore the signal handlers in a child, as a pool ends its workers with TERM."""
@@ -120,6 +120,8 @@ def should_stop() -> bool:
     if not _listener.started:
         _listener.start()
     if _any_rank_is_asked(_listener):
+        if _has_marker("cancel.kill"):  # the guard's KILL did not reach this rank, and its weights may be damaged
+            os._exit(_STOPPED_EXIT_CODE)
         _listener.agreed = True
         guarded(_redirect_broken_pipes)()
         _append(_STOPPED_FILE, "")
@@ -128,7 +130,22 @@ def should_stop() -> bool:
 
 def is_stopping() -> bool:
     """Whether the ranks have agreed to stop. Some may still be saving."""
-    return _listener.agreed
+    return _listener.agreed or _listener.ends_trial
+
+
+def count_as_stopped() -> None:
+    """Have this process end as one that was told to stop, although `should_stop()` stays false."""
+    _listener.ends_trial = True
+    _append(_STOPPED_FILE, "")
+    if not _listener.started:
+        _listener.start()
+
+
+def _has_marker(*names: str) -> bool:
+    try:
+        return not set(names).isdisjoint(os.listdir(_ATTEMPT))  # NFS remembers for a minute that a name was missing
+    except OSError:
+        return False
 
 
 def _any_rank_is_asked(listener: _Listener) -> bool:
@@ -182,7 +199,7 @@ def fail_when_stopped() -> None:
     pid = os.getpid()
 
     def exiting() -> None:
-        if os.getpid() == pid and not _listener.agreed and os.path.exists(_STOPPED_FILE) and not raised_uncaught():
+        if os.getpid() == pid and not is_stopping() and os.path.exists(_STOPPED_FILE) and not raised_uncaught():
             _replace_exit_code()
 
     if _RECORD and not recorder.nested and not os.path.exists(_STOPPED_FILE):

@@ -33,6 +33,8 @@ def find_dependencies(after: Sequence[RunDirectory], each: Sequence[RunDirectory
     """
     shared = [point for run in after for point in (run.points if isinstance(run, SweepDirectory) else [run])]
     runs = list({run.path: run for run in (*shared, *each)}.values())
+    if trial := next((run for run in runs if run.plan and run.plan.trial), None):
+        raise HpckitError(f"after: {trial.short_path} is a trial, which no job can follow. Run it without --trial.")
     unfinished, failed = {}, {}
     for run, status in zip(runs, statuses([Monitor(run) for run in runs]), strict=True):
         if status.ended and status.state != "completed":

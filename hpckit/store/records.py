@@ -1,4 +1,4 @@
-"""Reads and validates the JSON files of a run, and the events of its batch script, rank wrappers and watchdog.
+"""Reads and validates the JSON files of a run, and the events of its batch script, rank wrappers, watchdog and guard.
 
 A record whose fields have the wrong type is skipped, as a truncated line is. Unknown fields are kept.
 """
@@ -82,6 +82,43 @@ class _Hang(_Event):
     idle_s: Timestamp
 
 
+class _Evidence(_Schema):
+    file: str
+    line: Count | None
+    text: str
+
+
+class _Finding(_Schema):
+    id: str
+    status: Literal["fail", "warn"]
+    message: str
+    ranks: list[Rank]
+    evidence: list[_Evidence]
+    fix: str
+    reason: str
+
+
+class _Alarm(_Event):
+    finding: _Finding
+
+
+class _Cancel(_Alarm):
+    may_save: bool
+
+
+class _Verdict(_Event):
+    verdict: Literal["fail", "warn", "pass", "unknown"]
+    ids: list[str]
+
+
+class _Notified(_Event):
+    of: str
+
+
+class _Unchecked(_Event):
+    runs: list[str] = []
+
+
 class _Git(_Schema):
     commit: str | None
     dirty: bool | None
@@ -145,10 +182,18 @@ _EVENTS: dict[str, type[_Schema]] = {
     "setup_ended": _End,
     "teardown": _End,
     "teardown_ended": _End,
+    "notify_ended": _End,
     "end": _End,
     "stopped": _Stopped,
     "successor": _Successor,
     "hang": _Hang,
+    "missing": _End,
+    "alarm": _Alarm,
+    "held_back": _Alarm,
+    "cancel": _Cancel,
+    "verdict": _Verdict,
+    "notified": _Notified,
+    "after_unchecked": _Unchecked,
 }
 _FILES: dict[str, type[_Schema]] = {
     "run.json": _Manifest,

@@ -9,7 +9,7 @@ import time
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, TypeVar, get_args
+from typing import Any, Literal, TypeVar, get_args
 
 from pydantic import ValidationError
 
@@ -33,7 +33,7 @@ from hpckit.store.files import (
 from hpckit.store.records import read_event_list, read_events, read_record
 
 FORMAT_VERSION = 1
-HELPER_SCRIPTS = ("rank", "linkage", "attempt", "launch", "strict", "code", "watchdog", "point", *SCHEDULERS)
+HELPER_SCRIPTS = ("rank", "linkage", "attempt", "launch", "strict", "code", "watchdog", "guard", "point", *SCHEDULERS)
 # Releases before `code` was stored in outcome.json wrote only these reasons, so the table never changes.
 _CODES_OF_OLD_OUTCOMES = {
     "^CANCELLED.*Dependency|^the run that it waited for": "dependency",
@@ -131,6 +131,26 @@ class Attempt:
 
     def watchdog_events(self) -> list[Record]:
         return read_event_list(self.path / "watchdog.jsonl")[0]
+
+    @property
+    def guard_log(self) -> Path:
+        """What the guard and `notify` printed."""
+        return self.path / "guard.log"
+
+    @property
+    def notify_script(self) -> Path:
+        return self.path / "notify.sh"
+
+    def guard_events(self) -> list[Record]:
+        return read_event_list(self.path / "guard.jsonl")[0]
+
+    def add_guard_event(self, event: str, **fields: Any) -> None:
+        with (self.path / "guard.jsonl").open("a") as file:
+            file.write(json.dumps({"time": time.time(), "event": event, **fields}) + "\n")
+
+    def ask_to_end(self, how: Literal["save", "kill", "trial"]) -> None:
+        """Ask the batch script to end the ranks. runtime/shell/guard.sh describes the ways."""
+        write_atomically(self.path / f"cancel.{how}", "")
 
     def hosts(self) -> list[Path]:
         return [path for path in subdirectories(self.path) if path not in (self.requests, self.path / "stop")]

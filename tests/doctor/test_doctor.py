@@ -44,7 +44,7 @@ def test_a_detected_profile_passes(cluster):
     outcome = cluster.outcome("doctor", "--json", "--ranks-per-node", 2)
     assert "on testbed" in outcome.stderr, "the profile recognises the machine that it was made on"
     assert outcome.statuses == {
-        **dict.fromkeys(("shared-directory", "hosts", "rendezvous", "all-reduce", "mpi"), "pass"),
+        **dict.fromkeys(("shared-directory", "hosts", "rendezvous", "all-reduce", "mpi", "guard"), "pass"),
         "gpus": "unknown",
     }
     message = outcome.finding("all-reduce")["message"]

@@ -47,6 +47,9 @@ export MASTER_ADDR MASTER_PORT
 export OMP_NUM_THREADS=${OMP_NUM_THREADS:-8}
 export OMP_WAIT_POLICY=${OMP_WAIT_POLICY:-passive} # idle threads leave their cores to data loading
 
+# The guard checks the job while it runs.
+hpckit_guard /hpckit /env/bin/python report
+
 # What runs once, before the ranks start, in a shell of its own.
 hpckit_save setup.sh <<'SETUP'
 cd /project

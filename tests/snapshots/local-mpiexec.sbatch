@@ -31,6 +31,9 @@ hpckit_choose_port
 export MASTER_ADDR MASTER_PORT
 export OMP_NUM_THREADS=${OMP_NUM_THREADS:-1}
 
+# The guard checks the job while it runs.
+hpckit_guard /hpckit /env/bin/python report
+
 # What runs once, before the ranks start, in a shell of its own.
 hpckit_save setup.sh <<'SETUP'
 cd /project

@@ -1,6 +1,7 @@
 """Turns a plan's values into shell text, and renders the batch script from the templates."""
 
 import json
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -35,6 +36,8 @@ class _ShellText:
     env: dict[str, str]
     command: str
     teardown: list[str]
+    notify: str | None
+    guard_python: list[str]  # the directory from which it finds hpckit, and the program
     mpiexec: list[str]
     container: ContainerText | None
     variables: dict[str, str]  # the text refers to these for values that bash could take for syntax
@@ -92,6 +95,10 @@ class Script:
             return {name: self._fill(as_word, value, ("env", name), of_site) for name, value in values.items()}
 
         mpiexec_is_of_site = not self._source.data.get("mpiexec")
+        notify_is_of_site = "notify" not in self._source.data
+        guard_python = [quote(str(PACKAGE.parent)), quote(sys.executable)]
+        if plan.guard_python:  # it has an hpckit of its own, and this one's libraries may not suit its nodes
+            guard_python = ["/", self._fill(as_word, plan.guard_python, ("guard_python",), of_site=True)]
         return _ShellText(
             fabric_env=variables(plan.fabric_env, of_site=True),
             before_modules=lines("before_modules", plan.before_modules, of_site=True),
@@ -101,6 +108,8 @@ class Script:
             env=variables(plan.env, of_site=False),
             command=self._fill(as_shell, plan.command, ("command",)).rstrip("\n"),
             teardown=lines("teardown", plan.teardown, of_site=False),
+            notify=plan.notify and self._fill(as_shell, plan.notify, ("notify",), notify_is_of_site).rstrip(),
+            guard_python=guard_python,
             mpiexec=[self._fill(as_word, word, ("mpiexec",), mpiexec_is_of_site) for word in plan.mpiexec],
             container=container_text(plan, lambda text: self._fill(as_word, text, ("container",))),
             variables=self._placeholders.variables,

@@ -8,8 +8,7 @@ from typing import TYPE_CHECKING
 from rich.cells import cell_len, set_cell_size
 from rich.text import Text
 
-from hpckit.model.finding import CHECK_ERROR, NOT_RECORDED, SKIPPED, UNVERIFIED, Evidence, Finding, tally, verdict
-from hpckit.model.status import State
+from hpckit.model.finding import CHECK_ERROR, NOT_RECORDED, NOTE, SKIPPED, UNVERIFIED, Evidence, Finding, tally, verdict
 from hpckit.model.text import printable
 from hpckit.records.stacks import StackGroup, is_library
 from hpckit.report.terminal.console import Terminal
@@ -18,7 +17,7 @@ if TYPE_CHECKING:
     from hpckit.report.check_result import CheckResult
     from hpckit.report.terminal.chart import Series
 
-_STYLES = {"fail": "bold red", "warn": "bold yellow", "pass": "green", "unknown": "dim"}
+_STYLES = {"fail": "bold red", "warn": "bold yellow", "pass": "green", "unknown": "dim", "note": "cyan"}
 _INDENT = " " * 9
 _REPR_WIDTH = 100
 _MAX_MESSAGE_LENGTH = 400
@@ -28,7 +27,7 @@ _HEADLINE_CHECKS = ("world-size", "loss-curve", "throughput")  # their messages 
 
 
 def print_findings(
-    result: "CheckResult", path: str, state: State | None, in_full: bool = False, series: Sequence["Series"] = ()
+    result: "CheckResult", path: str, state: str | None, in_full: bool = False, series: Sequence["Series"] = ()
 ) -> None:
     """Print the findings, a chart of `series` and the verdict. Unless `in_full`, routine findings are only named."""
     terminal = Terminal()
@@ -37,11 +36,16 @@ def print_findings(
         from hpckit.report.terminal.chart import draw
 
         terminal.show(draw(series, terminal.chart_width, terminal.has_unicode))
-    label = "verdict so far: " if state in ("pending", "running") else "verdict: "
+    label = "verdict so far: " if state in ("pending", "running", "trial") else "verdict: "
     subject = _shorten(path, _MAX_PATH_LENGTH) + (f", {state}" if state else "")
     line = Text("\n".join(terminal.wrapped(f"{label}{result.verdict} ({subject}): {tally(result.findings)}")))
     line.stylize(_STYLES[result.verdict], len(label), len(label) + len(result.verdict))
     terminal.show([line])
+
+
+def print_alarms(alarms: Sequence[Finding], terminal: Terminal) -> None:
+    """Print the alarms of a job that is still running."""
+    terminal.show(_layout(alarms, terminal, "running", in_full=True))
 
 
 def findings_as_text(findings: Sequence[Finding]) -> str:
@@ -62,7 +66,7 @@ def print_stacks(groups: list[StackGroup]) -> None:
             terminal.show(Text(line, style="dim" if is_library(frame.file) else "") for line in lines)
 
 
-def _layout(findings: Sequence[Finding], terminal: Terminal, state: State | None, in_full: bool) -> list[Text]:
+def _layout(findings: Sequence[Finding], terminal: Terminal, state: str | None, in_full: bool) -> list[Text]:
     """Give each problem its fix, and the first problem its evidence."""
     problems = [finding for finding in findings if finding.status in ("fail", "warn")]
     lines: list[Text] = []
@@ -73,7 +77,7 @@ def _layout(findings: Sequence[Finding], terminal: Terminal, state: State | None
             only_named.append(finding)
             continue
         message = f"{finding.id}: {_shorten(finding.message, _MAX_MESSAGE_LENGTH)}"
-        lines.append(_entry(terminal, finding.status, message))
+        lines.append(_entry(terminal, "note" if finding.reason == NOTE else finding.status, message))
         if problems and finding is problems[0]:
             evidence = _evidence_lines(finding, min(terminal.line_width, _MAX_EVIDENCE_WIDTH) - len(_INDENT))
             lines += [Text(_INDENT + terminal.sanitize(line), style="dim") for line in evidence]
@@ -94,16 +98,20 @@ def _entry(terminal: Terminal, status: str, text: str) -> Text:
 
 
 def _needs_own_line(finding: Finding, has_problems: bool) -> bool:
-    if finding.status in ("fail", "warn") or finding.reason in (SKIPPED, CHECK_ERROR) or finding.id == "expectation":
+    if (
+        finding.status in ("fail", "warn")
+        or finding.reason in (SKIPPED, CHECK_ERROR, NOTE)
+        or finding.id == "expectation"
+    ):
         return True
     if has_problems or finding.reason == NOT_RECORDED:
         return False
     return finding.id in _HEADLINE_CHECKS or finding.status == "unknown"
 
 
-def _fix_is_relevant(finding: Finding, findings: Sequence[Finding], state: State | None) -> bool:
+def _fix_is_relevant(finding: Finding, findings: Sequence[Finding], state: str | None) -> bool:
     """Leave out how to give a check its evidence while something else is wrong, or if the job trains nothing."""
-    if finding.status != "unknown":
+    if finding.status != "unknown" or finding.reason == NOTE:
         return True
     if state not in ("completed", None):
         return False

@@ -10,11 +10,13 @@ from rich.live import Live
 from rich.spinner import Spinner
 from rich.text import Text
 
+from hpckit.model.finding import Finding
 from hpckit.model.text import counted
 from hpckit.model.units import format_number
 from hpckit.report.overview import LogsOverview, Overview
 from hpckit.report.tables import Table
 from hpckit.report.terminal.console import Terminal
+from hpckit.report.terminal.findings import print_alarms
 
 if TYPE_CHECKING:
     from hpckit.report.terminal.chart import Series
@@ -26,15 +28,21 @@ _MIN_LOG_INTERVAL_S, _MAX_LOG_INTERVAL_S = 5, 600
 Lines = Sequence[str | Text]
 
 
-def show_progress(overviews: Iterable[Overview]) -> None:
-    """Show a run's progress as one line on standard error."""
+def show_progress(overviews: Iterable[Overview], new_alarms: Callable[[], Sequence[Finding]]) -> None:
+    """Show a run's progress as one line on standard error, and above it each alarm as it appears."""
     terminal = Terminal(stderr=True)
+
+    def with_alarms() -> Iterator[Overview]:
+        for overview in overviews:
+            yield overview
+            print_alarms(new_alarms(), terminal)
+
     if not terminal.can_redraw:
-        _log_progress(overviews, terminal)
+        _log_progress(with_alarms(), terminal)
         return
     started, spinner = time.monotonic(), Spinner("line")
     with Live(spinner, console=terminal, transient=True, refresh_per_second=4):
-        for overview in overviews:
+        for overview in with_alarms():
             spinner.update(text=Text(_timed_line(overview, started, terminal)))
 
 

@@ -4,6 +4,7 @@
 #
 #   hpckit_begin [MAX_REQUEUES requeue|new-job]
 #   hpckit_save NAME     stores standard input as a file of the attempt
+#   hpckit_guard ...     see guard.sh
 #   hpckit_run           runs setup.sh, the batch script's hpckit_launch, and teardown.sh if there is one
 #
 # The shells are separate, so that nothing in `setup` or `teardown` can disturb the records:
@@ -29,11 +30,12 @@
 # shellcheck disable=SC1091,SC2016,SC2034,SC2154  # it quotes shell text, and shares variables with the batch script
 source "$HPCKIT_RUN_DIR/strict.sh"
 source "$HPCKIT_RUN_DIR/launch.sh"
+source "$HPCKIT_RUN_DIR/guard.sh"
 
 hpckit_begin() {
   hpckit_max_restarts=${1:-0} hpckit_restarts_left=${1:-0} hpckit_why='' hpckit_got_term=false hpckit_identity=()
   hpckit_setup_shell='' hpckit_launch_shell='' hpckit_launcher='' hpckit_launcher_status='' hpckit_setup_jobs=''
-  hpckit_ranks_failed=false hpckit_teardown_status=0
+  hpckit_ranks_failed=false hpckit_teardown_status=0 hpckit_restarts=false
   hpckit_hosts='' hpckit_environment=$(export -p) hpckit_umask=$(umask)
   if [[ ${HPCKIT_SHARE:-} == group ]]; then umask 027; else umask 077; fi
   hpckit_scheduler_admit
@@ -58,7 +60,7 @@ hpckit_begin() {
   trap 'hpckit_end $?' EXIT
   trap hpckit_on_term TERM
   trap hpckit_on_warning USR1
-  trap hpckit_on_hang USR2
+  trap 'hpckit_on_cancel_request; hpckit_on_hang' USR2
   hpckit_scheduler_start "${2:-}"
 }
 
@@ -274,11 +276,14 @@ hpckit_end() {
   [[ -z $why ]] || hpckit_stop "$why"
   [[ -n $hpckit_why ]] || hpckit_scheduler_cancel_restart
   [[ -z $hpckit_why || $status != 0 ]] || status=143 # a job that was stopped has not completed
+  hpckit_end_guard
+  ! hpckit_is_notify_due || hpckit_record notify
   hpckit_record end exit_code "$status"
   hpckit_read_reports
   [[ -n $hpckit_launcher_status ]] && hpckit_launcher=''
   # shellcheck disable=SC2086
   kill $hpckit_launcher $hpckit_setup_jobs 2>/dev/null
+  ! hpckit_is_notify_due || hpckit_notify_of_end
   hpckit_scheduler_end
   exit "$status"
 }
@@ -300,11 +305,12 @@ hpckit_stop() { # WHY: records why the attempt was stopped, and restarts the job
   [[ -z $hpckit_why ]] || return 0
   hpckit_why=$1
   hpckit_record stopped why "\"$1\""
+  [[ $1 != requeued || $hpckit_max_restarts == 0 ]] || hpckit_restarts=true
   if [[ $1 == cancelled || $1 == requeued ]] || ((hpckit_restarts_left <= 0)); then
     hpckit_scheduler_cancel_restart
     return 0
   fi
   trap '' TERM # requeueing ends this job
   hpckit_record restart granted true
-  hpckit_scheduler_restart || hpckit_record restart granted false
+  if hpckit_scheduler_restart; then hpckit_restarts=true; else hpckit_record restart granted false; fi
 }

@@ -11,6 +11,7 @@ from io import FileIO
 from itertools import chain
 from typing import Any
 
+from ... import trial
 from ...guard import guarded, observe
 from ...originals import os, time
 from ...recorder import recorder
@@ -20,6 +21,7 @@ from .modules import own_parameters
 from .recipe import RecipeWatch
 from .steps import StepTracker
 from .training_hooks import TrainingHooks
+from .trial_steps import end_trial_in
 from .weights import parameters_of
 
 _OTHER_COMMUNICATION = ("horovod", "mpi4py.MPI")
@@ -43,6 +45,8 @@ def attach(torch: Any) -> None:
         *CheckpointHooks(torch, steps).installers,
     ):
         guarded(hook)()
+    if trial.STEPS:
+        end_trial_in(steps)
     endings = (steps.parameters.before_exit, steps.readings.drain, steps.scaling.before_exit, steps.weights.note_memory)
     recorder.before_exit += map(guarded, (*endings, steps.schedules.before_exit, facts.before_exit))
     recorder.on_tick.insert(0, guarded(steps.readings.drain_leftovers))

@@ -90,6 +90,14 @@ class ScheduleWatch:
         if self._in_use:
             self._record()
 
+    def extent(self) -> dict[str, int]:
+        """Return how many steps the schedule had left when training began, and how many it has taken since."""
+        lengths = [length for each in self._in_use if isinstance(length := each.facts["length"], int)]
+        if not lengths:
+            return {}
+        start, position = self._in_use[-1].position or 0, _position(self._in_use[-1].scheduler()) or 0
+        return {"left_at_start": max(lengths) - start, "advanced": position - start}
+
     def before_exit(self) -> None:
         if self._in_use and not self._recorded["stepped"] and any(loader.exhausted for loader in self._loaders):
             self._epoch_ended = True
@@ -113,7 +121,7 @@ def _position(scheduler: Any) -> int | None:
 
 def _length(scheduler: Any) -> int | None:
     """Return the number of its steps after which a decay has ended, where the scheduler says."""
-    length = getattr(scheduler, "T_max", None)
+    length = getattr(scheduler, "T_max", None) or getattr(scheduler, "total_steps", None)
     for function in getattr(scheduler, "lr_lambdas", ())[:1]:
         names = getattr(getattr(function, "__code__", None), "co_freevars", ())
         if _LENGTH_OF_A_FUNCTION in names:

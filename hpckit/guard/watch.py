@@ -1,0 +1,131 @@
+"""Checks a running attempt again and again, within a budget of CPU time."""
+
+import math
+import time
+import warnings
+from collections.abc import Callable
+from dataclasses import asdict
+from typing import Any
+
+import numpy as np
+
+from hpckit.checks.runner import run_checks
+from hpckit.guard.alarms import Countdown, Moment, alarms_in, weights_are_sound
+from hpckit.guard.notify import notify
+from hpckit.model.finding import Finding, VerdictSoFar
+from hpckit.model.status import Status
+from hpckit.model.units import wait_s
+from hpckit.records.guard_log import GuardLog
+from hpckit.store.run_directory import Attempt, RunDirectory
+from hpckit.tables.metrics import reported
+from hpckit.tables.progress import read_progress
+from hpckit.tables.run_data import RunData
+
+_MIN_INTERVAL_S = 5
+_CPU_SHARE = 1 / 80  # of one core, for the checks
+_LOSS_INTERVAL_S = 10
+_RUNNING = Status("running")
+
+
+def min_interval_s() -> float:
+    return wait_s("HPCKIT_GUARD_INTERVAL_S", _MIN_INTERVAL_S)
+
+
+class Watch:
+    """Checks one attempt, and only reads."""
+
+    def __init__(self, directory: RunDirectory, attempt: Attempt) -> None:
+        self.directory, self.attempt = directory, attempt
+        self.findings: list[Finding] = []
+        self.checked_at, self.cost_s = -math.inf, 0.0
+        self._data: RunData | None = None
+
+    def check(self) -> RunData:
+        """Update `findings`. The diagnosis is left out: a job that has failed ends by itself, or tries again."""
+        started = time.process_time()
+        try:
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")  # the final check gives them
+                data = self._data.updated(_RUNNING) if self._data else RunData.of_run(self.directory, _RUNNING, True)
+                self._data = None  # if this fails, the next check starts afresh
+                self.findings = run_checks(data, diagnosis=False)
+            self._data = data
+            return data
+        finally:
+            self.checked_at, self.cost_s = time.monotonic(), time.process_time() - started
+
+
+class Guard:
+    """Checks one attempt, records its alarms, and acts on them."""
+
+    def __init__(self, watch: Watch, report: Callable[[], dict[str, Any]]) -> None:
+        """`report` returns what `hpckit check --json` would print now."""
+        self.watch, self._report, self._attempt = watch, report, watch.attempt
+        plan = watch.directory.plan
+        self._on_fail, self._trial = (plan.on_fail, plan.trial) if plan else ([], 0)
+        self._countdown = Countdown(self._on_fail)
+        logs = map(GuardLog, watch.directory.attempts())
+        self._known = {(each.id, each.status) for log in logs for each in log.alarms}
+        self._so_far: VerdictSoFar | None = None
+        self._has_asked_to_end, self._loss_was_finite, self._loss_read_at = False, True, 0.0
+
+    def is_due(self) -> bool:
+        """Whether to check now: when the budget allows it, and sooner where a cancellation depends on it."""
+        now, watch = time.monotonic(), self.watch
+        waited_s = now - watch.checked_at
+        deadline = self._countdown.next_deadline(watch.checked_at)
+        if deadline is not None and now >= deadline:
+            return True
+        if self._countdown.is_counting or self._trial:
+            return waited_s >= max(min_interval_s() / 2, 10 * watch.cost_s)
+        return waited_s >= max(min_interval_s(), watch.cost_s / _CPU_SHARE) or self._loss_turned_nan(now)
+
+    def check(self) -> None:
+        data = self.watch.check()
+        findings, attempt = self.watch.findings, self._attempt
+        alarms = alarms_in(findings)
+        new = [each for each in alarms if not {(each.id, each.status), (each.id, "fail")} & self._known]
+        for alarm in new:
+            self._known.add((alarm.id, alarm.status))
+            attempt.add_guard_event("alarm", finding=asdict(alarm))
+        if (so_far := VerdictSoFar.of(findings)) != self._so_far:
+            self._so_far = so_far
+            attempt.add_guard_event("verdict", **asdict(so_far))
+        if self._on_fail:
+            self._cancel_if_due(findings, _moment(data, self.watch.checked_at))
+        if self._trial and _printed_steps(data) >= self._trial:
+            attempt.ask_to_end("trial")
+        if new and attempt.notify_script.exists():
+            notify(attempt, "alarm", self._report())
+
+    def _cancel_if_due(self, findings: list[Finding], now: Moment) -> None:
+        cause = self._countdown.update(findings, now)
+        if cause and not self._has_asked_to_end:
+            may_save = weights_are_sound(findings)
+            self._attempt.add_guard_event("cancel", finding=asdict(cause), may_save=may_save)
+            self._attempt.ask_to_end("save" if may_save else "kill")
+            self._has_asked_to_end = True
+
+    def _loss_turned_nan(self, now: float) -> bool:
+        """Read the latest loss, which costs next to nothing, while the checks of a long run are far apart."""
+        if not self._on_fail or now - max(self._loss_read_at, self.watch.checked_at) < _LOSS_INTERVAL_S:
+            return False
+        self._loss_read_at = now
+        loss = read_progress(self.watch.directory).loss
+        was_finite, self._loss_was_finite = self._loss_was_finite, loss is None or math.isfinite(loss)
+        return was_finite and not self._loss_was_finite
+
+
+def _moment(data: RunData, now: float) -> Moment:
+    """Count the probe's steps; but the curve's where only that is NaN, as nothing can clear until it has a new loss."""
+    curve, probed = data.curve, data.steps("probe")
+    ends_in_nan = [not np.isfinite(each["loss"][reported(each, "loss")].tail(1)).all() for each in (curve, probed)]
+    counter, steps = ("curve", curve) if probed.empty or ends_in_nan == [True, False] else ("probe", probed)
+    return Moment(now, float(steps["step"].max()) if len(steps) else None, counter)
+
+
+def _printed_steps(data: RunData) -> float:
+    """Count the steps of a program that only prints them. The ranks themselves count all others."""
+    if not data.loss_is_printed or len(data.steps("probe")) or len(data.steps("api")) or data.curve.empty:
+        return 0
+    return float(data.curve["step"].max() - data.curve["step"].min() + 1)
