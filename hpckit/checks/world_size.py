@@ -16,6 +16,10 @@ _JOIN = (
     "call torch.distributed.init_process_group() without a rank or world size of your own (or hpckit.init()), "
     "and wrap the model in DistributedDataParallel"
 )
+_INITIALIZE_JAX = (
+    "call jax.distributed.initialize() before any other use of JAX, without a num_processes of your own; "
+    "if the processes are meant to work alone, add `world-size` to skip_checks"
+)
 _START_OWN = "have the program start NPROC_PER_NODE ranks on each of NNODES nodes, or use launcher srun"
 
 
@@ -50,7 +54,9 @@ def _separate_worlds(data: RunData, planned: int, per_node: bool) -> Finding | N
     else:
         problem = f"{wrong[0].library} has world size {' or '.join(map(str, sizes))} on {who}"
     fix = _JOIN
-    if wrong and not wrong[0].last(ev.ProcessGroup) and not per_node:
+    if wrong and isinstance(wrong[0].world, ev.JaxWorld):
+        fix, problem = _INITIALIZE_JAX, f"to JAX, {who} is process 0 of 1" if sizes == [1] else problem
+    elif wrong and not wrong[0].last(ev.ProcessGroup) and not per_node:
         fix = suggest_launcher(data, wrong[0])
     elif per_node:
         nested_in_rank = any(rank.record.name.startswith("rank") for rank in ranks)
@@ -122,6 +128,8 @@ def _agreement(ranks: list[Process], planned: int, sources: str) -> Finding:
         return Finding(ID, "pass", "1 rank, which needs no process group")
     nodes = counted(len({(rank.host, rank.node_rank) for rank in ranks}), "node")
     message = f"{counted(planned, 'rank')} on {nodes}: {sources} and {ranks[0].library} ({ranks[0].backend}) agree"
+    if isinstance(jax := ranks[0].world, ev.JaxWorld) and jax.devices:
+        message += f"; it has {counted(jax.devices, 'device')} ({jax.device_kind}), {jax.local_devices} in each process"
     return Finding(ID, "pass", message)
 
 

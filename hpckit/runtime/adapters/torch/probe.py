@@ -12,6 +12,7 @@ from itertools import chain
 from typing import Any
 
 from ... import trial
+from ...environment import has_gpus
 from ...guard import guarded, observe
 from ...originals import os, time
 from ...recorder import recorder
@@ -25,7 +26,6 @@ from .trial_steps import end_trial_in
 from .weights import parameters_of
 
 _OTHER_COMMUNICATION = ("horovod", "mpi4py.MPI")
-_GPU_DEVICE_FILES = ("/dev/nvidiactl", "/dev/kfd", "/dev/dxg")
 _ENVIRONMENTS = ("gymnasium", "gym", "dm_env", "torchrl", "ale_py", "pettingzoo", "brax", "stable_baselines3")
 _GLOO_RELEASE_S = 0.2
 _SHARDING_LIBRARIES = ("deepspeed", "megatron", "fairscale", "colossalai")
@@ -137,9 +137,8 @@ class _ProcessFacts:
         kind = next((each for each in chain(kinds, others) if each not in ("cpu", "meta")), "cpu")
         if kind != "cpu":
             return {"trains_on": kind}
-        has_gpus = any(os.access(path, os.F_OK) for path in _GPU_DEVICE_FILES)
         # No new call to the driver: autograd has counted the devices for the first backward pass.
-        return {"trains_on": kind, "has_gpus": has_gpus, "cuda_available": bool(self._torch.cuda.is_available())}
+        return {"trains_on": kind, "has_gpus": has_gpus(), "cuda_available": bool(self._torch.cuda.is_available())}
 
 
 def _driver_version() -> str | None:
