@@ -16,9 +16,9 @@ from ...environment import world_size
 from ...originals import os
 from ...recorder import recorder
 from .fingerprints import digest
+from .optimizers import parameters_of
 from .steps import StepTracker
 from .user_code import user_line
-from .weights import parameters_of
 
 _MAX_WRITES_OF_A_LINE, _MAX_WRITES = 16, 128
 _MAX_DEPTH, _MAX_LEAVES = 4, 20_000

@@ -13,8 +13,9 @@ from ...recorder import recorder
 from . import gradient_flow as moments
 from .gradient_flow import Flow, Mark, follow, is_filled
 from .losses import BackwardPass, are_micro_batches
+from .optimizers import gradient_reader, parameter_groups, parameters_of
 from .readings import Readings
-from .weights import is_flat_shard, parameters_of
+from .weights import is_flat_shard
 
 _FIRST_STEPS = 12  # are all watched
 _WATCHED_EVERY = 37  # a prime, which keeps out of step with the program's own periods
@@ -58,7 +59,7 @@ class _Trail:
     """The samples of one optimizer's gradients since its last update."""
 
     def __init__(self) -> None:
-        self.places: list[tuple[int, int]] = []  # in `param_groups`: a reference would keep a parameter alive
+        self.places: list[tuple[int, int]] = []  # in `parameter_groups`: a reference would keep a parameter alive
         self.epsilon = 0.0
         self.marks: list[Mark] = []
         self.always_filled = True  # by every pass so far
@@ -66,11 +67,16 @@ class _Trail:
         self.thrown_away = Streak("thrown-away", needed=6)  # longer than a run of bad batches
 
     def parameters(self, optimizer: Any) -> list[Any]:
+        groups = parameter_groups(optimizer) if self.places and gradient_reader(optimizer) else []
         try:
-            return [optimizer.param_groups[group]["params"][index] for group, index in self.places]
-        except IndexError:  # the program has changed its groups
+            return [groups[group][index] for group, index in self.places]
+        except IndexError:  # the program has changed its groups, or a library has taken them over
             self.places, self.marks = [], []
             return []
+
+    def gradients(self, optimizer: Any) -> list[Any]:
+        parameters, read = self.parameters(optimizer), gradient_reader(optimizer)
+        return list(map(read, parameters)) if read else []
 
 
 class GradientWatch:
@@ -99,7 +105,7 @@ class GradientWatch:
         trail = self._trails.get(optimizer)
         if trail is None or not (trail.places and trail.always_filled):
             return False
-        return all(parameter.grad is None for parameter in trail.parameters(optimizer))
+        return all(gradient is None for gradient in trail.gradients(optimizer))
 
     def start_watching(self, optimizer: Any, earlier: list[BackwardPass]) -> None:
         """Watch the rest of a step that has turned out to be unusual."""
@@ -173,16 +179,18 @@ class GradientWatch:
 
     def _choose_parameters(self, optimizer: Any, trail: _Trail) -> None:
         """Choose the first, a middle and the last of the parameters that have a gradient."""
+        if (read := gradient_reader(optimizer)) is None:
+            return
         found = [
             (group, index)
-            for group, settings in enumerate(optimizer.param_groups)
-            for index, parameter in enumerate(settings["params"])
-            if parameter.grad is not None and not parameter.grad.is_sparse and not is_flat_shard(parameter)
+            for group, parameters in enumerate(parameter_groups(optimizer))
+            for index, parameter in enumerate(parameters)
+            if (gradient := read(parameter)) is not None and not gradient.is_sparse and not is_flat_shard(parameter)
         ]
         trail.places = sorted({found[0], found[len(found) // 2], found[-1]}) if found else []
         trail.marks = []
         trail.always_filled &= bool(found)
-        types = [parameter.grad.dtype for parameter in trail.parameters(optimizer)]
+        types = [gradient.dtype for gradient in trail.gradients(optimizer)]
         trail.epsilon = max(self._torch.finfo(each).eps for each in (*types, self._torch.float32))
 
     def _mark_all(self, moment: int, with_weights: bool = False) -> None:
@@ -194,7 +202,7 @@ class GradientWatch:
         if len(trail.marks) >= _MAX_MARKS:  # an optimizer that never steps
             trail.marks = []
         if parameters and not self._readings.capturing():
-            gradients = [self._sample(parameter.grad) for parameter in parameters]
+            gradients = [self._sample(gradient) for gradient in trail.gradients(optimizer)]
             weights = [self._sample(parameter) for parameter in parameters] if with_weights else None
             trail.marks.append(Mark(moment, gradients, self._backward, weights))
 

@@ -1,4 +1,4 @@
-"""Counts the updates that a GradScaler skips, and knows when the gradients carry its scale."""
+"""Counts the updates that a loss scaler skips, and knows when the gradients carry its scale."""
 
 from __future__ import annotations
 
@@ -38,8 +38,8 @@ class ScaleWatch:
             return 1.0
         return self._readings.scalar(scaler._scale) if self._steps else None
 
-    def stepped(self, scaler: Any, step: int, overflow: Any) -> None:
-        """Count a call of the scaler's step(). `overflow` is a snapshot, as a fused optimizer skips on the device."""
+    def stepped(self, current_scale: Any, step: int, overflow: Any) -> None:
+        """Count an update under a loss scale. `overflow` is a snapshot, as a fused optimizer skips on the device."""
         self._scaler = None
         if self._readings.capturing():  # its replays are not counted
             return
@@ -48,7 +48,7 @@ class ScaleWatch:
         is_routine = steps == 1 or is_due(step)
         if overflow is None or (isinstance(overflow, float) and not overflow and not is_routine):
             return
-        scale = self._readings.scalar(scaler._scale)
+        scale = self._readings.scalar(current_scale)
 
         def report() -> None:
             if scale is not None and math.isfinite(float(scale)):

@@ -6,8 +6,8 @@ import weakref
 from typing import Any, Callable
 
 from .modules import Layer, ModuleIndex
+from .optimizers import parameters_of
 from .untraced import untraced
-from .weights import parameters_of
 
 
 class InputWatch:

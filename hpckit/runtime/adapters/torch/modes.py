@@ -8,9 +8,9 @@ from typing import Any
 from ...guard import guarded, observe
 from ...recorder import recorder
 from .modules import Layer
+from .optimizers import parameters_of
 from .untraced import untraced
 from .user_code import user_line
-from .weights import parameters_of
 
 _MAX_MODELS = 4
 _POLLS_IN_EVAL = 2

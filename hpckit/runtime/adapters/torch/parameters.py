@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 from ...recorder import recorder
 from .cut_graph import Cut, StepTrace
 from .modules import Layer, ModuleIndex
+from .optimizers import parameters_of, updates_copies
 from .readings import Readings
-from .weights import is_flat_shard, parameters_of
+from .weights import is_flat_shard
 
 _SURVEY_EVERY = 37
 _TENSORS_PER_INTERVAL = 200  # a larger model is surveyed less often
@@ -74,8 +75,9 @@ class ParameterWatch:
             self._record(flat_shards=True)
             return models
         places = _places(models)
-        self._note_missing(optimizers, places, models)
-        found = {**self._low_precision(optimizers, places), **self._outside(held, places), **self._cut_off()}
+        plain = [optimizer for optimizer in optimizers if not updates_copies(optimizer)]
+        self._note_missing(plain, places, models)
+        found = {**self._low_precision(plain, places), **self._outside(held, places), **self._cut_off()}
         looks = self._look(found, places, optimizers)
         counts = {"tensors": len(held), "in_models": bool(models)}
         self._readings.once_arrived(lambda: self._judge(step, looks, counts), now=bool(looks))

@@ -25,7 +25,7 @@ class RowWriter:
     def write(self, step: int, data: StepData, clocks: Any, training: Any, arrived: bool) -> None:
         """Write a step's row. `clocks` and `training` are plain tuples, which cost the least to make in each step."""
         timestamp, began, ended, waits, loading_s = clocks
-        passes, update, in_pipeline, lr = training
+        passes, update, in_pipeline, lr, stated = training
         row: dict[str, Any] = {"source": "probe", "step": step, "timestamp": timestamp}
         if data.samples is not None:
             row["samples"] = data.samples
@@ -33,7 +33,7 @@ class RowWriter:
             _add_times(row, began, ended, waits)
         if loading_s >= 1e-7:
             row["data_time_s"] = round(loading_s, 7)
-        if arrived and passes:
+        if arrived and passes and "loss" not in stated:
             loss = _mean_loss(passes) if in_pipeline else self._loss(step, passes, update)
             if loss is not None:
                 row["loss"] = loss
@@ -41,6 +41,10 @@ class RowWriter:
                     row["grad_norm"] = norm
         if arrived and lr is not None:
             row["lr"] = float(lr)
+        if arrived and stated:
+            row.update(
+                (name, each if type(each) is int else float(each)) for name, each in stated.items() if each is not None
+            )
         recorder.metric(row)
         if arrived and step <= self._fingerprinted_steps and (data.from_loaders or data.into_model):
             recorder.event("batch", step=step, passes=sum(len(each.losses) for each in passes), **_fingerprints(data))

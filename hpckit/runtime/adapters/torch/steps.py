@@ -55,6 +55,7 @@ class StepTracker:
         self._is_polled = True  # the step that is under way
         self.in_pipeline = False  # a schedule computes the losses, and they are averaged
         self.loading_s = 0.0
+        self.stated: dict[str, Any] = {}  # snapshots of what a library says of the step, by column; None if unknown
         # Listeners must be `guarded`. One that has seen enough removes itself, and then costs nothing.
         self.before_update: list[Callable[[Any], None]] = []  # get the optimizer that counts steps
         self.after_step: list[Callable[[StepData], None]] = []
@@ -185,7 +186,7 @@ class StepTracker:
         if not self._competing and (self._log.passes or sum(len(each.losses) for each in self._log.last_passes) > 1):
             self._competing = True
             recorder.event("competing_losses")  # as in a GAN, whose loss need not fall
-        self._log.passes, self._backward_calls, self._used_by_another = [], 0, False
+        self._log.passes, self._backward_calls, self._used_by_another, self.stated = [], 0, False, {}
 
     def _starts_new_phase(self, optimizer: Any) -> bool:
         """Make a new optimizer with a loss of its own the one that counts steps, unless the one before it goes on."""
@@ -215,13 +216,13 @@ class StepTracker:
         if backward_calls > 1 and type(optimizer).__name__ == "LBFGS":
             passes, backward_calls, update = passes[:1], 1, None
         lr = optimizer.param_groups[0].get("lr")
-        training = passes, update, self.in_pipeline, lr if type(lr) is float else readings.scalar(lr)
+        training = passes, update, self.in_pipeline, lr if type(lr) is float else readings.scalar(lr), self.stated
         data = self.samples.take(backward_calls, self.in_pipeline)
         now = time.perf_counter()
         ended = now, now if readings.gpu is None else readings.mark()
         waited = waits.take() if waits.timing or step >= waits.due else None
         clocks = time.time(), self._since, ended, waited, self.loading_s
-        self._since, self.loading_s = ended, 0.0
+        self._since, self.loading_s, self.stated = ended, 0.0, {}
         readings.when_arrived(partial(self.rows.write, step, data, clocks, training), gradients.is_urgent)
         if True not in self.weights.forward_syncs:
             self.weights.note_unsynced()

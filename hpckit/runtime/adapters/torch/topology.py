@@ -16,9 +16,10 @@ from .fingerprints import digest, sketched_names, spread_by_kind
 from .layout import Layout, Ranks, ranks_of
 from .meshes import MeshAdapter
 from .modules import Layer, ModuleIndex, own_parameters
+from .optimizers import parameter_groups, parameters_of
 from .untraced import untraced
 from .user_code import user_frame
-from .weights import Getter, Part, parameters_of
+from .weights import Getter, Part
 
 _STEPS_SURVEYED = 3  # an update that only sets up the optimizer's state comes before the model has run
 _MAX_PARTS = 12
@@ -173,14 +174,14 @@ def _getters(optimizer: Any) -> dict[int, Getter]:
 
     def getter(group: int, index: int) -> Getter:
         def find() -> Any:
-            groups = getattr(reference(), "param_groups", ())
-            found = groups[group]["params"][index : index + 1] if group < len(groups) else ()
+            groups = [] if reference() is None else parameter_groups(reference())
+            found = groups[group][index : index + 1] if group < len(groups) else ()
             return found[0] if found else None
 
         return find
 
-    groups = enumerate(optimizer.param_groups)
-    return {id(each): getter(number, index) for number, group in groups for index, each in enumerate(group["params"])}
+    groups = enumerate(parameter_groups(optimizer))
+    return {id(each): getter(number, index) for number, group in groups for index, each in enumerate(group)}
 
 
 def _in_module(module: Any, key: str) -> Getter:

@@ -28,8 +28,9 @@ class TrainingHooks:
         self._steps = steps
         self._on_first_step = on_first_step
         self._after_backward = untraced(steps.backward_ends)
-        self._backward_depth = 0
-        self._update_depth = 0
+        self._backward_depth = self._update_depth = self._unscale_depth = 0
+        self._library_depth = 0  # of calls in which a library steps torch optimizers as it likes
+        self._scaler_classes: weakref.WeakSet[type] = weakref.WeakSet()
         self._applied = self._back_propagated = False
         self._overflow: Any = None  # a fused optimizer's flag
         self._scaled: tuple[weakref.ref[Any], Any, Any] | None = None  # result, loss and scaler of the last scale()
@@ -37,11 +38,15 @@ class TrainingHooks:
         self._capture: _Captured | None = None
 
     def hook_backward(self) -> None:
-        starts, ends = untraced(self._backward_starts), untraced(self._backward_ends, uses_tensors=False)
-        observe_operator(self._torch.autograd, "backward", starts, ends)
+        self.observe_backward(self._torch.autograd, "backward")
         observe(
             self._torch.nn.parallel.DistributedDataParallel, "__init__", after=untraced(self._steps.weights.wrapped)
         )
+
+    def observe_backward(self, module: Any, name: str) -> None:
+        """Hook a function that back-propagates, and takes the outputs and then their gradients."""
+        starts, ends = untraced(self._backward_starts), untraced(self._backward_ends, uses_tensors=False)
+        observe_operator(module, name, starts, ends)
 
     def _backward_starts(
         self, tensors: Any = None, grad_tensors: Any = None, retain_graph: Any = None, *args: Any, **kwargs: Any
@@ -69,7 +74,9 @@ class TrainingHooks:
             self._back_propagated = True
             recorder.event("backward", without_parameters=is_without_parameters(self._torch, outputs))
         if not steps.in_pipeline:
-            if not are_losses and len(outputs) == 1 and getattr(outputs[0], "shape", None) in ((), (1,)):
+            # By the gradient's shape, as a pipeline may have freed its output.
+            given = grad_tensors if isinstance(grad_tensors, (list, tuple)) else [grad_tensors]
+            if not are_losses and len(given) == 1 and getattr(given[0], "shape", None) in ((), (1,)):
                 losses = [None]  # a loss whose gradient may be a sign or a scale, and so hides the step's total
                 steps.rows.loss_rules.note_unclear(recorder.step + 1, "given-gradient")
             steps.backward_starts(losses, scale, outputs[0] if are_losses and len(outputs) == 1 else None, retain_graph)
@@ -99,13 +106,13 @@ class TrainingHooks:
     def _step_starts(self, optimizer: Any, *args: Any) -> None:
         # One update can pass through several step() methods (ZeRO, Lookahead). But a step() that raised never
         # reached the second hook, so the stack decides whether we are still inside one.
-        if self._update_depth and _frames_in("optimizer.py", "wrapper") + _frames_in("grad_scaler.py", "step") < 2:
+        if self._update_depth and not self._library_depth and not _is_in_another_step():
             self._update_depth = 0
         # A fused optimizer is called even on an overflow, and then does nothing. On a GPU that cannot be asked.
         overflow = getattr(optimizer, "found_inf", None)
         self._overflow = overflow
         self._applied = overflow is None or getattr(overflow, "is_cuda", False) or not overflow
-        if self._steps.is_routine:
+        if self._steps.is_routine and optimizer is self._steps.optimizer():
             self._update_depth += 1
         else:
             self._enter(optimizer)
@@ -132,6 +139,34 @@ class TrainingHooks:
         if recorder.step == 0:
             self._on_first_step(optimizer)
         self._steps.updated(optimizer, applied)
+
+    def library_update_starts(self, optimizer: Any) -> None:
+        """Begin one update, in which a library may step the torch `optimizer`, and others, any number of times."""
+        if not self._library_depth:
+            self._update_depth = 0
+            self._step_starts(optimizer)
+        self._library_depth += 1
+
+    def library_update_ends(self, optimizer: Any, applied: bool, stated: dict[str, Any], scale: Any = None) -> None:
+        """End it. `stated` has snapshots for the step's row, by column; `scale` is the loss scale, if there is one."""
+        self._library_depth = max(self._library_depth - 1, 0)
+        if self._library_depth:
+            return
+        if scale is not None:
+            self._steps.scaling.stepped(scale, recorder.step + 1, float(not applied))
+        self._steps.stated.update(stated)
+        self._applied, self._update_depth = applied, 1
+        self._step_ends(optimizer)
+
+    def set_up_starts(self, *args: Any, **kwargs: Any) -> None:
+        """Begin a call in which no step() is a step of training, as when a library creates an optimizer's state."""
+        self._library_depth += 1
+        self._update_depth = 1
+
+    def set_up_ends(self, *args: Any, **kwargs: Any) -> None:
+        """End that, or an update that has raised."""
+        self._library_depth = max(self._library_depth - 1, 0)
+        self._update_depth = min(self._library_depth, 1)
 
     def hook_cuda_graphs(self) -> None:
         graph = self._torch.cuda.CUDAGraph
@@ -169,10 +204,23 @@ class TrainingHooks:
 
     def hook_scaler(self) -> None:
         scaler = getattr(self._torch.amp, "GradScaler", None) or self._torch.cuda.amp.GradScaler
-        observe(scaler, "scale", after=untraced(self._loss_scaled))
-        # On an overflow the scaler skips the optimizer, but the program has still taken its step.
-        observe(scaler, "step", untraced(self._scaler_step_starts), untraced(self._scaler_step_ends))
-        observe(scaler, "unscale_", untraced(self._unscale_starts), untraced(self._unscale_ends))
+        self._hook_scaler_class(scaler)
+        observe(scaler, "__init__", after=untraced(self._scaler_made, dispensable=True))
+
+    def _scaler_made(self, result: object, scaler: Any, /, *args: Any, **kwargs: Any) -> None:
+        """Hook a subclass too: FSDP's ShardedGradScaler replaces methods without calling its parent's."""
+        for kind in type(scaler).__mro__:
+            if kind not in self._scaler_classes and issubclass(kind, tuple(self._scaler_classes)):
+                self._hook_scaler_class(kind)
+
+    def _hook_scaler_class(self, kind: type) -> None:
+        self._scaler_classes.add(kind)
+        if "scale" in vars(kind):
+            observe(kind, "scale", after=untraced(self._loss_scaled))
+        if "step" in vars(kind):  # on an overflow it skips the optimizer, but the program has still taken its step
+            observe(kind, "step", untraced(self._scaler_step_starts), untraced(self._scaler_step_ends))
+        if "unscale_" in vars(kind):
+            observe(kind, "unscale_", untraced(self._unscale_starts), untraced(self._unscale_ends))
 
     def _loss_scaled(self, result: Any, scaler: Any, outputs: Any) -> None:
         if result is not outputs and isinstance(result, self._torch.Tensor):
@@ -186,16 +234,18 @@ class TrainingHooks:
         if scaler._enabled and not isinstance(result, BaseException):
             is_on_gpu = getattr(self._overflow, "is_cuda", False)
             overflow = self._steps.readings.scalar(self._overflow) if is_on_gpu else float(not self._applied)
-            self._steps.scaling.stepped(scaler, recorder.step + 1, overflow)
+            self._steps.scaling.stepped(scaler._scale, recorder.step + 1, overflow)
         self._step_ends(optimizer)
 
     def _unscale_starts(self, scaler: Any, *args: Any, **kwargs: Any) -> None:
-        if self._steps.gradients.watching:
+        self._unscale_depth += 1
+        if self._unscale_depth == 1 and self._steps.gradients.watching:
             self._steps.gradients.operation(starts=True)
 
     def _unscale_ends(self, result: Any, scaler: Any, *args: Any, **kwargs: Any) -> None:
         self._steps.scaling.unscaled()
-        if self._steps.gradients.watching:
+        self._unscale_depth = max(self._unscale_depth - 1, 0)
+        if not self._unscale_depth and self._steps.gradients.watching:
             self._steps.gradients.operation(starts=False)
 
 
@@ -214,6 +264,10 @@ def _script_like(wrapper: Any, original: Any) -> None:
 
 def _all_none(gradients: Any) -> bool:
     return isinstance(gradients, (list, tuple)) and all(gradient is None for gradient in gradients)
+
+
+def _is_in_another_step() -> bool:
+    return _frames_in("optimizer.py", "wrapper") + _frames_in("grad_scaler.py", "step") >= 2
 
 
 def _frames_in(file_part: str, function_part: str) -> int:

@@ -11,6 +11,7 @@ from ...originals import _thread
 from ...recorder import recorder
 from .collectives import count_collectives, largest_collective
 from .fingerprints import PartSample, WeightSample
+from .optimizers import may_have_gradient, weights_of
 from .readings import Readings
 
 FINGERPRINTED_EVERY = 32  # steps at most, after the first 64
@@ -42,10 +43,6 @@ def is_due(step: int) -> bool:
 def is_flat_shard(parameter: Any) -> bool:
     """Whether the first FSDP has flattened it, and so moves its values and gradients about."""
     return bool(getattr(parameter, "_is_flat_param", False) or getattr(parameter, "_fsdp_flattened", False))
-
-
-def parameters_of(optimizer: Any) -> list[Any]:
-    return [parameter for group in optimizer.param_groups for parameter in group["params"]]
 
 
 class WeightWatch:
@@ -84,7 +81,7 @@ class WeightWatch:
             recorder.event("traffic", largest_elements=traffic)
         elif step == 1:
             self._collectives_in_set_up = facts["collectives"]
-        held = WeightSample(self._readings, parameters_of(optimizer))
+        held = WeightSample(self._readings, weights_of(optimizer))
         groups = optimizer.param_groups
         rates = [self._readings.scalar(group.get("lr")) for group in groups[:: len(groups) // _MAX_RATES + 1]]
         models = [
@@ -109,7 +106,7 @@ class WeightWatch:
         step = recorder.step
         if step != self._saved_step and _thread.get_ident() == recorder.main_thread:
             self._saved_step = step
-            held = WeightSample(self._readings, parameters_of(optimizer))
+            held = WeightSample(self._readings, weights_of(optimizer))
 
             def report(arrived: bool) -> None:
                 if arrived and (sample := held.describe()):
@@ -125,7 +122,7 @@ class WeightWatch:
                 self._applied += 1
                 break
         if not self._saw_gradient:
-            self._saw_gradient = any(parameter.grad is not None for parameter in parameters_of(optimizer))
+            self._saw_gradient = may_have_gradient(optimizer)
 
     def note_unsynced(self) -> None:
         """Record the first step in which DDP was kept from averaging the gradients, for each way of doing so."""
@@ -142,8 +139,7 @@ class WeightWatch:
         """Count the updates of a second optimizer that has never had a gradient; -1 once it has."""
         count = self._idle_updates.get(optimizer, 0)
         if count >= 0:
-            idle = all(parameter.grad is None for parameter in parameters_of(optimizer))
-            self._idle_updates[optimizer] = count + 1 if idle else -1
+            self._idle_updates[optimizer] = -1 if may_have_gradient(optimizer) else count + 1
 
     def note_memory(self) -> None:
         if self._readings.gpu is not None:
