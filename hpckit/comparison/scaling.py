@@ -109,7 +109,7 @@ def _judge_speedup(previous: _Size, size: _Size, speedup: float) -> Finding:
 
 def _find_bottleneck(data: RunData) -> tuple[str, str]:
     """Return why a run is slow, and the fix."""
-    steps = data.recorded[data.recorded["source"] == "probe"]
+    steps = data.recorded[data.recorded["source"] == "probe"]  # of a large run, the means over its ranks
     step_s = column(steps, "step_time_s")
     loading = (column(steps, "data_time_s").fillna(0) / step_s).dropna().median()
     waiting = 1 - (column(steps, "own_time_s") / step_s).dropna().median()

@@ -3,8 +3,10 @@
 from dataclasses import replace
 from pathlib import Path
 
+from hpckit.model.activity import tracked
 from hpckit.model.plan import Plan
 from hpckit.records import events as ev
+from hpckit.records.event_files import EventFiles
 from hpckit.records.mpi import aborts
 from hpckit.records.processes import Interpreter, Process
 from hpckit.store.files import Record
@@ -14,10 +16,17 @@ from hpckit.store.run_directory import Attempt, WrapperFiles
 _TERMINATED, _KILLED = 128 + 15, 128 + 9
 
 
-def read_processes(attempt: Attempt, plan: Plan | None, two_hosts: bool = False) -> list[Process]:
+def read_processes(
+    attempt: Attempt, plan: Plan | None, two_hosts: bool = False, reader: EventFiles | None = None
+) -> list[Process]:
     """Read the processes of an attempt, in rank order; with `two_hosts`, only those of its first and last host."""
     wrappers = attempt.outer_wrappers() if two_hosts else attempt.wrappers()
-    processes = [process for files in wrappers for process in _under_wrapper(attempt.number, files, plan)]
+    reader = reader or EventFiles()
+    processes = [
+        process
+        for files in tracked(wrappers, "reading the ranks' events")
+        for process in _under_wrapper(attempt.number, files, plan, reader)
+    ]
     ranks = [process for process in processes if process.is_rank]
     if plan is None and len(ranks) == 1 and ranks[0].rank is ranks[0].node_rank is None:  # no launcher at all
         processes = [replace(each, rank=0, world_size=1) if each.is_rank else each for each in processes]
@@ -52,10 +61,10 @@ def _called_abort(process: Process, mpi_message: str) -> bool:
     return not process.exception and (not mpi_message or "MPI_ABORT" in mpi_message.upper())
 
 
-def _under_wrapper(attempt: int, files: WrapperFiles, plan: Plan | None) -> list[Process]:
+def _under_wrapper(attempt: int, files: WrapperFiles, plan: Plan | None, reader: EventFiles) -> list[Process]:
     """Return the one rank that a wrapper ran; or the ranks that its program started, and then that program."""
     wrapper = _wrapper(attempt, files)
-    interpreters = sorted(map(_interpreter, files.events), key=lambda each: each.start.time)
+    interpreters = sorted((_interpreter(file, reader) for file in files.events), key=lambda each: each.start.time)
     per_node = files.record.name.startswith("node")
     chains = _chains(
         [each for each in interpreters if each.is_worker or (per_node and _was_given_a_rank(each, wrapper))]
@@ -85,8 +94,8 @@ def _has_inner_launcher(interpreter: Interpreter, wrapper: Process, siblings: in
     return siblings > 1 or (interpreter.start.nested and interpreter.start.world_size != wrapper.world_size)
 
 
-def _interpreter(events_file: Path) -> Interpreter:
-    events, is_intact = ev.read_probe_events(events_file)
+def _interpreter(events_file: Path, reader: EventFiles) -> Interpreter:
+    events, is_intact = reader.read(events_file)
     return Interpreter(events_file, events, is_damaged=not is_intact)
 
 

@@ -1,29 +1,48 @@
 """The records of one run."""
 
 import copy
+from collections.abc import Iterable
 from functools import cached_property
 from pathlib import Path
 
 from hpckit.model.status import Status
 from hpckit.records.attempts import read_processes
 from hpckit.records.clocks import on_one_clock
+from hpckit.records.event_files import EventFiles
 from hpckit.records.processes import Process
 from hpckit.records.trainings import Trainings
-from hpckit.store.run_directory import RunDirectory
+from hpckit.store.files import stat_regular_file
+from hpckit.store.run_directory import RunDirectory, WrapperFiles
+
+_MAX_BYTES_AT_A_GLANCE = 32 << 20
 
 
 class RunRecords:
     """A run's plan, status and processes at one moment. The processes are read when first used."""
 
     def __init__(self, directory: RunDirectory, status: Status, two_hosts: bool = False) -> None:
-        """Open a run; with `two_hosts`, only the processes of each attempt's first and last host."""
+        """Open a run; with `two_hosts`, only the processes of each attempt's first and last host.
+
+        If even those have recorded much, it is only the first and the last rank.
+        """
         self.directory, self.plan, self.status, self.two_hosts = directory, directory.plan, status, two_hosts
         self.attempts = directory.attempts()
         self.attempt = self.attempts[-1] if self.attempts else None
+        self._reader = EventFiles()
+
+    def updated(self, status: Status) -> "RunRecords":
+        """Return the records as they are now. Events files that have not grown are not read again."""
+        records = RunRecords(self.directory, status, self.two_hosts)
+        records._reader = self._reader
+        return records
 
     @cached_property
     def trainings(self) -> Trainings:
-        by_attempt = (read_processes(attempt, self.plan, self.two_hosts) for attempt in self.attempts)
+        by_attempt = (read_processes(attempt, self.plan, self.two_hosts, self._reader) for attempt in self.attempts)
+        if self.two_hosts and is_long(wrapper for attempt in self.attempts for wrapper in attempt.outer_wrappers()):
+            by_attempt = (
+                ranks[:1] + ranks[1:][-1:] for ranks in ([p for p in each if p.is_rank] for each in by_attempt)
+            )
         return Trainings([process for processes in by_attempt for process in on_one_clock(processes)])
 
     @cached_property
@@ -56,3 +75,9 @@ class RunRecords:
         """List the logs that belong to no rank: the batch script's, then the scheduler's."""
         logs = (self.attempt.batch_log if self.attempt else None, self.directory.scheduler_log())
         return [log for log in logs if log is not None]
+
+
+def is_long(wrappers: Iterable[WrapperFiles]) -> bool:
+    """Say whether some ranks have more metrics than can be read in a moment."""
+    states = (stat_regular_file(each.metrics_beside(file)) for each in wrappers for file in each.events)
+    return sum(state.st_size for state in states if state) > _MAX_BYTES_AT_A_GLANCE

@@ -116,8 +116,8 @@ def _cells(values: "pd.Series[Any]", as_text: Callable[[Any], bytes]) -> pa.Arra
         texts = pc.binary_join_element_wise(texts, pc.if_else(is_whole, b".0", b""), b"")
     if is_plain.all():
         return texts
-    codes, distinct = pd.factorize(numbers[~is_plain].view(np.int64))  # by their bits, as NaN and -0.0 count too
-    others = pa.array(list(map(as_text, distinct.view(float).tolist())), pa.binary()).take(codes)
+    codes, bits = pd.factorize(numbers[~is_plain].view(np.int64))  # by their bits, as NaN and -0.0 count too
+    others = pa.array(list(map(as_text, bits.view(float).tolist())), pa.binary()).take(codes)
     return pc.replace_with_mask(texts, pa.array(~is_plain), others)
 
 

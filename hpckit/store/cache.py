@@ -57,7 +57,7 @@ def code_version() -> str | None:
     """Identify this installation. Returns None if it has changed under this process, whose code is then not known."""
     own = [file for pattern in ("*.py", "*.yaml") for file in PACKAGE.rglob(pattern)]
     libraries = [spec.origin for name in _LIBRARIES if (spec := importlib.util.find_spec(name)) and spec.origin]
-    states = [_state(str(file), os.stat(file)) for file in (*sorted(own), *libraries)]
+    states = [_state(file, os.stat(file)) for file in (*sorted(map(str, own)), *libraries)]
     return None if any(_IMPORTED_NS < state[3] <= time.time_ns() for state in states) else digest(states)
 
 

@@ -10,9 +10,9 @@ from hpckit.readers.rows import SPLIT_NAMES, Flags, Numbers, Rows
 from hpckit.tables.frames import KEYS
 from hpckit.tables.metrics import reported
 from hpckit.tables.report_rows import by_writer, has_report, held_out_by_writer, is_from, numbers
-from hpckit.tables.rules.counters import own_steps, starts_writer
+from hpckit.tables.rules.counters import count, own_steps, starts_writer
 from hpckit.tables.rules.evaluations import Evaluations, find_evaluations
-from hpckit.tables.rules.means import StepMeans, is_weighted, mean_by_group
+from hpckit.tables.rules.means import StepMeans, is_weighted, mean_by_group, ranks_of
 from hpckit.tables.rules.names import final_name
 from hpckit.tables.rules.steps import number_steps
 
@@ -171,7 +171,8 @@ def _last_evaluation(metrics: pd.DataFrame, found: Evaluations, name: str, is_co
         last = reached.min()
     chosen = np.flatnonzero(positions == last)
     chosen = chosen[np.append(np.diff(writers[chosen]) != 0, True)]
-    if found.is_corrected[chosen].sum() == 1:  # what one rank adds afterwards is the whole job's value, not its share's
+    # What one rank adds afterwards is the whole job's value, not its share's.
+    if count(found.rows.take(chosen), found.is_corrected[chosen]) == 1:
         chosen = chosen[found.is_corrected[chosen]]
     for index in chosen.tolist():
         if problem := found.problems[int(index)]:
@@ -180,7 +181,7 @@ def _last_evaluation(metrics: pd.DataFrame, found: Evaluations, name: str, is_co
     if len(values) > 1 and (values != values[0]).any() and _are_unplaced_files(metrics, rows):
         return _SEVERAL_FILES
     weights = found.weights[chosen] if is_weighted(name) else None
-    return float(mean_by_group(values, np.zeros(len(chosen), np.intp), 1, weights)[0])
+    return float(mean_by_group(values, np.zeros(len(chosen), np.intp), 1, weights, ranks_of(found.rows, chosen))[0])
 
 
 def _are_unplaced_files(metrics: pd.DataFrame, rows: Rows) -> bool:

@@ -1,6 +1,7 @@
 """Applies the rules for names to what `hpckit.log` recorded, so that `val_loss` is the `loss` of the split `val`."""
 
 from collections.abc import Iterable
+from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -16,16 +17,41 @@ _SHARED = ("source", "step", "epoch", "timestamp", "_process", "_probe_step", "_
 Columns = dict[str, pa.ChunkedArray]
 
 
-def apply_names(table: pa.Table) -> pa.Table:
-    """Give each split that a row names a row of its own, and fill the standard columns from names such as `top1`."""
+@dataclass(frozen=True)
+class Fill:
+    """A standard column takes the values of another name."""
+
+    standard: str
+    name: str
+    own_splits: list[str] | None  # whose logged rows have the standard column already; None if no row at all has it
+
+
+def one_row_per_split(table: pa.Table) -> pa.Table:
+    """Give each split that a row names a row of its own. No other row matters for that."""
     for name in filter(table.column_names.__contains__, _STEP_NAMES):
         table = _with_steps_from(table, name)
-    if any(split_and_column(name)[0] for name in table.column_names):
-        table = _one_row_per_split(table)
-    filling = [(found, name) for name in table.column_names if (found := standard_metric(name))]
+    return _split_rows(table) if any(split_and_column(name)[0] for name in table.column_names) else table
+
+
+def choose_fills(table: pa.Table) -> list[Fill]:
+    """Choose the names, such as `top1`, that fill the standard columns. That takes all of a run's rows."""
+    filling = [(found, name) for name in table.column_names if name[:1] != "_" and (found := standard_metric(name))]
+    fills = []
     for (standard, _), name in sorted(filling, key=lambda each: each[0]):
-        table = _fill(table, standard, name)
-    return _with_fallback_loss(table)
+        fills.append(_fill_from(table, standard, name))
+        table = apply_fills(table, fills[-1:])
+    return [*fills, _fill_from(table, "loss", loss)] if (loss := _fallback_loss(table)) else fills
+
+
+def apply_fills(table: pa.Table, fills: list[Fill]) -> pa.Table:
+    for fill in fills:
+        columns = dict(zip(table.column_names, table.columns, strict=True))
+        own, values = (columns.get(name, pa.nulls(len(table), pa.float64())) for name in (fill.standard, fill.name))
+        if fill.own_splits is not None:
+            has_own = pc.is_in(_splits(table), pa.array(fill.own_splits, pa.string()))
+            values = pc.if_else(pc.or_(has_own, pc.invert(_is_logged(table))), own, values)
+        table = pa.table(columns | {fill.standard: values})
+    return table
 
 
 def _with_steps_from(table: pa.Table, name: str) -> pa.Table:
@@ -37,7 +63,7 @@ def _with_steps_from(table: pa.Table, name: str) -> pa.Table:
     return pa.table(columns | taken)
 
 
-def _one_row_per_split(table: pa.Table) -> pa.Table:
+def _split_rows(table: pa.Table) -> pa.Table:
     columns = dict(zip(table.column_names, table.columns, strict=True))
     called = columns.pop("split", pa.nulls(len(table), pa.string())).fill_null("train")
     shared = {name: columns.pop(name) for name in _SHARED if name in columns}
@@ -82,29 +108,34 @@ def _any_valid(columns: Iterable[pa.ChunkedArray], length: int) -> Flags:
     return found
 
 
-def _fill(table: pa.Table, standard: str, name: str) -> pa.Table:
-    """Fill a standard column from `name`, in the splits that do not have it already."""
+def _fill_from(table: pa.Table, standard: str, name: str) -> Fill:
     if standard not in table.column_names:
-        return table.append_column(standard, table[name])
-    split = table["split"].fill_null("train") if "split" in table.column_names else pa.repeat("train", len(table))
-    is_logged = pc.equal(table["source"], "api").fill_null(False)
-    has_own = pc.is_in(split, split.filter(pc.and_(is_logged, table[standard].is_valid())).unique())
-    filled = pc.if_else(pc.or_(has_own, pc.invert(is_logged)), table[standard], table[name])
-    return table.set_column(table.column_names.index(standard), standard, filled)
+        return Fill(standard, name, None)
+    has_own = pc.and_(_is_logged(table), table[standard].is_valid())
+    return Fill(standard, name, _splits(table).filter(has_own).unique().to_pylist())
 
 
-def _with_fallback_loss(table: pa.Table) -> pa.Table:
-    """If nothing recorded a training loss, use a mean of one, or a part such as `mse_loss` if it is the only one."""
+def _splits(table: pa.Table) -> pa.ChunkedArray:
+    return table["split"].fill_null("train") if "split" in table.column_names else pa.repeat("train", len(table))
+
+
+def _is_logged(table: pa.Table) -> pa.ChunkedArray:
+    return pc.equal(table["source"], "api").fill_null(False)
+
+
+def _fallback_loss(table: pa.Table) -> str | None:
+    """If nothing recorded a training loss, find a mean of one, or a part such as `mse_loss` if it is the only one."""
     if "split" not in table.column_names:
-        return table
+        return None
     is_training = pc.equal(table["split"].fill_null("train"), "train")
 
     def is_reported(name: str) -> bool:
         return name in table.column_names and bool(pc.any(pc.and_(is_training, table[name].is_valid())).as_py())
 
     if is_reported("loss"):
-        return table
-    losses = {name: meaning.loss for name in table.column_names if (meaning := parse_name(name)) and meaning.loss}
+        return None
+    public = (name for name in table.column_names if name[:1] != "_")
+    losses = {name: meaning.loss for name in public if (meaning := parse_name(name)) and meaning.loss}
     names = sorted(filter(is_reported, losses), key=losses.__getitem__)
     is_unique = len(names) == 1 or (len(names) > 1 and losses[names[0]] < losses[names[1]])
-    return _fill(table, "loss", names[0]) if is_unique else table
+    return names[0] if is_unique else None

@@ -8,7 +8,7 @@ from hpckit.tables.rules.counters import changes, own_steps
 
 _POSITION_COLUMNS = (
     *("step", "epoch", "timestamp", "samples", "loss"),
-    *("_probe_step", "_default_step", "_epochs_before", "_total", "_running"),
+    *("_probe_step", "_default_step", "_epochs_before", "_total", "_running", "_ranks"),
 )
 
 

@@ -1,20 +1,22 @@
 """`RunData`: the one view of a job that checks, comparisons and reports read, for a run and for existing logs."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
 from hpckit.model.errors import warn
 from hpckit.model.finding import Evidence
+from hpckit.model.limits import MAX_METRICS_BYTES
 from hpckit.model.plan import Plan
 from hpckit.model.status import State, Status
 from hpckit.model.text import counted
 from hpckit.records.processes import Process, drive_whole_nodes, rank_numbers
 from hpckit.records.run_records import RunRecords
+from hpckit.records.topology import Topology, sample_shares, topology_of
 from hpckit.store.run_directory import RunDirectory
 from hpckit.tables.curve import printed_curve, recorded_curve
 from hpckit.tables.existing_logs import ExistingLogs, read_jobs
@@ -26,9 +28,12 @@ from hpckit.tables.final_values import (
     of_all_trainings,
     several_experiments,
 )
-from hpckit.tables.metrics import Gaps, column, metrics_table, public, reported
+from hpckit.tables.metrics import column, metrics_table, public, reported
+from hpckit.tables.metrics_files import MetricsFiles
 from hpckit.tables.printed import FOR_CHECKS, printed_table, table_of_rank_logs
+from hpckit.tables.rank_summary import FIRST_STEPS
 from hpckit.tables.ranks import ranks_table
+from hpckit.tables.recorded import Recorded, is_small, last_steps_by_rank, non_finite_rows, read_recorded
 from hpckit.tables.report_rows import has_report, is_from, numbers
 from hpckit.tables.restarts import Restart, checkpoint_origins
 from hpckit.tables.rules.names import final_name, parse_final_name
@@ -36,13 +41,12 @@ from hpckit.tables.steps import (
     printed_steps,
     probe_restarts,
     recorded_steps,
-    step_numbers,
     training_rows,
 )
+from hpckit.tables.summary_pass import MetricsSummary
 from hpckit.tables.throughput import Throughput, measure_throughput, printed_throughput
 from hpckit.tables.trainings import has_recorded_rows, is_rate_search, joined
 
-FIRST_STEPS = 8
 MAX_TIMED_STEPS = 2000
 _MIN_LOGGED_RATES = 10
 _TRAINING_LOSS = ("train", "loss")  # whose final value comes from the curve
@@ -61,8 +65,8 @@ class RunData:
     """All that is known of one job. Each part is read when first used.
 
     Checks read the job's series by step (`curve`, `steps`, `throughput`), bounded summaries of each rank
-    (`first_steps`, `timings`), and the events of `ranks`. Only `metrics`, `recorded`, `printed`, `printed_training`
-    and `probed` have every row of every rank, and no check may read those.
+    (`first_steps`, `timings`), and the events of `ranks`. Only `metrics` is sure to have every row of every rank: in a
+    large run, a row of `recorded` stands for many ranks, and a sampled `printed` has only some rows.
 
     Existing logs have no `records`, `plan`, `state` or `ranks`, and a run has no `logs`.
     """
@@ -74,7 +78,9 @@ class RunData:
         self.state: State | None = records.status.state if records else None
         self._training: int | None = None  # set if this is one of another's `trainings`
         self._whole: RunData | None = None  # that other one, which reads the logs for all
-        self._gaps = Gaps()
+        self._summaries: dict[
+            str, MetricsSummary
+        ] = {}  # of a large run and its trainings, which `updated` goes on with
         self._steps: dict[str, pd.DataFrame] = {}
         self._finals: dict[bool, FinalValues] = {}
 
@@ -86,9 +92,12 @@ class RunData:
         return cls(directory.name, RunRecords(directory, status, two_hosts), None, sampled)
 
     def updated(self, status: Status) -> "RunData":
-        """Return the same run as it is now. This object must not be used afterwards."""
+        """Return the same run as it is now. Of a large one only what is new is read, and this object is used up."""
         assert self.records
-        return RunData.of_run(self.records.directory, status, self._sampled, self.records.two_hosts)
+        data = RunData(self.name, self.records.updated(status), None, self._sampled)
+        data._summaries, data.expect = self._summaries, self.expect
+        vars(self).clear()  # so that its tables are free before the new ones are built
+        return data
 
     @classmethod
     def jobs_of_logs(cls, name: str, files: list[Path], only: frozenset[str] | None = None) -> list["RunData"]:
@@ -99,6 +108,7 @@ class RunData:
         """Return the same run or training, with all of its logs read."""
         whole = RunData(self.name, self.records, self.logs)
         whole._training, whole.expect = self._training, self.expect
+        whole._summaries = self._summaries
         return whole
 
     @cached_property
@@ -113,6 +123,7 @@ class RunData:
         for number in range(self._training_count):
             training = RunData(self.name, self.records.of_training(number), None, self._sampled)
             training._training, training._whole, training.expect = number, self, self.expect
+            training._summaries = self._summaries
             trainings.append(training)
         return trainings
 
@@ -139,6 +150,11 @@ class RunData:
     @property
     def all_processes(self) -> list[Process]:
         return self.records.all_processes if self.records else []
+
+    @cached_property
+    def topology(self) -> Topology:
+        """How the ranks of the latest attempt share the model and the data."""
+        return topology_of(self.ranks, self.plan)
 
     @property
     def world_size(self) -> int | None:
@@ -237,23 +253,25 @@ class RunData:
 
     def last_steps(self, processes: list[Process]) -> list[float | None]:
         """Return each process's last training step in its own attempt: the probe's, else a logged or printed one."""
-        if any(len(self._probed_rows.get(id(each), ())) for each in processes):
-            steps = numbers(self.recorded, "step")
-            own_rows = [self._probed_rows.get(id(each), np.empty(0, np.intp)) for each in processes]
-            return [float(steps[rows[-1]]) if len(rows) else None for rows in own_rows]
-        rows = self.printed_training if self.loss_is_printed else self._logged_training
-        last = step_numbers(rows)[0].groupby([rows["attempt"], rows["rank"]]).max().dropna().to_dict()
-        return [last.get((each.attempt, each.rank)) for each in processes]
+        probed = list(map(self._recorded.last_probed_step, processes))
+        if any(step is not None for step in probed):
+            return probed
+        if self.loss_is_printed:
+            return last_steps_by_rank(self.printed_training, processes)
+        is_training = is_from(self.recorded, "train", "api") & has_report(self.recorded, "loss")
+        return self._recorded.last_logged_steps(processes, is_training)
 
     def first_steps(self, processes: list[Process], name: str) -> pd.DataFrame:
         """Return one of the probe's metrics for the first steps, with a column for each of `processes`."""
-        return self.probed(processes, name).head(FIRST_STEPS)
+        return self._recorded.probed(processes, name, is_early=True).head(FIRST_STEPS)
 
     def first_difference(self, processes: list[Process], name: str) -> tuple[int, list[float]] | None:
-        """Return the first step at which one of the probe's metrics differs between `processes`, and their values."""
-        values = self.probed(processes, name).dropna()
-        differs = np.flatnonzero(~np.isclose(values, values.iloc[:, :1], rtol=1e-6, atol=0).all(axis=1))
-        return (int(values.index[differs[0]]), values.to_numpy()[differs[0]].tolist()) if len(differs) else None
+        """Return the first step at which `lr` or `grad_norm` differs between `processes`, and their values."""
+        return self._recorded.first_difference(processes, name)
+
+    def probed(self, processes: list[Process], name: str) -> pd.DataFrame:
+        """Return one of the probe's times, with a column for each of `processes`. Of a large run, only some steps."""
+        return self._recorded.probed(processes, name)
 
     def timings(self, processes: list[Process]) -> RankTimings:
         """Return evenly spread steps of those in which the compute time of all `processes` was measured."""
@@ -264,37 +282,35 @@ class RunData:
 
     def non_finite_losses(self, step: int) -> tuple[list[int], list[Evidence]]:
         """Return the ranks whose loss was NaN or Inf at `step`, and the evidence."""
-        table = self.printed_training if self.loss_is_printed else self.recorded
-        rows = table[(table["split"] == "train") & reported(table, "loss") & ~np.isfinite(table["loss"])]
-        if self.logs:  # whose own step numbers may not be the curve's
-            first = rows[rows["attempt"] == table["attempt"].max()].head(1)
-            places = zip(first["file"], first["_line"], first["loss"], strict=True)
-            return [], [Evidence(file, int(line) or None, f"loss {loss}") for file, line, loss in places]
-        rows = rows[rows["step"] == step]
-        rows = rows[rows["attempt"] == rows["attempt"].max()]
         if self.loss_is_printed:
-            return sorted(set(map(int, rows["rank"].dropna()))), []
-        if (rows["source"] == "probe").any():  # a logged loss may be the mean over all ranks
-            rows = rows[rows["source"] == "probe"]
-        processes = [self.all_processes[index] for index in rows["_process"]]
-        shown = zip(processes[:2], rows["loss"], strict=False)
-        return rank_numbers(processes), [each.evidence(f"loss {loss} at step {step}") for each, loss in shown]
+            rows = non_finite_rows(self.printed_training)
+            if self.logs:  # whose own step numbers may not be the curve's
+                first = rows[rows["attempt"] == self.printed_training["attempt"].max()].head(1)
+                places = zip(first["file"], first["_line"], first["loss"], strict=True)
+                return [], [Evidence(file, int(line) or None, f"loss {loss}") for file, line, loss in places]
+            rows = rows[rows["step"] == step]
+            return sorted(set(map(int, rows.loc[rows["attempt"] == rows["attempt"].max(), "rank"].dropna()))), []
+        found = self._recorded.non_finite_losses(step)
+        # The latest attempt's, and of those the probe's: a logged loss may be the mean over all ranks.
+        best = max(((each.attempt, source == "probe") for each, source, _ in found), default=None)
+        losses = [(each, loss) for each, source, loss in found if (each.attempt, source == "probe") == best]
+        evidence = [each.evidence(f"loss {loss} at step {step}") for each, loss in losses[:2]]
+        return rank_numbers([each for each, _ in losses]), evidence
 
     @property
     def last_report_time(self) -> float:
         """The last time that any rank recorded a metric; NaN if none did."""
-        return float(self.recorded["timestamp"].max())
+        return self._recorded.last_report_time
 
     @property
     def damaged_metrics(self) -> dict[Path, Process]:
         """The metrics files that could not be read in full."""
-        _ = self.recorded  # reading them finds the damage
-        return dict(sorted(self._gaps.damaged.items()))
+        return dict(sorted(self._recorded.gaps.damaged.items()))
 
     @property
     def incomplete_metrics(self) -> set[Path]:
         """The metrics files that are damaged, or end before their program's last report."""
-        return {*self.damaged_metrics, *self._gaps.short}
+        return {*self.damaged_metrics, *self._recorded.gaps.short}
 
     @property
     def printed_sources(self) -> list[str]:
@@ -335,13 +351,28 @@ class RunData:
             return printed_table(self.name, self.logs.readings, hidden=False)
         if len(self.trainings) > 1:
             return joined([each.metrics for each in self.trainings])
-        tables = [public(table) for table in (self.recorded, self.printed) if len(table)] or [public(self.recorded)]
+        if is_small(files := MetricsFiles(self.all_processes)):
+            recorded = self.recorded
+        else:
+            shares = sample_shares(self.all_processes, self.plan)
+            recorded = metrics_table(self.name, files.tables(MAX_METRICS_BYTES), self.all_processes, shares)
+        tables = [public(table) for table in (recorded, self.printed) if len(table)] or [public(recorded)]
         return pd.concat(tables, ignore_index=True) if len(tables) > 1 else tables[0]
+
+    def recorded_pieces(self) -> Iterator[pd.DataFrame]:
+        """Yield the rows of `metrics` that the probe and `hpckit.log` recorded, a bounded number at a time."""
+        return self._recorded.pieces()
+
+    # The tables that the rules work on.
 
     @cached_property
     def recorded(self) -> pd.DataFrame:
-        """What the probe and `hpckit.log` recorded."""
-        return metrics_table(self.name, self.all_processes, self.plan, self._gaps)
+        """What the probe and `hpckit.log` recorded. In a large run, each row has the means of so many `_ranks`."""
+        return self._recorded.table
+
+    @cached_property
+    def _recorded(self) -> Recorded:
+        return read_recorded(self.name, self.records, self._training, self._summaries)
 
     @cached_property
     def printed(self) -> pd.DataFrame:
@@ -367,23 +398,6 @@ class RunData:
         """The rows of `printed` that make the curve."""
         return training_rows(self.printed)
 
-    def probed(self, processes: list[Process], name: str) -> pd.DataFrame:
-        """Return one of the probe's metrics, with a row for each step and a column for each of `processes`, from 0."""
-        by_process = [self._probed_rows.get(id(process), np.empty(0, np.intp)) for process in processes]
-        rows = np.concatenate(by_process)
-        steps, row_of = np.unique(self.recorded["step"].iloc[rows].to_numpy(int), return_inverse=True)
-        column_of = np.repeat(np.arange(len(processes)), list(map(len, by_process)))
-        table = np.full((len(steps), len(processes)), np.nan)
-        table[row_of, column_of] = column(self.recorded, name).iloc[rows]
-        return pd.DataFrame(table, index=steps)
-
-    @cached_property
-    def _probed_rows(self) -> dict[int, NDArray[np.intp]]:
-        positions = np.flatnonzero((self.recorded["source"] == "probe").fillna(False) & self.recorded["step"].notna())
-        owners = self.recorded["_process"].to_numpy(int)[positions]  # ascending, as the files were read
-        bounds = np.searchsorted(owners, np.arange(len(self.all_processes) + 1))
-        return {id(each): positions[bounds[index] : bounds[index + 1]] for index, each in enumerate(self.all_processes)}
-
     @cached_property
     def _printed_steps(self) -> tuple[pd.DataFrame, list[Restart], str]:
         return printed_steps(self.printed)
@@ -391,10 +405,6 @@ class RunData:
     @cached_property
     def _logged_steps(self) -> tuple[pd.DataFrame, list[Restart], str]:
         return recorded_steps(self.recorded, "api", self._replicas, self._probe_restarts, with_loss=True)
-
-    @property
-    def _logged_training(self) -> pd.DataFrame:
-        return self.recorded[is_from(self.recorded, "train", "api") & has_report(self.recorded, "loss")]
 
     @property
     def _mixes_unranked_files(self) -> bool:
@@ -448,7 +458,7 @@ class RunData:
 
     @property
     def _replicas(self) -> int:
-        return (self.plan.data_parallel or self.plan.world_size) if self.plan else len(self.ranks)
+        return self.topology.replicas or (self.plan.world_size if self.plan else len(self.ranks))
 
 
 def _has_training_loss(metrics: pd.DataFrame) -> bool:

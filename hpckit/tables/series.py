@@ -87,7 +87,7 @@ def _of_training(table: pd.DataFrame, is_own: Flags, metric: str, data: RunData)
     rows = by_writer(table, is_own)
     steps, unit = number_steps(rows)
     means = StepMeans(rows, steps)
-    values = means.mean(numbers(table, metric)[rows["_row"]], weighted=is_weighted(metric))
+    values = means.mean(numbers(table, metric)[rows["_row"]], np.ones(rows.size, bool), is_weighted(metric))
     positions = _shifted(pd.Series(means.steps), pd.Series(means.attempts), data.curve)
     series = pd.Series(values, index=positions)[positions.notna().to_numpy()]
     series = series[~series.index.duplicated(keep="last")].sort_index()
@@ -113,6 +113,9 @@ def _training_steps(rows: pd.DataFrame, training: pd.DataFrame, steps: "pd.Serie
         positions = own_steps.fillna(by_epoch) if training["step"].eq(steps).all() else by_epoch
     elif training["source"].iloc[0] == "probe" and column(rows, "_probe_step").notna().all():
         positions = rows["_probe_step"]
+    elif training["source"].iloc[0] == "probe" and "_ranks" in rows:  # folded rows are not in the order of writing
+        probed = column(rows, "_probe_step")
+        positions = probed.fillna(own_steps.clip(upper=steps.min() if probed.any() else None)).fillna(steps.min())
     else:
         positions = _steps_by_order(rows, training, steps)
     all_at_once = positions.nunique() == 1 and own_steps.nunique() > 1
@@ -152,8 +155,10 @@ def _on_curve(rows: pd.DataFrame, metric: str, positions: "pd.Series[float] | No
         .drop_duplicates(["_position", "_process"], keep="last")
     )
     groups, distinct = pd.factorize(last["_position"].to_numpy(float), sort=True)
-    values, weights = last[metric].to_numpy(float), last["_weight"].to_numpy(float)
-    means = pd.Series(mean_by_group(values, groups, len(distinct), weights), index=distinct)
+    weights, ranks = numbers(last, "_weight") if is_weighted(metric) else None, column(last, "_ranks").fillna(1)
+    means = pd.Series(
+        mean_by_group(numbers(last, metric), groups, len(distinct), weights, ranks.to_numpy(np.float64)), distinct
+    )
     return MetricSeries(str(rows["split"].iloc[0]), metric, means, own_unit)
 
 

@@ -13,8 +13,17 @@ from hpckit.tables.rules.counters import changes
 from hpckit.tables.rules.means import StepMeans
 from hpckit.tables.rules.steps import StepUnit, number_steps
 
-_AVERAGED = ("step_time_s", "global_batch_size", "lr", "grad_norm", "_probe_step", "_job_samples", *RATES)
-_OF_A_STEP = ("samples", "step_time_s", "global_batch_size", "lr", *RATES)
+_AVERAGED = (
+    "step_time_s",
+    "global_batch_size",
+    "lr",
+    "grad_norm",
+    "_probe_step",
+    "_job_samples",
+    "_job_tokens",
+    *RATES,
+)
+_OF_A_STEP = ("samples", "tokens", "step_time_s", "global_batch_size", "lr", *RATES)
 
 
 def steps_by_attempt(table: pd.DataFrame, leading: Flags, others: Flags) -> tuple[pd.DataFrame, StepUnit]:
@@ -25,7 +34,7 @@ def steps_by_attempt(table: pd.DataFrame, leading: Flags, others: Flags) -> tupl
         leading: The rows that give the steps, such as those with a loss.
         others: Rows that may add to those steps, such as a throughput that was logged in a call of its own.
 
-    `steps` and `seconds` cover the interval since the row before; `samples` are one rank's in that step.
+    `steps` and `seconds` cover the interval since the row before; `samples` and `tokens` are one rank's in a step.
     """
     rows = by_writer(table, leading | others)
     is_leading = leading[rows["_row"]]
@@ -41,7 +50,11 @@ def steps_by_attempt(table: pd.DataFrame, leading: Flags, others: Flags) -> tupl
     for name in _AVERAGED:
         columns[name] = means.mean(numbers(table, name)[rows["_row"]]) if name in table else np.full(len(loss), np.nan)
     columns |= {"seconds": means.seconds_since_step_before(), "samples": means.samples_per_rank()}
-    frame = pd.DataFrame(columns)
+    columns["tokens"] = np.full(len(loss), np.nan)
+    if "tokens" in table:  # which add up as samples do
+        tokens = numbers(table, "tokens")[rows["_row"]]
+        columns["tokens"] = StepMeans(Rows(rows, samples=tokens), steps).samples_per_rank()
+    frame = pd.DataFrame(columns, copy=False)
     return frame.assign(steps=frame.groupby("attempt")["step"].diff()), unit
 
 
@@ -113,7 +126,8 @@ def _recorded_by_attempt(
 ) -> tuple[pd.DataFrame, StepUnit]:
     """Return a row for each recorded step, in which `steps`, `seconds` and `samples` cover the interval up to it.
 
-    `step_samples` are the job's in that one step. Without `with_loss`, the steps are those that best give a throughput.
+    `step_samples` and `tokens` are the job's in that one step. Without `with_loss`, the steps are those that best give
+    a throughput.
     """
     own = is_from(metrics, "train", source)
     leading = own if source == "probe" and not with_loss else own & has_report(metrics, "loss")
@@ -126,14 +140,15 @@ def _recorded_by_attempt(
         # An update with no loss and no batch, such as one that sets up the optimizer's state, had no samples.
         is_empty = table["loss"].isna() & ~table["_nan_loss"] & table["samples"].isna()
         samples = table["_job_samples"].mask(is_empty & bool(table["_job_samples"].notna().any()), 0)
-        table = table.assign(seconds=table["step_time_s"], samples=samples)
+        table = table.assign(seconds=table["step_time_s"], samples=samples, tokens=table["_job_tokens"])
         # Nor is it a step of the training if it comes before a later attempt has loaded its checkpoint.
         is_setting_up = (samples == 0).groupby(table["attempt"]).cummin() & (table["attempt"] > 0)
         return table[~is_setting_up].reset_index(drop=True), unit
     rate = table["global_samples_per_s"].fillna(table["samples_per_s"] * replicas)
     step_samples = table["samples"] * replicas
     samples = (rate * table["seconds"]).fillna(step_samples * table["steps"])
-    return table.assign(samples=samples, step_samples=step_samples, reported_rate=rate), unit
+    tokens = table["tokens"] * replicas
+    return table.assign(samples=samples, step_samples=step_samples, reported_rate=rate, tokens=tokens), unit
 
 
 def _has_any(metrics: pd.DataFrame, names: tuple[str, ...]) -> Flags:

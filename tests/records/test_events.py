@@ -11,6 +11,7 @@ from made_up import MadeUpRun, finding, probed
 from recordings import RECORDINGS
 
 from hpckit.records import events as ev
+from hpckit.records.event_files import EventFiles
 
 SAMPLE = {"digest": 1, "sketch": [1.0], "shapes": 1, "complete": True, "sharded": False}
 JSON = st.recursive(
@@ -22,7 +23,7 @@ JSON = st.recursive(
 
 def read(*lines):
     Path("events.jsonl").write_text("".join(json.dumps(line) + "\n" for line in lines))
-    return ev.read_probe_events(Path("events.jsonl"))
+    return EventFiles().read(Path("events.jsonl"))
 
 
 def test_every_field_that_the_probe_writes_is_in_its_model():

@@ -12,11 +12,12 @@ from hpckit.report.downsampling import bin_starts, envelope, extremes, running_m
 from hpckit.report.plots import canvas
 from hpckit.report.plots.canvas import BLUE, GREEN, GREY, ORANGE, RED, LegendEntries, Panel
 from hpckit.tables.frames import Numbers
-from hpckit.tables.metrics import reported
+from hpckit.tables.metrics import column, reported
 from hpckit.tables.run_data import RunData
 from hpckit.tables.series import MetricSeries, curve_rows, held_out_metrics
 
 _SPLIT_STYLES = {"val": ("validation", ORANGE, "o"), "test": ("test", GREEN, "s")}
+_ENDS_OF_FOLDED_ROWS = {"min": "_low_loss", "max": "_high_loss"}
 _MAX_MARKERS = 60
 _MAX_CROSSES = 25
 _MAX_TRAININGS = 20
@@ -129,7 +130,8 @@ def _range_over_ranks(data: RunData, curve: pd.DataFrame) -> tuple[Numbers, Numb
     """Return the lowest and the highest loss of any rank, for each row of `curve`."""
     rows, steps = curve_rows(data)
     finite = rows["loss"].where(np.isfinite(rows["loss"]))
-    by_step = finite.groupby([rows["attempt"].astype(int), steps]).agg(["min", "max"])
+    ends = pd.DataFrame({end: column(rows, name).fillna(finite) for end, name in _ENDS_OF_FOLDED_ROWS.items()})
+    by_step = ends.groupby([rows["attempt"].astype(int), steps]).agg({"min": "min", "max": "max"})
     keys = [curve["_attempt"].to_numpy(int), (curve["step"] - curve["_shift"]).to_numpy(float)]
     ranges = by_step.reindex(pd.MultiIndex.from_arrays(keys))
     return canvas.drawable(ranges["min"].to_numpy(float)), canvas.drawable(ranges["max"].to_numpy(float))

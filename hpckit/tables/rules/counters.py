@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from hpckit.readers.rows import Flags, Numbers, Rows
+from hpckit.readers.rows import Flags, Indices, Numbers, Rows
 
 _MAX_EPOCH = 1e9
 
@@ -25,6 +25,24 @@ def whole_epochs(rows: Rows) -> Numbers:
 
 def starts_writer(rows: Rows) -> Flags:
     return changes(rows.column("_writer"))
+
+
+def count(rows: Rows, marked: Flags) -> float:
+    """Count the marked reports. In a large run, a row stands for those of several `_ranks`."""
+    return float(rows["_ranks"][marked].sum() if "_ranks" in rows else marked.sum())
+
+
+def share(rows: Rows, marked: Flags) -> float:
+    return count(rows, marked) / count(rows, np.ones(rows.size, bool))
+
+
+def median_size(rows: Rows, firsts: Indices, sizes: Indices) -> float:
+    """Return the median size of some groups of reports, which begin at `firsts`."""
+    if "_ranks" not in rows:
+        return float(np.median(sizes))
+    order = np.argsort(sizes)
+    so_far = np.cumsum(rows["_ranks"][firsts][order])
+    return float(sizes[order][np.searchsorted(so_far, [(so_far[-1] + 1) // 2, so_far[-1] // 2 + 1])].mean())
 
 
 def changes(values: Numbers) -> Flags:

@@ -7,7 +7,7 @@ import numpy as np
 
 from hpckit.readers.reports import GENERAL
 from hpckit.readers.rows import Flags, Indices, Numbers, Rows
-from hpckit.tables.rules.counters import changes, own_steps, starts_writer, whole_epochs
+from hpckit.tables.rules.counters import changes, median_size, own_steps, starts_writer, whole_epochs
 from hpckit.tables.rules.means import mean_by_group
 
 _SAVED_SOURCES = ("api", "csv", "json", "tensorboard")  # printed text repeats itself for other reasons too
@@ -75,10 +75,12 @@ def _evaluations(
     if verdict != "separate":
         is_mean_so_far = ~np.isnan(running_means[lasts]) | (rows.column("_running")[lasts] == 1)
         of_batches = (sizes > 1) & ~is_mean_so_far & ~_are_running_means(values, firsts, sizes)
-        result = np.where(of_batches, mean_by_group(values, groups, len(lasts), samples), result)
-        totals = np.bincount(groups, samples)
+        ranks = rows.get("_ranks")  # of which only some may have a last batch
+        result = np.where(of_batches, mean_by_group(values, groups, len(lasts), samples, ranks), result)
+        shares = np.ones(rows.size) if ranks is None else ranks / ranks[lasts][groups]
+        totals = np.bincount(groups, samples * shares)
         has_samples = ~np.isnan(totals)
-        weights = np.where(has_samples, totals, sizes)
+        weights = np.where(has_samples, totals, np.bincount(groups, shares))
         skips_batches = counts_batches[lasts] & (step[lasts] - step[firsts] >= sizes)
         problems[of_batches & (skips_batches | (verdict == "unclear"))] = _UNCLEAR
         problems[of_batches & skips_batches] = _SOME_BATCHES
@@ -146,7 +148,8 @@ def _judge_repeats(rows: Rows, values: Numbers, starts: Flags, source: str) -> _
     # Of a process that reports no training while others do, nothing shows where an evaluation ends.
     has_position = ~np.isnan(rows.column("step")[firsts]) | ~np.isnan(rows.column("epoch")[firsts])
     is_placed = has_position | np.isin(rows["_writer"][firsts], rows["_writer"][rows["_trained"] > 0])
-    usual_size = np.median(sizes[is_placed] if is_placed.any() else sizes)
+    usual = is_placed if is_placed.any() else ~is_placed
+    usual_size = median_size(rows, firsts[usual], sizes[usual])
     if usual_size == 1:
         return "separate"
     if is_placed.any() and not is_placed.all() and len(firsts) > starts_writer(rows).sum():

@@ -17,19 +17,27 @@ def is_weighted(name: str) -> bool:
     return not name.endswith(_UNWEIGHTED_ENDINGS)
 
 
-def mean_by_group(values: Numbers, groups: Indices, size: int, weights: Numbers | None = None) -> Numbers:
+def mean_by_group(
+    values: Numbers, groups: Indices, size: int, weights: Numbers | None = None, ranks: Numbers | None = None
+) -> Numbers:
     """Return the mean of each of `size` groups. It is weighted if all of the group's weights are known.
 
-    A NaN makes its group's mean NaN, unless its weight is 0.
+    A NaN makes its group's mean NaN, unless its weight is 0. Each value is the mean of so many `ranks`, if given.
     """
     with np.errstate(all="ignore"):
-        means: Numbers = np.bincount(groups, values, size) / np.bincount(groups, minlength=size)
+        sums = np.bincount(groups, values if ranks is None else values * ranks, size)
+        means: Numbers = sums / np.bincount(groups, ranks, size)
         if weights is None or not len(weights) or (weights == weights[0]).all() or np.isnan(weights).all():
             return means
-        weights = np.where((weights >= 0) & np.isfinite(weights), weights, np.nan)
+        weights = np.where((weights >= 0) & np.isfinite(weights), weights if ranks is None else weights * ranks, np.nan)
         totals = np.bincount(groups, weights, size)
         weighted = np.bincount(groups, np.where(weights == 0, 0, values * weights), size) / totals
         return np.where(totals > 0, weighted, means)
+
+
+def ranks_of(rows: Rows, selection: Indices | Flags) -> Numbers | None:
+    """Return how many ranks some rows stand for, where those of a large run are folded; else None."""
+    return rows["_ranks"][selection] if "_ranks" in rows else None
 
 
 @dataclass(frozen=True)
@@ -39,6 +47,7 @@ class RankValues:
     cells: Indices  # one number for each rank and step
     values: Numbers
     samples: Numbers
+    ranks: Numbers | None
 
 
 class StepMeans:
@@ -60,7 +69,8 @@ class StepMeans:
     def mean(self, values: Numbers, is_reported: Flags | None = None, weighted: bool = False) -> Numbers:
         """Return each step's mean, in which each rank counts once, or if `weighted` by its samples."""
         own = self._by_rank(values, ~np.isnan(values) if is_reported is None else is_reported)
-        return mean_by_group(own.values, self._cells[1][own.cells], len(self.steps), own.samples if weighted else None)
+        weights = own.samples if weighted else None
+        return mean_by_group(own.values, self._cells[1][own.cells], len(self.steps), weights, own.ranks)
 
     def any(self, marked: Flags) -> Flags:
         found: Flags = np.bincount(self._step_of_row[marked & self._is_placed], minlength=len(self.steps)) > 0
@@ -69,7 +79,7 @@ class StepMeans:
     def samples_per_rank(self) -> Numbers:
         """Return the mean over the ranks of each step's samples, with its micro-batches added up."""
         own = self._by_rank(self._rows.column("loss"), ~np.isnan(self._rows.column("samples")))
-        return mean_by_group(own.samples, self._cells[1][own.cells], len(self.steps))
+        return mean_by_group(own.samples, self._cells[1][own.cells], len(self.steps), None, own.ranks)
 
     def seconds_since_step_before(self) -> Numbers:
         """Return each step's time by each process's own clock, because the nodes' clocks differ."""
@@ -81,7 +91,10 @@ class StepMeans:
         timed = np.flatnonzero(~np.isnan(stamps))
         follows = np.flatnonzero(~changes(writers[timed]))
         seconds = stamps[timed[follows]] - stamps[timed[follows - 1]]
-        return mean_by_group(seconds, step_of_cell[timed[follows]], len(self.steps))
+        last_rows = np.zeros(len(step_of_cell), np.intp)
+        last_rows[cell_of_row[is_timed]] = np.flatnonzero(is_timed)
+        ranks = ranks_of(self._rows, last_rows[timed[follows]])
+        return mean_by_group(seconds, step_of_cell[timed[follows]], len(self.steps), None, ranks)
 
     @cached_property
     def _cells(self) -> tuple[Indices, Indices]:
@@ -100,20 +113,21 @@ class StepMeans:
         """
         rows = np.flatnonzero(is_reported & self._is_placed)
         if not self._has_repeats:
-            return RankValues(rows, values[rows], self._rows.column("samples")[rows])
+            return RankValues(rows, values[rows], self._rows.column("samples")[rows], ranks_of(self._rows, rows))
         rows = rows[np.argsort(self._cells[0][rows], kind="stable")]
         cells, values, samples = self._cells[0][rows], values[rows], self._rows.column("samples")[rows]
         is_first = np.diff(cells, prepend=-1) != 0
         is_last, groups = np.roll(is_first, -1), np.cumsum(is_first) - 1
         size = int(is_first.sum())
         has_several = np.bincount(groups, changes(values) & ~is_first, size) > 0  # not just copies
-        if size and has_several.mean() > 0.5:
+        ranks = ranks_of(self._rows, rows[is_last])
+        if size and np.average(has_several, weights=ranks) > 0.5:
             own_values = mean_by_group(values, groups, size, samples)
             own_samples = np.bincount(groups, samples, size).astype(float)
         else:
             own_values, own_samples = values[is_last], samples[is_last]
         own_samples = np.where(np.isnan(own_samples), self._samples_of_cell[cells[is_last]], own_samples)
-        return RankValues(cells[is_last], own_values, own_samples)
+        return RankValues(cells[is_last], own_values, own_samples, ranks)
 
     @cached_property
     def _samples_of_cell(self) -> Numbers:

@@ -6,7 +6,7 @@ The functions take `Rows` in which those of one `_writer`, a process in one atte
 import numpy as np
 
 from hpckit.readers.rows import Flags, Numbers, Rows
-from hpckit.tables.rules.counters import changes, own_steps, starts_writer, usual_stride
+from hpckit.tables.rules.counters import changes, count, own_steps, share, starts_writer, usual_stride
 
 _MAX_SUMMARY_SHARE = 0.2
 _FAR_BACK_REPORTS = 3  # a report that is only late goes back no further than this
@@ -30,7 +30,7 @@ def _has_usual_position(rows: Rows) -> Flags:
     kept = np.ones(rows.size, bool)
     for position in (own_steps(rows), rows.column("epoch")):
         is_given = ~np.isnan(position)
-        if 2 * is_given.sum() >= (~is_given).sum() and is_given.any():
+        if 2 * count(rows, is_given) >= count(rows, ~is_given) and is_given.any():
             return kept & is_given
         kept &= ~is_given
     return kept if kept.any() else ~kept
@@ -39,7 +39,7 @@ def _has_usual_position(rows: Rows) -> Flags:
 def _names_epoch_alone(rows: Rows) -> Flags:
     """Mark the few reports that give an epoch, if each gives another."""
     has_epoch: Flags = ~np.isnan(rows.column("epoch"))
-    if not has_epoch.any() or 3 * has_epoch.sum() > rows.size:
+    if not has_epoch.any() or 2 * count(rows, has_epoch) > count(rows, ~has_epoch):
         return np.zeros(rows.size, bool)
     named = rows.take(has_epoch)
     return has_epoch & bool((changes(named["epoch"]) | starts_writer(named)).all())
@@ -57,7 +57,7 @@ def _counts_epochs(rows: Rows, step: Numbers) -> Flags:
     if len(counts_up) and counts_up.all():
         return is_single
     # Other single reports are late, and are kept. A shuffled table has many.
-    is_rare = is_single.sum() <= is_first.sum()
+    is_rare = count(rows, is_single) <= count(rows, is_first)
     found: Flags = is_far & is_rare & ((step <= 1) | _is_repeated(rows, step))
     return found
 
@@ -76,7 +76,8 @@ def _ends_epoch(rows: Rows, step: Numbers) -> Flags:
     is_end = np.roll(starts_epoch, -1) & ~starts_epoch & ~np.isnan(epoch)
     is_second = ~is_first & ~changes(step)
     is_twice = is_second | np.roll(is_second, -1)
-    if not (is_end & is_twice).any() or (is_second & ~is_end & ~np.roll(is_end, 1)).any() or is_second.mean() >= 0.5:
+    is_elsewhere = is_second & ~is_end & ~np.roll(is_end, 1)
+    if not (is_end & is_twice).any() or is_elsewhere.any() or share(rows, is_second) >= 0.5:
         return np.zeros(rows.size, bool)
     is_odd = is_twice | (step - np.roll(step, 1) != usual_stride(step))
     is_final = np.roll(is_first, -1)
@@ -95,4 +96,4 @@ def _recurs(rows: Rows, step: Numbers) -> Flags:
     seconds = rows.take(is_second)
     distances = np.diff(seconds.column("step"))[~starts_writer(seconds)[1:]]
     is_regular = len(distances) > 0 and (distances == distances[0]).all() and distances[0] > usual_stride(step)
-    return is_second & bool(is_regular and is_second.mean() <= _MAX_SUMMARY_SHARE)
+    return is_second & bool(is_regular and share(rows, is_second) <= _MAX_SUMMARY_SHARE)

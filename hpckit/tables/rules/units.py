@@ -13,8 +13,10 @@ _PERCENT_RATIO = 10  # at most this
 _FRACTION_RATIOS = (33, 300)
 
 
-def accuracies_to_fractions(columns: dict[str, Any], series: Indices, sources: Indices, unknown_unit: Flags) -> None:
-    """Convert the accuracy columns in place.
+def accuracies_to_fractions(
+    columns: dict[str, Any], series: Indices, sources: Indices, unknown_unit: Flags
+) -> dict[int, float]:
+    """Convert the accuracy columns in place, and return what each series was divided by, if not by 1.
 
     Args:
         columns: The columns of a `metrics` table.
@@ -26,18 +28,27 @@ def accuracies_to_fractions(columns: dict[str, Any], series: Indices, sources: I
     """
     names = [name for name in _ACCURACIES if name in columns]
     if not names:
-        return
+        return {}
     highest = np.fmax.reduce([columns[name] for name in names])
     rows = np.flatnonzero(unknown_unit & np.isfinite(highest))
-    factors = _factors(highest[rows], series[rows], sources[rows])
-    if (factors == 1).all():
+    factors = np.ones(len(highest))
+    factors[rows] = _factors(highest[rows], series[rows], sources[rows])
+    divide_accuracies(columns, factors)
+    changed = np.flatnonzero(factors != 1)
+    distinct, firsts = np.unique(series[changed], return_index=True)
+    return dict(zip(distinct.tolist(), factors[changed[firsts]].tolist(), strict=True))
+
+
+def divide_accuracies(columns: dict[str, Any], factors: Numbers) -> None:
+    """Divide each row's accuracies in place. With a factor of NaN, they move to `NAME_as_reported`."""
+    names = [name for name in _ACCURACIES if name in columns]
+    if not names or (factors == 1).all():
         return
+    factors = np.where(np.isfinite(np.fmax.reduce([columns[name] for name in names])), factors, 1)
     for name in names:
-        values = columns[name] = np.array(columns[name])
-        if (unclear := rows[np.isnan(factors)]).size:
-            columns[f"{name}_as_reported"] = np.full(len(values), np.nan)
-            columns[f"{name}_as_reported"][unclear] = values[unclear]
-        values[rows] /= factors
+        if np.isnan(factors).any():
+            columns[f"{name}_as_reported"] = np.where(np.isnan(factors), columns[name], np.nan)
+        columns[name] = columns[name] / factors
 
 
 def _factors(values: Numbers, series: Indices, sources: Indices) -> Numbers:
