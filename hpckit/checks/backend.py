@@ -19,7 +19,7 @@ _USE_NCCL = 'call init_process_group("nccl"), which is RCCL on AMD GPUs, and giv
 def check(data: RunData) -> list[Finding]:
     ranks = [rank for rank in data.ranks if rank.placement.gpu and (rank.library_world_size or 0) > 1]
     # Ranks that share an MPI world may each train a model of their own.
-    if not ranks or (ranks[0].library == "mpi4py" and not _weights_stay_equal(data)):
+    if not ranks or (ranks[0].library == "mpi4py" and not any(peers.end_equal() for peers in find_peers(data))):
         return []
     slow = [rank for rank in ranks if _gradient_backend(rank) in _SLOW_BACKENDS]
     backend = _gradient_backend((slow or ranks)[0])
@@ -48,8 +48,3 @@ def _for_gpus(backend: str) -> str:
     """Pick the GPU's backend from `cpu:gloo,cuda:nccl`. torch writes its own default as `undefined`."""
     match = re.search(r"cuda:(\w+)", backend)
     return match[1] if match else backend.lower().replace("undefined", "nccl")
-
-
-def _weights_stay_equal(data: RunData) -> bool:
-    of_groups = (list(peers.fingerprints().values())[1:] for peers in find_peers(data))
-    return any(steps and len({sample.digest for sample in steps[-1]}) == 1 for steps in of_groups)

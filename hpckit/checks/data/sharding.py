@@ -1,14 +1,15 @@
-"""Checks that each replica trains on different data."""
+"""Checks that each replica trains on different data, and the ranks that share a layer on the same."""
 
 import math
+from dataclasses import replace
 
 from hpckit.checks.data.observations import least_assuring, name_loader
 from hpckit.checks.data.whole_dataset import overlapping_part, ranks_with_one_dataset, unsharded_epoch
 from hpckit.checks.no_evidence import no_evidence
-from hpckit.checks.peers import Peers, find_peers, group_by, stage_of
+from hpckit.checks.peers import Peers, data_parallel_peers, group_by, odd_ones_out, stage_of
 from hpckit.checks.training.observed import if_meant
 from hpckit.model.finding import Finding, FindingStatus
-from hpckit.model.text import name_ranks
+from hpckit.model.text import counted, name_ranks
 from hpckit.records import events as ev
 from hpckit.records.processes import Process, rank_numbers
 from hpckit.tables.run_data import RunData
@@ -28,17 +29,29 @@ _NEEDS_MESH = Finding(
     ID,
     "unknown",
     "the ranks may hold parts of one model, and it is not known which of them should train on different data",
-    fix="if none should, set `data_parallel: 1`; for a pipeline, set `stages`; else add `sharding` to skip_checks",
+    fix="if none should, set `data_parallel: 1`; else declare the layout with `mesh` or `stages`, or add `sharding` to "
+    "skip_checks",
 )
 
 Series = dict[int, float]
 
 
 def check(data: RunData) -> list[Finding]:
-    groups = [peers for peers in find_peers(data) if not peers.model]
-    if not groups and _has_hidden_replicas(data):
-        return [_NEEDS_MESH]
-    return least_assuring(finding for peers in groups if (finding := _judge(data, peers)))
+    groups = data_parallel_peers(data)
+    judged = [_judge(data, peers) for peers in groups] if groups or not _has_hidden_replicas(data) else [_NEEDS_MESH]
+    judged += [_judge_tensor_group(data, ranks) for ranks in _tensor_groups(data)]
+    judged += [_judge_pipeline(data, ranks) for ranks in data.topology.groups("pipeline") if len(ranks) > 1]
+    findings = [finding for finding in judged if finding]
+    return [_with_other_groups(worst, findings) for worst in least_assuring(findings)]
+
+
+def _with_other_groups(worst: Finding, findings: list[Finding]) -> Finding:
+    """Add the ranks of the other groups of a mesh that have the same fault."""
+    alike = [each for each in findings if each.ranks and (each.status, each.fix) == (worst.status, worst.fix)]
+    if len(alike) < 2:
+        return worst
+    ranks = sorted({rank for each in alike for rank in each.ranks})
+    return replace(worst, message=f"{worst.message}; likewise in {counted(len(alike) - 1, 'more group')}", ranks=ranks)
 
 
 def _has_hidden_replicas(data: RunData) -> bool:
@@ -46,8 +59,10 @@ def _has_hidden_replicas(data: RunData) -> bool:
     joined = [rank for rank in data.ranks if rank.trained and (rank.library_world_size or 0) > 1]
     if len(joined) < 2 or (data.plan and data.plan.stages):
         return False
-    declared = data.plan.data_parallel if data.plan else None
-    return declared > 1 if declared else any(rank.training.may_shard for rank in joined)
+    replicas = data.topology.replicas
+    if data.topology.is_known or (data.plan and data.plan.data_parallel):
+        return (replicas or 1) > 1
+    return True
 
 
 def _judge(data: RunData, peers: Peers) -> Finding | None:
@@ -56,14 +71,15 @@ def _judge(data: RunData, peers: Peers) -> Finding | None:
     repeats = {kind: found for kind in seen if (found := _repeats(peers.ranks, series[kind]))}
     batches = {kind: series[kind] for kind in seen if kind != "loss"}
     if batches and set(repeats) <= {"loss"}:  # a program may average its loss before backward
-        return _distinct(peers, batches)
+        return _distinct(data, peers, batches)
     if not seen and stage_of(data, peers.ranks[0]):
         return None  # a later stage of a pipeline gets its inputs from the one before
     if not seen:
         return no_evidence(ID, f"fewer than {_IN_A_ROW} batches or losses of each rank were seen", data)
-    if (peers.model is None or not batches) and "loss" in seen and "loss" not in repeats:
-        return _by_losses(peers, series["loss"])
-    status = _severity(peers, set(repeats), set(seen))
+    sees_inputs = peers.model is not None or (peers.certain and "model" in seen)
+    if not (sees_inputs and batches) and "loss" in seen and "loss" not in repeats:
+        return _by_losses(data, peers, series["loss"])
+    status = _severity(set(repeats), set(seen)) if sees_inputs else _severity_by_weights(data, peers, set(repeats))
     return _same_batches(data, peers, status, repeats) if status else _NEEDS_MESH
 
 
@@ -82,13 +98,15 @@ def _same_batches(
         )
         for rank, of in zip(ranks[:2], _series(data, ranks[:2], kind), strict=True)
     ]
-    lacks_ddp = peers.model is None and ranks[0].last(ev.ProcessGroup) and not ranks[0].training.fsdp
-    return Finding(ID, status, message, rank_numbers(ranks), evidence, _FRAMEWORK if lacks_ddp else _fix(ranks))
+    lacks_ddp = ranks[0].last(ev.ProcessGroup) and not data.topology.place(ranks[0]).groups.keys() - {"pipeline"}
+    return Finding(ID, status, message, rank_numbers(ranks), evidence, _FRAMEWORK if lacks_ddp else _fix(data, ranks))
 
 
-def _fix(ranks: list[Process]) -> str:
+def _fix(data: RunData, ranks: list[Process]) -> str:
     """Name the cause, if the loader was seen."""
     epoch = next(iter(ranks[0].epochs), None)
+    if data.topology.shares_batches:
+        return f"split the data by the data-parallel rank, not the global one: {_by_replica(data)}"
     if epoch is None and any(batch.loader for batch in ranks[0].events(ev.Batch)):
         return "give the DataLoader a DistributedSampler, or have each rank take its own part of the data"
     if epoch is None:
@@ -124,36 +142,42 @@ def _repeats(ranks: list[Process], series: list[Series]) -> tuple[int, list[Proc
     return None
 
 
-def _severity(peers: Peers, repeated: set[str], seen: set[str]) -> FindingStatus | None:
-    """Return how certain the fault is, or None where the ranks may hold parts of one model."""
-    if peers.model is not None:
-        # What went into the model settles it, as a program may cut up what its loader gave.
-        sure = ("model" in repeated and repeated != {"model"}) or ("loader" in repeated and "model" not in seen)
-        return "fail" if sure else "warn"
-    if "loss" not in repeated:
-        return None  # stages of a pipeline, of which only the last has a loss
-    by_step = list(peers.fingerprints().values())
-    plain_fsdp = all(rank.training.fsdp for rank in peers.ranks)
-    if not plain_fsdp and any(sample.sharded for samples in by_step for sample in samples):
+def _severity(repeated: set[str], seen: set[str]) -> FindingStatus:
+    """Return how certain the fault is. What went into the model settles it: a program may cut up what it loaded."""
+    sure = ("model" in repeated and repeated != {"model"}) or ("loader" in repeated and "model" not in seen)
+    return "fail" if sure else "warn"
+
+
+def _severity_by_weights(data: RunData, peers: Peers, repeated: set[str]) -> FindingStatus | None:
+    """Return how certain the fault is where the model's inputs were not seen; None if they may share one model."""
+    if "loss" not in repeated and "model" not in repeated:
+        # Stages of a pipeline, of which only the last has a loss.
+        return "warn" if data.topology.place(peers.ranks[0]).is_wrapped else None
+    if _has_unexplained_shards(data, peers):
         return None  # tensor parallelism gives every rank the same batch and loss
-    if plain_fsdp or peers.certain:
+    if peers.certain:
         return "warn" if repeated == {"loss"} else "fail"
-    if any(len({sample.digest for sample in samples}) > 1 for samples in by_step):
+    if any(len({sample.digest for sample in samples}) > 1 for samples in peers.fingerprints().values()):
         return None
     return "fail" if repeated != {"loss"} and peers.collectives_per_step() < 0.5 else "warn"
+
+
+def _has_unexplained_shards(data: RunData, peers: Peers) -> bool:
+    samples = (sample for of_step in peers.fingerprints().values() for sample in of_step)
+    return not data.topology.place(peers.ranks[0]).is_known and any(sample.sharded for sample in samples)
 
 
 def _are_distinct(series: list[Series]) -> bool:
     return len({tuple(each.values()) for each in series}) == len(series)
 
 
-def _distinct(peers: Peers, batches: dict[str, list[Series]]) -> Finding:
+def _distinct(data: RunData, peers: Peers, batches: dict[str, list[Series]]) -> Finding:
     if not any(map(_are_distinct, batches.values())):
         message = "ranks train on the same batch in every step, as a benchmark on synthetic data does"
         return Finding(ID, "unknown", message, fix="run on the real data")
     # Without the loader's batches among them, each rank cuts its own slice from those.
     if "loader" in batches and (alike := ranks_with_one_dataset(peers.ranks)):
-        return _whole_dataset(alike)
+        return _whole_dataset(data, alike)
     if sizes := overlapping_part(peers.ranks):
         message = (
             f"each rank reads its own subset of {sizes[0]:,} from {sizes[1]:,} samples; "
@@ -164,21 +188,78 @@ def _distinct(peers: Peers, batches: dict[str, list[Series]]) -> Finding:
     return Finding(ID, "pass", f"{name_ranks(rank_numbers(peers.ranks))} each train on different batches")
 
 
-def _whole_dataset(alike: list[Process]) -> Finding:
+def _whole_dataset(data: RunData, alike: list[Process]) -> Finding:
     epoch, ranks = unsharded_epoch(alike[0]), rank_numbers(alike)
     order = " in their own order" if epoch and epoch.shuffles else ""
     message = (
         f"{name_ranks(ranks)} each read the whole dataset{order}, so an epoch trains on every sample {len(alike)} times"
     )
     evidence = [rank.evidence(f"draws from all of {epoch.dataset}") for rank in alike[:2] if epoch]
-    return Finding(ID, "warn", message, ranks, evidence, _fix(alike) + if_meant(ID), "whole-dataset")
+    return Finding(ID, "warn", message, ranks, evidence, _fix(data, alike) + if_meant(ID), "whole-dataset")
 
 
-def _by_losses(peers: Peers, losses: list[Series]) -> Finding:
-    """Judge ranks without DDP, whose model's inputs are not seen: equal weights and equal data give equal losses."""
-    samples = peers.fingerprints().values()
-    are_equal = all(len({each.digest for each in step}) == 1 and not step[0].sharded for step in samples)
-    is_one_model = peers.certain or are_equal or all(rank.training.fsdp for rank in peers.ranks)
+def _by_losses(data: RunData, peers: Peers, losses: list[Series]) -> Finding:
+    """Judge ranks whose model's inputs are not seen: equal weights and equal data give equal losses."""
+    are_equal = all(len({each.digest for each in step}) == 1 for step in peers.fingerprints().values())
+    is_one_model = peers.certain or (are_equal and not _has_unexplained_shards(data, peers))
     if not is_one_model or not _are_distinct(losses):
         return _NEEDS_MESH
-    return Finding(ID, "pass", f"{name_ranks(rank_numbers(peers.ranks))} get different losses from one model")
+    return Finding(ID, "pass", f"{peers.name} get different losses from one model")
+
+
+def _tensor_groups(data: RunData) -> list[list[Process]]:
+    """List the tensor-parallel groups whose ranks should all get the same samples."""
+    groups = ([rank for rank in ranks if rank.trained] for ranks in data.topology.groups("tensor"))
+    return [ranks for ranks in groups if len(ranks) > 1 and "tensor" in data.topology.place(ranks[0]).same_batch_axes]
+
+
+def _judge_tensor_group(data: RunData, ranks: list[Process]) -> Finding | None:
+    who, series = name_ranks(rank_numbers(ranks)), {kind: _series(data, ranks, kind) for kind in ("model", "loader")}
+    steps = {kind: sorted(set.intersection(*map(set, of_ranks))) for kind, of_ranks in series.items()}
+    differing = {kind: [at for at in steps[kind] if len({of[at] for of in series[kind]}) > 1] for kind in series}
+    takes_parts = data.topology.place(ranks[0]).input_dim is not None  # of each sequence, which differ
+    if takes_parts and differing["model"]:
+        steps["model"] = []
+    kind = next((kind for kind in series if steps[kind]), None)
+    if kind is None and stage_of(data, ranks[0]):
+        return None  # it gets its inputs from the stage before
+    if kind is None:
+        return no_evidence(ID, f"it was not seen whether {who}, which share layers, get the same batches", data)
+    if not differing[kind]:
+        return Finding(ID, "pass", f"{who}, which share layers, get the same batches")
+    step = differing[kind][0]
+    digests = [(rank, of[step]) for rank, of in zip(ranks, series[kind], strict=True)]
+    odd = odd_ones_out(digests, lambda pair: pair[1])
+    did = "gave their model" if kind == "model" else "read"
+    message = f"{who} are one tensor-parallel group, but {did} different batches in step {step}"
+    shown = [odd[0], next(pair for pair in digests if pair[1] != odd[0][1])]
+    evidence = [rank.evidence(f"batch {digest:08x} in step {step}") for rank, digest in shown]
+    fix = f"give the ranks of a group the same batches, from the same seed: {_by_replica(data)}"
+    # One rank's batch may have been broadcast after it was read.
+    status: FindingStatus = "fail" if kind == "model" else "warn"
+    return Finding(ID, status, message, rank_numbers([rank for rank, _ in odd]), evidence, fix, "split-group")
+
+
+def _judge_pipeline(data: RunData, ranks: list[Process]) -> Finding | None:
+    """Find a last stage that takes its targets from other samples than the first stage takes the inputs from."""
+    first, *_, last = sorted(ranks, key=lambda rank: stage_of(data, rank) or 0)
+    if not (first.epochs and last.epochs):
+        return None
+    inputs, targets = first.epochs[0], last.epochs[0]
+    is_one_dataset = not inputs.iterable and (inputs.dataset, inputs.size) == (targets.dataset, targets.size)
+    if not is_one_dataset or not (inputs.order and targets.order) or inputs.order[0] == targets.order[0]:
+        return None
+    message = (
+        f"{name_ranks(rank_numbers([first, last]))} are the first and the last stage of one pipeline, but draw "
+        f"different samples from {name_loader(inputs)}, so the targets do not belong to the inputs"
+    )
+    evidence = [rank.evidence(f"first indices {rank.epochs[0].order[0]:08x}") for rank in (first, last)]
+    fix = f"give all stages of a pipeline the same samples in the same order: {_by_replica(data)}{if_meant(ID)}"
+    return Finding(ID, "warn", message, rank_numbers([first, last]), evidence, fix, "split-pipeline")
+
+
+def _by_replica(data: RunData) -> str:
+    replicas = data.topology.replicas or 1
+    if replicas == 1:
+        return "this job has one replica, so every rank reads all the data, with no DistributedSampler"
+    return f"give DistributedSampler num_replicas={replicas}, and as `rank` the index on the mesh's data-parallel axes"

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from hpckit.checks.peers import Peers, find_peers, odd_ones_out
+from hpckit.checks.peers import Peers, data_parallel_peers, odd_ones_out
 from hpckit.checks.training import observed
 from hpckit.model.finding import Finding
 from hpckit.model.text import counted, name_ranks
@@ -30,7 +30,7 @@ def check(data: RunData) -> list[Finding]:
     if not ranks:
         return []
     rates = observed.by_step(data, "lr")
-    if differing := next(filter(None, (differing_rates(data, peers) for peers in find_peers(data))), None):
+    if differing := next(filter(None, (differing_rates(data, peers) for peers in data_parallel_peers(data))), None):
         return [differing]
     if rates.empty:
         return [Finding(ID, "unknown", "the optimizer has no learning rate that can be read", fix="give it an `lr`")]
