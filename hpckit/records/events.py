@@ -228,6 +228,7 @@ class Topology(Event):
     libraries: list[StrictStr] = field(default_factory=list)
     axes: dict[StrictStr, tuple[Rank, Rank, Rank]] = field(default_factory=dict)  # as in `model.mesh.Group`
     input_dim: Integer | None = None  # along which the ranks of a tensor group each give a part of the input
+    ranks_per_replica: Rank = 1  # that work on the same samples
     by_adapter: StrictBool = False  # a library other than torch has described its own layout
     complete: StrictBool = True  # false if a parameter is split in a way that no axis explains
     parts: list[Part] = field(default_factory=list)

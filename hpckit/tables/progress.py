@@ -7,12 +7,13 @@ from typing import TypeVar
 
 from hpckit.model.status import Progress
 from hpckit.readers.reports import NumberSpan
-from hpckit.store.files import Record, read_tail
+from hpckit.store.files import Record, parse_records, read_part, read_tail
 from hpckit.store.records import parse_metrics
 from hpckit.store.run_directory import RunDirectory, WrapperFiles
 from hpckit.tables.rules.names import split_and_column, standard_metric
 
-_TAIL_BYTES = 8192
+_TAIL_BYTES, _HEAD_BYTES = 8192, 65_536
+_FILES_FOR_TOPOLOGY = 2  # the first may be torchrun's own
 _TAIL_LINES = 30
 _MAX_RANKS, _MAX_HOSTS = 32, 8  # that are read, since a live view does so every few seconds
 
@@ -32,13 +33,21 @@ def read_progress(directory: RunDirectory) -> Progress:
         parse_metrics(read_tail(WrapperFiles.metrics_beside(each), _TAIL_BYTES)) for each in _ends(files, _MAX_RANKS)
     ]
     plan = directory.plan
-    best = _from_records(tails, (plan.data_parallel or plan.world_size) if plan else None)
+    replicas = (plan.data_parallel or plan.world_size // _ranks_per_replica(files)) if plan else None
+    best = _from_records(tails, replicas)
     if best.step is not None or best.loss is not None:
         return best
     logs = [each.log for host in _ends(hosts, 2) for each in _ends(attempt.wrappers_on(host), 2)]
     printed = [found for found in map(_from_log, dict.fromkeys(logs)) if found]
     losses = [each.loss for each in printed if each.step == printed[0].step and each.loss is not None]
     return replace(printed[0], loss=sum(losses) / len(losses)) if printed else best
+
+
+def _ranks_per_replica(events_files: list[Path]) -> int:
+    """Read how many ranks work on the same samples from a rank's topology, which is among its first events."""
+    heads = (parse_records(read_part(file, 0, _HEAD_BYTES)) for file in events_files[:_FILES_FOR_TOPOLOGY])
+    counts = [each.get("ranks_per_replica") for head in heads for each in head if each.get("event") == "topology"]
+    return max((count for count in counts if type(count) is int and count > 0), default=1)
 
 
 def _ends(items: list[Item], count: int) -> list[Item]:

@@ -3,6 +3,7 @@
 It prints its own steps, losses and samples. The meshes have no names, unless a layout is about them.
 """
 
+import contextlib
 import os
 import sys
 import time
@@ -62,16 +63,22 @@ def batches(replica, replicas):
 
 
 def train(model, data, before_update=lambda: None, optimizer=None):
-    optimizer, losses = optimizer or torch.optim.Adam(model.parameters(), 0.02, foreach=False), []
+    trained = [each for name, each in model.named_parameters() if FAULT != "left_out" or "blocks.1" not in name]
+    optimizer, losses = optimizer or torch.optim.Adam(trained, 0.02, foreach=False), []
     for words, labels in data:
         if FAULT == "slow" and RANK == 1:
             time.sleep(0.25)
-        loss = cross_entropy(model(words), labels)
-        optimizer.zero_grad()
-        loss.backward()
+        count = 2 if FAULT in ("accumulating", "without_sync", "thrown_away") else 1
+        losses.append(0.0)
+        for index, (inputs, target) in enumerate(zip(words.chunk(count), labels.chunk(count), strict=True)):
+            if (not index and FAULT != "never_cleared") or FAULT == "thrown_away":
+                optimizer.zero_grad()
+            with model.no_sync() if FAULT == "without_sync" and not index else contextlib.nullcontext():
+                loss = cross_entropy(model(inputs), target) / count
+                loss.backward()
+            losses[-1] += loss.item()
         before_update()
         optimizer.step()
-        losses.append(loss.item())
     return losses
 
 
@@ -257,7 +264,8 @@ def pp():
     optimizer, losses = torch.optim.Adam(part.parameters(), 0.02), []
     for words, labels in batches(data.get_local_rank(), WORLD // 2):
         parts = []
-        optimizer.zero_grad()
+        if FAULT != "never_cleared":
+            optimizer.zero_grad()
         schedule.step(target=labels, losses=parts) if index else schedule.step(words)
         optimizer.step()
         losses.append(torch.stack(parts).mean().item() if index else None)

@@ -3,6 +3,7 @@
 from scenario_types import Fault, Healthy, settings, torch_job
 
 _FOUR_RANKS = ("hsdp", "fsdp1_hybrid", "fsdp2_in_halves", "fsdp_", "fsdp1_tp", "tp_replicas", "pp_")
+_IN_NO_EPOCH, _LOSS = ("data-coverage",), ("loss-curve",)
 TWO, FOUR = [0, 1], [0, 1, 2, 3]
 
 
@@ -24,14 +25,13 @@ def _sound(replicas, global_batch, *cases, verdict="pass", sharding="pass"):
 # These are recorded too.
 FAULTS = {
     **_fault("fsdp2 no_root", "replicas", "fail", TWO, "head.weight", "embedding.weight", reason="not-wrapped"),
-    **_fault("hsdp same_batches", "sharding", "fail", FOUR),
+    **_fault("hsdp same_batches", "sharding", "fail", FOUR, also=_IN_NO_EPOCH),
     **_fault("tp global_rank", "sharding", "fail", TWO, reason="split-group", also=("replicas",)),
     **_fault("tp clipped_on_one_rank", "replicas", "fail", TWO, "blocks.0.norm.weight", reason="clipping"),
     **_fault("two_models unwrapped", "replicas", "warn", TWO, "Critic", reason="not-wrapped", intended=True),
 }
 HEALTHY = _sound("pass", 16, "fsdp_tp")
 
-_IN_NO_EPOCH = ("data-coverage",)
 LIVE_FAULTS = {
     **_fault("fsdp1 same_batches", "sharding", "fail", TWO, also=_IN_NO_EPOCH),
     **_fault("tp seeded_by_rank", "replicas", "fail", TWO, "embedding.weight", "head.bias", reason="seeded-apart"),
@@ -59,10 +59,20 @@ MORE_FAULTS = {
     **_fault("fsdp_context same_batches", "sharding", "fail", FOUR, also=_IN_NO_EPOCH),
     **_fault("tp_replicas_by_hand not_averaged", "replicas", "warn", FOUR),
     **_fault("pp_fsdp same_batches", "sharding", "fail", FOUR, also=_IN_NO_EPOCH),
+    **_fault("pp never_cleared", "gradient-handling", "warn", TWO, reason="never-cleared", also=_LOSS),
     **_fault("two_models seeded_by_rank", "replicas", "warn", TWO, "Critic", "from the start", intended=True),
     **_fault("two_models unnamed", "replicas", "warn", TWO, "critic (Sequential)", intended=True),
 }
-MORE_HEALTHY = {
+MORE_HEALTHY = {}
+for _layout in ("fsdp1", "fsdp1_original_parameters", "fsdp2"):
+    MORE_FAULTS |= {
+        **_fault(f"{_layout} never_cleared", "gradient-handling", "warn", TWO, reason="never-cleared", also=_LOSS),
+        **_fault(f"{_layout} thrown_away", "gradient-handling", "warn", TWO, reason="thrown-away"),
+        **_fault(f"{_layout} left_out", "untrained-parameters", "warn", TWO, "blocks.1", reason="not-in-optimizer"),
+    }
+    MORE_HEALTHY |= _sound(None, 16, f"{_layout} accumulating")
+MORE_HEALTHY |= {
+    **_sound(None, 16, "fsdp1 without_sync", "fsdp1_original_parameters without_sync"),
     **_sound("pass", 16, "ddp", "replicate no_loader", "fsdp1_unsharded", "fsdp2_root_by_hand", "experts", "pp_ddp"),
     **_sound("pass", 16, "fsdp_tp_misnamed", "fsdp_tp no_loader", "fsdp1_tp", "tp_replicas_by_hand"),
     **_sound("pass", 32, "fsdp1_hybrid"),

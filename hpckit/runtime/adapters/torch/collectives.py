@@ -65,11 +65,6 @@ def recent_collectives(torch: Any, count: int) -> dict[str, int] | None:
     return largest
 
 
-def largest_collective(torch: Any, count: int) -> int | None:
-    largest = recent_collectives(torch, count)
-    return None if largest is None else max(largest.values(), default=0)
-
-
 @guarded
 def nccl_progress(torch: Any) -> dict[str, tuple[int, int]]:
     """Return the last queued and the last finished operation of each NCCL backend. Empty if the recorder is off.

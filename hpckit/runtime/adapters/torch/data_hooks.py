@@ -139,7 +139,7 @@ class DataHooks:
 
     def _hook_schedules(self, schedules: ModuleType) -> None:
         for schedule in (schedules.PipelineScheduleSingle, schedules.PipelineScheduleMulti):
-            observe(schedule, "step", before=untraced(self._schedule_starts))
+            observe(schedule, "step", untraced(self._schedule_starts), untraced(self._schedule_ends))
         # Not at backward: a zero-bubble schedule goes through autograd.grad instead.
         observe(schedules._PipelineSchedule, "_compute_loss", after=untraced(self._loss_computed))
 
@@ -155,6 +155,12 @@ class DataHooks:
         self._steps.in_pipeline = True
         self._samples.forwarded(self._size([*args, target]), self._sample([*args, target]))
         self._steps.back_propagating()
+        if self._steps.gradients.watching:  # all of a schedule's micro-batches count as one backward pass
+            self._steps.gradients.pass_starts(None)
+
+    def _schedule_ends(self, result: object, schedule: Any, /, *args: Any, **kwargs: Any) -> None:
+        if schedule._has_backward and self._steps.gradients.watching and not isinstance(result, BaseException):
+            self._steps.gradients.pass_ends(with_weights=False)
 
     def _loss_computed(self, loss: Any, schedule: Any, *args: Any, **kwargs: Any) -> None:
         if schedule._has_backward and self._steps.in_pipeline and not isinstance(loss, BaseException):

@@ -93,6 +93,7 @@ class TopologyWatch:
             "libraries": list(dict.fromkeys(name for each in layouts for name in each.library.split(" + ") if name)),
             "axes": {axis: _describe_group(ranks, rank) for axis, ranks in axes.items()},
             "input_dim": input_dim,
+            "ranks_per_replica": self.ranks_per_replica,
             "by_adapter": len(layouts) > 1,
             "complete": all(layout.is_complete for layout in layouts),
             "parts": parts,

@@ -9,7 +9,7 @@ from typing import Any, Callable, NamedTuple
 from ...guard import guarded
 from ...originals import _thread
 from ...recorder import recorder
-from .collectives import count_collectives, largest_collective
+from .collectives import count_collectives, recent_collectives
 from .fingerprints import PartSample, WeightSample
 from .optimizers import may_have_gradient, weights_of
 from .readings import Readings
@@ -76,9 +76,10 @@ class WeightWatch:
         facts: dict[str, Any] = {"step": step, "applied": self._applied, "saw_gradient": self._saw_gradient}
         facts["collectives"] = count_collectives(self._torch) or 0
         facts["idle_optimizer"] = any(count >= _MIN_IDLE_UPDATES for count in self._idle_updates.values())
-        if step == _STEP_OF_TRAFFIC and not self.models():
-            traffic = largest_collective(self._torch, facts["collectives"] - self._collectives_in_set_up)
-            recorder.event("traffic", largest_elements=traffic)
+        if step == _STEP_OF_TRAFFIC and (parts or not self.models()):
+            sizes = recent_collectives(self._torch, facts["collectives"] - self._collectives_in_set_up)
+            largest = None if sizes is None else max(sizes.values(), default=0)
+            recorder.event("traffic", largest_elements=largest, operations=sizes or {})
         elif step == 1:
             self._collectives_in_set_up = facts["collectives"]
         held = WeightSample(self._readings, weights_of(optimizer))
