@@ -2,11 +2,12 @@
 
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
+from hpckit.model.finding import Finding
 from hpckit.model.mesh import Axis
-from hpckit.model.text import name_ranks
+from hpckit.model.text import counted, name_ranks
 from hpckit.records import events as ev
 from hpckit.records.processes import Process, rank_numbers
 from hpckit.tables.run_data import RunData
@@ -82,6 +83,14 @@ def odd_ones_out(items: list[Item], key: Callable[[Item], Hashable]) -> list[Ite
     """Return the items that differ from the majority; all, if there is none."""
     ((usual, count),) = Counter(map(key, items)).most_common(1)
     return [item for item in items if key(item) != usual] if count > len(items) / 2 else items
+
+
+def for_all_groups(findings: list[Finding]) -> Finding:
+    """Merge what was found alike in several groups of a mesh, in the words of the first."""
+    first, ranks = findings[0], sorted({rank for finding in findings for rank in finding.ranks})
+    others = len({finding.message for finding in findings}) - 1
+    likewise = f" (likewise in {counted(others, 'more group')})" if others else ""
+    return replace(first, message=first.message + likewise, ranks=ranks)
 
 
 def stage_of(data: RunData, process: Process) -> int | None:

@@ -68,6 +68,14 @@ class Topology:
         return list(dict.fromkeys(name for names in recorded for name in names))
 
     @property
+    def description(self) -> str:
+        """Name the axes and the libraries behind them, as in `shard 4 x tensor 2 (FSDP2, tensor parallelism)`."""
+        axes = " x ".join(f"{axis} {size:,}" for axis, size in self.sizes.items())
+        if not self.is_known:
+            return f"{axes}, and shards whose layout is unknown" if axes else "shards whose layout is unknown"
+        return f"{axes} ({', '.join(self.libraries)})" if axes and self.libraries else axes
+
+    @property
     def shares_batches(self) -> bool:
         """Whether some ranks are known to work on the same samples."""
         return any(place.same_batch_axes for place in self._places.values())

@@ -259,7 +259,11 @@ def pp():
         fsdp.fully_shard(part, mesh=data)
     elif LAYOUT == "pp_ddp":
         part = DDP(part, process_group=data.get_group())
-    stage = pipelining.PipelineStage(part, index, 2, CPU, group=stages.get_group())
+    # Given the shapes, as DDP does not survive the passes by which a stage infers them.
+    hidden = torch.empty(tiny.BATCH // 2, LENGTH, WIDTH, requires_grad=True)
+    words, logits = torch.zeros(hidden.shape[:2], dtype=torch.long), hidden[..., :WORDS].contiguous()
+    shapes = {"input_args": hidden if index else words, "output_args": logits if index else hidden}
+    stage = pipelining.PipelineStage(part, index, 2, CPU, group=stages.get_group(), **shapes)
     schedule = pipelining.Schedule1F1B(stage, 2, loss_fn=cross_entropy)
     optimizer, losses = torch.optim.Adam(part.parameters(), 0.02), []
     for words, labels in batches(data.get_local_rank(), WORLD // 2):

@@ -1,20 +1,25 @@
 """Checks that each replica trains on different data, and the ranks that share a layer on the same."""
 
-import math
-from dataclasses import replace
-
 from hpckit.checks.data.observations import least_assuring, name_loader
+from hpckit.checks.data.split_model import ID as ID
+from hpckit.checks.data.split_model import (
+    Series,
+    first_series,
+    judge_pipeline,
+    judge_tensor_group,
+    sampler_advice,
+    tensor_groups,
+)
 from hpckit.checks.data.whole_dataset import overlapping_part, ranks_with_one_dataset, unsharded_epoch
 from hpckit.checks.no_evidence import no_evidence
-from hpckit.checks.peers import Peers, data_parallel_peers, group_by, odd_ones_out, stage_of
+from hpckit.checks.peers import Peers, data_parallel_peers, for_all_groups, group_by, stage_of
 from hpckit.checks.training.observed import if_meant
 from hpckit.model.finding import Finding, FindingStatus
-from hpckit.model.text import counted, name_ranks
+from hpckit.model.text import name_ranks
 from hpckit.records import events as ev
 from hpckit.records.processes import Process, rank_numbers
 from hpckit.tables.run_data import RunData
 
-ID = "sharding"
 _IN_A_ROW = 3
 _FRAMEWORK = (
     "use DistributedDataParallel and a DistributedSampler; on CPUs, the Hugging Face Trainer needs use_cpu=True "
@@ -33,25 +38,24 @@ _NEEDS_MESH = Finding(
     "skip_checks",
 )
 
-Series = dict[int, float]
-
 
 def check(data: RunData) -> list[Finding]:
-    groups = data_parallel_peers(data)
-    judged = [_judge(data, peers) for peers in groups] if groups or not _has_hidden_replicas(data) else [_NEEDS_MESH]
-    judged += [_judge_tensor_group(data, ranks) for ranks in _tensor_groups(data)]
-    judged += [_judge_pipeline(data, ranks) for ranks in data.topology.groups("pipeline") if len(ranks) > 1]
-    findings = [finding for finding in judged if finding]
-    return [_with_other_groups(worst, findings) for worst in least_assuring(findings)]
+    groups, topology = data_parallel_peers(data), data.topology
+    by_axis = (
+        [_judge(data, peers) for peers in groups] if groups or not _has_hidden_replicas(data) else [_NEEDS_MESH],
+        [judge_tensor_group(data, ranks) for ranks in tensor_groups(data)],
+        [judge_pipeline(data, ranks) for ranks in topology.groups("pipeline") if len(ranks) > 1],
+    )
+    findings = [_for_all_groups(found) for judged in by_axis if (found := [each for each in judged if each])]
+    if findings and all(finding.status == "pass" for finding in findings):
+        return [Finding(ID, "pass", "; ".join(finding.message for finding in findings))]
+    return least_assuring(findings)
 
 
-def _with_other_groups(worst: Finding, findings: list[Finding]) -> Finding:
-    """Add the ranks of the other groups of a mesh that have the same fault."""
-    alike = [each for each in findings if each.ranks and (each.status, each.fix) == (worst.status, worst.fix)]
-    if len(alike) < 2:
-        return worst
-    ranks = sorted({rank for each in alike for rank in each.ranks})
-    return replace(worst, message=f"{worst.message}; likewise in {counted(len(alike) - 1, 'more group')}", ranks=ranks)
+def _for_all_groups(findings: list[Finding]) -> Finding:
+    """Let the worst finding stand for the groups of one axis."""
+    (worst,) = least_assuring(findings)
+    return for_all_groups([each for each in findings if (each.status, each.fix) == (worst.status, worst.fix)])
 
 
 def _has_hidden_replicas(data: RunData) -> bool:
@@ -66,7 +70,7 @@ def _has_hidden_replicas(data: RunData) -> bool:
 
 
 def _judge(data: RunData, peers: Peers) -> Finding | None:
-    series = {kind: _series(data, peers.ranks, kind) for kind in _WHAT}
+    series = {kind: first_series(data, peers.ranks, kind) for kind in _WHAT}
     seen = [kind for kind in _WHAT if all(len(each) >= _IN_A_ROW for each in series[kind])]
     repeats = {kind: found for kind in seen if (found := _repeats(peers.ranks, series[kind]))}
     batches = {kind: series[kind] for kind in seen if kind != "loss"}
@@ -96,7 +100,7 @@ def _same_batches(
         rank.evidence(
             f"{'losses' if kind == 'loss' else 'batches'} " + " ".join(shown.format(of[each]) for each in steps)
         )
-        for rank, of in zip(ranks[:2], _series(data, ranks[:2], kind), strict=True)
+        for rank, of in zip(ranks[:2], first_series(data, ranks[:2], kind), strict=True)
     ]
     lacks_ddp = ranks[0].last(ev.ProcessGroup) and not data.topology.place(ranks[0]).groups.keys() - {"pipeline"}
     return Finding(ID, status, message, rank_numbers(ranks), evidence, _FRAMEWORK if lacks_ddp else _fix(data, ranks))
@@ -106,7 +110,7 @@ def _fix(data: RunData, ranks: list[Process]) -> str:
     """Name the cause, if the loader was seen."""
     epoch = next(iter(ranks[0].epochs), None)
     if data.topology.shares_batches:
-        return f"split the data by the data-parallel rank, not the global one: {_by_replica(data)}"
+        return f"split the data by the data-parallel rank, not the global one: {sampler_advice(data)}"
     if epoch is None and any(batch.loader for batch in ranks[0].events(ev.Batch)):
         return "give the DataLoader a DistributedSampler, or have each rank take its own part of the data"
     if epoch is None:
@@ -116,18 +120,6 @@ def _fix(data: RunData, ranks: list[Process]) -> str:
     if epoch.shards or "DistributedSampler" in epoch.samplers:
         return f"give the sampler of {name_loader(epoch)} the global rank and the world size, or leave both out"
     return f"give {name_loader(epoch)} a DistributedSampler"
-
-
-def _series(data: RunData, ranks: list[Process], kind: str) -> list[Series]:
-    """Return each rank's first losses or batch fingerprints by step."""
-    if kind == "loss":
-        losses = data.first_steps(ranks, "loss")
-        of_ranks = (zip(losses.index.tolist(), values, strict=True) for values in losses.to_numpy().T.tolist())
-        return [{step: loss for step, loss in pairs if math.isfinite(loss)} for pairs in of_ranks]
-    batches = (rank.events(ev.Batch, last_program=True) for rank in ranks)
-    return [
-        {event.step: getattr(event, kind) for event in events if getattr(event, kind) is not None} for events in batches
-    ]
 
 
 def _repeats(ranks: list[Process], series: list[Series]) -> tuple[int, list[Process]] | None:
@@ -205,61 +197,3 @@ def _by_losses(data: RunData, peers: Peers, losses: list[Series]) -> Finding:
     if not is_one_model or not _are_distinct(losses):
         return _NEEDS_MESH
     return Finding(ID, "pass", f"{peers.name} get different losses from one model")
-
-
-def _tensor_groups(data: RunData) -> list[list[Process]]:
-    """List the tensor-parallel groups whose ranks should all get the same samples."""
-    groups = ([rank for rank in ranks if rank.trained] for ranks in data.topology.groups("tensor"))
-    return [ranks for ranks in groups if len(ranks) > 1 and "tensor" in data.topology.place(ranks[0]).same_batch_axes]
-
-
-def _judge_tensor_group(data: RunData, ranks: list[Process]) -> Finding | None:
-    who, series = name_ranks(rank_numbers(ranks)), {kind: _series(data, ranks, kind) for kind in ("model", "loader")}
-    steps = {kind: sorted(set.intersection(*map(set, of_ranks))) for kind, of_ranks in series.items()}
-    differing = {kind: [at for at in steps[kind] if len({of[at] for of in series[kind]}) > 1] for kind in series}
-    takes_parts = data.topology.place(ranks[0]).input_dim is not None  # of each sequence, which differ
-    if takes_parts and differing["model"]:
-        steps["model"] = []
-    kind = next((kind for kind in series if steps[kind]), None)
-    if kind is None and stage_of(data, ranks[0]):
-        return None  # it gets its inputs from the stage before
-    if kind is None:
-        return no_evidence(ID, f"it was not seen whether {who}, which share layers, get the same batches", data)
-    if not differing[kind]:
-        return Finding(ID, "pass", f"{who}, which share layers, get the same batches")
-    step = differing[kind][0]
-    digests = [(rank, of[step]) for rank, of in zip(ranks, series[kind], strict=True)]
-    odd = odd_ones_out(digests, lambda pair: pair[1])
-    did = "gave their model" if kind == "model" else "read"
-    message = f"{who} are one tensor-parallel group, but {did} different batches in step {step}"
-    shown = [odd[0], next(pair for pair in digests if pair[1] != odd[0][1])]
-    evidence = [rank.evidence(f"batch {digest:08x} in step {step}") for rank, digest in shown]
-    fix = f"give the ranks of a group the same batches, from the same seed: {_by_replica(data)}"
-    # One rank's batch may have been broadcast after it was read.
-    status: FindingStatus = "fail" if kind == "model" else "warn"
-    return Finding(ID, status, message, rank_numbers([rank for rank, _ in odd]), evidence, fix, "split-group")
-
-
-def _judge_pipeline(data: RunData, ranks: list[Process]) -> Finding | None:
-    """Find a last stage that takes its targets from other samples than the first stage takes the inputs from."""
-    first, *_, last = sorted(ranks, key=lambda rank: stage_of(data, rank) or 0)
-    if not (first.epochs and last.epochs):
-        return None
-    inputs, targets = first.epochs[0], last.epochs[0]
-    is_one_dataset = not inputs.iterable and (inputs.dataset, inputs.size) == (targets.dataset, targets.size)
-    if not is_one_dataset or not (inputs.order and targets.order) or inputs.order[0] == targets.order[0]:
-        return None
-    message = (
-        f"{name_ranks(rank_numbers([first, last]))} are the first and the last stage of one pipeline, but draw "
-        f"different samples from {name_loader(inputs)}, so the targets do not belong to the inputs"
-    )
-    evidence = [rank.evidence(f"first indices {rank.epochs[0].order[0]:08x}") for rank in (first, last)]
-    fix = f"give all stages of a pipeline the same samples in the same order: {_by_replica(data)}{if_meant(ID)}"
-    return Finding(ID, "warn", message, rank_numbers([first, last]), evidence, fix, "split-pipeline")
-
-
-def _by_replica(data: RunData) -> str:
-    replicas = data.topology.replicas or 1
-    if replicas == 1:
-        return "this job has one replica, so every rank reads all the data, with no DistributedSampler"
-    return f"give DistributedSampler num_replicas={replicas}, and as `rank` the index on the mesh's data-parallel axes"

@@ -23,6 +23,7 @@ _USE_DDP = (
     "call the DDP wrapper and not the module inside it, leave no_sync() for the last backward of each step, "
     "and give every rank the same learning rate"
 )
+_WHOLE_MESH = "give FSDP or DDP all data-parallel ranks; if they are meant to differ, skip this check"
 _SEED_ALIKE = (
     "create these parameters from one seed on all ranks of the group, or load or broadcast the same values into them"
 )
@@ -100,6 +101,8 @@ def whole_model_differs(data: RunData, drift: Drift) -> Finding:
     message, fix, reason = f"the weights of {whose} {drift.course}", _USE_DDP, ""
     if (peers.model is not None or peers.share_gradients()) and (cause := drift.cause(data)):
         message, fix, reason = f"{message}: {cause.text}", cause.fix, cause.reason
+    elif peers.model is None and data.topology.place(peers.ranks[0]).groups.keys() & {"data", "shard", "tensor"}:
+        message, fix = f"{message}: they hold the same shard, and no library averages their gradients", _WHOLE_MESH
     elif peers.model is None and peers.ranks[0].last(ev.ProcessGroup):
         message, fix = f"{message}: no DistributedDataParallel averages their gradients", _WRAP
     elif peers.model is None:

@@ -11,6 +11,7 @@ from hpckit.checks.peers import (
     Fingerprints,
     Peers,
     find_peers,
+    for_all_groups,
     group_by,
     part_peers,
     stage_of,
@@ -19,7 +20,6 @@ from hpckit.checks.training.drift import ID as ID
 from hpckit.checks.training.drift import Drift, replicated_part_differs, unwrapped_part_differs, whole_model_differs
 from hpckit.checks.training.observed import is_from_earlier_release
 from hpckit.model.finding import Finding, by_severity
-from hpckit.model.text import counted
 from hpckit.records import events as ev
 from hpckit.tables.run_data import RunData
 
@@ -41,8 +41,8 @@ _MAX_PROBLEMS = 3
 def check(data: RunData) -> list[Finding]:
     judged = [(peers, _judge(data, peers)) for peers in find_peers(data)]
     judged += [(peers, _judge_part(data, peers, peers.part)) for peers in part_peers(data) if peers.part]
-    alike = group_by(((peers, found) for peers, found in judged if found), _subject)
-    findings = by_severity(_for_all_groups([finding for _, finding in group]) for group in alike)
+    alike = group_by(((peers, found) for peers, found in judged if found), lambda pair: _subject(data, *pair))
+    findings = by_severity(for_all_groups([finding for _, finding in group]) for group in alike)
     if problems := [finding for finding in findings if finding.status != "pass"]:
         return problems[:_MAX_PROBLEMS]
     if not data.topology.is_known and not any(peers.model is not None for peers, _ in judged):
@@ -54,19 +54,13 @@ def check(data: RunData) -> list[Finding]:
     return [Finding(ID, "pass", message)] if findings else []
 
 
-def _subject(pair: tuple[Peers, Finding]) -> Hashable:
+def _subject(data: RunData, peers: Peers, finding: Finding) -> Hashable:
     """Return a key that is equal where the same was found of the same parameters in several groups of a mesh."""
-    peers, finding = pair
     if peers.part:
         return finding.status, finding.reason, peers.part.model, peers.part.axis
-    return finding.status if finding.status == "pass" else id(finding)
-
-
-def _for_all_groups(findings: list[Finding]) -> Finding:
-    first, ranks = findings[0], sorted({rank for finding in findings for rank in finding.ranks})
-    others = len({finding.message for finding in findings}) - 1
-    likewise = f"; likewise in {counted(others, 'more group')}" if others else ""
-    return replace(first, message=first.message + likewise, ranks=ranks)
+    if finding.status == "pass":
+        return finding.status
+    return finding.status, finding.fix, peers.model, stage_of(data, peers.ranks[0])
 
 
 def _judge(data: RunData, peers: Peers) -> Finding | None:
@@ -95,8 +89,8 @@ def _judge_part(data: RunData, peers: Peers, part: ev.Part) -> Finding | None:
         return None  # its optimizer has not trained it
     apart = _steps_apart(by_step)
     if not apart:
-        which = f"the {counted(part.tensors, 'replicated parameter')} of {part.model}"
-        return Finding(ID, "pass", f"{which} {_are(part.tensors)} equal on {peers.name} up to step {max(by_step)}")
+        message = f"the replicated weights of {part.model} are equal on {peers.name} up to step {max(by_step)}"
+        return Finding(ID, "pass", message)
     if any(model.joins for model in peers.ranks[0].ddp_models):
         return _UNDER_JOIN
     drift = Drift.of(peers, by_step, apart)
@@ -143,7 +137,3 @@ def _no_gradient_traffic(data: RunData, peers: Peers) -> bool:
     largest = traffic.largest_elements if traffic else None
     only_metrics = peers.collectives_per_step() < 1.5 if largest is None else largest <= MAX_ELEMENTS_OF_METRICS
     return only_metrics and bool(data.first_steps(peers.ranks, "loss").count().all())
-
-
-def _are(count: int) -> str:
-    return "is" if count == 1 else "are"

@@ -118,7 +118,7 @@ def _run_section(source: RunSource, anchor: str) -> Section:
     run, data = summarize(source)
     problems = _problems(run.result)
     if data.records:
-        directory, ranks = data.records.directory.path, ranks_table(run.name, data.records.processes)
+        directory, ranks = data.records.directory.path, ranks_table(run.name, data.records.processes, data.plan)
         origin = _describe_run(run, data, data.records, ranks)
     else:
         files = [os.path.abspath(reading.path) for reading in data.logs.readings] if data.logs else []
@@ -141,7 +141,8 @@ def _run_section(source: RunSource, anchor: str) -> Section:
 
 def _describe_run(run: RunSummary, data: RunData, records: RunRecords, ranks: pd.DataFrame) -> Section:
     job_id = records.directory.scheduler_job().get("job_id")
-    about = [run.state, describe_layout(run.plan) if run.plan else "", f"job {job_id}" if job_id else ""]
+    layout = [describe_layout(run.plan) if run.plan else "", data.topology.description]
+    about = [run.state, *layout, f"job {job_id}" if job_id else ""]
     return {
         "about": " · ".join(filter(None, about)),
         "attempts": _attempts_table(records, data.curve),

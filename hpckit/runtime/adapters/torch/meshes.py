@@ -88,7 +88,8 @@ class MeshAdapter:
 
     def is_parallel(self, module: Any) -> bool:
         """Whether FSDP, `replicate` or parallelize_module was applied to this very module."""
-        return module in self.styles or _fsdp_state(module) is not None
+        is_changed = hasattr(type(module), "set_requires_gradient_sync")
+        return is_changed or module in self.styles or _fsdp_state(module) is not None
 
     def layout(self, models: list[list[Layer]], held: list[Any]) -> Layout:
         """Describe the models that the program trains. `held` are the parameters of its optimizers."""
@@ -166,9 +167,8 @@ class _Survey:
     def _note_wrappers(self, model: list[Layer]) -> None:
         for layer in model:
             state = _fsdp_state(layer.module)
-            ddp = getattr(state, "_ddp", layer.module)
-            if isinstance(ddp, self._torch.nn.parallel.DistributedDataParallel):
-                self._note_ddp(ddp)
+            if isinstance(layer.module, self._torch.nn.parallel.DistributedDataParallel):
+                self._note_ddp(layer.module)
             elif hasattr(state, "sharding_strategy"):
                 self._note_first_fsdp(state)
             elif state is not None:
@@ -234,7 +234,7 @@ class _Survey:
 
 
 def _fsdp_state(module: Any) -> Any:
-    """Return the state of either FSDP or of `replicate`. The first FSDP's wrapper is its own state."""
+    """Return the state of either FSDP, if it was applied to this module. The first FSDP's wrapper is its own state."""
     states = sys.modules.get("torch.distributed._composable_state")
     return states._get_module_state(module) if states else None
 
