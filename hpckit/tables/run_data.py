@@ -170,7 +170,7 @@ class RunData:
     @property
     def rank_table(self) -> pd.DataFrame:
         """The `ranks` table."""
-        return self.logs.rank_table(self.name) if self.logs else ranks_table(self.name, self.all_processes)
+        return self.logs.rank_table(self.name) if self.logs else ranks_table(self.name, self.all_processes, self.plan)
 
     # The job's series, by step.
 
