@@ -26,6 +26,7 @@ nav:
       - guard.md
       - long-runs.md
       - many-runs.md
+      - inputs.md
       - large-jobs.md
       - ready-jobs.md
   - Understanding runs:

@@ -17,6 +17,7 @@ __all__ = [
     "init",
     "load",
     "log",
+    "pack",
     "plot",
     "render",
     "runs",
@@ -26,6 +27,7 @@ __all__ = [
 
 if TYPE_CHECKING:
     from hpckit.api.comparison import Comparison, compare
+    from hpckit.api.pack import pack
     from hpckit.api.run import Run
     from hpckit.api.selection import curves, load, plot, runs
     from hpckit.api.submission import render, submit
@@ -47,6 +49,7 @@ _LAZY_IMPORTS = {
     "init": "hpckit.runtime",
     "load": "hpckit.api.selection",
     "log": "hpckit.runtime",
+    "pack": "hpckit.api.pack",
     "plot": "hpckit.api.selection",
     "render": "hpckit.api.submission",
     "runs": "hpckit.api.selection",

@@ -119,7 +119,7 @@ def resume(directory: RunDirectory, runs: Sequence[TrackedRun], time_limit: str 
     chosen = _choose_resumable(directory, runs, force)
     directories, whole = [run.directory for run in chosen], directory.whole
     _require_intact(whole, directories)
-    time_s, dependencies = _parse_time_limit(time_limit), _remaining_dependencies(whole, directories)
+    time_s, dependencies = parse_time_limit(time_limit), _remaining_dependencies(whole, directories)
     chosen = [run for run in chosen if not dependencies.blocks(run.directory)]
     directories, waits = (
         [run.directory for run in chosen],
@@ -202,7 +202,7 @@ def _require_intact(whole: RunDirectory, directories: Sequence[RunDirectory]) ->
         whole.require_whole(file, "Put it back, or submit the job again.")
 
 
-def _parse_time_limit(time_limit: str | int | None) -> int | None:
+def parse_time_limit(time_limit: str | int | None) -> int | None:
     try:
         return None if time_limit is None else parse_time_s(str(time_limit))
     except ValueError as error:

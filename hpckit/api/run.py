@@ -3,7 +3,7 @@
 import copy
 import time
 from abc import ABCMeta
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -244,7 +244,9 @@ class Run(RunView[DirectoryHandle]):
         """
         self._handle.cancel()
 
-    def resume(self, time: str | int | None = None, force: bool = False) -> "Run":
+    def resume(
+        self, time: str | int | None = None, force: bool = False, sweep: Mapping[str, Any] | None = None
+    ) -> "Run":
         """Submit the next attempt of an ended run, and return at once.
 
         Of a sweep, this resumes the points that ended without completing.
@@ -252,6 +254,7 @@ class Run(RunView[DirectoryHandle]):
         Args:
             time: A new time limit, written as in a job file. None keeps the one that it was submitted with.
             force: Also resume what has completed. The program may then overwrite its results.
+            sweep: Values to add to a sweep, like `{"params.seed": [4, 5]}`. Only the missing points are submitted.
 
         Returns:
             This run.
@@ -259,7 +262,13 @@ class Run(RunView[DirectoryHandle]):
         Raises:
             HpckitError: There is nothing to resume, the run was moved or is damaged, or the scheduler refuses the job.
         """
-        self._handle.resume(time, force)
+        if sweep is None:
+            self._handle.resume(time, force)
+        else:
+            from hpckit.api.more_points import add_points
+
+            self._handle = add_points(self._handle, sweep, time, force)
+            vars(self).pop("points", None)
         return self
 
     def logs(self, rank: int | None = None, follow: bool = False, attempt: int | None = None) -> Iterator[str]:

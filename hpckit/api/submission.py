@@ -2,8 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence, Set
-from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,21 +11,19 @@ from hpckit.launch.after import After as After
 from hpckit.launch.draft import Draft as Draft
 from hpckit.launch.draft import PathLike as PathLike
 from hpckit.launch.draft import make_draft, make_function_draft
+from hpckit.launch.inputs import FirstInputs
 from hpckit.launch.preparation import prepared_run, share_with_group
-from hpckit.launch.sweeps import AFTER_DIR
 from hpckit.launch.sweeps import parse_grid as parse_grid
 from hpckit.model.errors import HpckitError, warn
 from hpckit.model.job import SHORTHANDS
 from hpckit.model.site import Site
-from hpckit.model.status import NEVER_STARTED, STOPPED, Status
-from hpckit.schedulers import Extras, get_scheduler
+from hpckit.schedulers import get_scheduler
+from hpckit.store.files import write_atomically
 from hpckit.store.lookup import as_reference_list, register_run
-from hpckit.store.run_directory import RunDirectory
 from hpckit.store.sweep_directory import SweepDirectory
 
 if TYPE_CHECKING:
     from hpckit.api.run import Run
-    from hpckit.schedulers.dependencies import Dependencies
 
 
 def draft(
@@ -90,6 +87,7 @@ def submit(
     after: PathLike | Sequence[PathLike] = (),
     after_each: PathLike | None = None,
     current_code: bool = False,
+    current_inputs: bool = False,
     **keys: Any,
 ) -> "Run":
     """Submit a job and return at once.
@@ -105,6 +103,7 @@ def submit(
         after_each: A sweep. The job gets a point for each of that sweep's, with its parameters and its directory as
             `{{ after_dir }}`, which starts as soon as that point has completed.
         current_code: Repeat a run even if its code has changed since.
+        current_inputs: Repeat a run even if its `inputs` are other data now.
         **keys: Overrides of the job file's keys, as in `nodes=4` or `params={"lr": 0.2}`. `partition` and `account`
             are short for those under `sbatch`. `trial=50` stops the job after 50 steps.
 
@@ -115,7 +114,7 @@ def submit(
         HpckitError: The input is invalid, or the scheduler refused the job. Nothing is left behind.
     """
     earlier = After.find(as_reference_list(after), after_each)
-    return submit_draft(*_draft_any(job, args, site, run_dir, keys, here, current_code, earlier))
+    return submit_draft(*_draft_any(job, args, site, run_dir, keys, here, current_code, earlier), current_inputs)
 
 
 def render(
@@ -128,6 +127,7 @@ def render(
     after: PathLike | Sequence[PathLike] = (),
     after_each: PathLike | None = None,
     current_code: bool = False,
+    current_inputs: bool = False,
     **keys: Any,
 ) -> str:
     """Return the batch script that `submit` would send, without writing anything.
@@ -142,42 +142,45 @@ def render(
         HpckitError: The input is invalid.
     """
     earlier = After.find(as_reference_list(after), after_each)
-    return script_of(_draft_any(job, args, site, run_dir, keys, here, current_code, earlier)[0])
+    return script_of(_draft_any(job, args, site, run_dir, keys, here, current_code, earlier)[0], current_inputs)
 
 
-def script_of(made: Draft) -> str:
-    """Return a draft's script. It cannot wait for earlier runs, which are checked as for a submission."""
-    if made.after:
-        found = _dependencies(made)
-        if waited_for := [*found.of_all, *found.of_points.values()]:
-            warn(f"the script itself does not wait for {waited_for[0].short_path}: `submit` tells the scheduler to.")
+def script_of(made: Draft, current_inputs: bool = False) -> str:
+    """Return a draft's script. Earlier runs are checked as for a submission; inputs may be on another machine."""
+    if not (made.after or made.plan.inputs):
+        return made.script
+    from hpckit.api.prerequisites import check_inputs, dependencies_of, inputs_of
+
+    found = dependencies_of(made)
+    if waited_for := [*found.of_all, *found.of_points.values()]:
+        warn(f"the script itself does not wait for {waited_for[0].short_path}: `submit` tells the scheduler to.")
+    try:
+        check_inputs(made, inputs_of(made), found, current_inputs)
+    except HpckitError as error:
+        warn(str(error))
     return made.script
 
 
-def _dependencies(made: Draft) -> "Dependencies":
-    from hpckit.schedulers.dependencies import find_dependencies
-
-    followed = {values.get(AFTER_DIR) for _, values in made.sweep.points} if made.sweep else set()
-    each = [point for point in made.after.each.points if str(point.path) in followed] if made.after.each else []
-    return find_dependencies(made.after.runs, each, made.plan)
-
-
-def submit_draft(made: Draft, write_more: Callable[[Path], None] | None = None) -> "Run":
+def submit_draft(made: Draft, write_more: Callable[[Path], None] | None = None, current_inputs: bool = False) -> "Run":
     """Write a draft's run directory and submit it. `write_more` adds files to the directory first."""
     # Imported here, as `render` needs none of them.
+    from hpckit.api.prerequisites import check_inputs, dependencies_of, inputs_of, submit_unblocked
     from hpckit.api.run import handle_of, run_for
-    from hpckit.schedulers.control import refuse_directory_in_use, submit_runs, submitting
+    from hpckit.schedulers.control import refuse_directory_in_use, submitting
 
-    dependencies = _dependencies(made)
-    extras = Extras(after=dependencies.of_all, after_each=dependencies.of_points)
+    dependencies, inputs = dependencies_of(made), inputs_of(made)
+    changes = check_inputs(made, inputs, dependencies, current_inputs)
+    origin = made.origin and made.origin | {"changes": [*made.origin["changes"], *changes]}
     if made.user_chose_directory:
         refuse_directory_in_use(made.plan)
     script = None if made.sweep else made.script
-    with prepared_run(made.job, made.site, made.plan, script, made.origin) as prepared, submitting(prepared):
+    with prepared_run(made.job, made.site, made.plan, script, origin) as prepared, submitting(prepared):
         directory = SweepDirectory(prepared.path) if made.sweep else prepared
         if made.after:
             prepared.write(prepared.after_file, **made.after.to_record())
-        copies = made.snapshot.take() if made.snapshot else {}
+        if made.first_run and inputs and not current_inputs:
+            write_atomically(prepared.expected_inputs_file, FirstInputs(made.first_run).record(inputs))
+        copies = made.snapshot.take({each.path for each in inputs}) if made.snapshot else {}
         if made.snapshot:
             Path(made.plan.workdir).mkdir(parents=True, exist_ok=True)
         if write_more:
@@ -188,25 +191,7 @@ def submit_draft(made: Draft, write_more: Callable[[Path], None] | None = None) 
         if made.plan.share == "group":
             share_with_group(prepared, made.job_file, made.site, copies)
         runs = directory.points if isinstance(directory, SweepDirectory) else [directory]
-        cancelled = _held_back(runs, made.plan.accept) if made.after else {}
-        cancelled |= {run: NEVER_STARTED for run in runs if dependencies.blocks(run)}
-        for run, status in cancelled.items():
-            run.save_outcome(status)
-        if queued := [run for run in runs if run not in cancelled]:
-            submit_runs(queued, lambda run: extras)
+        submit_unblocked(runs, made, dependencies, lambda run, extras: extras)
     submitted = run_for(directory)
     handle_of(submitted).submitted_here = True
     return submitted
-
-
-def _held_back(runs: Sequence[RunDirectory], accept: Sequence[str]) -> dict[RunDirectory, Status]:
-    """Find the runs that follow a completed run whose verdict is `fail`. They need not wait in the queue for that."""
-    from hpckit.api.after import judge_earlier_runs
-
-    failure_of = cache(lambda path: judge_earlier_runs([path], accept, only_completed=True).failure)
-    failures = {run: next(filter(None, map(failure_of, run.earlier_runs())), None) for run in runs}
-    held = {run: failure for run, failure in failures.items() if failure}
-    if first := next(iter(held.values()), None):
-        what = "this job is" if len(runs) == 1 else f"{len(held):,} of these {len(runs):,} points are"
-        warn(f"{first.message}. So {what} cancelled. To start all the same, submit with --set accept={first.id}.")
-    return {run: replace(STOPPED["after-fail"], reason=failure.message) for run, failure in held.items()}

@@ -28,6 +28,7 @@ _AT_END = LiveRule(Settles.AT_END, True)
 RULES: dict[str | tuple[str, str], LiveRule] = {
     "records": _AT_END,
     "code-changed": _CERTAIN,
+    "inputs": _CERTAIN,
     "mpi-launcher-mismatch": _CLEARS,  # torch.distributed may yet form the right world
     ("mpi-launcher-mismatch", "may-be-a-tool"): _AT_END,
     "world-size": _CLEARS,  # a rank may take some steps before it joins

@@ -12,6 +12,7 @@ from hpckit.checks import (
     environment,
     expectation,
     hang,
+    inputs,
     mpi_launcher,
     nccl_transport,
     placement,
@@ -57,6 +58,7 @@ _log = logging.getLogger(__name__)
 CHECKS = (
     Check(records.ID, records.check),
     Check(code_changed.ID, code_changed.check),
+    Check(inputs.ID, inputs.check),
     Check(mpi_launcher.ID, mpi_launcher.check),
     Check(world_size.ID, world_size.check, needs="metrics"),
     Check(hang.ID, hang.check),

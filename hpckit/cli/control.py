@@ -82,16 +82,26 @@ def cancel(run: str) -> None:
 @_run_argument
 @click.option("--time", metavar="TIME", help="A new time limit. Default: the one that it was submitted with.")
 @click.option("--force", is_flag=True, help="Resume even a completed run. Its program may overwrite its results.")
+@click.option(
+    "--sweep", metavar="KEY=A,B,C", multiple=True, help="Add to a sweep the points with these values that it lacks."
+)
 @json_option
-def resume(run: str | None, time: str | None, force: bool, as_json: bool) -> None:
+def resume(run: str | None, time: str | None, force: bool, sweep: tuple[str, ...], as_json: bool) -> None:
     """Submit the next attempt of an ended run.
 
-    Of a sweep, it resumes the points that did not complete.
+    Of a sweep, it resumes the points that did not complete. With --sweep, it only adds the missing points.
     """
     if force and not run:
         raise HpckitError("--force may overwrite results, so it needs the run's name: hpckit resume RUN --force")
     handle = _open(run)
-    handle.resume(time, force)
+    if sweep:
+        from hpckit.api.more_points import add_points
+        from hpckit.api.submission import parse_grid
+
+        before, handle = len(handle.runs), add_points(handle, parse_grid(sweep), time, force)
+        print_message(f"added {len(handle.runs) - before:,} to its {before:,} points")
+    else:
+        handle.resume(time, force)
     print_submission(handle, as_json)
 
 

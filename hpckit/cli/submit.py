@@ -75,6 +75,9 @@ _ORIGIN_OPTIONS = (
         is_flag=True,
         help="If JOB is a run, repeat it with the current code even if that has changed.",
     ),
+    click.option(
+        "--current-inputs", is_flag=True, help="If JOB is a run, repeat it even if its inputs are other data."
+    ),
 )
 
 
@@ -153,7 +156,7 @@ def job_keys(settings: tuple[str, ...], **flags: str | None) -> dict[str, str]:
 @_origin_options
 @json_option
 @strict_option
-def run(as_json: bool, strict: bool, **options: Any) -> None:
+def run(current_inputs: bool, as_json: bool, strict: bool, **options: Any) -> None:
     """Submit a job, wait for it, and check it.
 
     JOB is a job file, a job's name, or a run directory to repeat. Words after `--` reach the program verbatim:
@@ -163,14 +166,14 @@ def run(as_json: bool, strict: bool, **options: Any) -> None:
     """
     from hpckit.api.submission import submit_draft
 
-    give_verdict(follow_submission(submit_draft(_draft(**options))), as_json, strict)
+    give_verdict(follow_submission(submit_draft(_draft(**options), None, current_inputs)), as_json, strict)
 
 
 @job_command
 @_sweep_option
 @_origin_options
 @json_option
-def submit(as_json: bool, **options: Any) -> None:
+def submit(current_inputs: bool, as_json: bool, **options: Any) -> None:
     """Submit a job, and print its run directory.
 
     JOB and the words after `--` are as for run.
@@ -178,13 +181,13 @@ def submit(as_json: bool, **options: Any) -> None:
     from hpckit.api.run import submitted_handle
     from hpckit.api.submission import submit_draft
 
-    print_submission(submitted_handle(submit_draft(_draft(**options))), as_json)
+    print_submission(submitted_handle(submit_draft(_draft(**options), None, current_inputs)), as_json)
 
 
 @job_command
 @_sweep_option
 @_origin_options
-def render(**options: Any) -> None:
+def render(current_inputs: bool, **options: Any) -> None:
     """Print the batch script that submit would send.
 
     JOB and the words after `--` are as for run. Nothing is written or submitted.
@@ -194,7 +197,7 @@ def render(**options: Any) -> None:
     made = _draft(**options)
     if made.sweep:
         click.echo(f"the script of the first of {len(made.sweep.points):,} points:", err=True)
-    click.echo(os.fsencode(script_of(made)), nl=False)
+    click.echo(os.fsencode(script_of(made, current_inputs)), nl=False)
 
 
 @click.command(context_settings={"allow_interspersed_args": False})

@@ -21,6 +21,7 @@ from hpckit.model.plan import Plan
 from hpckit.model.site import Site
 from hpckit.store.files import Record
 from hpckit.store.lookup import new_run_path
+from hpckit.store.run_directory import RunDirectory
 from hpckit.store.sweep_directory import is_run, open_run
 
 PathLike = str | os.PathLike[str]
@@ -38,6 +39,12 @@ class Draft:
     job_file: Path | None
     user_chose_directory: bool  # so an earlier run may have been there
     after: After
+    first_run: RunDirectory | None  # that it repeats, or adds points to
+
+    @property
+    def plans(self) -> list[Plan]:
+        """The plan of the run, or of each point."""
+        return list(map(self.sweep.point_plan, range(len(self.sweep.points)))) if self.sweep else [self.plan]
 
 
 @dataclass(frozen=True)
@@ -119,7 +126,19 @@ def make_draft(
         sweep = planner.plan_sweep(points, rerun.source if rerun else reference, words, keys, job.max_parallel)
         job, plan, script = after.inherited_by(job), sweep.variants[0].plan, sweep.first_script()
     origin = rerun.manifest() if rerun else None
-    return Draft(job, site, plan, script, sweep, snapshot, origin, source.path, run_dir is not None, after)
+    return Draft(
+        job,
+        site,
+        plan,
+        script,
+        sweep,
+        snapshot,
+        origin,
+        source.path,
+        run_dir is not None,
+        after,
+        rerun.original if rerun else None,
+    )
 
 
 def make_function_draft(

@@ -114,6 +114,7 @@ def make_plan(
         site_env=_without_replaced(site_env, job, site),
         setup=job.setup,
         teardown=job.teardown,
+        inputs=job.inputs,
         env=job.env,
         command=job.command.rstrip("\n"),
         mpiexec=mpiexec,
@@ -236,7 +237,7 @@ def warn_about_likely_mistakes(job: Job, source: Document, plan: Plan) -> None:
         warn(f"{where}: replacing PYTHONPATH hides the probe. Set it under `env`, or end it with :$PYTHONPATH.")
     if job.mpiexec and plan.launcher != "mpiexec":
         warn(f"{source.where('mpiexec')}: has no effect under launcher {plan.launcher}. Add `launcher: mpiexec`.")
-    used = " ".join([job.command, *job.setup, *job.teardown, job.notify or "", *job.env.values()])
+    used = " ".join([job.command, *job.inputs, *job.setup, *job.teardown, job.notify or "", *job.env.values()])
     for name in job.params:
         others = [other for other in job.params if not source.overridden("params", other)]
         similar = difflib.get_close_matches(name, others, n=1, cutoff=0.5)

@@ -10,6 +10,7 @@ import re
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,7 @@ from hpckit.launch.code.changes import code_changes
 from hpckit.launch.code.snapshot import Snapshot
 from hpckit.launch.jobs import assemble_job
 from hpckit.launch.placement import fit_machine, place
+from hpckit.launch.script.quoting import is_plain
 from hpckit.model.documents import Document, read_document
 from hpckit.model.errors import HpckitError, warn
 from hpckit.model.job import Job, apply_overrides
@@ -25,10 +27,12 @@ from hpckit.model.plan import Layout, Plan
 from hpckit.model.queue_limits import max_time_s
 from hpckit.model.schema import validate
 from hpckit.model.search_path import search_directories
+from hpckit.model.secrets import HIDDEN
 from hpckit.model.site import Site
 from hpckit.model.text import counted
 from hpckit.model.units import format_time
 from hpckit.store.files import Record, is_real_directory
+from hpckit.store.packed import PACK_FILE, Packed, locate_earlier
 from hpckit.store.run_directory import RunDirectory
 from hpckit.store.sweep_directory import Point, SweepDirectory, is_run
 
@@ -40,7 +44,7 @@ _SITE_KEYS = (
     ("gpu_type",),
     ("mpiexec",),
 )
-_SUBMISSION_KEYS = (("sbatch", "dependency"), ("sbatch", "begin"), ("sbatch", "deadline"))
+_SUBMISSION_KEYS = (("sbatch", "dependency"), ("sbatch", "begin"), ("sbatch", "deadline"), ("trial",))
 _SIZES = ("ranks", "nodes", "ranks_per_node")
 _SIZE_KEYS = (*_SIZES, "global_batch", "grad_accum", "data_parallel", "stages")
 _DROPPABLE_KEYS = ((), ("memory",), ("cpus_per_rank",), ("memory", "cpus_per_rank"))  # given up in this order
@@ -65,7 +69,9 @@ class Rerun:
         """Make the job that repeats `original`. `words` and `keys` are from the command line, and take precedence."""
         plan, source = _recorded_job(original)
         rerun = cls(original, plan, source, {key: value for key, value in keys.items() if value is not None})
-        rerun._find_code(assemble_job(source, [], {})[0], current_code)
+        recorded = assemble_job(source, [], {})[0]  # which validates it
+        rerun._adapt_to_archive()
+        rerun._find_code(recorded, current_code)
         elsewhere = not _same_site(original, site)
         rerun._drop((*_SUBMISSION_KEYS, *(_SITE_KEYS if elsewhere else ())))
         if elsewhere:
@@ -91,7 +97,7 @@ class Rerun:
         needed = each or self.plan.after_dir
         if not (needed and _uses(job, "after_dir")):
             return After()
-        path = Path(needed)
+        path = locate_earlier(original, Path(needed))
         if not is_run(path):
             option = "--after-each SWEEP" if each else "--after RUN"
             problem = f"{original.name} read the results of {needed}, which this machine does not have."
@@ -100,8 +106,31 @@ class Rerun:
 
     def manifest(self) -> Record:
         """Return what the new run's run.json says about its origin."""
-        git = {"git": self.original.git} if self.code else {}
+        is_packed_code = self._packed.sources and "workdir" not in self.keys
+        git = {"git": self.original.git} if self.code or is_packed_code else {}
         return {"repeats": str(self.original.path), "changes": self.changes, **git}
+
+    @cached_property
+    def _packed(self) -> Packed:
+        return Packed.of(self.original)
+
+    def _adapt_to_archive(self) -> None:
+        """Point the job of an unpacked run at what came with it, and ask for the secrets that did not."""
+        data, packed = self.source.data, self._packed
+        if not os.path.lexists(self.original.whole.path / PACK_FILE):
+            return
+        for key in ("params", "env", "inputs", "sweep", "command", "setup", "teardown"):
+            moved = _with_paths_moved(data.get(key), packed, is_shell=key in ("command", "setup", "teardown"))
+            if moved != data.get(key):
+                data[key] = moved
+                self.changes.append(f"the paths in `{key}` to those in the archive")
+        for name, value in (data.get("env") or {}).items():
+            if HIDDEN in value and f"env.{name}" not in self.keys:
+                data["env"][name] = f"${{{name}:-}}"
+                self.changes.append(f"env.{name} to your own ${name}, as the archive has no secret")
+        hidden = [key for key, value in data.items() if HIDDEN in str(value) and key not in self.keys]
+        if places := [*hidden, *map(os.path.basename, packed.edited)]:
+            warn(f"a secret in {', '.join(places)} is {HIDDEN}. If the job needs it, put your own there or use --set.")
 
     def _drop(self, keys: Sequence[tuple[str, ...]]) -> None:
         for *section, name in keys:
@@ -118,7 +147,8 @@ class Rerun:
         plan, given = self.plan, self.keys.get("workdir")
         root = self.original.whole.path
         first_path = Path(plan.run_dir)  # a sweep's plan is that of its first point
-        first_code = (first_path.parent if isinstance(self.original.whole, SweepDirectory) else first_path) / "code"
+        of_a_sweep = isinstance(self.original.whole, SweepDirectory) or os.path.lexists(self.original.point_file)
+        first_code = (first_path.parent if of_a_sweep else first_path) / "code"
         old_workdir, old_job_dir = Path(plan.workdir), Path(plan.job_dir)
         ran_snapshot = job.snapshot and old_workdir.is_relative_to(first_code)
         if ran_snapshot and not (given or current_code) and is_real_directory(root / "code"):
@@ -126,13 +156,13 @@ class Rerun:
             self.source.data["workdir"] = str(moved_to / old_workdir.relative_to(moved_from))
         else:
             moved_from = old_workdir
-            moved_to = Path(os.path.abspath(os.path.expanduser(given or job.workdir or "")))
+            moved_to = Path(os.path.abspath(os.path.expanduser(given or self._packed.locate(Path(job.workdir or "")))))
             if not given and not moved_to.is_dir():
                 problem = f"{self.original.name} ran in {moved_to}, which this machine does not have."
                 raise HpckitError(f"{problem} Give the directory with the same code: --set workdir=DIR")
         inside = [moved_to / old_job_dir.relative_to(moved_from)] if old_job_dir.is_relative_to(moved_from) else []
         named = [root / old_job_dir.name for root in search_directories("jobs") if old_job_dir.parent.name == "jobs"]
-        job_dir = next((path for path in (*inside, old_job_dir, *named) if path.is_dir()), None)
+        job_dir = next((path for path in (*inside, self._packed.locate(old_job_dir), *named) if path.is_dir()), None)
         if job_dir is None and _uses(job, "job_dir"):
             problem = f"the job's files were in {old_job_dir}, which this machine does not have."
             raise HpckitError(f"{problem} Copy {self.original.job_file} to where they are now, and run that file.")
@@ -143,7 +173,23 @@ class Rerun:
             problem = f"{self.original.name} ran a snapshot, and this repeat would not."
             raise HpckitError(f"{problem} To run the code in {moved_to} as it is today, add --current-code.")
         places = {Path(job.workdir or ""): moved_to, **({} if ran_snapshot else {old_job_dir: self.source.job_dir})}
+        if not given:
+            places |= {root: self._packed.locate(root) for root in self._packed.sources}
+            self.source.data["workdir"] = str(moved_to)
         self.changes += code_changes(self.original, places, accept=current_code)
+
+
+def _with_paths_moved(value: Any, packed: Packed, is_shell: bool) -> Any:
+    """Replace the paths that an archive has in another place, in the text of a job's key."""
+    if isinstance(value, dict):
+        return {name: _with_paths_moved(each, packed, is_shell) for name, each in value.items()}
+    if isinstance(value, list):
+        return [_with_paths_moved(each, packed, is_shell) for each in value]
+    places = {str(old): str(new) for old, new in packed.places.items() if not is_shell or is_plain(str(new))}
+    if not (places and isinstance(value, str)):
+        return value
+    any_place = "|".join(map(re.escape, sorted(places, key=len, reverse=True)))
+    return re.sub(rf"(?<![\w./}}-])(?:{any_place})(?![^/\s\"':,;)])", lambda found: places[found[0]], value)
 
 
 def _recorded_job(run: RunDirectory) -> tuple[Plan, Document]:
@@ -196,7 +242,7 @@ class _Fit:
 
 def _uses(job: Job, placeholder: str) -> bool:
     """Tell whether the job's shell text or env has this placeholder."""
-    texts = (job.command, *job.setup, *job.teardown, *job.env.values())
+    texts = (job.command, *job.setup, *job.teardown, *job.env.values(), *job.inputs)
     return any(re.search(rf"\{{\{{\s*{placeholder}\s*\}}\}}", text) for text in texts)
 
 

@@ -1,12 +1,16 @@
 """Expands a job's `sweep` into points, plans them, and writes the sweep's directory."""
 
+import contextlib
 import itertools
 import json
 import math
+import os
 import re
+import shutil
+import stat
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from decimal import Decimal
 from pathlib import Path
 from typing import Any
@@ -17,8 +21,9 @@ from hpckit.model.errors import HpckitError, warn
 from hpckit.model.job import SHORTHANDS, Job, split_key
 from hpckit.model.limits import MAX_NUMBER, MAX_POINTS, MAX_SWEPT_VALUES, MAX_VARIANTS
 from hpckit.model.plan import Plan
-from hpckit.store.files import write_atomically
-from hpckit.store.sweep_directory import SweepDirectory, point_name
+from hpckit.store.files import read_bytes, write_atomically
+from hpckit.store.run_directory import RunDirectory
+from hpckit.store.sweep_directory import Point, SweepDirectory, point_name
 
 AFTER_DIR = "after_dir"  # among a point's values, under --after-each
 _UNSWEEPABLE_KEYS = ("sweep", "max_parallel", "snapshot", "workdir", "repeats", AFTER_DIR)
@@ -46,6 +51,8 @@ class SweepPlan:
     variants: Sequence[Variant]
     points: Sequence[tuple[int, Values]]  # each with the number of its variant
     max_parallel: int | None
+    added_to: SweepDirectory | None = None  # if the points follow those of a sweep that exists
+    earlier_values: Values = field(default_factory=dict)  # of that sweep's points, for keys that they did not sweep
 
     def first_script(self) -> str:
         """Render the first point's script as that of a run of its own, which needs no sweep around it."""
@@ -53,45 +60,105 @@ class SweepPlan:
             warnings.simplefilter("ignore")  # rendering the variant has given them
             return self.variants[0].script.for_plan(self.point_plan(0)).text()
 
-    def point_plan(self, number: int) -> Plan:
-        return self.variants[self.points[number][0]].plan.model_copy(update=self._own_fields(number))
+    def point_plan(self, index: int) -> Plan:
+        return self.variants[self.points[index][0]].plan.model_copy(update=self._own_fields(index))
 
     def write(self, path: Path) -> None:
         """Write a job file, plan and script for each variant, and a line for each point."""
         sweep = SweepDirectory(path)
-        for number, variant in enumerate(self.variants):
-            directory = sweep.variant(number)
+        directories = [sweep.variant(number) for number in range(len(self.variants))]
+        for variant, directory in zip(self.variants, directories, strict=True):
             directory.path.mkdir(parents=True)
-            per_point = {"params", "sweep", "max_parallel"}
-            keys = variant.job.model_dump(exclude_unset=True, exclude_none=True, exclude=per_point)
-            write_atomically(directory.job_file, to_yaml(keys))
-            write_atomically(directory.script, variant.script_text)
-            directory.write(directory.plan_file, **variant.plan.to_record())
-        write_atomically(sweep.table_file, "".join(map(self._table_line, range(len(self.points)))))
-        points = list(map(self._index_entry, range(len(self.points))))
-        scripts = (sweep.variant(number).script for number in range(len(self.variants)))
-        written = sweep.describe_written(sweep.table_file, *scripts)
-        sweep.write(sweep.index_file, indent=None, max_parallel=self.max_parallel, written=written, points=points)
+            _write_variant(variant, directory)
+        write_atomically(sweep.table_file, self._table(0))
+        written = sweep.describe_written(sweep.table_file, *(directory.script for directory in directories))
+        sweep.write(
+            sweep.index_file, indent=None, max_parallel=self.max_parallel, written=written, points=self._index(0)
+        )
 
-    def _own_fields(self, number: int) -> dict[str, Any]:
+    @contextlib.contextmanager
+    def appended(self, sweep: SweepDirectory) -> Iterator[list[Point]]:
+        """Add the points to a sweep, and yield them. HpckitError in the block takes them out again."""
+        first_variant = max(entry["variant"] for entry in sweep.index["points"]) + 1
+        directories = [sweep.variant(first_variant + number) for number in range(len(self.variants))]
+        table, index = (os.fsdecode(read_bytes(file)) for file in (sweep.table_file, sweep.index_file))
+        with contextlib.ExitStack() as undo:
+            for variant, directory in zip(self.variants, directories, strict=True):
+                _add_variant(variant, directory, sweep.variant(0), undo)
+            undo.callback(_rewrite, sweep.table_file, table)
+            _rewrite(sweep.table_file, table + self._table(first_variant))
+            written = sweep.describe_written(sweep.table_file, *(directory.script for directory in directories))
+            earlier = [entry | {"values": self._completed(entry["values"])} for entry in sweep.index["points"]]
+            fields = {"points": earlier + self._index(first_variant), "first_size": sweep.first_size}
+            undo.callback(_rewrite, sweep.index_file, index)
+            _rewrite(
+                sweep.index_file,
+                json.dumps(sweep.index | fields | {"written": sweep.index.get("written", {}) | written}) + "\n",
+            )
+            on_refusal = undo.pop_all()  # once a job may exist, only a clear refusal is undone
+        try:
+            yield SweepDirectory(sweep.path).points[len(earlier) :]
+        except HpckitError:
+            on_refusal.close()
+            raise
+
+    def _completed(self, values: Values) -> Values:
+        return values | {key: value for key, value in self.earlier_values.items() if key not in values}
+
+    def _number(self, index: int) -> int:
+        return index + (len(self.added_to.points) if self.added_to else 0)
+
+    def _own_fields(self, index: int) -> dict[str, Any]:
         """Return the fields in which a point's plan differs from its variant's."""
-        index, values = self.points[number]
-        variant = self.variants[index]
-        run_dir = f"{variant.plan.run_dir}/{point_name(number, len(self.points))}"
+        variant, values = self.variants[self.points[index][0]], self.points[index][1]
+        name = point_name(self._number(index), self.added_to.first_size if self.added_to else len(self.points))
         after = {AFTER_DIR: values[AFTER_DIR]} if AFTER_DIR in values else {}
-        return {"params": variant.job.params | params_of(values), "run_dir": run_dir, **after}
+        return {"params": variant.job.params | params_of(values), "run_dir": f"{variant.plan.run_dir}/{name}", **after}
 
-    def _index_entry(self, number: int) -> dict[str, Any]:
-        variant, values = self.points[number]
-        entry = {"variant": variant, "values": {key: value for key, value in values.items() if key != AFTER_DIR}}
-        return entry | {key: value for key, value in values.items() if key == AFTER_DIR}
+    def _index(self, first_variant: int) -> list[dict[str, Any]]:
+        """Return the points' entries of sweep.json."""
+        entries = []
+        for variant, values in self.points:
+            own = dict(values)
+            after = {AFTER_DIR: own.pop(AFTER_DIR)} if AFTER_DIR in own else {}
+            entries.append({"variant": first_variant + variant, "values": own, **after})
+        return entries
 
-    def _table_line(self, number: int) -> str:
-        """Return a point's line of points.tsv, which point.sh reads. No field holds a tab or a line break."""
-        variant, own = self.points[number][0], self._own_fields(number)
-        exports = self.variants[variant].script.point_exports(number, own | own["params"])
-        fields = [Path(own["run_dir"]).name, str(variant), json.dumps(own["params"]), json.dumps(own), exports]
-        return "\t".join(fields) + "\n"
+    def _table(self, first_variant: int) -> str:
+        """Return the points' lines of points.tsv, which point.sh reads. No field holds a tab or a line break."""
+        lines = []
+        for index, (variant, _) in enumerate(self.points):
+            own = self._own_fields(index)
+            exports = self.variants[variant].script.point_exports(self._number(index), own | own["params"])
+            fields = [Path(own["run_dir"]).name, str(first_variant + variant), json.dumps(own["params"])]
+            lines.append("\t".join([*fields, json.dumps(own), exports]) + "\n")
+        return "".join(lines)
+
+
+def _write_variant(variant: Variant, directory: RunDirectory) -> None:
+    keys = variant.job.model_dump(exclude_unset=True, exclude_none=True, exclude={"params", "sweep", "max_parallel"})
+    write_atomically(directory.job_file, to_yaml(keys))
+    write_atomically(directory.script, variant.script_text)
+    directory.write(directory.plan_file, **variant.plan.to_record())
+
+
+def _add_variant(variant: Variant, directory: RunDirectory, like: RunDirectory, undo: contextlib.ExitStack) -> None:
+    """Write a variant into a sweep that exists, as readable as one that it has."""
+    try:
+        directory.path.mkdir(0o700)  # atomic even on NFS: of two clients that add points, one loses
+    except FileExistsError:
+        problem = "another command is adding points to this sweep, or was cut off."
+        raise HpckitError(f"{problem} Try again; if that does not help, remove {directory.path}.") from None
+    undo.callback(shutil.rmtree, directory.path, ignore_errors=True)
+    _write_variant(variant, directory)
+    if os.path.lexists(like.shared_plan_file):
+        directory.write(directory.shared_plan_file, **variant.plan.to_shared_record())
+    for name in (*os.listdir(directory.path), "."):
+        shutil.copymode(like.path / name, directory.path / name)
+
+
+def _rewrite(file: Path, text: str) -> None:
+    write_atomically(file, text, stat.S_IMODE(file.stat().st_mode))
 
 
 def plan_sweep(

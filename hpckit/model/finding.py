@@ -13,9 +13,10 @@ SEVERITY_ORDER: tuple[FindingStatus, ...] = ("fail", "warn", "pass", "unknown")
 SKIPPED, CHECK_ERROR, NOT_RECORDED = "skipped", "check-error", "not-recorded"
 UNVERIFIED = "unverified"  # an `unknown` about something that a run cannot pass without
 NOTE = "note"  # an `unknown` that comes from no check, and tells how the job was run
+ACROSS_POINTS = "across-points"  # a `pass` that another point of the sweep can still overturn
 # What `skip_checks` takes. They are listed here so that loading a job file does not import the checks.
 CHECK_IDS = (
-    *("records", "code-changed", "mpi-launcher-mismatch", "world-size", "hang", "stages", "environment"),
+    *("records", "code-changed", "inputs", "mpi-launcher-mismatch", "world-size", "hang", "stages", "environment"),
     *("frozen-weights", "untrained-parameters", "gradient-handling", "lr-schedule", "eval-mode", "loss-scale"),
     *("loss-shape", "device", "replicas", "sharding", "data-coverage", "epoch-order", "duplicate-batches"),
     *("checkpoint-load", "checkpoint-write", "restart", "resume-state", "uneven-steps", "placement", "backend"),

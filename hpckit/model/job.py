@@ -65,7 +65,7 @@ _KEY_HINTS = {
 SHORTHANDS = {"partition": "sbatch.partition", "account": "sbatch.account"}
 _MAPPING_KEYS = ("params", "env", "sbatch", "srun", "expect")
 _LIST_KEYS = (
-    *((name,) for name in ("setup", "teardown", "stages", "skip_checks", "repeats", "on_fail", "accept")),
+    *((name,) for name in ("inputs", "setup", "teardown", "stages", "skip_checks", "repeats", "on_fail", "accept")),
     ("container", "mounts"),
 )
 _BOUNDS = ("min", "max", "value", "within")
@@ -155,6 +155,7 @@ class Job(Section):
     data_parallel: RankCount | None = None
     grad_accum: Count = 1
     params: dict[ParameterName, Text] = {}
+    inputs: Texts = []
     setup: Texts = []
     teardown: Texts = []
     env: dict[VariableName, Text] = {}
@@ -231,7 +232,7 @@ def apply_overrides(document: Document, overrides: Mapping[str, Any]) -> None:
         if name.startswith("container.") and image and isinstance(image, str):
             document.data["container"] = {"image": image}
         key = split_key(name)
-        value = _parse_collection(key, _as_text(value))
+        value = _parse_collection(key, as_text(value))
         if len(key) == 1 and name in _MAPPING_KEYS and isinstance(value, dict):
             for entry, item in value.items():
                 _assign(document, (name, entry), item)
@@ -249,11 +250,11 @@ def split_key(name: str) -> tuple[str, ...]:
     return (head, rest) if rest else (head.replace("-", "_"),)
 
 
-def _as_text(value: Any) -> Any:
+def as_text(value: Any) -> Any:
     if isinstance(value, Mapping):
-        return {str(name): _as_text(item) for name, item in value.items()}
+        return {str(name): as_text(item) for name, item in value.items()}
     if isinstance(value, Iterable) and not isinstance(value, str | bytes) and getattr(value, "ndim", None) != 0:
-        return [_as_text(item) for item in value]
+        return [as_text(item) for item in value]
     return os.fspath(value) if isinstance(value, os.PathLike) else str(value)
 
 

@@ -185,6 +185,7 @@ class Plan(BaseModel):
     max_requeues: int = 0
     may_requeue: bool = True  # else a new job continues the run
     teardown: list[str] = []
+    inputs: list[str] = []
     on_fail: list[str] = []  # the ids to cancel on, with `cancel` for all that fail
     accept: list[str] = []
     notify: str | None = None

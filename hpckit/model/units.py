@@ -51,6 +51,14 @@ def format_memory(megabytes: int) -> str:
     return f"{megabytes // 1024}G" if megabytes % 1024 == 0 else f"{megabytes}M"
 
 
+def format_bytes(size: int) -> str:
+    """Format a size as `512 bytes` or `1.2 MB`."""
+    for unit, shift in (("TB", 40), ("GB", 30), ("MB", 20), ("KB", 10)):
+        if size >> shift:
+            return f"{size / (1 << shift):,.1f} {unit}"
+    return f"{size:,} byte{'' if size == 1 else 's'}"
+
+
 def _normalize(text: str) -> str:
     if len(word := text.strip().lower()) > _MAX_LENGTH:
         raise ValueError(f"'{word[:20]}...' is too long to be a time or an amount of memory.")

@@ -20,12 +20,12 @@ Record = dict[str, Any]
 _TREATED_AS_MISSING = (errno.ENOENT, errno.ENOTDIR, errno.ELOOP, errno.ENXIO, errno.ENAMETOOLONG, errno.EACCES)
 
 
-def write_atomically(path: Path, text: str) -> None:
-    """Write a file by rename. Whatever the umask, only a group that can read the directory can read it too."""
+def write_atomically(path: Path, text: str, mode: int | None = None) -> None:
+    """Write a file by rename. Without a `mode`, only a group that can read the directory can read it too."""
     temporary = path.with_name(f".{path.name}.{os.urandom(6).hex()}")
     try:
         with open(temporary, "xb") as file:
-            os.fchmod(file.fileno(), 0o600 | path.parent.stat().st_mode & stat.S_IRGRP)
+            os.fchmod(file.fileno(), mode or 0o600 | path.parent.stat().st_mode & stat.S_IRGRP)
             file.write(os.fsencode(text))
         temporary.replace(path)
     finally:

@@ -164,6 +164,12 @@ class _After(_Schema):
     each: str | None = None
 
 
+class _Pack(_Schema):
+    places: dict[str, str] = {}
+    sources: list[str] = []
+    edited: dict[str, str] = {}
+
+
 class _Point(_Schema):
     variant: _PointNumber
     values: dict[str, Any]
@@ -173,6 +179,7 @@ class _Point(_Schema):
 class _Sweep(_Schema):
     points: list[_Point]
     max_parallel: Count | None = None
+    first_size: _PointNumber = 0
     written: _SizesAndChecksums = {}
 
 
@@ -203,6 +210,7 @@ _FILES: dict[str, type[_Schema]] = {
     "outcome.json": _Outcome,
     "after.json": _After,
     "sweep.json": _Sweep,
+    "pack.json": _Pack,
 }
 
 

@@ -33,7 +33,19 @@ from hpckit.store.files import (
 from hpckit.store.records import read_event_list, read_events, read_record
 
 FORMAT_VERSION = 1
-HELPER_SCRIPTS = ("rank", "linkage", "attempt", "launch", "strict", "code", "watchdog", "guard", "point", *SCHEDULERS)
+HELPER_SCRIPTS = (
+    "rank",
+    "linkage",
+    "attempt",
+    "launch",
+    "strict",
+    "code",
+    "inputs",
+    "watchdog",
+    "guard",
+    "point",
+    *SCHEDULERS,
+)
 # Releases before `code` was stored in outcome.json wrote only these reasons, so the table never changes.
 _CODES_OF_OLD_OUTCOMES = {
     "^CANCELLED.*Dependency|^the run that it waited for": "dependency",
@@ -95,6 +107,11 @@ class Attempt:
     def checksums_file(self) -> Path:
         """The checksums of the source files that differed from the submitted ones when it started."""
         return self.path / "code.sha256"
+
+    @property
+    def inputs_file(self) -> Path:
+        """The fingerprints of the job's inputs."""
+        return self.path / "inputs.tsv"
 
     @property
     def diff_file(self) -> Path:
@@ -195,6 +212,7 @@ class RunDirectory:
         self.submission_file = path / "submission.json"
         self.submitting_file = path / "submitting.json"
         self.after_file = path / "after.json"
+        self.expected_inputs_file = path / "expected-inputs.tsv"  # of a repeat: the first run's fingerprints
         self.local_log = path / "local.out"
 
     @classmethod
@@ -263,7 +281,7 @@ class RunDirectory:
         return [f"run-id={run_id}"] if run_id else []
 
     @cached_property
-    def _original_path(self) -> Path | None:
+    def original_path(self) -> Path | None:
         """The directory that the run, or its sweep, was submitted in."""
         if self.plan is None:
             return None
@@ -275,17 +293,17 @@ class RunDirectory:
     def is_in_place(self) -> bool:
         """Whether it is still where its job writes."""
         with contextlib.suppress(OSError, ValueError):
-            return self._original_path is None or self._original_path.samefile(self.whole.path)
+            return self.original_path is None or self.original_path.samefile(self.whole.path)
         return False
 
     @property
     def copied_from(self) -> Path | None:
         """The original, if this is a copy of a run that is still in its place."""
-        if self._original_path is None or self.is_in_place:
+        if self.original_path is None or self.is_in_place:
             return None
         with contextlib.suppress(OSError, ValueError):
-            if RunDirectory(self._original_path).created == self.created:
-                return self._original_path
+            if RunDirectory(self.original_path).created == self.created:
+                return self.original_path
         return None
 
     def earlier_runs(self) -> list[Path]:

@@ -44,6 +44,11 @@ class SweepDirectory(RunDirectory):
     def max_parallel(self) -> int | None:
         return self.index.get("max_parallel")
 
+    @property
+    def first_size(self) -> int:
+        """How many points it was submitted with. That sets the width of their names, also of those added later."""
+        return self.index.get("first_size") or len(self.index.get("points", ()))
+
     @cached_property
     def points(self) -> list["Point"]:
         variants = self.path / "variants"
@@ -54,7 +59,8 @@ class SweepDirectory(RunDirectory):
             if os.path.islink(path):
                 raise HpckitError(f"{path} is a link, and none in a run is followed. Put the directory itself there.")
         listed = self.index.get("points") or [None] * self._count_without_index()
-        return [Point(self, number, len(listed), entry) for number, entry in enumerate(listed)]
+        count = self.first_size or len(listed)
+        return [Point(self, number, count, entry) for number, entry in enumerate(listed)]
 
     def _count_without_index(self) -> int:
         submitted = (number for batch in self.submission().get("batches", []) for number in batch["points"])

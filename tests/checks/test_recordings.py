@@ -13,9 +13,10 @@ from hpckit.checks.training import loss_curve
 CHECK_IDS = [*(check.id for check in CHECKS), hang.TIMEOUT_ID, loss_curve.NAN_ID]
 # These need GPUs: see runtime/test_gpu.py, and test_nccl.py and test_training_records.py for made-up runs.
 ON_GPUS = ("backend", "nccl-socket-fallback", "device")
+OF_SEVERAL_RUNS = ("inputs",)  # see launch/test_inputs.py
 
 
-@pytest.mark.parametrize("check", [check for check in CHECK_IDS if check not in ON_GPUS])
+@pytest.mark.parametrize("check", [check for check in CHECK_IDS if check not in (*ON_GPUS, *OF_SEVERAL_RUNS)])
 def test_a_check_has_a_fault_to_catch_and_a_healthy_run_that_resembles_it(check):
     assert check in {fault.id for fault in FAULTS.values()}
     assert check in {name for healthy in HEALTHY.values() for name in healthy.resembles}

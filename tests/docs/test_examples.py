@@ -15,6 +15,7 @@ from harness import ROOT
 from made_up import MadeUpRun, finding, logged
 from manual import PAGES, blocks, name_of, prose
 from matplotlib import pyplot
+from recordings import open_recording
 from ruamel.yaml import YAML
 
 import hpckit
@@ -130,7 +131,8 @@ def test_yaml_loads(text, cli):
         assert "#SBATCH" in hpckit.render(args=["true"], site="example.yaml")
     else:
         Path("job.yaml").write_text(text + ("" if "command" in keys else "command: python train.py"))
-        assert "{{" not in hpckit.render("job.yaml", site="perlmutter")
+        earlier = [open_recording("two_nodes")] if "after_dir" in text else []
+        assert "{{" not in hpckit.render("job.yaml", site="perlmutter", after=earlier)
 
 
 def stay_on_this_machine():

@@ -20,6 +20,7 @@ from hpckit.model.finding import rules_out_pass
 
 JOBS = ROOT / "jobs"
 NAMES = sorted(f"{path.parent.name}/{path.stem}" for path in JOBS.glob("*/*.yaml") if path.stem != "job")
+NAMES = [name for name in NAMES if not name.startswith("chain/")]  # these need one another: see test_chain.py
 PAGES = [*sorted(JOBS.glob("*/*.md")), ROOT / "docs" / "ready-jobs.md"]
 
 

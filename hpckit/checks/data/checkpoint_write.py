@@ -1,13 +1,19 @@
-"""Checks that each checkpoint file has one writer, and that whole tensors were saved."""
+"""Checks that each checkpoint file has one writer, also among the points of a sweep, and that it is whole."""
+
+import os
+import re
+from dataclasses import replace
 
 from hpckit.checks.data.observations import latest_events
 from hpckit.checks.peers import group_by
 from hpckit.checks.training.observed import at_line, if_meant
-from hpckit.model.finding import Finding
+from hpckit.model.finding import ACROSS_POINTS, Finding
 from hpckit.model.text import counted, name_ranks
 from hpckit.records import events as ev
+from hpckit.records.checkpoints import other_savers, saved_files
 from hpckit.records.data_events import CheckpointWrite
 from hpckit.records.processes import Process, rank_numbers
+from hpckit.store.sweep_directory import Point
 from hpckit.tables.run_data import RunData
 
 ID = "checkpoint-write"
@@ -18,6 +24,9 @@ _GATHER = (
     "gather the weights on all ranks first, as get_model_state_dict() does with full_state_dict=True, "
     "or save every rank's shard with torch.distributed.checkpoint"
 )
+_OWN_DIRECTORY = "give each point a directory of its own, as with `--out {{ run_dir }}`, and run them again"
+_COPIES = re.compile(r"\b(?:cp|mv|rsync|tar)\s")
+_MAX_POINTS_NAMED = 5
 
 Writes = list[tuple[Process, CheckpointWrite]]
 
@@ -26,6 +35,37 @@ def check(data: RunData) -> list[Finding]:
     writes = latest_events(data, CheckpointWrite)
     if not writes:
         return []
+    point = data.records.directory if data.records else None
+    if not isinstance(point, Point) or not (outside := _saved_outside(point)):
+        return _within_the_run(data, writes)
+    findings = [*_shared_with_other_points(point, outside), *_within_the_run(data, writes)]
+    alarms = [finding for finding in findings if finding.status != "pass"]
+    first, *others = alarms or findings
+    return [replace(first, reason=ACROSS_POINTS) if first.status == "pass" else first, *others]
+
+
+def _saved_outside(point: Point) -> list[CheckpointWrite]:
+    own = point.plan.run_dir if point.plan else str(point.path)
+    prefixes = (f"{own}/", f"{os.path.realpath(own)}/")
+    return [write for write in saved_files(point) if not write.path.startswith(prefixes)]
+
+
+def _shared_with_other_points(point: Point, writes: list[CheckpointWrite]) -> list[Finding]:
+    for write in writes:
+        if others := other_savers(point, write):
+            names = ", ".join(each.path.name for each in others[:_MAX_POINTS_NAMED])
+            names += ", ..." if others[_MAX_POINTS_NAMED:] else ""
+            who = f"{counted(len(others), 'other point')} ({names})"
+            message = f"it saved {write.path}{at_line(write.line)}, and so did {who}"
+            if point.plan and _COPIES.search("\n".join([point.plan.command, *point.plan.teardown])):
+                message += ", so its copy is its own only if they ran one after another"
+                return [Finding(ID, "warn", message, fix=_OWN_DIRECTORY, reason="shared-by-points")]
+            message += ", so they overwrite one another's checkpoints"
+            return [Finding(ID, "fail", message, fix=_OWN_DIRECTORY, reason="shared-by-points")]
+    return []
+
+
+def _within_the_run(data: RunData, writes: Writes) -> list[Finding]:
     writes.sort(key=lambda pair: (pair[1].step, not pair[1].renamed))  # a file is known by its final name
     partial = [(rank, write) for rank, write in writes if _has_empty_weights(write) or write.shards > 1]
     if problems := [finding for finding in (_shared_file(writes), _lone_shard(data, writes, partial)) if finding]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from hpckit.launch.code.sources import SCRIPT_SUFFIXES, GitError, checksum, current_commit
 from hpckit.model.errors import HpckitError, warn
 from hpckit.records.used_code import name_files, read_used_code
+from hpckit.store.packed import Packed
 from hpckit.store.run_directory import RunDirectory
 from hpckit.store.sweep_directory import SweepDirectory
 
@@ -50,7 +51,7 @@ def _changed_files(run: RunDirectory, places: Mapping[Path, Path]) -> list[str]:
         [each for each in run.points if each.attempts()] if isinstance(run, SweepDirectory) else []
     )
     changed: dict[str, None] = {}
-    today = functools.cache(checksum)
+    today, edited = functools.cache(checksum), Packed.of(run).edited
     for each in started[:_MAX_POINTS_COMPARED] or [run]:
         code, attempt = read_used_code(each), each.latest_attempt()
         # A program that failed, or that the probe did not see, may need any script.
@@ -58,7 +59,7 @@ def _changed_files(run: RunDirectory, places: Mapping[Path, Path]) -> list[str]:
         for name, digest in code.checksums.items():
             if name in code.used or (not complete and name.endswith(SCRIPT_SUFFIXES)):
                 path = _moved(Path(name), places)
-                if today(path) != digest and (name in code.used or os.path.lexists(path)):
+                if today(path) != edited.get(name, digest) and (name in code.used or os.path.lexists(path)):
                     changed[os.path.relpath(path, next(iter(places.values())))] = None
     return sorted(changed)
 

@@ -4,6 +4,7 @@ import itertools
 import os
 import shutil
 import tempfile
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
@@ -65,10 +66,11 @@ class Snapshot:
             trees += [Path(target.removesuffix(name))] if target.startswith("/") and target.endswith(name) else []
         return list(dict.fromkeys(trees))
 
-    def take(self) -> dict[Path, Path]:
+    def take(self, inputs: Collection[Path] = ()) -> dict[Path, Path]:
         """Copy the code, and return the original of each copied file and directory.
 
-        What git ignores, such as an environment or data, is linked, so that relative paths still find it.
+        What git ignores, such as an environment or data, is linked, so that relative paths still find it. So are the
+        job's `inputs`, which an earlier stage may have yet to make.
         """
         tree = self._list()
         if self.from_run and (listing := read_bytes(self.root.with_name(LISTING))):  # leave out what that run wrote
@@ -81,6 +83,9 @@ class Snapshot:
             ]
         else:
             empty = _empty_directories(self.root, tree)
+        data = {path for path in inputs if self.root in path.parents}
+        tree = _with_links_to(data, tree)
+        empty = [path for path in empty if data.isdisjoint((path, *path.parents))]
         _refuse_huge_tree(self.root, tree)
         directories = {self.root, *empty, *(path.parent for path in (*tree.copied, *tree.linked))}
         directories |= {parent for path in directories for parent in path.parents if parent.is_relative_to(self.root)}
@@ -137,6 +142,17 @@ def _listing(root: Path, run_dir: Path) -> _Tree:
     tree.copied += itertools.chain(*sources.values())
     tree.linked += [path for path in wanted if path not in sources]
     return tree
+
+
+def _with_links_to(data: set[Path], tree: _Tree) -> _Tree:
+    """Link `data` in place of copying it, unless a link above it leads there already."""
+    if not data:
+        return tree
+    copied, linked = (
+        [path for path in paths if data.isdisjoint((path, *path.parents))] for paths in (tree.copied, tree.linked)
+    )
+    above = {*data, *linked, *filter(Path.is_symlink, copied)}
+    return _Tree(copied, [*linked, *(path for path in sorted(data) if above.isdisjoint(path.parents))], tree.tracked)
 
 
 def _without_runs(path: Path, root: Path, run_dir: Path) -> list[Path]:

@@ -36,6 +36,7 @@ class _ShellText:
     env: dict[str, str]
     command: str
     teardown: list[str]
+    inputs: list[str]
     notify: str | None
     guard_python: list[str]  # the directory from which it finds hpckit, and the program
     mpiexec: list[str]
@@ -110,6 +111,7 @@ class Script:
             teardown=lines("teardown", plan.teardown, of_site=False),
             notify=plan.notify and self._fill(as_shell, plan.notify, ("notify",), notify_is_of_site).rstrip(),
             guard_python=guard_python,
+            inputs=[self._fill(as_word, text, ("inputs", index)) for index, text in enumerate(plan.inputs)],
             mpiexec=[self._fill(as_word, word, ("mpiexec",), mpiexec_is_of_site) for word in plan.mpiexec],
             container=container_text(plan, lambda text: self._fill(as_word, text, ("container",))),
             variables=self._placeholders.variables,

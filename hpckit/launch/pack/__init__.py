@@ -1,0 +1,1 @@
+"""Packs a run, its earlier stages and their code into one archive."""
