@@ -79,6 +79,11 @@ def horovod():
     return from_conda_forge("horovod", "horovod=0.28.1=cpu_mpi_mpich*", "pytorch=2.1.*=cpu*", "numpy<2", "scikit-learn")
 
 
+def oldest_torch():
+    """The lowest version that the probe supports."""
+    return from_conda_forge("torch21", "python=3.11", "pytorch=2.1.*=cpu_generic*", "numpy<2")
+
+
 def directory_image(directory):
     """A container image that has bash and a few tools, and nothing else of this machine."""
     tools = ["bash", "sh", "sed", "uname", "mkdir", "date", "sleep", "cat", "env", "ls", "readlink", "true"]

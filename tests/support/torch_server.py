@@ -16,6 +16,7 @@ import socket
 import sys
 
 _FORWARDED = (signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGUSR2, signal.SIGCONT)
+_PIDFD_OPEN = 434  # the system call's number, as conda-forge's Python lacks os.pidfd_open
 _MAX_REQUEST_BYTES = 1 << 17
 
 
@@ -55,6 +56,7 @@ def _call(address, *words):
 
 def _serve(address, *modules):
     """Serve until standard input closes. Returns a request in the process that is to run it, else None."""
+    import ctypes
     import gc
     import importlib
     import select
@@ -83,7 +85,7 @@ def _serve(address, *modules):
                     return json.loads(request)
                 for stream in streams:
                     os.close(stream)
-                jobs[os.pidfd_open(pid)] = connection, pid
+                jobs[ctypes.CDLL(None).syscall(_PIDFD_OPEN, pid, 0)] = connection, pid
                 connection.send(b"%d" % pid)
     _end_jobs(jobs, _callers(jobs))
     return None

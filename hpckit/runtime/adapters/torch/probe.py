@@ -17,6 +17,7 @@ from ...guard import guarded, observe
 from ...originals import os, time
 from ...recorder import recorder
 from .checkpoint_hooks import CheckpointHooks
+from .compiled_optimizer import keep_step_hooks
 from .data_hooks import DataHooks
 from .modules import own_parameters
 from .recipe import RecipeWatch
@@ -45,6 +46,7 @@ def attach(torch: Any) -> None:
         *CheckpointHooks(torch, steps).installers,
     ):
         guarded(hook)()
+    guarded(keep_step_hooks)(torch)
     if trial.STEPS:
         end_trial_in(steps)
     endings = (steps.parameters.before_exit, steps.readings.drain, steps.scaling.before_exit, steps.weights.note_memory)

@@ -17,7 +17,8 @@ def untraced(function: Callable[..., Any], dispensable: bool = False, uses_tenso
     torch = sys.modules["torch"]
     disabled = getattr(torch, "_disable_dynamo", lambda plain: plain)(guarded(function))
     # Disabling costs more than most hooks do, and its first use imports the compiler. So only where it is needed.
-    tracing = getattr(getattr(torch, "compiler", None), "is_dynamo_compiling", lambda: "torch._dynamo" in sys.modules)
+    tracing = getattr(getattr(torch, "compiler", None), "is_dynamo_compiling", None)
+    tracing = tracing or getattr(getattr(torch, "_utils", None), "is_compiling", bool)  # before torch 2.3
     watching_frames = frame_watcher(torch)
 
     dispatch_modes = getattr(getattr(torch, "_C", None), "_len_torch_dispatch_stack", int)
@@ -48,7 +49,13 @@ def untraced(function: Callable[..., Any], dispensable: bool = False, uses_tenso
 def frame_watcher(torch: Any) -> Callable[[], object]:
     """Return a function that says whether torch.compile would now take up any Python function that is called."""
     frames = getattr(getattr(getattr(torch, "_C", None), "_dynamo", None), "eval_frame", None)
-    return getattr(frames, "get_eval_frame_callback", lambda: "torch._dynamo" in sys.modules)
+    return getattr(frames, "get_eval_frame_callback", _has_compiled)
+
+
+def _has_compiled() -> bool:
+    """Whether compiled code may have run, which is all that an earlier torch tells."""
+    frames = sys.modules.get("torch._dynamo.eval_frame")
+    return frames is not None and getattr(frames, "most_recent_backend", True) is not None
 
 
 def _call_outside_modes(torch: Any, function: Callable[..., Any], args: Any, kwargs: Any) -> None:

@@ -213,10 +213,9 @@ class WaitClock:
             self._begin(label, timed=False)
         elif self._is_training_thread():
             cuda, gpu = self._torch.cuda, self._readings.gpu
-            is_aside = self._stream is not None and cuda.current_stream(gpu) != self._stream
-            if is_aside:
+            if self._stream is not None and cuda.current_stream(gpu) != self._stream:
                 self._step.used_side_stream = self._uses_side_streams = self._needs_all_hooks = True
-            self._begin(label, timed=not is_aside)
+            self._begin(label, timed=True)  # on a side stream too, as the call may block the host
 
     def _finish(self, result: object) -> None:
         if not self.timing or self._is_training_thread() or isinstance(result, Exception):
