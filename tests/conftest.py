@@ -1,3 +1,4 @@
+import dataclasses
 import io
 import os
 import re
@@ -17,6 +18,7 @@ from harness import CLUSTER, CLUSTER_STATE, SLURM_VERSION, SLURM_VERSIONS, Machi
 from janitor import MARK, Janitor
 from recordings import open_recording, save_recording
 from scenarios import FAULTS, FILES, HEALTHY
+from torch_server import forking
 
 from hpckit.cli import main
 
@@ -131,6 +133,13 @@ def _cluster_if_marked(request):
 @pytest.fixture(scope="session")
 def local(job_bin):
     with Machine("local", job_bin, sys.executable).with_server() as machine:
+        yield machine
+
+
+@pytest.fixture(scope="module")
+def oldest_torch(local):
+    """A local machine whose jobs' scripts run in forks of a Python with torch 2.1."""
+    with forking(dataclasses.replace(local, job_bin=tools.oldest_torch() / "bin")) as machine:
         yield machine
 
 
