@@ -46,6 +46,7 @@ class RunStatus:
         step: The latest training step.
         loss: The latest training loss; None if that is NaN or Inf.
         global_samples_per_s: The recent throughput of all ranks together.
+        global_tokens_per_s: The same in tokens, where the batches hold token ids.
         counts: For a sweep, the number of points in each state.
         verdict: For a running job, its verdict so far.
     """
@@ -56,6 +57,7 @@ class RunStatus:
     step: int | None
     loss: float | None
     global_samples_per_s: float | None
+    global_tokens_per_s: float | None
     counts: dict[str, int] | None
     verdict: FindingStatus | None
     _record: dict[str, Any] = field(repr=False)
@@ -160,6 +162,7 @@ class RunView(Generic[HandleT], metaclass=ABCMeta):
             step=record.get("step"),
             loss=record.get("loss"),
             global_samples_per_s=record.get("global_samples_per_s"),
+            global_tokens_per_s=record.get("global_tokens_per_s"),
             counts=record.get("counts"),
             verdict=record.get("verdict"),
             _record=record,

@@ -24,7 +24,7 @@ from hpckit.records.history import read_history
 from hpckit.records.log_stream import LogReader, labelled_logs
 from hpckit.records.processes import Process
 from hpckit.records.run_records import RunRecords
-from hpckit.records.stacks import StackGroup, group_stacks, position, recorded_stack
+from hpckit.records.stacks import StackGroup, group_stacks, positions_for
 from hpckit.report.check_result import CheckResult
 from hpckit.report.isolation import gathered_warnings, isolated
 from hpckit.report.overview import Overview, PointOverview, SweepOverview
@@ -209,10 +209,10 @@ class RunHandle(DirectoryHandle, JobHandle):
             raise HpckitError(f"{name} is {self.state}, and has no running rank to ask. See `hpckit status`.")
         if not self.status.ended:
             return self._request_stacks(attempt, _STACK_TIMEOUT_S + 2 * tick_s(len(ranks)))
-        recorded = [recorded_stack(rank, None) for rank in ranks]
-        if not any(recorded):
+        positions = positions_for(ranks, None)
+        if not any(each.frames or each.obstacle for each in positions):
             raise HpckitError(f"{name} has ended, and recorded no stacks. Ask while a job runs.")
-        return group_stacks(map(position, ranks, recorded))
+        return group_stacks(positions)
 
     def results(self, trust: bool) -> list[Any]:
         from hpckit.api.results import read_results
@@ -230,8 +230,11 @@ class RunHandle(DirectoryHandle, JobHandle):
         deadline = time.monotonic() + timeout_s
         while True:
             time.sleep(0.6)
-            positions = [position(rank, recorded_stack(rank, request)) for rank in self._ranks_of(attempt)]
-            if all(each.frames or each.exited for each in positions) or time.monotonic() > deadline:
+            positions = positions_for(self._ranks_of(attempt), request)
+            is_busy = any((host / "native.busy").exists() for host in attempt.hosts())
+            if (
+                not is_busy and all(each.frames or each.exited or each.obstacle for each in positions)
+            ) or time.monotonic() > deadline:
                 return group_stacks(positions)
 
     def _progress(self, attempt: int) -> Progress:

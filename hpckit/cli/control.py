@@ -109,7 +109,7 @@ def resume(run: str | None, time: str | None, force: bool, sweep: tuple[str, ...
 @_run_argument
 @json_option
 def stacks(run: str | None, as_json: bool) -> None:
-    """Print each rank's Python stack.
+    """Print each rank's stack: Python's, or that of a compiled MPI program.
 
     For an ended run, it prints the last stacks that were recorded.
     """

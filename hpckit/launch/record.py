@@ -60,7 +60,7 @@ def _create(directory: RunDirectory, share: str) -> None:
         raise HpckitError(
             f"{directory.path} is not empty, and `hpckit record` did not make it. Choose another --run-dir."
         )
-    install_runtime(directory, ("rank", "linkage", "slurm"))
+    install_runtime(directory, ("rank", "linkage", "native_stacks", "slurm"))
 
 
 def _attempt_number(directory: RunDirectory, rank: str | None, node_rank: str | None) -> int:

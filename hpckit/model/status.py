@@ -79,6 +79,7 @@ class Progress:
     loss: float | None = None
     global_samples_per_s: float | None = None
     steps_per_s: float | None = None
+    global_tokens_per_s: float | None = None
 
     @property
     def is_empty(self) -> bool:

@@ -62,6 +62,8 @@ class Overview:
             parts.append(format_throughput(progress.global_samples_per_s, "samples"))
         elif self.is_live and progress.steps_per_s:
             parts.append(format_throughput(progress.steps_per_s, "steps"))
+        if self.is_live and progress.global_tokens_per_s:
+            parts.append(format_throughput(progress.global_tokens_per_s, "tokens"))
         return "  ".join(parts)
 
     def remark(self) -> str:

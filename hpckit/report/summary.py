@@ -28,6 +28,7 @@ _FINAL_VALUE_TITLES = {
     "val.loss": "val loss",
     "val.accuracy": "val accuracy",
     "global_samples_per_s": "samples/s",
+    "global_tokens_per_s": "tokens/s",
 }
 
 

@@ -17,6 +17,7 @@ _SCALING_FORMATS = {
     "world_size": ",",
     "global_batch": ",",
     "global_samples_per_s": ",.1f",
+    "global_tokens_per_s": ",.0f",
     "speedup": ".2f",
     "efficiency": ".0%",
 }

@@ -36,6 +36,7 @@ FORMAT_VERSION = 1
 HELPER_SCRIPTS = (
     "rank",
     "linkage",
+    "native_stacks",
     "attempt",
     "launch",
     "strict",

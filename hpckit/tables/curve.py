@@ -1,5 +1,7 @@
 """The `curve` table: the job's loss, samples and throughput, by step."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
@@ -7,6 +9,7 @@ from hpckit.tables.frames import Numbers, step_column
 from hpckit.tables.metrics import column, reported
 from hpckit.tables.rules.counters import usual_stride
 from hpckit.tables.steps import printed_global_rate
+from hpckit.tables.throughput import logged_tokens
 
 
 def recorded_curve(run: str, logged: pd.DataFrame, probed: pd.DataFrame) -> pd.DataFrame:
@@ -26,16 +29,41 @@ def recorded_curve(run: str, logged: pd.DataFrame, probed: pd.DataFrame) -> pd.D
         since = so_far - so_far.shift(fill_value=0)
         elapsed_s, seen = so_far["seconds"].fillna(elapsed_s), so_far["samples"].fillna(seen)
         rate = rate.fillna(since["samples"] / since["seconds"])
-    return _curve(run, steps, elapsed_s, seen, rate.replace(np.inf, np.nan))
+    return _curve(run, steps, elapsed_s, seen, rate.replace(np.inf, np.nan)).assign(**_tokens(logged, probed))
+
+
+def _tokens(logged: pd.DataFrame, probed: pd.DataFrame) -> dict[str, "pd.Series[Any]"]:
+    """Return the columns of the tokens so far and of their rate; none if no tokens were counted."""
+    if (own := logged_tokens(logged)).notna().any():
+        tokens = own * _steps_covered(logged)
+        so_far, seconds = tokens.cumsum(skipna=False), logged["seconds"]
+    elif probed["tokens"].notna().any():
+        totals = pd.DataFrame({"tokens": probed["tokens"].cumsum(skipna=False), "seconds": probed["seconds"].cumsum()})
+        tokens, seconds, so_far = probed["tokens"], probed["seconds"], totals["tokens"]
+        if len(logged):
+            totals = totals.set_axis(probed["step"].astype(float)).reindex(logged["probe_step"].round())
+            since = (totals - totals.shift(fill_value=0)).reset_index(drop=True)
+            tokens, seconds, so_far = since["tokens"], since["seconds"], totals["tokens"].reset_index(drop=True)
+    else:
+        return {}
+    return {"tokens": _whole_numbers(so_far), "global_tokens_per_s": tokens / seconds.where(seconds > 0)}
+
+
+def _whole_numbers(counts: "pd.Series[float]") -> "pd.Series[Any]":
+    return counts.where(counts.abs() < 2**53).round().astype("Int64")
 
 
 def _logged_samples(steps: pd.DataFrame) -> "pd.Series[float]":
     """Return the samples since the row before, if steps that were not logged had as many as the next that was."""
+    return (steps["step_samples"] * _steps_covered(steps)).fillna(steps["samples"].where(steps["step_samples"].isna()))
+
+
+def _steps_covered(steps: pd.DataFrame) -> "pd.Series[float]":
     covered = steps["step"].diff()
     # The first report of a new training comes no later than the usual distance between two.
     if steps["step"].iloc[0] <= max(usual_stride(steps["step"].to_numpy(float)), 1):
         covered.iloc[0] = max(steps["step"].iloc[0], 1)
-    return (steps["step_samples"] * covered.clip(lower=1)).fillna(steps["samples"].where(steps["step_samples"].isna()))
+    return covered.clip(lower=1)
 
 
 def printed_curve(run: str, steps: pd.DataFrame, replicas: int | None) -> pd.DataFrame:
@@ -60,7 +88,7 @@ def _curve(
             "run": pd.Series(run, index=steps.index, dtype="string"),
             "step": step_column(steps["step"].to_numpy(float)),
             "elapsed_s": elapsed_s,
-            "samples": samples.where(samples.abs() < 2**53).round().astype("Int64"),
+            "samples": _whole_numbers(samples),
             "loss": steps["loss"],
             "global_samples_per_s": rate,
             "_nan_loss": steps["_nan_loss"],

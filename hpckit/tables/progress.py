@@ -97,7 +97,8 @@ def _from_records(tails: list[list[Record]], replicas: int | None) -> Progress:
     step = next(in_all, ranks[0][-1]).get("step")
     latest = [rows[step] for rows in by_step if "loss" in rows.get(step, ())]
     weights = [row["samples"] if all(each.get("samples", 0) > 0 for each in latest) else 1 for row in latest]
-    samples_per_s, steps_per_s = _rates([row for rows in probed for row in rows])
+    timed = [row for rows in probed for row in rows if row.get("step_time_s")]
+    samples_per_s, tokens_per_s, steps_per_s = (_rate(timed, name) for name in ("samples", "tokens", None))
     return Progress(
         step=int(step) if step is not None and abs(step) < 2**53 else None,
         loss=sum(row["loss"] * weight for row, weight in zip(latest, weights, strict=True)) / sum(weights)
@@ -105,6 +106,7 @@ def _from_records(tails: list[list[Record]], replicas: int | None) -> Progress:
         else None,
         global_samples_per_s=samples_per_s * replicas if samples_per_s and replicas else None,
         steps_per_s=steps_per_s,
+        global_tokens_per_s=tokens_per_s * replicas if tokens_per_s and replicas else None,
     )
 
 
@@ -128,10 +130,9 @@ def _loss_name(row: Record) -> str | None:
     return min(names, key=names.__getitem__, default=None)
 
 
-def _rates(rows: list[Record]) -> tuple[float | None, float | None]:
-    timed = [row for row in rows if row.get("step_time_s")]
+def _rate(timed: list[Record], name: str | None) -> float | None:
+    """Return one rank's samples or tokens a second, if all rows have them; with None, its steps."""
     seconds = sum(row["step_time_s"] for row in timed)
-    if not seconds:
-        return None, None
-    samples = sum(row["samples"] for row in timed) if all("samples" in row for row in timed) else None
-    return samples and samples / seconds, len(timed) / seconds
+    if not seconds or (name and any(name not in row for row in timed)):
+        return None
+    return float(sum(row[name] if name else 1 for row in timed) / seconds)

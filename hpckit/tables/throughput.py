@@ -11,6 +11,7 @@ from hpckit.tables.steps import printed_global_rate
 
 _MIN_WINDOW_STEPS = 5
 _MAX_WINDOWS = 100
+_MIN_RISING_REPORTS = 5
 # The unit of each printed column, and whether it surely covers the whole job and not one rank.
 _UNITS = {
     "samples_per_s": ("samples", False),
@@ -103,6 +104,27 @@ def measure_throughput(steps: pd.DataFrame) -> Throughput | None:
     seconds = np.add.reduceat(timed["seconds"].to_numpy(float), starts)
     work = np.add.reduceat(timed[unit].to_numpy(float), starts)
     return Throughput(timed["step"].to_numpy(float)[starts], seconds, work / seconds, unit, timed_steps, each_step)
+
+
+def logged_tokens(steps: pd.DataFrame) -> "pd.Series[float]":
+    """Return the job's tokens in each logged step. None are known if they always rise, as a total so far does."""
+    rises = steps["tokens"].dropna().diff().iloc[1:] > 0
+    return steps["tokens"].mask(np.full(len(steps), len(rises) >= _MIN_RISING_REPORTS and rises.all()))
+
+
+def recorded_token_rate(logged: pd.DataFrame, probed: pd.DataFrame) -> float | None:
+    """Return the job's tokens a second after the warm-up: as logged, else from logged tokens, else from the probe's."""
+    if reported := reported_token_rate(logged):
+        return reported
+    for steps, tokens in ((logged, logged_tokens(logged) * logged["steps"]), (probed, probed["tokens"])):
+        if tokens.notna().any() and (measured := measure_throughput(steps.assign(samples=tokens))):
+            return measured.global_samples_per_s
+    return None
+
+
+def reported_token_rate(steps: pd.DataFrame) -> float | None:
+    rates = _positive(steps["global_tokens_per_s"]).dropna()
+    return float(rates.iloc[len(rates) // 10 :].median()) if len(rates) else None
 
 
 def _window_starts(seconds: Numbers) -> list[int]:
