@@ -20,11 +20,11 @@ from .checkpoint_hooks import CheckpointHooks
 from .compiled_optimizer import keep_step_hooks
 from .data_hooks import DataHooks
 from .modules import own_parameters
+from .optimizers import parameters_of
 from .recipe import RecipeWatch
 from .steps import StepTracker
 from .training_hooks import TrainingHooks
 from .trial_steps import end_trial_in
-from .weights import parameters_of
 
 _OTHER_COMMUNICATION = ("horovod", "mpi4py.MPI")
 _ENVIRONMENTS = ("gymnasium", "gym", "dm_env", "torchrl", "ale_py", "pettingzoo", "brax", "stable_baselines3")
