@@ -119,8 +119,13 @@ class LiveFindings:
 
         for job in self._jobs:
             attempt = job.directory.current_attempt()
-            if job.status.ended and attempt and not GuardLog(attempt).has_notified_of_end:
+            if job.status.ended and attempt and _lacks_last_notify(job, GuardLog(attempt)):
                 try:
                     notify(attempt, "end", job.check_record())
                 except Exception:
                     _log.debug("notifying of %s raised", job.name, exc_info=True)
+
+
+def _lacks_last_notify(job: RunHandle, log: GuardLog) -> bool:
+    has_failed = log.attempt.batch_events().get("notify_ended", {}).get("exit_code") or log.last("missing")
+    return not log.has_notified_of_end and bool(has_failed or job.status.code == "node-failure")

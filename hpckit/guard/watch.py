@@ -10,11 +10,13 @@ from typing import Any
 import numpy as np
 
 from hpckit.checks.runner import run_checks
+from hpckit.checks.training.loss_curve import NAN_ID
 from hpckit.guard.alarms import Countdown, Moment, alarms_in, weights_are_sound
 from hpckit.guard.notify import notify
 from hpckit.model.finding import Finding, VerdictSoFar
 from hpckit.model.status import Status
 from hpckit.model.units import wait_s
+from hpckit.records.events import Training
 from hpckit.records.guard_log import GuardLog
 from hpckit.store.run_directory import Attempt, RunDirectory
 from hpckit.tables.metrics import reported
@@ -92,7 +94,7 @@ class Guard:
             self._so_far = so_far
             attempt.add_guard_event("verdict", **asdict(so_far))
         if self._on_fail:
-            self._cancel_if_due(findings, _moment(data, self.watch.checked_at))
+            self._cancel_if_due(_of_current_try(findings, data), _moment(data, self.watch.checked_at))
         if self._trial and _printed_steps(data) >= self._trial:
             attempt.ask_to_end("trial")
         if new and attempt.notify_script.exists():
@@ -101,7 +103,7 @@ class Guard:
     def _cancel_if_due(self, findings: list[Finding], now: Moment) -> None:
         cause = self._countdown.update(findings, now)
         if cause and not self._has_asked_to_end:
-            may_save = weights_are_sound(findings)
+            may_save = weights_are_sound(self.watch.findings)
             self._attempt.add_guard_event("cancel", finding=asdict(cause), may_save=may_save)
             self._attempt.ask_to_end("save" if may_save else "kill")
             self._has_asked_to_end = True
@@ -114,6 +116,22 @@ class Guard:
         loss = read_progress(self.watch.directory).loss
         was_finite, self._loss_was_finite = self._loss_was_finite, loss is None or math.isfinite(loss)
         return was_finite and not self._loss_was_finite
+
+
+def _of_current_try(findings: list[Finding], data: RunData) -> list[Finding]:
+    """Keep the findings about what the job is doing now, as it may have left a failure behind and tried again."""
+    if not data.records or not alarms_in(findings):
+        return findings
+    if len(data.trainings) > 1:
+        trainings = data.records.trainings
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            findings = run_checks(data.trainings[trainings.main if trainings.count > 1 else -1], diagnosis=False)
+    # The ranks on record may be of two tries, which no check can compare.
+    programs = {sum(bool(each.last(Training)) for each in rank.interpreters) for rank in data.ranks} - {0}
+    if len(programs) > 1 or any(rank.exception or rank.exit_code for rank in data.ranks):
+        return [each for each in findings if each.id == NAN_ID]
+    return findings
 
 
 def _moment(data: RunData, now: float) -> Moment:

@@ -251,6 +251,7 @@ def test_the_tutorial_on_a_laptop(local):
     printed = follow(local, [block for block in blocks(TUTORIAL, *SHELLS) if block.heading != "On a cluster"])
     assert "pass     expectation" in said(printed, "--run-dir runs/first")
     assert re.search("warn +loss-curve: stayed flat.*fail +expectation", said(printed, "params.lr=0"), re.DOTALL)
+    assert re.search("after 50 steps.*for 11,000 steps.*verdict so far: pass", said(printed, "--trial"), re.DOTALL)
     assert "learning-rate" in said(printed, "compare")
     assert "pass     loss-curve" in said(printed, "train.py")
     assert Path("curve.csv").read_text().startswith("run,step")

@@ -124,3 +124,11 @@ def test_a_refusal_names_the_key(cluster):
     assert refused.returncode == 2
     assert "look at `queues`" in refused.stderr
     assert not Path("runs").exists()
+
+
+@pytest.mark.exhaustive
+def test_a_python_for_the_guard_that_the_nodes_cannot_run(cluster, without_torch):
+    Path("python").write_bytes(b"\x7fELF of another architecture\0")
+    Path("python").chmod(0o755)
+    outcome = doctor(cluster, f"setup: [{without_torch}]\nlauncher: mpiexec\nguard_python: {Path('python').absolute()}")
+    assert (outcome.exit_code, outcome.first["id"], "guard_python" in outcome.first["fix"]) == (1, "guard", True)

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from harness import PROGRAMS, case, exhaustive
+from harness import PROGRAMS, ROOT, case, exhaustive
 
 pytestmark = pytest.mark.slow
 PROGRAM = ("--", "python", PROGRAMS / "guarded.py")
@@ -25,6 +25,15 @@ def test_a_wrong_run_holds_back_the_next_unless_that_accepts_the_finding(machine
     assert at_once.report["job_id"] is None
     assert not Path("started").exists()
     assert machine.run("--after", wrong, "--set=accept=nan-loss", "--", "true").report["state"] == "completed"
+
+
+@pytest.mark.exhaustive
+def test_the_verdict_in_the_job_uses_the_projects_log_formats(local):
+    Path("log_formats").mkdir()
+    Path("log_formats/mine.yaml").write_text((ROOT / "log_formats" / "darknet.yaml").read_text())
+    run_dir = local.submit("--set=notify=echo $HPCKIT_PATH > searched", "--", "true")
+    local.wait(run_dir)
+    assert Path("searched").read_text().strip() == str(Path.cwd())
 
 
 def test_without_a_verdict_the_job_starts_and_says_so(local):

@@ -8,7 +8,7 @@ from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import pytest
-from harness import PROGRAMS, ROOT, case, eventually, exhaustive, processes_of
+from harness import ONE_BY_TWO, PROGRAMS, ROOT, case, eventually, exhaustive, processes_of
 
 import hpckit
 from hpckit.guard.notify import notify
@@ -50,7 +50,7 @@ def profile(machine, text):
     indirect=["machine"],
 )
 def test_a_lasting_nan_cancels_the_job_and_nothing_saves_it(machine, launcher, saves):
-    options = ("--nodes", 2, "--launcher", launcher, "--set=on_fail=cancel", "--set=max_requeues=2", NOTIFY)
+    options = (*ONE_BY_TWO, "--launcher", launcher, "--set=on_fail=cancel", "--set=max_requeues=2", NOTIFY)
     outcome = machine.run(*options, "--set=teardown=echo $HPCKIT_STOPPED > stopped", *PROGRAM, "nan", saves)
     assert (outcome.exit_code, outcome.report["state"]) == (1, "cancelled")
     assert [(each["id"], each["status"]) for each in outcome.alarms] == [("nan-loss", "fail"), ("cancelled", "fail")]
@@ -70,7 +70,7 @@ def test_a_lasting_nan_cancels_the_job_and_nothing_saves_it(machine, launcher, s
 @pytest.mark.parametrize("machine", [case("local"), exhaustive("cluster")], indirect=True)
 def test_a_listed_warning_cancels_the_job_once_it_has_saved(machine):
     site = profile(machine, "fabric: infiniband")
-    outcome = machine.run(*site, "--nodes", 2, "--set=on_fail=[NCCL_socket_fallback]", *PROGRAM, "sockets", "listens")
+    outcome = machine.run(*site, *ONE_BY_TWO, "--set=on_fail=[NCCL_socket_fallback]", *PROGRAM, "sockets", "listens")
     assert (outcome.exit_code, outcome.first["id"], outcome.first["status"]) == (1, "nccl-socket-fallback", "warn")
     assert Path("saved").exists()
 
@@ -91,6 +91,26 @@ def test_by_default_an_alarm_is_only_reported_and_a_guard_that_is_killed_leaves_
         "nan-loss",
         "unknown",
     )
+
+
+@pytest.mark.exhaustive
+def test_a_failure_that_is_tried_again_is_not_cancelled(local):
+    program = f"python {PROGRAMS / 'guarded.py'}"
+    first_alarm = "until grep -q nan-loss $HPCKIT_RUN_DIR/attempts/0/guard.jsonl; do sleep 0.1; done"
+    outcome = local.run("--set=on_fail=cancel", f"--set=command={program} nan raises || {first_alarm}; {program} 300")
+    assert outcome.report["state"] == "completed"
+
+
+@pytest.mark.parametrize("machine", [exhaustive("local"), exhaustive("cluster")], indirect=True)
+def test_notify_tells_of_a_job_that_is_cancelled_or_fails_in_setup(machine, monkeypatch):
+    monkeypatch.setenv("HPCKIT_KILL_WAIT_S", "60")
+    machine.run(NOTIFY, "--set=setup=exit 3", "--", "true")
+    assert [(each["event"], each["state"], each["verdict"]) for each in events()] == [("end", "failed", "fail")]
+    run_dir = machine.submit(NOTIFY, *PROGRAM)
+    eventually(lambda: machine.status(run_dir)["step"])
+    machine.hpckit("cancel", run_dir)
+    machine.wait(run_dir)
+    assert (events()[-1]["event"], events()[-1]["state"]) == ("end", "cancelled")
 
 
 def test_the_client_that_submitted_the_job_stands_in(local):

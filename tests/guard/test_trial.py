@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import pytest
-from harness import PROGRAMS, case, exhaustive
+from harness import ONE_BY_TWO, PROGRAMS, case, exhaustive
 from made_up import MadeUpRun, finding, probed, write_lines
 
 import hpckit
@@ -16,7 +16,7 @@ PROGRAM = ("--", "python", PROGRAMS / "guarded.py")
 @pytest.mark.parametrize("machine", [case("local"), case("cluster")], indirect=True)
 def test_a_trial_stops_cleanly_and_is_no_completed_run(machine):
     command = f"--set=command=python {PROGRAMS / 'guarded.py'} listens --steps=100000 && touch evaluated"
-    outcome = machine.run("--trial", 50, "--nodes", 2, "--set=max_requeues=2", "--set=expect.loss.max=1e-9", command)
+    outcome = machine.run("--trial", 50, *ONE_BY_TWO, "--set=max_requeues=2", "--set=expect.loss.max=1e-9", command)
     assert (outcome.exit_code, outcome.alarms, outcome.statuses["expectation"]) == (0, [], "unknown")
     assert outcome.run.metrics.groupby("rank")["step"].max().tolist() == [50, 50]
     assert "100,000 steps" in outcome.finding("trial")["message"]
@@ -44,7 +44,9 @@ def test_the_guard_ends_the_trial_of_a_program_that_only_prints(machine):
 
 
 @pytest.mark.torch
-def test_the_probe_ends_a_trial_in_python(job_bin):
+@pytest.mark.exhaustive
+def test_the_probe_ends_a_trial_in_python(job_bin, monkeypatch):
+    monkeypatch.setenv("PATH", str(job_bin), prepend=":")
     run = hpckit.submit("digits", site="local", trial=30, params={"epochs": 100}).wait()
     result = run.check()
     assert result.verdict == "pass"

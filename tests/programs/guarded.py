@@ -1,7 +1,8 @@
 """Takes steps with a falling loss, and without torch, until there is a file `enough`. Arguments say what goes wrong.
 
 nan: from step 10 on; sockets: NCCL's line for TCP; listens: saves when should_stop() says; handles: saves at TERM;
-prints: its loss, and logs nothing; rank-0: only that rank logs; 30: takes that many steps.
+prints: its loss, and logs nothing; rank-0: only that rank logs; 30: takes that many steps;
+raises: at step 13.
 """
 
 import itertools
@@ -30,6 +31,8 @@ try:
             time.sleep(0.5)
             Path("saved").touch()
             sys.exit()
+        if "raises" in does and step == 13:
+            raise ValueError("the loss is NaN")
         if step == last or Path("enough").exists():
             break
         time.sleep(0.01)

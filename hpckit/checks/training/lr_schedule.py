@@ -39,6 +39,9 @@ def check(data: RunData) -> list[Finding]:
     if found := _never_stepped(data, rates) or _negligible(data, ranks, rates) or _overrun(data, rates):
         return [found]
     low, high = rates.min(), rates.max()
+    if high <= _NEGLIGIBLE_RATE and data.state != "completed":
+        message = f"the learning rate is {high:.3g} in all {counted(len(rates), 'step')} so far"
+        return [Finding(ID, "unknown", message, fix="nothing is wrong if a warm-up begins with a wait")]
     return [Finding(ID, "pass", f"the learning rate is {low:.3g}" + (f" to {high:.3g}" if high > low else ""))]
 
 

@@ -4,6 +4,7 @@ import json
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 import jinja2
 
@@ -16,7 +17,7 @@ from hpckit.model.documents import Document, Key
 from hpckit.model.errors import HpckitError
 from hpckit.model.launchers import MPI_FLAVOURS
 from hpckit.model.plan import Plan
-from hpckit.model.search_path import PACKAGE, render_template
+from hpckit.model.search_path import PACKAGE, render_template, search_directories
 from hpckit.schedulers import get_scheduler
 from hpckit.store.run_directory import FORMAT_VERSION
 
@@ -77,6 +78,7 @@ class Script:
             shell=self._shell,
             scheduler=scheduler,
             version=hpckit.__version__,
+            project=str(Path.cwd()) if any(map(_is_searched_here, ("log_formats", "causes"))) else None,
             is_variant=self._is_variant,
             new_run_script=str(SHELL / "new_run.sh"),
             new_run_arguments=_new_run_arguments(plan),
@@ -124,6 +126,11 @@ class Script:
             if of_site:
                 raise HpckitError(f"profile {self._plan.site}: {'.'.join(map(str, key))}: {error}") from error
             raise self._source.error(key, str(error)) from error
+
+
+def _is_searched_here(kind: str) -> bool:
+    """Whether the current directory adds files of this kind to the search path. The guard runs in another."""
+    return Path(kind).is_dir() and Path.cwd() / kind in search_directories(kind)
 
 
 def _mpiexec_options(plan: Plan) -> dict[str, MpiexecOptions]:

@@ -1,8 +1,10 @@
 #!/usr/bin/env bash
 # The batch script's side of the guard, which runs the checks inside the job. attempt.sh sources it.
 #
-#   hpckit_guard DIRECTORY PYTHON report|cancel|trial    holds the job back if a run in --after is wrong, and
-#                                                        starts the guard; PYTHON finds hpckit from DIRECTORY
+#   hpckit_guard DIRECTORY PYTHON report|cancel|trial [PROJECT]
+#
+# holds the job back if a run in --after is wrong, and starts the guard. PYTHON finds hpckit from DIRECTORY, and
+# PROJECT has log formats or causes of its own.
 #
 # Whoever wants the ranks ended leaves a file in the attempt, so that a client or a rank on another host can too:
 #
@@ -11,11 +13,10 @@
 #   cancel.trial  a rank has taken the steps of the trial
 
 # shellcheck disable=SC2034,SC2154  # it shares variables with attempt.sh
-hpckit_guard_shell='' hpckit_guard_command=()
+hpckit_guard_shell='' hpckit_guard_python=''
 
 hpckit_guard() {
-  hpckit_guard_directory=$1 hpckit_guard_python=$2
-  hpckit_guard_command=("$2" -m hpckit.api.guard "$HPCKIT_RUN_DIR")
+  hpckit_guard_directory=$1 hpckit_guard_python=$2 hpckit_guard_project=${4:-}
   touch "$hpckit_dir"/guard.{jsonl,log} || true
   hpckit_judge_earlier_runs
   hpckit_in_guard_shell "$3" 187>&- >>"$hpckit_dir/guard.log" 2>&1 &
@@ -25,7 +26,9 @@ hpckit_guard() {
 hpckit_become_guard() { # ACTION [PREFIX...]; call it in a subshell
   cd "$hpckit_guard_directory" || cd /
   export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
-  exec "${@:2}" "${hpckit_guard_command[@]}" "$1" </dev/null 187>&- >>"$hpckit_dir/guard.log" 2>&1
+  [[ -z $hpckit_guard_project ]] || export HPCKIT_PATH=$hpckit_guard_project${HPCKIT_PATH:+:$HPCKIT_PATH}
+  exec </dev/null 187>&- >>"$hpckit_dir/guard.log" 2>&1
+  exec "${@:2}" "$hpckit_guard_python" -m hpckit.api.guard "$HPCKIT_RUN_DIR" "$1"
 }
 
 hpckit_record_guard() { # EVENT EXIT_CODE
@@ -51,7 +54,7 @@ hpckit_judge_earlier_runs() {
 
 hpckit_in_guard_shell() { # report|cancel|trial
   set +eu
-  local python='' delay_s=${HPCKIT_GUARD_START_S:-15} never
+  local python='' told='' delay_s=${HPCKIT_GUARD_START_S:-15} never
   trap '' USR1 USR2
   trap 'kill $python 2>/dev/null; wait $python; exit 0' TERM
   exec {never}<> <(:) # to wait on, with no process that could outlive the job
@@ -63,7 +66,7 @@ hpckit_in_guard_shell() { # report|cancel|trial
     hpckit_pause "$delay_s" "$1"
     hpckit_become_guard watch nice -n 10 &
     python=$!
-    while [[ $1 != report ]] && kill -0 $python 2>/dev/null; do hpckit_pause 1 "$1"; done
+    while kill -0 $python 2>/dev/null; do hpckit_pause 1 "$1"; done
     wait $python
   else
     (exit $?)
@@ -76,13 +79,15 @@ hpckit_in_guard_shell() { # report|cancel|trial
 }
 
 hpckit_pause() { # SECONDS report|cancel|trial: waits, and tells the batch shell of a request to end the ranks
-  local until=$((SECONDS + $1)) pause_s=0.5
-  [[ $2 != report ]] || pause_s=$1
+  local until=$((SECONDS + $1)) pause_s=1 request
+  [[ $2 != trial ]] || pause_s=0.2
   while ((SECONDS < until)); do
     read -rt "$pause_s" -u "$never"
     kill -0 $$ 2>/dev/null || { kill "$python" 2>/dev/null; exit; }
-    # A pattern lists the directory, as NFS remembers for a minute that a name was missing.
-    [[ $2 == report || -n ${told:-} ]] || ! compgen -G "$(printf %q "$hpckit_dir")/cancel.*" >/dev/null || { told=1 && kill -USR2 $$; }
+    [[ $2 != report && -z $told ]] || continue
+    for request in "$hpckit_dir"/cancel.*; do # a listing, as NFS remembers for a minute that a name was missing
+      [[ ! -e $request ]] || { told=true && kill -USR2 $$; }
+    done
   done
 }
 
@@ -95,9 +100,11 @@ hpckit_on_cancel_request() {
   hpckit_restarts_left=0
   hpckit_stop "$why"
   if [[ $why == trial ]]; then
+    echo "hpckit: the trial has taken its steps"
     hpckit_end_trial
-  elif [[ ! -e $hpckit_dir/cancel.kill ]]; then
-    hpckit_let_ranks_save
+  else
+    echo "hpckit: ending the job, as on_fail asks"
+    [[ -e $hpckit_dir/cancel.kill ]] || hpckit_let_ranks_save
   fi
   [[ -n $hpckit_launcher_status ]] || hpckit_kill_ranks
   [[ -n $hpckit_launch_shell ]] || kill "$hpckit_setup_shell" 2>/dev/null
@@ -119,7 +126,7 @@ hpckit_wait_for_launcher() { # SECONDS [SUFFIX]: with SUFFIX, only until a rank 
 
 hpckit_let_ranks_save() {
   (($(hpckit_count listens))) || return 0
-  hpckit_wait_for_launcher "${HPCKIT_GUARD_LISTEN_S:-30}" stopped
+  hpckit_wait_for_launcher 30 stopped
   (($(hpckit_count stopped) == 0)) || hpckit_wait_for_launcher 600
 }
 
@@ -146,17 +153,17 @@ hpckit_kill_ranks() { # without a TERM, at which many programs save
   hpckit_wait_for_launcher 10
 }
 
-hpckit_end_guard() { # before the end is recorded, so that whoever waits for the run knows of a `notify` that is due
+hpckit_end_guard() { # without waiting for it; one that is gone already was killed
   [[ -n $hpckit_guard_shell ]] || return 0
   if ! kill "$hpckit_guard_shell" 2>/dev/null; then
     wait "$hpckit_guard_shell"
     local status=$?
-    ((status == 0)) || hpckit_record_guard missing "$status"
+    ((status == 0 || status == 143)) || hpckit_record_guard missing "$status"
   fi
 }
 
 hpckit_is_notify_due() {
-  [[ -e $hpckit_dir/notify.sh && ${#hpckit_guard_command[@]} != 0 ]] && ! $hpckit_restarts
+  [[ -e $hpckit_dir/notify.sh && -n $hpckit_guard_python ]] && ! $hpckit_restarts
 }
 
 hpckit_notify_of_end() {
