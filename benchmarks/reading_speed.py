@@ -142,8 +142,8 @@ def report(title: str, results: dict[str, list[tuple[float, int, float]]]) -> No
         )
 
 
-def text(directory: Path, times: int, repeats: int) -> None:
-    write_timm_log(log := directory / "train.log", LOG_BYTES * times)
+def text(directory: Path, times: float, repeats: int) -> None:
+    write_timm_log(log := directory / "train.log", round(LOG_BYTES * times))
     rounds = [[measure(name, log) for name in ("re_loop", "collect")] for _ in range(repeats)]
     names = ("re loop", "hpckit collect")
     report(

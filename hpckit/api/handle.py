@@ -14,7 +14,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from hpckit.api import control
+from hpckit.api.verdicts import Verdicts
 from hpckit.model.errors import HpckitError
+from hpckit.model.finding import Finding
 from hpckit.model.status import State
 from hpckit.model.text import valid_text
 from hpckit.report.check_result import CheckResult
@@ -147,16 +149,22 @@ class JobHandle(Handle):
     def read_for_comparison(self) -> "RunData":
         return self.read(sampled=True)
 
-    def check(self) -> CheckResult:
+    def verdicts(self) -> Verdicts:
+        """Return the way to its findings as it is now, which for an ended run leads through the cache."""
+        directory, status = (self.runs[0].directory, self.runs[0].status) if self.runs else (None, None)
+        return Verdicts(lambda: self.read(sampled=True), directory, status)
+
+    def findings(self) -> list[Finding]:
         with gathered_warnings(self.name):
-            return _check(self.read(sampled=True))
+            return self.verdicts().findings()
+
+    def check(self) -> CheckResult:
+        return CheckResult(self.findings())
 
     def check_with_series(self) -> tuple[CheckResult, list["Series"]]:
-        from hpckit.report.terminal.chart import series_of
-
         with gathered_warnings(self.name):
-            data = self.read(sampled=True)
-            return _check(data), series_of(data)
+            verdicts = self.verdicts()
+            return CheckResult(verdicts.findings()), verdicts.series()
 
 
 def refresh_all(handles: Sequence[Handle], may_ask: bool = True) -> None:
@@ -185,8 +193,8 @@ def check_together(jobs: Sequence[JobHandle], labels: Sequence[str], noun: str) 
     """Check several jobs, and give each kind of finding once, with the labels of the jobs that have it."""
     from hpckit.checks.runner import combine
 
-    results = for_each_run(jobs, lambda job: job.check(), "it is not checked")
-    findings = [[unreadable_finding(each)] if isinstance(each, Exception) else each.findings for each in results]
+    results = for_each_run(jobs, lambda job: job.findings(), "it is not checked")
+    findings = [[unreadable_finding(each)] if isinstance(each, Exception) else each for each in results]
     return CheckResult(combine(dict(zip(labels, findings, strict=True)), noun))
 
 
@@ -233,9 +241,3 @@ def plot_jobs(
 def preload_checks() -> None:
     """Import the checks, and with them pandas, so that the verdict on a job that is still running comes sooner."""
     importlib.import_module("hpckit.checks.runner")
-
-
-def _check(data: "RunData") -> CheckResult:
-    from hpckit.checks.runner import run_checks
-
-    return CheckResult(run_checks(data))

@@ -14,6 +14,7 @@ from hpckit.api import control
 from hpckit.api.control import UNREADABLE, TrackedRun
 from hpckit.api.handle import Handle, JobHandle, TableName, check_together
 from hpckit.launch.sweeps import describe
+from hpckit.model.activity import working
 from hpckit.model.errors import HpckitError, HpckitWarning
 from hpckit.model.finding import VerdictSoFar
 from hpckit.model.status import Progress, State, Status
@@ -23,7 +24,7 @@ from hpckit.records.guard_log import GuardLog
 from hpckit.records.history import read_history
 from hpckit.records.log_stream import LogReader, labelled_logs
 from hpckit.records.processes import Process
-from hpckit.records.run_records import RunRecords
+from hpckit.records.run_records import RunRecords, is_long
 from hpckit.records.stacks import StackGroup, group_stacks, positions_for
 from hpckit.report.check_result import CheckResult
 from hpckit.report.isolation import gathered_warnings, isolated
@@ -176,8 +177,10 @@ class RunHandle(DirectoryHandle, JobHandle):
             return []
         from hpckit.report.terminal.chart import series_of
 
-        with gathered_warnings(self.name):
-            return series_of(self.read(sampled=True, two_hosts=len(attempt.hosts()) > _MAX_CHARTED_HOSTS))
+        with gathered_warnings(self.name), working("reading the ranks' metrics"):
+            is_large = len(attempt.hosts()) > _MAX_CHARTED_HOSTS or is_long(attempt.wrappers())
+            series = self.verdicts().cached_series() if is_large else None
+            return series_of(self.read(sampled=True, two_hosts=is_large)) if series is None else series
 
     def has(self, rank: int | None, attempt: int | None) -> bool:
         """Tell whether the run has this rank and this attempt. None stands for any."""

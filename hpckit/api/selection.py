@@ -1,6 +1,6 @@
 """Opens the runs and existing logs that a user names, and reads them together: load, runs, curves and plot."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, TypeAlias
@@ -24,7 +24,9 @@ from hpckit.api.references import Reference as Reference
 from hpckit.api.rows import rows_of
 from hpckit.api.run import NotARunError, Run, RunView, view_of
 from hpckit.api.run_handles import DirectoryHandle, UnreadableRun
+from hpckit.model.activity import tracked, working
 from hpckit.model.errors import HpckitError
+from hpckit.model.one_pass import one_pass
 from hpckit.model.text import counted
 from hpckit.report.isolation import gathered_warnings, isolated
 from hpckit.store.known_runs import RUNS_DIRECTORY
@@ -50,6 +52,7 @@ _CURVE_COLUMNS = {
 class Selection:
     """What some references name: runs, sweeps, directories of runs, and log files, which are read together."""
 
+    @one_pass()
     def __init__(self, references: Iterable[Reference | Handle | None]) -> None:
         opener = Opener()
         opened = [each for reference in references for each in opener.open(reference)]
@@ -83,9 +86,10 @@ class Selection:
     def runs_table(self) -> "pd.DataFrame":
         from hpckit.tables.runs import runs_table
 
-        with gathered_warnings():
+        with gathered_warnings(), one_pass(), working("reading runs"):
             refresh_all(self.jobs)
-            return runs_table([row for job in self.jobs for row in rows_of(job)], self._secrets())
+            rows = [row for job in tracked(self.jobs, "reading runs") for row in rows_of(job)]
+            return runs_table(rows, self._secrets())
 
     def collect(self, name: TableName | Literal["runs"] | None) -> "pd.DataFrame":
         """Return one table of all jobs, with secrets hidden. The default is `metrics`, or `runs` for accounting."""
@@ -99,11 +103,25 @@ class Selection:
         table = self.handles[0].joined_table(name) if len(self.handles) == 1 else concat_tables(self.jobs, name)
         return without_secrets(table, self._secrets())
 
+    def collect_in_pieces(self, name: TableName | Literal["runs"] | None) -> Iterator["pd.DataFrame"]:
+        """Yield the table of `collect` as one or more with the same columns, so that it need not fit in memory."""
+        from hpckit.api.metrics_stream import is_too_large, metrics_pieces
+        from hpckit.tables.runs import without_secrets
+
+        with working("collecting"):
+            has_runs = any(handle.runs for handle in self.handles)
+            if name not in (None, "metrics") or not has_runs or not is_too_large(self.jobs):
+                yield self.collect(name)
+                return
+            refresh_all(self.jobs, may_ask=False)
+            secrets = self._secrets()
+            yield from (without_secrets(piece, secrets) for piece in metrics_pieces(self.jobs))
+
     def report(self) -> str:
         """Return one HTML page about all jobs."""
         from hpckit.report.html.page import render_page
 
-        with gathered_warnings(self.jobs[0].name if len(self.jobs) == 1 else None):
+        with gathered_warnings(self.jobs[0].name if len(self.jobs) == 1 else None), working("writing the report"):
             return render_page(report_sources(self.jobs))
 
     def output_file(self, path: Path, kind: OutputKind) -> OutputFile:

@@ -45,6 +45,7 @@ from hpckit.model.finding import (
     rules_out_pass,
     verdict,
 )
+from hpckit.model.one_pass import one_pass
 from hpckit.model.plugins import load_plugins
 from hpckit.model.text import counted
 from hpckit.tables.run_data import RunData
@@ -85,6 +86,7 @@ _OF_A_TRAINING = {
 _KEPT_APART = (CHECK_ERROR, UNVERIFIED, SKIPPED, NOTE)  # when the findings of several runs are merged
 
 
+@one_pass()
 def run_checks(data: RunData, only: Collection[str] | None = None, diagnosis: bool = True) -> list[Finding]:
     """Run all checks and the `diagnosis` of how the job ended, or `only` the checks with these ids.
 

@@ -1,5 +1,7 @@
 """The commands `check`, `collect` and `report`, which read runs and existing logs."""
 
+import contextlib
+import itertools
 import os
 import sys
 from pathlib import Path
@@ -9,6 +11,7 @@ import click
 
 from hpckit.cli import completion
 from hpckit.cli.output import give_verdict, json_option, output_option, strict_option
+from hpckit.model.activity import line_cleared
 from hpckit.model.errors import HpckitError
 from hpckit.report.terminal.streams import for_stdout, print_message
 
@@ -52,7 +55,7 @@ def collect(runs: tuple[str, ...], table: Any, file_format: str | None, output: 
     RUN may be a sweep or a directory of runs. LOG is an existing log file, a directory or a glob.
     """
     from hpckit.api.selection import Selection
-    from hpckit.report.export import export
+    from hpckit.report.export import export_pieces
 
     extension = output.suffix.lower().removeprefix(".") if output else ""
     if as_json and file_format not in (None, "json"):
@@ -66,13 +69,15 @@ def collect(runs: tuple[str, ...], table: Any, file_format: str | None, output: 
         raise HpckitError("cannot print Parquet to a terminal. Give a file with -o.")
     selection = Selection(runs or [None])
     file = selection.output_file(output, "table") if output else None
-    frame = selection.collect(table)
-    if frame.empty:
+    frames = selection.collect_in_pieces(table)
+    if (first := next(frames)).empty:
         print_message(f"warning: the {table or 'metrics'} table has no rows; `hpckit check` says why.")
+    pieces = export_pieces(itertools.chain([first], frames), file_format)
     if file:
-        file.write(export(frame, file_format))
-    else:
-        click.echo(for_stdout(export(frame, file_format)), nl=False)
+        file.write(pieces)
+    for piece in () if file else pieces:
+        with line_cleared() if sys.stdout.isatty() else contextlib.nullcontext():
+            click.echo(for_stdout(piece), nl=False)
 
 
 @click.command()

@@ -1,20 +1,16 @@
 """The checkpoint files that a run saved, and the other points of its sweep that saved the same ones."""
 
-import time
-import weakref
 from collections import defaultdict
 from collections.abc import Iterable
 
+from hpckit.model.one_pass import once_in_a_pass
 from hpckit.records.data_events import CheckpointWrite
-from hpckit.records.events import read_probe_events
+from hpckit.records.event_files import EventFiles
 from hpckit.store.files import read_bytes
 from hpckit.store.run_directory import RunDirectory
 from hpckit.store.sweep_directory import Point, SweepDirectory
 
 Savers = dict[tuple[str, str], list[Point]]
-# Checking every point must not read every other point each time. So a sweep's are kept for ten times as long as
-# they took to read.
-_recent_savers: "weakref.WeakKeyDictionary[SweepDirectory, tuple[float, Savers]]" = weakref.WeakKeyDictionary()
 
 
 def saved_files(run: RunDirectory) -> list[CheckpointWrite]:
@@ -22,21 +18,23 @@ def saved_files(run: RunDirectory) -> list[CheckpointWrite]:
     files = (file for attempt in run.attempts() for wrapper in attempt.wrappers() for file in wrapper.events)
     with_saves = (file for file in files if b'"checkpoint_write"' in read_bytes(file))
     saves = (
-        _kept(each for each in read_probe_events(file)[0] if isinstance(each, CheckpointWrite)) for file in with_saves
+        _kept(each for each in EventFiles().read(file)[0] if isinstance(each, CheckpointWrite)) for file in with_saves
     )
     return list({_place(write): write for writes in saves for write in reversed(writes)}.values())
 
 
 def other_savers(point: Point, write: CheckpointWrite) -> list[Point]:
     """List the other points of the sweep that saved to the same path, on the same disk."""
-    good_until, savers = _recent_savers.get(point.sweep, (0, {}))
-    if (started := time.monotonic()) >= good_until:
-        savers = defaultdict(list)
-        for each in SweepDirectory(point.sweep.path).points:
-            for saved in saved_files(each):
-                savers[_place(saved)].append(each)
-        _recent_savers[point.sweep] = started + 10 * (time.monotonic() - started), savers
-    return [each for each in savers.get(_place(write), ()) if each.number != point.number]
+    return [each for each in _savers(point.sweep).get(_place(write), ()) if each.number != point.number]
+
+
+@once_in_a_pass  # checking every point must not read every other point each time
+def _savers(sweep: SweepDirectory) -> Savers:
+    savers: Savers = defaultdict(list)
+    for each in SweepDirectory(sweep.path).points:
+        for saved in saved_files(each):
+            savers[_place(saved)].append(each)
+    return savers
 
 
 def _kept(writes: Iterable[CheckpointWrite]) -> list[CheckpointWrite]:

@@ -3,16 +3,13 @@
 A line whose fields have the wrong type is skipped, as a truncated line is. An unknown event or field is ignored.
 """
 
-import functools
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, TypeVar
 
-from pydantic import StrictBool, StrictStr, TypeAdapter, ValidationError
+from pydantic import StrictBool, StrictStr
 from typing_extensions import dataclass_transform
 
-from hpckit.store.files import parse_record, read_bytes
 from hpckit.store.records import Count, Integer, Number, Pid, Rank, Timestamp
 
 EVENT_TYPES: dict[str, type["Event"]] = {}  # by the value of the line's `event` key
@@ -390,25 +387,3 @@ class Exec(Event):
 @event_type("exec_failed")
 class ExecFailed(Event):
     """The exec failed, and the process goes on."""
-
-
-def read_probe_events(path: Path) -> tuple[list[Event], bool]:
-    """Read an events file. Returns its valid events, and whether it is intact."""
-    lines = [line for line in read_bytes(path).splitlines() if line]
-    events, is_intact = [], bool(lines)
-    for line in lines:
-        record = parse_record(line) or {}
-        name = record.get("event")
-        if not isinstance(name, str):
-            is_intact = False
-        elif name in EVENT_TYPES:
-            try:
-                events.append(_validator(name).validate_python(record))
-            except ValidationError:
-                is_intact = False
-    return events, is_intact
-
-
-@functools.cache
-def _validator(name: str) -> TypeAdapter[Event]:
-    return TypeAdapter(EVENT_TYPES[name])

@@ -52,7 +52,7 @@ class Monitor:
         return plan.poll_interval_s if plan else _DEFAULT_POLL_INTERVAL_S
 
     def _is_due(self, last: float) -> bool:
-        return time.monotonic() - last >= self.poll_interval_s
+        return last == -math.inf or time.monotonic() - last >= self.poll_interval_s
 
     def _accept_answers(self, answers: list[Status | None], attempt: Attempt | None) -> None:
         """Take the scheduler's answers for the run's job and its successor, and store a final one."""

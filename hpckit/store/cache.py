@@ -20,7 +20,7 @@ from typing import Any, BinaryIO
 
 from hpckit.model.one_pass import once_in_a_pass
 from hpckit.model.search_path import PACKAGE, named_files
-from hpckit.store.files import entries, is_real_directory, parse_record
+from hpckit.store.files import Record, entries, is_real_directory, parse_record
 from hpckit.store.run_directory import RunDirectory
 from hpckit.store.sweep_directory import Point, SweepDirectory
 
@@ -35,6 +35,7 @@ _IMPORTED_NS = time.time_ns()
 FileState = tuple[str, int, int, int]  # the name, size, inode and ctime, which no program can set
 
 
+@once_in_a_pass
 def user_cache() -> Path | None:
     """Return the user's cache directory, or None if caching is off."""
     if os.environ.get("HPCKIT_CACHE") == "off":
@@ -47,9 +48,9 @@ def digest(*values: object) -> str:
     return hashlib.sha256(json.dumps(values).encode()).hexdigest()[:32]
 
 
-def may_change_unseen(ctime_ns: int) -> bool:
-    """Say whether a file changed so recently that another change could leave its times as they are."""
-    return time.time_ns() - ctime_ns < (_TICK_NS if ctime_ns % 10**9 else _COARSE_TICK_NS)
+def may_change_unseen(ctime_ns: int, at_ns: int | None = None) -> bool:
+    """Say whether a file changed so recently, now or `at_ns`, that another change could leave its times as they are."""
+    return (at_ns or time.time_ns()) - ctime_ns < (_TICK_NS if ctime_ns % 10**9 else _COARSE_TICK_NS)
 
 
 @functools.cache
@@ -61,16 +62,19 @@ def code_version() -> str | None:
     return None if any(_IMPORTED_NS < state[3] <= time.time_ns() for state in states) else digest(states)
 
 
-def run_version(directory: RunDirectory) -> str | None:
-    """Identify all that the checks can read of a run, and their code. Returns None if it cannot be pinned down yet."""
+def run_version(directory: RunDirectory, read_at_ns: int | None = None) -> str | None:
+    """Identify all that the checks can read of a run, and their code.
+
+    Returns None if that cannot be pinned down yet, or has changed since the run was read.
+    """
     try:
-        states = [*_states_in(str(directory.path), 0), *_states_in(str(directory.path / "attempts"), 2)]
+        states = [*_states_in(str(directory.path), 0), *_states_in(f"{directory.path}/attempts", 2)]
         shared = [_rules_version()]
         if isinstance(directory, Point):
-            shared += [_sweep_version(directory.sweep), _files_version(directory.plan_source.parent)]
+            shared += [_sweep_version(directory.sweep), _files_version(os.path.dirname(directory.plan_source))]
     except OSError:
         return None
-    if None in shared or may_change_unseen(max((state[3] for state in states), default=0)):
+    if None in shared or may_change_unseen(max((state[3] for state in states), default=0), read_at_ns):
         return None
     # The plan and the sweep's index may have been read before their files last changed.
     return digest(str(directory.path), states, shared, directory.plan and directory.plan.model_dump_json())
@@ -84,13 +88,13 @@ def _rules_version() -> str | None:
 
 @once_in_a_pass
 def _sweep_version(sweep: SweepDirectory) -> str | None:
-    return (files := _files_version(sweep.path)) and digest(files, sweep.index)
+    return (files := _files_version(str(sweep.path))) and digest(files, sweep.index)
 
 
 @once_in_a_pass
-def _files_version(directory: Path) -> str | None:
+def _files_version(directory: str) -> str | None:
     """Identify the files that a sweep's points share. Its own log grows while they run, and says nothing of one."""
-    states = [state for state in _states_in(str(directory), 0) if state[3] and not state[0].endswith(".out")]
+    states = [state for state in _states_in(directory, 0) if state[3] and not state[0].endswith(".out")]
     return None if any(may_change_unseen(state[3]) for state in states) else digest(states)
 
 
@@ -139,14 +143,15 @@ class Cache:
                     write(file)
                 return
 
-    def load_json(self, name: str, version: str) -> Any:
+    def load_json(self, name: str, version: str) -> Record | None:
         def parse(file: BinaryIO) -> Any:
             checksum, data = int(file.readline(20)), file.read()
             return parse_record(data) if checksum == zlib.crc32(data) else None
 
-        return self.load(name, version, parse)
+        record: Record | None = self.load(name, version, parse)
+        return record
 
-    def store_json(self, name: str, version: str, record: dict[str, Any]) -> None:
+    def store_json(self, name: str, version: str, record: Record) -> None:
         data = json.dumps(record).encode()
         self.store(name, version, lambda file: file.write(b"%d\n%b" % (zlib.crc32(data), data)))
 

@@ -28,7 +28,7 @@ _JSON_KEY = re.compile(r'(?:^\[\{|, )"(\w+)": ')
 # Never replaced, even when empty: a job may have just opened its log.
 _LOG_OR_CODE = (".log", ".out", ".err", ".jsonl", ".py", ".sh", ".sbatch")
 _RUN_MARKERS = ("run.json", "sweep.json")
-_RUN_SUBDIRECTORIES = ("attempts", "code", "function", "variants")
+_RUN_SUBDIRECTORIES = (".cache", "attempts", "code", "function", "variants")
 
 
 class OutputFile:
@@ -170,8 +170,11 @@ def _belongs_to_a_run(target: Path) -> bool:
     """Say whether a run has or may get a file of this name, or the name would make its directory look like a run."""
     for directory in filter(is_run, target.parents):
         layout = SweepDirectory(directory)  # which has all the names of a plain run too
-        own = [value for value in vars(layout).values() if isinstance(value, Path) and value != directory]
-        own += [*layout.helpers(), *(directory / name for name in ("outcome.json", *_RUN_SUBDIRECTORIES))]
+        own = [
+            *layout.named_files(),
+            *layout.helpers(),
+            *(directory / name for name in ("outcome.json", *_RUN_SUBDIRECTORIES)),
+        ]
         # Other tools write a run.json too.
         is_ours = layout.plan_file.exists() or layout.index_file.exists() or layout.attempts()
         if is_ours and any(map(target.is_relative_to, own)):

@@ -9,11 +9,12 @@ import time
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, TypeVar, get_args
+from typing import TYPE_CHECKING, Any, Literal, TypeVar, get_args
 
 from pydantic import ValidationError
 
 from hpckit.model.errors import HpckitError
+from hpckit.model.one_pass import once_in_a_pass
 from hpckit.model.plan import Plan
 from hpckit.model.schema import SCHEDULERS
 from hpckit.model.status import Status, StatusCode
@@ -197,24 +198,43 @@ class Attempt:
         return [WrapperFiles(host / f"{stem}.jsonl", host / f"{stem}.log", files) for stem, files in events.items()]
 
 
+class _File:
+    """A file of a run. Its path is made when first used, since most of thousands of runs need only a few."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __set_name__(self, owner: type, attribute: str) -> None:
+        self._attribute = attribute
+
+    def __get__(self, directory: "RunDirectory", owner: type) -> Path:
+        path = vars(directory)[self._attribute] = directory.path / self.name
+        return path
+
+    if TYPE_CHECKING:  # without it, an object's own value comes first
+
+        def __set__(self, directory: "RunDirectory", path: Path) -> None: ...
+
+
 class RunDirectory:
+    manifest_file = _File("run.json")
+    job_file = _File("job.yaml")
+    site_file = _File("site.yaml")
+    plan_file = _File("plan.json")
+    shared_plan_file = _File("plan.shared.json")
+    point_file = _File("point.json")  # the fields in which a point's plan differs from its variant's
+    checksums_file = _File("code.sha256")
+    script = _File("job.sbatch")
+    wrapper = _File("rank.sh")
+    runtime = _File("runtime")
+    submission_file = _File("submission.json")
+    submitting_file = _File("submitting.json")
+    after_file = _File("after.json")
+    expected_inputs_file = _File("expected-inputs.tsv")  # of a repeat: the first run's fingerprints
+    local_log = _File("local.out")
+
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.manifest_file = path / "run.json"
-        self.job_file = path / "job.yaml"
-        self.site_file = path / "site.yaml"
-        self.plan_file = path / "plan.json"
-        self.shared_plan_file = path / "plan.shared.json"
-        self.point_file = path / "point.json"  # the fields in which a point's plan differs from its variant's
-        self.checksums_file = path / "code.sha256"
-        self.script = path / "job.sbatch"
-        self.wrapper = path / "rank.sh"
-        self.runtime = path / "runtime"
-        self.submission_file = path / "submission.json"
-        self.submitting_file = path / "submitting.json"
-        self.after_file = path / "after.json"
-        self.expected_inputs_file = path / "expected-inputs.tsv"  # of a repeat: the first run's fingerprints
-        self.local_log = path / "local.out"
 
     @classmethod
     def open(cls: type[Directory], path: Path) -> Directory:
@@ -223,7 +243,7 @@ class RunDirectory:
         if not os.path.lexists(directory.manifest_file):
             raise HpckitError(f"{path} is not a run directory: it has no run.json. Give a directory that hpckit made.")
         # Whatever else a newer format has changed, and even if the manifest is damaged.
-        files = (directory.manifest_file, directory.plan_file, directory.submission_file)
+        files = (getattr(directory, name) for name in ("manifest_file", "plan_file", "submission_file"))
         about = next(filter(None, (parse_record(read_bytes(file)) for file in files)), {})
         if (version := about.get("format", FORMAT_VERSION)) != FORMAT_VERSION:
             maker = f" (made by hpckit {about['hpckit']!s:.20})" if "hpckit" in about else ""
@@ -263,12 +283,12 @@ class RunDirectory:
     @property
     def recorded(self) -> bool:
         """Whether `hpckit record` made the run, under a launcher that is not ours."""
-        return bool(self.read(self.manifest_file).get("recorded"))
+        return bool(_read_manifest(self.manifest_file).get("recorded"))
 
     @property
     def git(self) -> Record | None:
         """The `commit` that the latest attempt started with, or else the submitted one, and whether it was `dirty`."""
-        git, attempt = self.read(self.manifest_file).get("git"), self.latest_attempt()
+        git, attempt = _read_manifest(self.manifest_file).get("git"), self.latest_attempt()
         if attempt and not os.path.isdir(self.whole.path / "code"):
             if git and read_part(attempt.checksums_file, 0, 1):  # all that a node without git can tell
                 git = git | {"dirty": True}
@@ -278,7 +298,7 @@ class RunDirectory:
     @property
     def script_arguments(self) -> list[str]:
         """The script's arguments, by which a job tells its own run from a later one at the same path."""
-        run_id = self.read(self.manifest_file).get("id")
+        run_id = _read_manifest(self.manifest_file).get("id")
         return [f"run-id={run_id}"] if run_id else []
 
     @cached_property
@@ -287,15 +307,13 @@ class RunDirectory:
         if self.plan is None:
             return None
         path = Path(self.plan.run_dir)
-        in_a_sweep = os.path.lexists(self.whole.path / "sweep.json") and path.name.isdecimal()
+        in_a_sweep = path.name.isdecimal() and (self.whole is not self or os.path.lexists(self.path / "sweep.json"))
         return path.parent if in_a_sweep else path
 
     @property
     def is_in_place(self) -> bool:
         """Whether it is still where its job writes."""
-        with contextlib.suppress(OSError, ValueError):
-            return self.original_path is None or self.original_path.samefile(self.whole.path)
-        return False
+        return self.original_path is None or _is_same_directory(self.original_path, self.whole.path)
 
     @property
     def copied_from(self) -> Path | None:
@@ -311,6 +329,12 @@ class RunDirectory:
         """List the runs and sweeps that it follows, as they were named: those of `--after`, and its own `after_dir`."""
         named = self.read(self.whole.after_file).get("runs", [])
         return [Path(path) for path in dict.fromkeys([*named, self.plan.after_dir if self.plan else None]) if path]
+
+    def named_files(self) -> list[Path]:
+        """List the files whose names are fixed."""
+        names = [name for name, value in vars(RunDirectory).items() if isinstance(value, _File)]
+        paths = [*(getattr(self, name) for name in names), *vars(self).values()]
+        return [path for path in paths if isinstance(path, Path) and path != self.path]
 
     def helpers(self) -> list[Path]:
         """List the scripts that the batch script may call."""
@@ -335,7 +359,7 @@ class RunDirectory:
 
     @cached_property
     def _written(self) -> dict[str, list[int]]:
-        written = dict(self.read(self.manifest_file).get("written", {}))
+        written = dict(_read_manifest(self.manifest_file).get("written", {}))
         if os.path.lexists(self.point_file):  # copied out of its sweep, whose job file the manifest describes
             written.pop(self.job_file.name, None)
         return written
@@ -349,7 +373,7 @@ class RunDirectory:
 
     @property
     def created(self) -> float:
-        return float(self.read(self.manifest_file).get("created") or self.manifest_file.lstat().st_mtime)
+        return float(_read_manifest(self.manifest_file).get("created") or self.manifest_file.lstat().st_mtime)
 
     @property
     def touched(self) -> float:
@@ -441,8 +465,20 @@ class RunDirectory:
         write_atomically(path, json.dumps({"format": FORMAT_VERSION, **fields}, indent=indent) + "\n")
 
 
+_read_manifest = once_in_a_pass(read_record)
+
+
+@once_in_a_pass
+def _is_same_directory(one: Path, other: Path) -> bool:
+    with contextlib.suppress(OSError, ValueError):
+        return one.samefile(other)
+    return False
+
+
 def require_readable(path: Path) -> None:
     """Refuse a directory that is closed to this user, in which every file would look missing."""
+    if os.access(path, os.X_OK | os.R_OK):
+        return
     for each in (path, *Path(os.path.abspath(path)).parents):
         if os.path.isdir(each):
             if not os.access(each, (os.X_OK | os.R_OK) if each == path else os.X_OK):

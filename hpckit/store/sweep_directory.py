@@ -222,7 +222,7 @@ def is_run(path: Path) -> bool:
 def open_run(path: Path) -> RunDirectory:
     """Open a run, a sweep, or a point of a sweep."""
     path = Path(os.path.abspath(path))
-    if os.path.lexists(path / _INDEX):
+    if os.path.lexists(f"{path}/{_INDEX}"):
         return SweepDirectory.open(path)
     if path.name.isdecimal() and os.path.lexists(path.parent / _INDEX):
         points = SweepDirectory.open(path.parent).points

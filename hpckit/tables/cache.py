@@ -4,7 +4,6 @@ The directory is the user's own, so that a read-only run is cached too, and a ru
 """
 
 import contextlib
-import hashlib
 import json
 import os
 import time
@@ -24,6 +23,7 @@ from hpckit.model.plugins import load_plugins
 from hpckit.model.search_path import PACKAGE
 from hpckit.readers.log_file import thread_map
 from hpckit.readers.text.formats import format_files
+from hpckit.store.cache import digest, new_entry, user_cache
 from hpckit.tables.frames import string_column
 
 MIN_FILES = 16  # a few files, however long, are read about as fast as their table is written
@@ -42,7 +42,7 @@ def cached(key: str, files: Sequence[str], read: Callable[[], tuple[pd.DataFrame
         return _with_warnings(*read())
     code = [file for package in ("tables", "readers", "records") for file in (PACKAGE / package).rglob("*.py")]
     readers = sorted(map(str, [*code, *format_files().values()]))
-    stamp = _digest([files, states, readers, [_checksum(file) for file in readers], pd.__version__])
+    stamp = digest(files, states, readers, [_checksum(file) for file in readers], pd.__version__)
     if (found := _load(entry, stamp)) is not None:
         return _with_warnings(*found)
     # A file that has only just changed can change again without a new time, so its content is noted too.
@@ -64,14 +64,8 @@ def _with_warnings(frame: pd.DataFrame, notes: list[str]) -> pd.DataFrame:
 
 
 def _entry(key: str) -> Path | None:
-    if os.environ.get("HPCKIT_CACHE") == "off":
-        return None
-    default = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "hpckit"
-    return Path(os.environ.get("HPCKIT_CACHE") or default) / f"metrics-{_digest(key)}.arrow"
-
-
-def _digest(value: object) -> str:
-    return hashlib.sha256(json.dumps(value).encode()).hexdigest()[:32]
+    folder = user_cache()
+    return folder and folder / f"metrics-{digest(key)}.arrow"
 
 
 def _state(file: str) -> tuple[int, int, int, int]:
@@ -108,7 +102,6 @@ def _load(entry: Path, stamp: str) -> tuple[pd.DataFrame, list[str]] | None:
 
 def _store(entry: Path, frame: pd.DataFrame, about: dict[str, object]) -> None:
     """Write an entry and evict old ones. Errors are ignored: a cache that cannot be written is only slower."""
-    temporary = entry.with_name(f"{entry.name}.{os.urandom(6).hex()}")
     with contextlib.suppress(OSError, pa.ArrowException):
         table = _to_table(frame).replace_schema_metadata({"hpckit": json.dumps(about)})
         if table.nbytes > _MAX_BYTES:
@@ -120,13 +113,8 @@ def _store(entry: Path, frame: pd.DataFrame, about: dict[str, object]) -> None:
             held += other.stat().st_size
             if index >= _MAX_ENTRIES or held > _MAX_BYTES or other == entry:
                 other.unlink()
-        try:
-            temporary.touch(mode=0o600)  # the directory may be one that the user chose, and open to others
-            with pa.OSFile(str(temporary), "wb") as file, pa.ipc.new_file(file, table.schema) as writer:
-                writer.write_table(table)
-            temporary.replace(entry)
-        finally:
-            temporary.unlink(missing_ok=True)
+        with new_entry(entry) as file, pa.ipc.new_file(file, table.schema) as writer:
+            writer.write_table(table)
 
 
 def _to_table(frame: pd.DataFrame) -> pa.Table:

@@ -1,11 +1,12 @@
 """The `metrics` table of what programs printed or saved themselves."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from hpckit.model.activity import tracked
 from hpckit.model.text import valid_text
 from hpckit.readers.log_file import thread_map
 from hpckit.readers.registry import read_files
@@ -24,12 +25,15 @@ RATES = (
 )
 FOR_CHECKS = frozenset(RATES) | {"epoch", "step", "timestamp", "loss", "loss_mean", "accuracy", "accuracy_mean"}
 FOR_CHECKS |= {"step_time_s", "global_batch_size", "epoch_samples", "samples", "reward"}
+BATCH_BYTES = 8 << 20
 _HIDDEN = ("_nan_", "_total", "_line", "_running", "_epochs_before", "_experiment", "_training")
 
 
-def table_of_rank_logs(run: str, processes: list[Process], only: frozenset[str] | None) -> pd.DataFrame:
-    """Read a run's rank logs. Each has a known rank; only ranks that share a node's log need their labels."""
-    owners = [each for each in processes if each.owns_log and _has_text(each)]
+def table_of_rank_logs(
+    run: str, processes: list[Process], only: frozenset[str] | None, owners: list[Process] | None = None
+) -> pd.DataFrame:
+    """Read a run's rank logs, or those of `owners`. Only ranks that share a node's log need their labels."""
+    owners = [each for each in processes if _log_size(each)] if owners is None else owners
     readings = read_files([process.log for process in owners], only, of_ranks=True)
     ranks_of = {(each.log, each.local_rank): each.rank for each in processes if not each.owns_log}
     for reading, process in zip(readings, owners, strict=True):
@@ -42,6 +46,15 @@ def table_of_rank_logs(run: str, processes: list[Process], only: frozenset[str] 
             rows["_rank"], rows["_attempt"] = rank, np.full(rows.size, float(process.attempt))
     number_printed_trainings(readings, owners, processes)
     return printed_table(run, readings, with_files=False)
+
+
+def tables_of_rank_logs(run: str, processes: list[Process]) -> Iterator[pd.DataFrame]:
+    """Read all of a run's rank logs, a few at a time."""
+    sizes = np.array(list(map(_log_size, processes)), np.int64)
+    batches = (np.cumsum(sizes) - sizes) // BATCH_BYTES
+    for batch in tracked(np.unique(batches[sizes > 0]), "reading the ranks' logs"):
+        owners = [processes[index] for index in np.flatnonzero((batches == batch) & (sizes > 0))]
+        yield table_of_rank_logs(run, processes, None, owners)
 
 
 def printed_table(run: str, readings: Sequence[Reading], with_files: bool = True, hidden: bool = True) -> pd.DataFrame:
@@ -121,6 +134,6 @@ def _paired(files: Any, writers: Any) -> Any:
     return files.astype(np.int64) * len(distinct) + codes
 
 
-def _has_text(process: Process) -> bool:
-    state = stat_regular_file(process.log)
-    return state is not None and state.st_size > 0
+def _log_size(process: Process) -> int:
+    state = stat_regular_file(process.log) if process.owns_log else None
+    return state.st_size if state else 0

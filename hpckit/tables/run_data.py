@@ -30,7 +30,7 @@ from hpckit.tables.final_values import (
 )
 from hpckit.tables.metrics import column, metrics_table, public, reported
 from hpckit.tables.metrics_files import MetricsFiles
-from hpckit.tables.printed import FOR_CHECKS, printed_table, table_of_rank_logs
+from hpckit.tables.printed import FOR_CHECKS, printed_table, table_of_rank_logs, tables_of_rank_logs
 from hpckit.tables.rank_summary import FIRST_STEPS
 from hpckit.tables.ranks import ranks_table
 from hpckit.tables.recorded import Recorded, is_small, last_steps_by_rank, non_finite_rows, read_recorded
@@ -363,6 +363,11 @@ class RunData:
         """Yield the rows of `metrics` that the probe and `hpckit.log` recorded, a bounded number at a time."""
         return self._recorded.pieces()
 
+    def printed_pieces(self) -> Iterator[pd.DataFrame]:
+        """Yield the rows of `metrics` that a run's ranks printed, from a few logs at a time."""
+        tables = tables_of_rank_logs(self.name, (self._whole or self).all_processes)
+        return (public(self._of_this_training(table)) for table in tables if "_training" in table or not self._training)
+
     # The tables that the rules work on.
 
     @cached_property
@@ -379,7 +384,9 @@ class RunData:
         """What the logs report."""
         if self.logs:
             return printed_table(self.name, self.logs.readings)
-        table = (self._whole or self)._all_printed
+        return self._of_this_training((self._whole or self)._all_printed)
+
+    def _of_this_training(self, table: pd.DataFrame) -> pd.DataFrame:
         if "_training" not in table or not self.records:
             return table
         trainings = self.records.trainings

@@ -155,10 +155,9 @@ def _on_curve(rows: pd.DataFrame, metric: str, positions: "pd.Series[float] | No
         .drop_duplicates(["_position", "_process"], keep="last")
     )
     groups, distinct = pd.factorize(last["_position"].to_numpy(float), sort=True)
-    weights, ranks = numbers(last, "_weight") if is_weighted(metric) else None, column(last, "_ranks").fillna(1)
-    means = pd.Series(
-        mean_by_group(numbers(last, metric), groups, len(distinct), weights, ranks.to_numpy(np.float64)), distinct
-    )
+    weights = numbers(last, "_weight") if is_weighted(metric) else None
+    ranks = numbers(last, "_ranks") if "_ranks" in last else None
+    means = pd.Series(mean_by_group(numbers(last, metric), groups, len(distinct), weights, ranks), distinct)
     return MetricSeries(str(rows["split"].iloc[0]), metric, means, own_unit)
 
 
