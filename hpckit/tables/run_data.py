@@ -44,7 +44,13 @@ from hpckit.tables.steps import (
     training_rows,
 )
 from hpckit.tables.summary_pass import MetricsSummary
-from hpckit.tables.throughput import Throughput, measure_throughput, printed_throughput
+from hpckit.tables.throughput import (
+    Throughput,
+    measure_throughput,
+    printed_throughput,
+    recorded_token_rate,
+    reported_token_rate,
+)
 from hpckit.tables.trainings import has_recorded_rows, is_rate_search, joined
 
 MAX_TIMED_STEPS = 2000
@@ -451,6 +457,10 @@ class RunData:
             )
         found.set("loss", final_loss(self.curve))
         found.set("global_samples_per_s", self.throughput.global_samples_per_s if self.throughput else None)
+        token_rate = recorded_token_rate(self.steps("api"), self.steps("probe")) if self.records else None
+        if token_rate is None and (printed or self.logs):
+            token_rate = reported_token_rate(printed_steps(self.printed, for_rates=True)[0])
+        found.set("global_tokens_per_s", token_rate)
         if reason := several_experiments(self.printed if self.loss_is_printed else self.recorded):
             found.withhold(reason)
         lacks_expected = any(final_name(*name) not in found.values for name in expected)
@@ -465,6 +475,8 @@ class RunData:
 
     @property
     def _replicas(self) -> int:
+        if drive_whole_nodes(self.ranks):
+            return self.world_size or len(self.ranks)
         return self.topology.replicas or (self.plan.world_size if self.plan else len(self.ranks))
 
 

@@ -113,3 +113,18 @@ def test_a_later_attempt_goes_on_with_the_last_training():
     finished = run.all_ranks(probed(FALLING[20:])).end()
     assert lengths(finished) == [40, 40]
     assert finding(finished, "restart").status == "pass"
+
+
+@pytest.mark.parametrize(
+    ("report", "rate"),
+    [
+        (lambda step: {"tokens": 100}, 200),
+        (lambda step: {"tokens": 100 * step}, None),  # a total so far
+        (lambda step: {"tokens": 100, "global_tokens_per_s": 777}, 777),
+    ],
+)
+def test_logged_tokens_give_the_jobs_rate(report, rate):
+    rows = [logged(step, loss=FALLING[step], **report(step)) for step in range(2, 40, 2)]
+    run = MadeUpRun(expect={"global_tokens_per_s": {"min": 150}}).all_ranks(rows).end()
+    assert hpckit.runs(run.path).to_dict("records")[0].get("global_tokens_per_s") == rate
+    assert (finding(run, "expectation").status == "pass") == bool(rate)
