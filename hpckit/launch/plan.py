@@ -1,6 +1,7 @@
 """Makes the plan from a job and a site."""
 
 import difflib
+import math
 import re
 from collections.abc import Collection
 from dataclasses import replace
@@ -14,9 +15,11 @@ from hpckit.model.documents import Document, read_document
 from hpckit.model.errors import suggest, warn
 from hpckit.model.job import Job, validate_job
 from hpckit.model.launchers import find_launcher, mpiexec_layout_option
+from hpckit.model.mesh import SAME_BATCH_AXES
 from hpckit.model.plan import PLAN_VALUES, Placement, Plan
 from hpckit.model.site import Site, read_fabric, read_site
 from hpckit.model.stages import mismatches
+from hpckit.model.text import counted
 from hpckit.schedulers import Extras, get_scheduler
 from hpckit.store.run_directory import RunDirectory
 from hpckit.store.sweep_directory import Point
@@ -58,7 +61,7 @@ def make_plan(
     if job.stages is not None and (problems := mismatches(job.stages, world_size)):
         fix = "Give every rank exactly one stage, or change the number of ranks."
         raise source.error(("stages",), f"the map does not fit the job: {'; '.join(problems[:6])}. {fix}")
-    data_parallel = job.data_parallel or (len(job.stages[0]) if job.stages else None)
+    data_parallel = _data_parallel(job, source, world_size)
     batch_per_rank = _batch_per_rank(job, source, data_parallel or world_size, world_size)
     _refuse_reserved_names(job, source)
     mpiexec = job.mpiexec or site.mpiexec or ["mpiexec"]
@@ -100,6 +103,7 @@ def make_plan(
         probe=job.probe,
         poll_interval_s=site.poll_interval_s,
         stages=job.stages or [],
+        mesh=job.mesh,
         skip_checks=list(job.skip_checks),
         hang_after_s=job.hang_after or 0,
         on_hang=job.on_hang,
@@ -203,6 +207,22 @@ def _gpu_bind(job: Job, source: Document, site: Site, launcher: str) -> str:
     if job.gpu_bind not in (None, "none"):
         raise source.error(("gpu_bind",), f"only launcher srun can bind GPUs, not {launcher}. Change one of the two.")
     return "none"
+
+
+def _data_parallel(job: Job, source: Document, world_size: int) -> int | None:
+    """Return how many ranks work on different samples, if the job says. Refuses a mesh that does not fit the job."""
+    if not job.mesh:
+        return job.data_parallel or (len(job.stages[0]) if job.stages else None)
+    if (size := math.prod(job.mesh.values())) != world_size:
+        sizes = " x ".join(map(str, job.mesh.values()))
+        problem = f"{sizes} is a mesh of {counted(size, 'rank')}, and the job has {world_size}."
+        raise source.error(("mesh",), f"{problem} Give every axis, or change the number of ranks.")
+    if job.stages:
+        raise source.error(("stages",), "cannot be given with `mesh`. Give the mesh a `pipeline` axis, or remove it.")
+    replicas = math.prod(size for axis, size in job.mesh.items() if axis not in SAME_BATCH_AXES)
+    if job.data_parallel not in (None, replicas):
+        raise source.error(("data_parallel",), f"is {job.data_parallel}, but the mesh gives {replicas}. Remove it.")
+    return replicas
 
 
 def _batch_per_rank(job: Job, source: Document, replicas: int, world_size: int) -> int | None:

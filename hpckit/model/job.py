@@ -11,6 +11,7 @@ from pydantic import BeforeValidator, FiniteFloat, field_validator, model_valida
 from hpckit.model.documents import OVERRIDE, Blank, Document, Key, parse_yaml
 from hpckit.model.errors import HpckitError, suggest
 from hpckit.model.finding import CHECK_IDS
+from hpckit.model.mesh import Axis
 from hpckit.model.schema import (
     AnyCase,
     ContainerOrImage,
@@ -63,7 +64,7 @@ _KEY_HINTS = {
     "site": "The site is chosen at submission, with --site.",
 }
 SHORTHANDS = {"partition": "sbatch.partition", "account": "sbatch.account"}
-_MAPPING_KEYS = ("params", "env", "sbatch", "srun", "expect")
+_MAPPING_KEYS = ("params", "env", "sbatch", "srun", "expect", "mesh")
 _LIST_KEYS = (
     *((name,) for name in ("inputs", "setup", "teardown", "stages", "skip_checks", "repeats", "on_fail", "accept")),
     ("container", "mounts"),
@@ -153,6 +154,7 @@ class Job(Section):
     workdir: Text | None = None
     global_batch: Count | None = None
     data_parallel: RankCount | None = None
+    mesh: dict[Annotated[Axis, AnyCase], RankCount] = {}
     grad_accum: Count = 1
     params: dict[ParameterName, Text] = {}
     inputs: Texts = []

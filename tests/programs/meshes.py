@@ -65,6 +65,7 @@ def batches(replica, replicas):
 def train(model, data, before_update=lambda: None, optimizer=None):
     trained = [each for name, each in model.named_parameters() if FAULT != "left_out" or "blocks.1" not in name]
     optimizer, losses = optimizer or torch.optim.Adam(trained, 0.02, foreach=False), []
+    model = torch.compile(model, backend="eager", fullgraph=LAYOUT == "tp") if FAULT == "compiled" else model
     for words, labels in data:
         if FAULT == "slow" and RANK == 1:
             time.sleep(0.25)
