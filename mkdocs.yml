@@ -28,6 +28,7 @@ nav:
       - many-runs.md
       - inputs.md
       - large-jobs.md
+      - large-models.md
       - ready-jobs.md
   - Understanding runs:
       - checks.md
