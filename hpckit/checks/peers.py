@@ -117,7 +117,9 @@ def find_peers(data: RunData) -> list[Peers]:
 
 def part_peers(data: RunData) -> list[Peers]:
     """Find each set of parameters that two or more ranks should hold copies of, apart from those of `find_peers`."""
-    replicated = [(rank, part) for rank in _joined(data) for part in _parts(rank) if part.axis]
+    is_overridden = data.plan and data.plan.mesh and "tensor" not in data.topology.sizes
+    left_out = (None, "tensor") if is_overridden else (None,)
+    replicated = [(rank, part) for rank in _joined(data) for part in _parts(rank) if part.axis not in left_out]
     found = [_of_part(members, True) for members in group_by(replicated, lambda pair: pair[1].key)]
     for peers in data_parallel_peers(data):
         if data.topology.place(peers.ranks[0]).is_wrapped or peers.end_equal():

@@ -64,9 +64,17 @@ def _measure(data: RunData) -> _Size:
     cause = min(candidates, key=lambda finding: _CAUSES.index(finding.id), default=None)
     throughput = data.throughput.global_samples_per_s if data.throughput else None
     batch = data.curve["samples"].astype(float).diff().div(data.curve["step"].astype(float).diff()).median()
-    if throughput and cause and cause.status == "fail" and cause.id in _DUPLICATED_WORK:
+    if (
+        throughput
+        and cause
+        and cause.status == "fail"
+        and cause.id in _DUPLICATED_WORK
+        and cause.reason != "split-group"
+    ):
         # Ranks that duplicate one another's work have done no more than one of them.
-        group_size = 1 if cause.id == "sharding" else max((rank.library_world_size or 1) for rank in data.ranks)
+        group_size = max((rank.library_world_size or 1) for rank in data.ranks)
+        if cause.id == "sharding":
+            group_size = ranks // (data.topology.replicas or ranks)
         copies = len(cause.ranks) // group_size or 1
         throughput, batch = throughput / copies, batch / copies
     return _Size(data, ranks, None if pd.isna(batch) else batch, throughput, cause, crashed)

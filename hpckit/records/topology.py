@@ -15,6 +15,7 @@ from hpckit.records import events as ev
 from hpckit.records.processes import Process
 
 _BATCHES_COMPARED = 3
+_WRAPPED_AXES: tuple[Axis, ...] = ("data", "shard")
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,11 @@ class Topology:
     @property
     def is_known(self) -> bool:
         return all(place.is_known for place in self._places.values())
+
+    @property
+    def is_recorded(self) -> bool:
+        """False for the runs of earlier releases."""
+        return any(rank.last(ev.Topology) for rank in self.ranks)
 
     @cached_property
     def sizes(self) -> dict[Axis, int]:
@@ -191,7 +197,11 @@ def _place(rank: Process, plan: Plan | None, stages: Mapping[int, int], derived:
     recorded = rank.last(ev.Topology)
     found = {axis: Group(*recorded.axes[axis]) for axis in AXES if axis in recorded.axes} if recorded else derived
     declared = groups_in_mesh(plan.mesh, rank.rank) if plan and rank.is_rank and rank.rank is not None else {}
-    groups = found | declared
+    is_wrapped = "data" in found or "shard" in found
+    groups = found
+    if declared:  # but only a library knows whether it shards over its data-parallel ranks
+        groups = {axis: group for axis, group in declared.items() if not (is_wrapped and axis in _WRAPPED_AXES)}
+        groups |= {axis: found[axis] for axis in _WRAPPED_AXES if axis in found}
     stage = stages.get(-1 if rank.rank is None else rank.rank, next(iter(rank.pipeline_stages), None))
     if stage is None and "pipeline" in groups:
         stage = groups["pipeline"].place
@@ -199,7 +209,7 @@ def _place(rank: Process, plan: Plan | None, stages: Mapping[int, int], derived:
     has_shards = rank.training.may_shard or bool(weights and weights.optimizer and weights.optimizer.sharded)
     is_explained = bool(found.keys() - {"pipeline"}) or bool(recorded and recorded.by_adapter)
     is_known = bool(declared) or ((is_explained or not has_shards) and (not recorded or recorded.complete))
-    return Place(groups, stage, is_known, "data" in found or "shard" in found, recorded.input_dim if recorded else None)
+    return Place(groups, stage, is_known, is_wrapped, recorded.input_dim if recorded else None)
 
 
 def _derived_groups(ranks: list[Process]) -> dict[int, dict[Axis, Group]]:

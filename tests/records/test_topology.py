@@ -10,7 +10,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from made_up import MadeUpRun, probed
-from recordings import open_recording
 
 from hpckit import HpckitError
 from hpckit.model.mesh import AXES, SAME_BATCH_AXES, groups_in_mesh
@@ -51,8 +50,13 @@ def test_4096_ranks_are_grouped_from_three_numbers_an_axis():
 
 
 def test_an_earlier_releases_groups_are_derived():
-    fsdp, ddp = (open_recording(name).ranks.sort_values("rank") for name in ("fsdp2", "no_sampler"))
-    assert (fsdp["shard_rank"].tolist(), ddp["data_rank"].tolist()) == ([0, 1], [0, 1])
+    sample = {"digest": 1, "sketch": [0.0], "shapes": 1, "complete": True, "sharded": False}
+    fsdp = MadeUpRun("fsdp").all_ranks(events=[{"event": "training", "fsdp": True}]).end()
+    ddp = MadeUpRun("ddp", ranks=4)
+    for rank in range(4):
+        ddp.rank(rank, events=[{"event": "weights", "step": 0, "models": [{**sample, "group": [rank % 2, 2]}]}])
+    assert fsdp.ranks.sort_values("rank")["shard_rank"].tolist() == [0, 1]
+    assert ddp.end().ranks.sort_values("rank")["data_rank"].tolist() == [0, 0, 1, 1]
 
 
 def weights(shard, drift=0.0):

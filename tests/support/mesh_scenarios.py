@@ -2,6 +2,9 @@
 
 from scenario_types import Fault, Healthy, settings, torch_job
 
+PRELOADED = tuple(
+    f"torch.distributed.{name}" for name in ("fsdp", "pipelining", "tensor.parallel", "tensor.experimental")
+)
 _FOUR_RANKS = ("hsdp", "fsdp1_hybrid", "fsdp2_in_halves", "fsdp_", "fsdp1_tp", "tp_replicas", "pp_")
 _IN_NO_EPOCH, _LOSS = ("data-coverage",), ("loss-curve",)
 TWO, FOUR = [0, 1], [0, 1, 2, 3]

@@ -11,7 +11,7 @@ from hpckit.checks.data.split_model import (
     tensor_groups,
 )
 from hpckit.checks.data.whole_dataset import overlapping_part, ranks_with_one_dataset, unsharded_epoch
-from hpckit.checks.no_evidence import no_evidence
+from hpckit.checks.no_evidence import no_evidence, not_recorded
 from hpckit.checks.peers import Peers, data_parallel_peers, for_all_groups, group_by, stage_of
 from hpckit.checks.training.observed import if_meant
 from hpckit.model.finding import Finding, FindingStatus
@@ -42,7 +42,7 @@ _NEEDS_MESH = Finding(
 def check(data: RunData) -> list[Finding]:
     groups, topology = data_parallel_peers(data), data.topology
     by_axis = (
-        [_judge(data, peers) for peers in groups] if groups or not _has_hidden_replicas(data) else [_NEEDS_MESH],
+        [_judge(data, peers) for peers in groups] if groups else [_hidden_replicas(data)],
         [judge_tensor_group(data, ranks) for ranks in tensor_groups(data)],
         [judge_pipeline(data, ranks) for ranks in topology.groups("pipeline") if len(ranks) > 1],
     )
@@ -58,15 +58,14 @@ def _for_all_groups(findings: list[Finding]) -> Finding:
     return for_all_groups([each for each in findings if (each.status, each.fix) == (worst.status, worst.fix)])
 
 
-def _has_hidden_replicas(data: RunData) -> bool:
-    """Whether there are replicas, or may be, although nothing says which ranks they are."""
+def _hidden_replicas(data: RunData) -> Finding | None:
+    """Say so if there are replicas, or may be, although nothing says which ranks they are."""
     joined = [rank for rank in data.ranks if rank.trained and (rank.library_world_size or 0) > 1]
     if len(joined) < 2 or (data.plan and data.plan.stages):
-        return False
-    replicas = data.topology.replicas
+        return None
     if data.topology.is_known or (data.plan and data.plan.data_parallel):
-        return (replicas or 1) > 1
-    return True
+        return _NEEDS_MESH if (data.topology.replicas or 1) > 1 else None
+    return _NEEDS_MESH if data.topology.is_recorded or joined[0].training.may_shard else not_recorded(ID)
 
 
 def _judge(data: RunData, peers: Peers) -> Finding | None:

@@ -67,7 +67,8 @@ def judge_tensor_group(data: RunData, ranks: list[Process]) -> Finding | None:
 
 def judge_pipeline(data: RunData, ranks: list[Process]) -> Finding | None:
     """Find a last stage that takes its targets from other samples than the first stage takes the inputs from."""
-    first, *_, last = sorted(ranks, key=lambda rank: stage_of(data, rank) or 0)
+    first = min(ranks, key=lambda rank: stage_of(data, rank) or 0)
+    last = max(ranks, key=lambda rank: max(rank.pipeline_stages or [stage_of(data, rank) or 0]))  # it may run several
     if not (first.epochs and last.epochs):
         return None
     inputs, targets = first.epochs[0], last.epochs[0]

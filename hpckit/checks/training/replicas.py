@@ -49,7 +49,7 @@ def check(data: RunData) -> list[Finding]:
         joined = [rank for rank in data.ranks if rank.trained and (rank.library_world_size or 0) > 1]
         is_one_replica = data.plan and (data.plan.data_parallel == 1 or data.plan.stages)
         if len(joined) > 1 and not is_one_replica:
-            return [_not_compared(Peers(joined, False), _ARE_SHARDS)]
+            return [_not_compared(Peers(joined, False), _ARE_SHARDS) if data.topology.is_recorded else not_recorded(ID)]
     message = "; ".join(finding.message for finding in findings[:_MAX_PROBLEMS])
     return [Finding(ID, "pass", message)] if findings else []
 
@@ -85,8 +85,9 @@ def _judge_part(data: RunData, peers: Peers, part: ev.Part) -> Finding | None:
     by_step = peers.fingerprints()
     if len(by_step) < 2:
         return _not_seen(data, peers) if part.axis else None
-    if not part.axis and len({samples[0].digest for samples in by_step.values()}) == 1:
-        return None  # its optimizer has not trained it
+    histories = zip(*by_step.values(), strict=True)
+    if not part.axis and any(len({sample.digest for sample in history}) == 1 for history in histories):
+        return None  # not every rank trains it, as with a teacher, or a classifier for rank 0's evaluation
     apart = _steps_apart(by_step)
     if not apart:
         message = f"the replicated weights of {part.model} are equal on {peers.name} up to step {max(by_step)}"

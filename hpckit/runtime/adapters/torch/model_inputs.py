@@ -17,18 +17,25 @@ class InputWatch:
         self._modules = modules
         self._is_parallel = is_parallel
         self._on_inputs = on_inputs
-        self._hooked: weakref.WeakSet[Any] = weakref.WeakSet()
+        # By a model's first parallel module: the id of its outermost module, and the hooks' handles.
+        self._hooked: weakref.WeakKeyDictionary[Any, tuple[int, list[Any]]] = weakref.WeakKeyDictionary()
 
     def watch(self, optimizer: Any) -> None:
-        """Hook the models of an optimizer, if they are parallel."""
+        """Hook the models of an optimizer, if they are parallel; again if they have been wrapped or compiled since."""
+        firsts = set()
         for layers in self._modules.models_with(set(map(id, parameters_of(optimizer)))):
             first = next((layer for layer in layers if self._is_parallel(layer.module)), None)
-            if first is not None and first.module not in self._hooked:
-                self._hooked.add(first.module)
-                around = layers[: layers.index(first) + 1]
-                self._hook([layer.module for layer in around if _contains(layer, first)])
+            if first is None or id(first.module) in firsts:
+                continue
+            firsts.add(id(first.module))
+            outermost, handles = self._hooked.get(first.module, (None, []))
+            if outermost != id(layers[0].module):
+                for handle in handles:
+                    handle.remove()
+                around = [layer.module for layer in layers[: layers.index(first) + 1] if _contains(layer, first)]
+                self._hooked[first.module] = id(layers[0].module), self._hook(around)
 
-    def _hook(self, chain: list[Any]) -> None:
+    def _hook(self, chain: list[Any]) -> list[Any]:
         """Hook modules that lie one inside another, and keep the outermost that is called: it may be none of them."""
         handles: list[Any] = []
 
@@ -43,6 +50,7 @@ class InputWatch:
         for depth, module in enumerate(chain):
             # First, before FSDP casts the inputs or a style makes DTensors of them.
             handles.append(module.register_forward_pre_hook(hook_at(depth), prepend=True, with_kwargs=True))
+        return handles
 
 
 def _contains(outer: Layer, inner: Layer) -> bool:
