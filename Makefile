@@ -1,5 +1,6 @@
 PYTHON ?= python3
 VENV := $(CURDIR)/.venv
+USERS_PATH := $(PATH)
 export PATH := $(VENV)/bin:$(PATH)
 unexport PYTHONDONTWRITEBYTECODE
 
@@ -8,10 +9,12 @@ LANES := test-cluster test-torch test-plain test-cluster-torch test-lowest lint
 LINTERS := lint-ruff lint-format lint-types lint-imports lint-shell
 PASSED := .venv/passed-lanes
 LOWEST := .venv/lowest
+FOR_PYTHON ?= 3.12
+FOR_MACHINE ?= x86_64
 SELECTED = not exhaustive
 QUICK := not (cluster or torch or slow or exhaustive)
 
-.PHONY: demo check test test-all record docs test-quick system-packages $(LANES) $(LINTERS)
+.PHONY: demo check test test-all test-gpu gpu-wheels record docs test-quick system-packages $(LANES) $(LINTERS)
 
 demo: .venv/.torch  ## Run the first job on this machine, through to its verdict
 	.venv/bin/hpckit run digits --site local
@@ -28,6 +31,14 @@ test:  ## What CI runs. As root on Debian this unpacks Slurm and starts the test
 
 test-all:  ## The same, and the tests marked `exhaustive`
 	@exec $(MAKE) --no-print-directory test SELECTED="exhaustive or not exhaustive"
+
+test-gpu:  ## On a machine with a GPU and its own torch; installs nothing. K=NAME chooses tests, DEVICE=cpu tries them out
+	@PATH="$(USERS_PATH)" exec $(PYTHON) tests/gpu/run.py $(if $(filter cpu,$(DEVICE)),--cpu) $(K)
+
+gpu-wheels:  ## Download hpckit's dependencies into gpu-wheels/, for a `make test-gpu` that has no network
+	rm -rf gpu-wheels
+	$(PYTHON) -m pip download --quiet --dest gpu-wheels --only-binary=:all: --python-version $(FOR_PYTHON) \
+		$(foreach glibc,2014 _2_17 _2_24 _2_26 _2_27 _2_28,--platform manylinux$(glibc)_$(FOR_MACHINE)) .
 
 record: .venv/.everything  ## Record the scenarios in tests/recordings/ again; K=NAME chooses some
 	pytest tests/checks/test_faulty_runs.py tests/checks/test_healthy_runs.py --record -k "(named or alarm) and live$(if $(K), and ($(K)))"

@@ -27,19 +27,22 @@ MEMORY_STEPS = 1_000_000
 def _training_step(tensors: int, width: int, batch: int) -> Callable[[], None]:
     import torch
 
+    device = hpckit.init()
+    on_gpu = device.type == "cuda"
+
     class Model(torch.nn.Module):
         def __init__(self) -> None:
             super().__init__()
             self.rows = torch.nn.ParameterList(torch.randn(width) / width for _ in range(tensors))
             self.repeats = 0
-            self.matrix = torch.randn(512, 512)
+            self.matrix = torch.randn((2048, 2048) if on_gpu else (512, 512), device=device)
 
         def forward(self, inputs: torch.Tensor) -> torch.Tensor:
             for _ in range(self.repeats):  # real work, which leaves the caches as cold as training does
                 self.matrix @ self.matrix
             return inputs @ torch.stack(rows).T
 
-    module = Model()
+    module = Model().to(device)
     rows = list(module.rows)
     model = torch.nn.parallel.DistributedDataParallel(module)
     optimizer = torch.optim.SGD(model.parameters(), lr=1e-3, foreach=True)
@@ -47,10 +50,12 @@ def _training_step(tensors: int, width: int, batch: int) -> Callable[[], None]:
     batches = itertools.chain.from_iterable(itertools.repeat(loader))
 
     def step() -> None:
-        loss = model(next(batches)).square().mean()
+        loss = model(next(batches).to(device) if on_gpu else next(batches)).square().mean()
         optimizer.zero_grad()
         loss.backward()
         optimizer.step()
+        if on_gpu:
+            torch.cuda.synchronize()
 
     step.module = module
     return step
@@ -79,7 +84,10 @@ def _hook_switch() -> Callable[[bool], None]:
         for hooks in (optimizers._global_optimizer_pre_hooks, optimizers._global_optimizer_post_hooks)
     ]
 
+    (clock,) = (each for each in gc.get_objects() if type(each).__name__ == "WaitClock")
+
     def switch(on: bool) -> None:
+        clock._step.counted = clock._count()  # or the collectives of a step without hooks would seem to be untimed
         for owner, name, original, observed in patches:
             setattr(owner, name, observed if on else original)
         for hooks, installed in registries:
@@ -89,29 +97,27 @@ def _hook_switch() -> Callable[[bool], None]:
     return switch
 
 
-def _time_in_job(tensors: int) -> dict[str, float]:
+def _time_in_job(tensors: int, pairs: int = PAIRS, step_ms: float = STEP_S * 1000) -> dict[str, float]:
     switch = _hook_switch()
-    hpckit.init()
     step = _training_step(tensors, width=256, batch=16)
     switch(False)
-    while statistics.median(_seconds(step) for _ in range(20)) < STEP_S * 0.93:
-        step.module.repeats += 1
+    while statistics.median(_seconds(step) for _ in range(20)) < step_ms / 1000 * 0.93:
+        step.module.repeats += 1 + step.module.repeats // 32
     gc.freeze()  # a full collection of torch's own objects would land on one side or the other by chance
     seconds: dict[bool, list[float]] = {True: [], False: []}
-    for pair in range(PAIRS):
+    for pair in range(pairs):
         for on in (True, False) if pair % 2 else (False, True):
             switch(on)
             seconds[on].append(_seconds(step))
     extra = [on - off for on, off in zip(seconds[True], seconds[False], strict=True)]
     step_s = statistics.median(seconds[False])
-    error = statistics.stdev(extra) / PAIRS**0.5
+    error = statistics.stdev(extra) / pairs**0.5
     return {"step": step_s, "median": statistics.median(extra), "mean": statistics.mean(extra), "error": error}
 
 
 def _memory_in_job() -> dict[str, float]:
     import psutil
 
-    hpckit.init()
     step, sizes = _training_step(tensors=2, width=4, batch=2), {}
     for index in range(1, MEMORY_STEPS + 1):
         step()
@@ -148,6 +154,6 @@ def main(parts: list[str]) -> None:
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["in-job"]:
-        print(json.dumps(_time_in_job(int(sys.argv[2])) if sys.argv[2:] else _memory_in_job()))
+        print(json.dumps(_time_in_job(*map(int, sys.argv[2:])) if sys.argv[2:] else _memory_in_job()))
     else:
         main(sys.argv[1:] or ["time", "memory"])

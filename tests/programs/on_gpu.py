@@ -1,10 +1,13 @@
-"""Trains on a GPU in the way that the first argument names, and prints its own losses and final weights."""
+"""Trains on a GPU in the way that the first argument names, and prints its own losses and final weights.
+
+With `--cpu` it does the same without a GPU, as far as that goes.
+"""
 
 import os
 import sys
 import time
 
-CASE = sys.argv[1]
+CASE, DEVICE = sys.argv[1], "cpu" if "--cpu" in sys.argv else "cuda"
 RANK, WORLD_SIZE = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 if "--two-hosts" in sys.argv:  # NCCL then accepts two ranks on one GPU, and connects them through its network
     os.environ["NCCL_HOSTID"] = f"host{RANK}"
@@ -16,22 +19,29 @@ import datetime  # noqa: E402
 import tiny  # noqa: E402
 import torch  # noqa: E402
 import torch.distributed as dist  # noqa: E402
-from torch.distributed.fsdp import fully_shard  # noqa: E402
 from torch.nn.functional import mse_loss  # noqa: E402
 from torch.nn.parallel import DistributedDataParallel  # noqa: E402
 
+if DEVICE == "cpu" and CASE in ("busy_device", "held_device"):
+    import nccl_like
+
 
 def on_device():
-    return [[part.cuda() for part in batch] for batch in tiny.loader()]
+    return [[part.to(DEVICE) for part in batch] for batch in tiny.loader()]
+
+
+def grad_scaler(**options):
+    return torch.amp.GradScaler("cpu", **options) if DEVICE == "cpu" else torch.cuda.amp.GradScaler(**options)
 
 
 def train(model, optimizer=None, batches=None, scaler=None, dtype=None, each_step=lambda step: None):
     optimizer, losses = optimizer or tiny.sgd(model), []
-    scaler = scaler or torch.amp.GradScaler(enabled=False)
-    for step, (inputs, target) in enumerate(batches or on_device(), 1):
+    scaler = scaler or grad_scaler(enabled=False)
+    for step, batch in enumerate(batches or on_device(), 1):
         each_step(step)
-        with torch.autocast("cuda", dtype, enabled=dtype is not None):
-            loss = mse_loss(model(inputs.cuda(non_blocking=True)).float(), target.cuda(non_blocking=True))
+        inputs, target = (part.to(DEVICE, non_blocking=True) for part in batch)
+        with torch.autocast(DEVICE, dtype, enabled=dtype is not None):
+            loss = mse_loss(model(inputs).float(), target)
         optimizer.zero_grad()
         scaler.scale(loss).backward()
         scaler.step(optimizer)
@@ -40,27 +50,52 @@ def train(model, optimizer=None, batches=None, scaler=None, dtype=None, each_ste
     return losses
 
 
+def occupier(seconds):
+    """Return a function that queues so much work on the device."""
+    if DEVICE == "cpu":
+        return lambda: torch.cuda.current_stream().queue.put(lambda: time.sleep(seconds))
+    for _ in range(2):  # the first loads the kernel
+        torch.cuda.synchronize()
+        started = time.perf_counter()
+        torch.cuda._sleep(200_000_000)
+        torch.cuda.synchronize()
+    cycles = int(200_000_000 * seconds / (time.perf_counter() - started))
+    return lambda: torch.cuda._sleep(cycles)
+
+
 def ddp():
     return DistributedDataParallel(NETWORK)
 
 
 def plain():
     def forbid_waits(step):  # DDP itself waits while it sets up, and so does gloo
-        torch.cuda.set_sync_debug_mode("error" if step > 3 and dist.get_backend() == "nccl" else "default")
+        if dist.get_backend() == "nccl":
+            torch.cuda.set_sync_debug_mode("error" if step > 3 else "default")
 
     losses = train(ddp(), each_step=forbid_waits)
-    torch.cuda.set_sync_debug_mode("default")
+    forbid_waits(0)
     return losses
 
 
 def fp16():
-    return train(ddp(), scaler=torch.amp.GradScaler(init_scale=128), dtype=torch.float16)
+    return train(ddp(), scaler=grad_scaler(init_scale=128), dtype=torch.float16)
 
 
-def fused_fp16():
+def fused_fp16(scale=128, lr=0.01):
     model = ddp()
-    optimizer = torch.optim.AdamW(model.parameters(), lr=0.01, fused=True)
-    return train(model, optimizer, scaler=torch.amp.GradScaler(init_scale=128), dtype=torch.float16)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=lr, fused=True)
+    losses = train(model, optimizer, scaler=grad_scaler(init_scale=scale), dtype=torch.float16)
+    tiny.report(skipped=len(losses) - int(optimizer.state[NETWORK[0].weight]["step"]))
+    return losses
+
+
+def fused_overflows():
+    """The first steps overflow, which only the device knows."""
+    return fused_fp16(scale=2.0**24)
+
+
+def rate_on_device():
+    return fused_fp16(lr=torch.tensor(0.01, device=DEVICE))
 
 
 def bf16():
@@ -68,7 +103,7 @@ def bf16():
 
 
 def pinned_loader():
-    return train(ddp(), batches=tiny.loader(num_workers=2, pin_memory=True))
+    return train(ddp(), batches=tiny.loader(num_workers=2, pin_memory=DEVICE == "cuda"))
 
 
 def compiled():
@@ -89,7 +124,27 @@ def side_stream():
 
 
 def fsdp():
-    return train(fully_shard(NETWORK))
+    from torch.distributed.fsdp import fully_shard
+
+    return train(fully_shard(NETWORK, mesh=dist.device_mesh.init_device_mesh(DEVICE, (WORLD_SIZE,))), each_step=pause)
+
+
+def collectives():
+    """Waits in each way but DDP's: with no handle, on a handle, and as DTensor does."""
+    from torch.distributed import _functional_collectives as functional
+
+    def communicate(step):
+        pause(step)
+        dist.all_reduce(counter)
+        dist.all_reduce(counter, async_op=True).wait()
+        counter.copy_(functional.all_reduce(counter, "sum", dist.group.WORLD))
+
+    counter = torch.zeros(4, device=DEVICE)
+    return train(NETWORK, each_step=communicate)
+
+
+def pause(step):
+    time.sleep(0.1 * ("--slow" in sys.argv and RANK == 1))
 
 
 def cuda_graph(scaler=None, nan_from=None):
@@ -118,7 +173,7 @@ def cuda_graph(scaler=None, nan_from=None):
 
 
 def cuda_graph_with_scaler():
-    return cuda_graph(scaler=torch.amp.GradScaler(init_scale=128))
+    return cuda_graph(scaler=grad_scaler(init_scale=128))
 
 
 def nan_in_cuda_graph():
@@ -126,13 +181,31 @@ def nan_in_cuda_graph():
 
 
 def busy_device():
-    """The host queues steps far ahead of the device, which takes about 20 ms for each."""
-    losses = train(ddp(), each_step=lambda step: torch.cuda._sleep(40_000_000))
-    torch.cuda.synchronize()
-    started = time.perf_counter()
-    torch.cuda._sleep(40_000_000)
-    torch.cuda.synchronize()
-    tiny.report(busy_s=time.perf_counter() - started)
+    """The host queues steps far ahead of the device, which takes 20 ms for each."""
+    occupy = occupier(0.02)
+    losses = train(NETWORK, each_step=lambda step: occupy())
+    torch.cuda.current_stream().synchronize()
+    return losses
+
+
+def held_device():
+    """Begin each step with long work on the device. If that is over when the step ends, the host has waited for it."""
+    occupy, held, waited = occupier(0.25), [], []
+
+    def hold(step):
+        if step == 51:  # on purpose, in step 50: this one must show
+            torch.cuda.current_stream().synchronize()
+        if held and held[-1].query():
+            waited.append(step - 1)
+        torch.cuda.current_stream().synchronize()
+        occupy()
+        held.append(torch.cuda.current_stream().record_event())
+
+    model = ddp()
+    optimizer = torch.optim.AdamW(model.parameters(), lr=torch.tensor(0.01, device=DEVICE), fused=True)
+    losses = train(model, optimizer, on_device()[:80], grad_scaler(init_scale=128), torch.float16, hold)
+    torch.cuda.current_stream().synchronize()
+    tiny.report(waited=waited)
     return losses
 
 
@@ -157,10 +230,15 @@ def missing_device():
     torch.cuda.set_device(torch.cuda.device_count())
 
 
-torch.cuda.set_device(0)
-dist.init_process_group("gloo" if "--gloo" in sys.argv else "nccl", timeout=datetime.timedelta(seconds=15))
-NETWORK = tiny.network().cuda()
+if DEVICE == "cuda":
+    torch.cuda.set_device(0)
+if "nccl_like" in sys.modules:
+    nccl_like.init()
+else:
+    backend = "gloo" if "--gloo" in sys.argv or DEVICE == "cpu" else "nccl"
+    dist.init_process_group(backend, timeout=datetime.timedelta(seconds=15 if CASE == "stuck_rank" else 120))
+NETWORK = tiny.network().to(DEVICE)
 losses = torch.stack(globals()[CASE]()).tolist()
 weights = [getattr(each, "to_local", each.detach)().sum().item() for each in NETWORK.parameters()]
-tiny.report(losses=losses, weights=weights, peak=torch.cuda.max_memory_allocated())
+tiny.report(losses=losses, weights=weights, peak=torch.cuda.max_memory_allocated() if DEVICE == "cuda" else None)
 tiny.finish()

@@ -135,7 +135,7 @@ if "nccl" in WORDS:
     aborts = any(word.startswith("aborts=") and str(RANK) in word for word in WORDS)
     nccl_like.init("no-recorder" not in WORDS, 3 if aborts else float("inf"), "no-gpu" not in WORDS)
 else:
-    dist.init_process_group("gloo")
+    dist.init_process_group(None if "no-backend" in WORDS else "gloo")
 globals()[LAYOUT]()
 read_loss()
 tiny.finish()

@@ -1,17 +1,24 @@
 """The probe and the checks on a GPU. Each job is tested live, which needs a device, and some from a recording.
 
-`pytest --record -m gpu` makes the recordings again.
+`pytest --record -m gpu` makes the recordings again. `make test-gpu` tests the probe further.
 """
 
 import json
+import os
 import subprocess
+import sys
+from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
-from harness import PROGRAMS, checked
+from harness import PROGRAMS, ROOT, checked
 from recordings import open_recording, save_recording
 
+from hpckit.runtime.adapters.torch.loss_scale import ScaleWatch
 from hpckit.runtime.adapters.torch.readings import Readings
+from hpckit.runtime.adapters.torch.weights import WeightWatch
+from hpckit.runtime.recorder import recorder
 
 _LIVE = (pytest.mark.gpu, pytest.mark.torch)
 _SHARED_GPU = ("--gpus-per-rank", 0, "--set=env.CUDA_VISIBLE_DEVICES=0", "--set=env.NCCL_SOCKET_IFNAME=lo")
@@ -38,7 +45,7 @@ FAULTS = {
     "nccl_timeout": (on_gpu("stuck_rank --two-hosts", *_TWO_NODES), "collective-timeout", "fail", [1]),
 }
 JOBS = {
-    **{name: on_gpu(name) for name in (*LOOPS, "busy_device")},
+    **{name: on_gpu(name) for name in LOOPS},
     **{name: fault[0] for name, fault in FAULTS.items()},
     "two_ranks": on_gpu("plain --two-hosts", "--nodes", 2, "--ranks-per-node", 1, *_SHARED_GPU),
 }
@@ -81,14 +88,6 @@ def test_the_losses_are_the_programs_own(job):
     assert not any("probe_error" in path.read_text() for path in outcome.run.path.rglob("*.events.jsonl"))
 
 
-@pytest.mark.parametrize("job", cases("busy_device"), indirect=True)
-def test_steps_are_timed_on_the_device(job):
-    _, outcome = job
-    busy_s = outcome.printed(0)[0]["busy_s"]
-    assert outcome.run.metrics["step_time_s"].median() > busy_s / 2  # the host alone would see a tenth of that
-    assert outcome.run.metrics["own_time_s"][2:60].notna().all()
-
-
 @pytest.mark.parametrize("job", cases(*FAULTS), indirect=True)
 def test_a_fault_is_named(job):
     name, outcome = job
@@ -122,13 +121,23 @@ def test_each_replay_of_a_captured_step_counts(local):
     assert "own_time_s" not in outcome.run.metrics  # a graph's collectives cannot be timed
 
 
-@pytest.mark.gpu
+def make_test_gpu(*words, env=None):
+    command = [sys.executable, ROOT / "tests" / "gpu" / "run.py", *words]
+    return subprocess.run(command, capture_output=True, text=True, env={**os.environ, **(env or {})})
+
+
+@pytest.mark.slow
+def test_make_test_gpu_says_that_there_is_no_gpu():
+    Path("torch.py").write_text("class cuda: is_available = bool\nclass version: cuda = None\n__version__ = '2.9.0'")
+    result = make_test_gpu(env={"PYTHONPATH": os.getcwd()})
+    assert (result.returncode, "sees no GPU" in result.stderr) == (2, True), result.stderr
+
+
 @pytest.mark.torch
-@pytest.mark.parametrize("loop", ["plain", "cuda_graph"])
-def test_the_probe_changes_no_result(gpu, loop):
-    on, off = (gpu.run(*on_gpu(loop, "--ranks", 1, f"--set=probe={probe}")).printed(0)[0] for probe in (True, False))
-    assert on["losses"] == off["losses"]
-    assert on["weights"] == off["weights"]
+@pytest.mark.exhaustive
+def test_make_test_gpu_on_the_cpu():
+    result = make_test_gpu("--cpu", "plain", "fused_overflows", "collectives", "busy_device", "job:plain")
+    assert (result.returncode, result.stdout.count("\nok ")) == (0, 5), result.stdout + result.stderr
 
 
 @pytest.mark.gpu
@@ -159,3 +168,33 @@ def test_steps_are_reported_in_order_and_only_once_they_have_arrived():
     events[0].done = True
     readings.drain()
     assert reported == [(0, True), (1, True), (2, False)]
+
+
+class OnGpu:
+    """A number that only a snapshot can read."""
+
+    is_cuda = True
+
+    def __init__(self, value):
+        self.snapshot = np.float32(value)
+
+
+@pytest.mark.parametrize(
+    ("rate", "overflows", "applied"),
+    [(0.1, 0, 8), (0.1, 3, 5), (OnGpu(0.1), 0, 8), (OnGpu(0.1), 8, 0), (OnGpu(0), 0, 0)],
+)
+def test_the_updates_that_only_the_gpu_knows_of(monkeypatch, rate, overflows, applied):
+    recorded = []
+    monkeypatch.setattr(recorder, "event", lambda name, **fields: recorded.append(fields.get("applied")))
+    monkeypatch.setattr(recorder, "step", 0)
+    readings = Readings(SimpleNamespace(Tensor=None))
+    readings.scalar = lambda value: getattr(value, "snapshot", value)
+    weights = WeightWatch(SimpleNamespace(distributed=SimpleNamespace(is_available=bool)), readings)
+    scaling, optimizer = ScaleWatch(readings, weights), SimpleNamespace(param_groups=[{"params": [], "lr": rate}])
+    weights.update_starts(optimizer, False, [])
+    for step in range(1, 9):
+        recorder.step = step
+        scaling.stepped(128.0, recorder.step, np.float32(recorder.step <= overflows))
+        weights.updated(optimizer)
+    weights.update_starts(optimizer, False, [])
+    assert recorded[-1] == applied

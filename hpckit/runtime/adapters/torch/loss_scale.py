@@ -8,12 +8,13 @@ from typing import Any, Callable
 
 from ...recorder import recorder
 from .readings import Readings
-from .weights import is_due
+from .weights import WeightWatch, is_due
 
 
 class ScaleWatch:
-    def __init__(self, readings: Readings) -> None:
+    def __init__(self, readings: Readings, weights: WeightWatch) -> None:
         self._readings = readings
+        self._weights = weights
         self._scaler: Callable[[], Any] | None = None  # a weak reference, while the gradients carry its scale
         self._steps = self._last_step = self._skipped = self._last_skip = 0
         self._skipped_at_start, self._scale_at_skip = 0, 0.0
@@ -51,6 +52,8 @@ class ScaleWatch:
         scale = self._readings.scalar(current_scale)
 
         def report() -> None:
+            if not isinstance(overflow, float) and float(overflow) and step != self._last_skip:
+                self._weights.skipped_on_gpu()
             if scale is not None and math.isfinite(float(scale)):
                 self._scale = float(scale)
                 is_milestone = float(overflow) and self._count_skip(step, steps, self._scale)

@@ -46,7 +46,7 @@ class StepTracker:
         self.modes = ModeWatch(torch)
         self.schedules = ScheduleWatch(torch)
         self.gradients = GradientWatch(torch, self.readings)
-        self.scaling = ScaleWatch(self.readings)
+        self.scaling = ScaleWatch(self.readings, self.weights)
         self.clipping = ClipWatch(torch, self.readings, self.gradients, self.scaling)
         self._log = PassLog(self.readings, self.gradients)
         self.rows = RowWriter(self.clipping, self.weights, STEPS_WITH_BATCH_FINGERPRINTS)

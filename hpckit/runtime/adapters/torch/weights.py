@@ -53,6 +53,9 @@ class WeightWatch:
         self._unsynced: set[str] = set()
         self._models: list[weakref.ref[Any]] = []
         self._applied = self._saved_step = 0
+        # Updates since the last fingerprint whose rate is on a GPU, and what the GPU has since told of earlier ones.
+        self._with_unread_rate = self._applied_on_gpu = 0
+        self._had_rate = False
         self._saw_gradient = False
         self._peak_bytes = self._collectives_in_set_up = 0
         self._idle_updates: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
@@ -85,6 +88,7 @@ class WeightWatch:
         held = WeightSample(self._readings, weights_of(optimizer))
         groups = optimizer.param_groups
         rates = [self._readings.scalar(group.get("lr")) for group in groups[:: len(groups) // _MAX_RATES + 1]]
+        with_unread_rate, self._with_unread_rate = self._with_unread_rate, 0
         models = [
             (WeightSample(self._readings, model._module_parameters), self._describe_ddp(model))
             for model in self.models()
@@ -95,6 +99,9 @@ class WeightWatch:
             if arrived:
                 described = [{**found, **about} for found, about in ((s.describe(), a) for s, a in models) if found]
                 facts["rates"] = [float(lr) for lr in rates if lr is not None and math.isfinite(float(lr))]
+                has_rate = any(lr > 0 for lr in facts["rates"])
+                self._applied_on_gpu += with_unread_rate if has_rate and self._had_rate else 0
+                self._had_rate, facts["applied"] = has_rate, max(facts["applied"] + self._applied_on_gpu, 0)
                 if seen := [{"key": key, **found} for key, each in samples.items() if (found := each.describe())]:
                     facts["parts"] = seen
                 recorder.event("weights", **facts, optimizer=held.describe(), models=described, others=other_optimizers)
@@ -116,14 +123,21 @@ class WeightWatch:
             self._readings.when_arrived(guarded(report))
 
     def updated(self, optimizer: Any) -> None:
-        """Count the updates with lr > 0. A learning rate that is on a GPU cannot be read, and does not count."""
+        """Count the updates with lr > 0. A rate on a GPU is read only for the fingerprints before and after."""
         for group in optimizer.param_groups:
             lr = group.get("lr")
-            if lr is not None and not getattr(lr, "is_cuda", False) and lr > 0:
+            if getattr(lr, "is_cuda", False):
+                self._with_unread_rate += 1
+                break
+            if lr is not None and lr > 0:
                 self._applied += 1
                 break
         if not self._saw_gradient:
             self._saw_gradient = may_have_gradient(optimizer)
+
+    def skipped_on_gpu(self) -> None:
+        """Take back an update that a fused optimizer turns out to have skipped, as its gradients had overflowed."""
+        self._applied_on_gpu -= 1
 
     def note_unsynced(self) -> None:
         """Record the first step in which DDP was kept from averaging the gradients, for each way of doing so."""
