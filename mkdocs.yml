@@ -29,6 +29,7 @@ nav:
       - inputs.md
       - large-jobs.md
       - large-models.md
+      - gpus.md
       - ready-jobs.md
   - Understanding runs:
       - checks.md

@@ -6,6 +6,8 @@ Two processes differ by more than the probe does, so one process takes turns: a 
 step with all of them taken out. Memory is compared with a second job that has `probe: false`.
 """
 
+from __future__ import annotations  # in a job, hpckit may be only its runtime
+
 import gc
 import importlib
 import itertools

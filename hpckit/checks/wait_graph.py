@@ -4,6 +4,7 @@ Under gloo, a rank that waits stands in the collective. Under NCCL it has gone o
 flight recorder says whether it waits; without that, only being ahead of another member of a group shows it.
 """
 
+import re
 from collections import Counter
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
@@ -26,6 +27,11 @@ class _Rank:
     @property
     def is_last_in_line(self) -> bool:
         return self.is_awaited and not self.ahead_in
+
+    @property
+    def has_nothing_queued(self) -> bool:
+        groups = self.position.groups
+        return self.position.exited or (bool(groups) and not any(each.entered for each in groups))
 
     @property
     def is_in_barrier(self) -> bool:
@@ -58,8 +64,9 @@ class WaitGraph:
 
     def _rank(self, position: Position) -> _Rank:
         ahead = [group for group in position.groups if _needed(group) > self._lowest[group.key]]
-        if self._runs_ahead:
-            position = replace(position, waiting_in=self._waiting_in(position, ahead))
+        if self._runs_ahead and (position.is_queued or not position.waiting_in):
+            waiting_in = self._queued_wait(position, ahead)
+            position = replace(position, waiting_in=waiting_in, is_queued=bool(waiting_in))
         certain = self._stuck_at if self._runs_ahead else self._highest
         return _Rank(
             position,
@@ -68,10 +75,8 @@ class WaitGraph:
             is_surely_awaited=any(group.entered < certain[group.key] for group in position.groups),
         )
 
-    def _waiting_in(self, position: Position, ahead: list[ev.GroupProgress]) -> str | None:
-        """Name a rank's wait, with the same name for the same collective on all ranks."""
-        if position.waiting_in and not position.is_queued:
-            return position.waiting_in
+    def _queued_wait(self, position: Position, ahead: list[ev.GroupProgress]) -> str | None:
+        """Name what a rank's GPU waits in, with the same name for the same collective on all ranks."""
         if stuck := [group for group in (*ahead, *position.groups) if group.unfinished]:
             return name_collective(stuck[0].name, _needed(stuck[0]))
         if position.waiting_in or self._has_recorder:
@@ -85,7 +90,9 @@ class WaitGraph:
         silent = [rank for rank in free if not rank.position.frames and not rank.position.exited]
         if self._runs_ahead and not self._has_recorder:  # a rank that seems free may wait for a silent one
             suspects = silent or _earliest([rank for rank in free if rank.is_awaited])
-            return suspects or [rank for rank in free if rank.position.exited]
+            held = sum(bool(rank.position.waiting_in) and not rank.position.is_queued for rank in self._ranks)
+            is_clear = held > len(self._ranks) / 2  # most stand in a call that holds the host, as at the start
+            return suspects or [rank for rank in free if is_clear or rank.has_nothing_queued]
         awaited = [rank for rank in free if rank.is_awaited]
         return [*silent, *awaited] if awaited else free
 
@@ -156,9 +163,12 @@ def _minority(ranks: list[_Rank], key: Callable[[_Rank], Hashable]) -> list[_Ran
 
 
 def _queues(process: Process) -> bool:
-    """Whether a rank has a backend whose collectives return at once."""
-    backends = {process.backend or "gloo", *(process.training.backends or ())} - {"gloo", "cpu:gloo", "mpi"}
-    return bool(backends - {"undefined"} or (backends and process.placement.gpu))
+    """Whether a rank has a backend of torch whose collectives return at once: NCCL, or its like for another device."""
+    group, placement = process.last(ev.ProcessGroup), process.placement
+    backends = " ".join([group.backend or "", *(process.training.backends or ())]) if group else ""
+    if "undefined" in backends:  # torch chooses by the device
+        return bool(placement.gpu)
+    return bool(re.search(r"\wccl", backends)) and placement.trains_on != "cpu"
 
 
 def _idle_ranks_have_entered(positions: list[Position]) -> bool:

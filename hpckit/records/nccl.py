@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from hpckit.model.finding import Evidence
+from hpckit.model.one_pass import once_in_a_pass
 from hpckit.store.files import read_part
 
 _HEAD_BYTES = 1 << 20
@@ -33,7 +34,12 @@ class Transport:
 
 def debug_files(record: Path) -> list[Path]:
     """Return the files beside a rank's record into which its processes' NCCL has logged."""
-    return sorted(record.parent.glob(f"{record.stem}.*.nccl.txt"))
+    return [file for file in _debug_files_of_host(record.parent) if file.name.startswith(f"{record.stem}.")]
+
+
+@once_in_a_pass
+def _debug_files_of_host(directory: Path) -> list[Path]:
+    return sorted(directory.glob("*.nccl.txt"))
 
 
 def read_transport(record: Path, log: Path) -> Transport | None:

@@ -13,6 +13,7 @@ from hpckit.records.stacks import position, position_at_nccl_timeout, recorded_s
 READING = [("train.py", 9, "main", "print(loss.item())")]
 WORKING = [("train.py", 7, "main", "outputs = model(inputs)")]
 BARRIER = [*WORKING, ("/lib/torch/distributed/distributed_c10d.py", 1, "barrier", "work = group.barrier(opts=opts)")]
+SETTING_UP = [("/lib/torch/distributed/utils.py", 1, "verify", "dist._verify_params_across_processes(group)")]
 REDUCING = [*WORKING, ("/lib/torch/distributed/distributed_c10d.py", 1, "all_reduce", "work.wait()")]
 
 
@@ -54,6 +55,8 @@ CASES = {
     "off, one has a batch more": ([at(READING, 99)] + [at(BARRIER, 97)] * 3, [0]),
     "off, the first to abort": ([aborted(), OFF, OFF, at(WORKING, 96)], [3]),
     "off, no answer": ([OFF, OFF, OFF, {}], [3]),
+    "before the first collective": ([at(SETTING_UP, 0), at(WORKING, 0)], [1]),
+    "off, most in a call that holds the host": ([at(SETTING_UP, 5)] * 3 + [at(WORKING, 5)], [3]),
     "off, network": ([OFF] * 4, []),
     "off, network, one reads its loss": ([OFF] + [at(WORKING, 105)] * 3, []),
     "off, network, the others in the next barrier": ([OFF] + [at(BARRIER, 98)] * 3, []),
@@ -75,6 +78,11 @@ def test_under_nccl(name):
     assert blamed(ranks) == expected
     without_groups = [{key: each[key] for key in each.keys() - {"groups", "flight_recorder"}} for each in ranks]
     assert blamed(without_groups) == expected, "in the records of an earlier release"
+
+
+@pytest.mark.parametrize("backend", ["gloo", "mpi", "ccl", "undefined"])
+def test_where_collectives_hold_the_host_a_rank_outside_them_does_not_wait(backend):
+    assert blamed([at(REDUCING, 7), at(READING, 7)], backend) == [1]
 
 
 def simulate(choose, mode):

@@ -20,6 +20,7 @@ import statistics
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import zipfile
 from pathlib import Path
@@ -80,10 +81,11 @@ class Rank:
 
 
 class Tests:
-    def __init__(self, folder, on_cpu):
+    def __init__(self, folder, on_cpu, started):
         self.folder, self.on_cpu = folder, on_cpu
         self._options = ["--cpu"] * on_cpu
-        self._deadline = time.monotonic() + TIME_LIMIT_S
+        self._unpacking = threading.Lock()
+        self._deadline = started + TIME_LIMIT_S
 
     def loop(self, case):
         """The probe records a program's own numbers, and changes none of them."""
@@ -141,6 +143,8 @@ class Tests:
         arguments, expected = JOBS[name]
         layout = ["--ranks", 1]
         if "--two-hosts" in arguments:  # they share the GPU, and average nothing
+            if not gpu_can_be_shared():
+                raise NotRun("this GPU takes one process at a time")
             layout = ["--nodes", 2, "--ranks-per-node", 1, "--set=skip_checks=[placement, replicas]"]
         gpu = "" if self.on_cpu else os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
         variables = {"CUDA_VISIBLE_DEVICES": gpu, "NCCL_SOCKET_IFNAME": "lo", "PYTHONPATH": os.getenv("PYTHONPATH", "")}
@@ -150,7 +154,9 @@ class Tests:
             *(*layout, "--gpus-per-rank", 0, *(f"--set=env.{key}='{value}'" for key, value in variables.items())),
             *("--", sys.executable, PROGRAM, *arguments.split(), *self._options),
         ]
-        self._run(folder, command, {"PYTHONPATH": self._path_of_hpckit, "XDG_STATE_HOME": str(folder)})
+        with self._unpacking:
+            path = self._path_of_hpckit
+        self._run(folder, command, {"PYTHONPATH": path, "XDG_STATE_HOME": str(folder)})
         text = (folder / "log").read_text(errors="replace")
         require("\n{" in f"\n{text}", f"hpckit gave no verdict: {text.strip()[-300:]}")
         report = json.JSONDecoder().raw_decode(text[f"\n{text}".index("\n{") :])[0]
@@ -284,13 +290,12 @@ def main():
         _refuse(f"there is no test {min(unknown)}. Choose from {', '.join([*LOOPS, *timed, *JOBS])}.")
     started, machine = time.monotonic(), describe_machine(options.cpu)
     print(machine, flush=True)
-    tests = Tests(Path(tempfile.mkdtemp(prefix="hpckit-test-gpu-")), options.cpu)
-    is_shared = gpu_can_be_shared()
+    tests = Tests(Path(tempfile.mkdtemp(prefix="hpckit-test-gpu-")), options.cpu, started)
     together = {case: functools.partial(tests.loop, case) for case in LOOPS}
-    alone = {name: getattr(tests, name) for name in timed}
-    alone |= {name: functools.partial(tests.job, name) for name in JOBS if is_shared or name != "job:slow_rank"}
+    together |= {name: functools.partial(tests.job, name) for name in JOBS}
+    alone = {name: getattr(tests, name) for name in timed} | {"job:slow_rank": together.pop("job:slow_rank")}
     statuses = []
-    for group, workers in ((together, min(4, len(os.sched_getaffinity(0))) if is_shared else 1), (alone, 1)):
+    for group, workers in ((together, min(4, len(os.sched_getaffinity(0))) if gpu_can_be_shared() else 1), (alone, 1)):
         names = [name for name in group if name in (options.names or group)]
         with concurrent.futures.ThreadPoolExecutor(workers) as pool:
             statuses += pool.map(attempt, names, map(group.get, names), [options.cpu] * len(names))

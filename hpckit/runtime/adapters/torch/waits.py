@@ -22,7 +22,7 @@ from .readings import Readings
 from .untraced import untraced
 from .wait_hooks import Hooks, WaitHooks
 
-_MAX_WAITS_IN_A_STEP = 4096
+_MAX_WAITS_IN_A_STEP = 32_768  # a hundred layers, split by tensor, in dozens of micro-batches
 _STEPS_ALL_TIMED = 64
 _STEPS_WITH_ALL_HOOKS = 3  # after these, only a program that needs them pays for them
 # Up to each step, the interval: a prime, which keeps out of step with logging and validation.
