@@ -13,7 +13,6 @@ import shutil
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -40,6 +39,13 @@ run_checks(data := data.updated(Status('running')))
 print([time.perf_counter() - started[0], time.process_time() - started[1]])
 assert data.curve['step'].max() == steps + 100"""
 
+# A child's peak memory starts at its parent's, so a small process stands between.
+LAUNCHER = """import os, sys, time
+started = time.perf_counter()
+_, status, usage = os.wait4(os.spawnv(os.P_NOWAIT, sys.argv[1], sys.argv[1:]), 0)
+print(f'\\n[{time.perf_counter() - started}, {usage.ru_utime + usage.ru_stime}, {usage.ru_maxrss / 977}]')
+sys.exit(bool(status))"""
+
 
 @dataclass
 class Cost:
@@ -50,12 +56,10 @@ class Cost:
 
 
 def measure(*command: object) -> Cost:
-    started, environment = time.perf_counter(), os.environ | {"PYTHONPATH": str(Path(__file__).absolute().parent)}
-    with subprocess.Popen(list(map(str, command)), stdout=subprocess.PIPE, env=environment) as child:
-        printed = child.stdout.read()
-        _, status, usage = os.wait4(child.pid, 0)
-    assert status == 0, f"{command} failed: {printed[-2000:]}"
-    return Cost(time.perf_counter() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 977, printed)
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).absolute().parent)}
+    output = subprocess.check_output([sys.executable, "-Sc", LAUNCHER, *map(str, command)], env=environment)
+    printed, _, figures = output.rstrip().rpartition(b"\n")
+    return Cost(*json.loads(figures), printed)
 
 
 def best_of(count: int, *command: object) -> Cost:

@@ -47,11 +47,11 @@ class Interpreter:
         return by_type
 
     def events(self, kind: type[AnyEvent]) -> list[AnyEvent]:
-        return cast(list[AnyEvent], self._by_type.get(kind, []))
+        return cast("list[AnyEvent]", self._by_type.get(kind, []))
 
     def last(self, kind: type[AnyEvent]) -> AnyEvent | None:
-        events = self.events(kind)
-        return events[-1] if events else None
+        events = self._by_type.get(kind)
+        return cast(AnyEvent, events[-1]) if events else None
 
     @cached_property
     def start(self) -> ev.ProcessStart:
@@ -73,7 +73,7 @@ class Interpreter:
             return 0
         return max(event.step for event in (self.last(ev.Exit), self.last(ev.Weights), self.last(ev.Batch)) if event)
 
-    @property
+    @cached_property
     def world(self) -> ev.World | None:
         """The world of the library that the program communicates through: torch.distributed, else MPI or JAX."""
         mpi = self.last(ev.MpiWorld)
@@ -126,8 +126,10 @@ class Process:
 
     def last(self, kind: type[AnyEvent]) -> AnyEvent | None:
         """Return the last probe event of a kind."""
-        events = self.events(kind, last_program=True)
-        return events[-1] if events else None
+        for each in reversed(self.interpreters):
+            if event := each.last(kind):
+                return event
+        return None
 
     def events(self, kind: type[AnyEvent], last_program: bool = False) -> list[AnyEvent]:
         """Return the probe events of a kind; with `last_program`, only those of the last interpreter that has any."""
@@ -147,7 +149,7 @@ class Process:
     def name(self) -> str:
         return f"{'the program' if self.rank is None else f'rank {self.rank}'} on {self.host}"
 
-    @property
+    @cached_property
     def versions(self) -> dict[str, str | None]:
         """The versions that were recorded, by the keys of VERSION_NAMES."""
         environment, libraries = self.last(ev.Environment), self.last(ev.Versions)
@@ -160,7 +162,7 @@ class Process:
     def peak_gpu_memory_bytes(self) -> int | None:
         return max((event.peak_bytes for event in self.events(ev.GpuMemory)), default=None)
 
-    @property
+    @cached_property
     def world(self) -> ev.World | None:
         worlds = [each.world for each in self.interpreters if each.world]
         # A program before or after the training may use JAX on its own.

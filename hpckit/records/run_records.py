@@ -14,7 +14,7 @@ from hpckit.records.trainings import Trainings
 from hpckit.store.files import stat_regular_file
 from hpckit.store.run_directory import RunDirectory, WrapperFiles
 
-_MAX_BYTES_AT_A_GLANCE = 32 << 20
+_MAX_BYTES_AT_A_GLANCE = 12 << 20
 
 
 class RunRecords:

@@ -19,7 +19,7 @@ from hpckit.tables.rules.means import is_weighted
 # These say which report it is. `source` and `split` are codes here, and that of `train` is 0.
 POSITIONS = ("source", "split", "step", "epoch", "_probe_step", "_default_step", "fold", "trial", "_experiment")
 COMPARED = ("lr", "grad_norm")  # of which the first rank's value is kept too
-_GROWTH = 1.25
+_GROWTH = 1.125
 
 
 @dataclass
@@ -102,21 +102,26 @@ class Cohort:
         def part(kind: str, name: str = "") -> Numbers:
             return self._array(kind, name, end)[start:end]
 
+        for name in rows.keys() - set(POSITIONS):
+            given = reports.is_given.get(name)
+            if given is not None or (self.size and f"sum {name}" not in self.arrays):
+                self._count(name)
+            values = rows[name] if given is None else np.where(given, rows[name], 0)
+            part("sum", name)[:] += values
+            if f"count {name}" in self.arrays:
+                part("count", name)[:] += 1 if given is None else given
+            if is_weighted(name) and name[0] != "_":
+                own = weights if given is None else np.where(given, weights, 0)
+                part("weight", name)[:] += own
+                part("weighted", name)[:] += np.where(own == 0, 0, values * own)
+        for name in [key[4:] for key in self.arrays if key.startswith("sum ") and key[4:] not in rows]:
+            self._count(name)
+        part("ranks")[:] += 1
         if end > self.size:
             part("signature")[known:] = signatures[known:]
             for name in rows.keys() & {*POSITIONS, *(COMPARED if self.is_probe else ())}:
                 part("first", name)[known:] = rows[name][known:]
             self.size = end
-        part("ranks")[:] += 1
-        for name in rows.keys() - set(POSITIONS):
-            given = reports.is_given.get(name)
-            values = rows[name] if given is None else np.where(given, rows[name], 0)
-            part("sum", name)[:] += values
-            part("count", name)[:] += 1 if given is None else given
-            if is_weighted(name) and name[0] != "_":
-                own = weights if given is None else np.where(given, weights, 0)
-                part("weight", name)[:] += own
-                part("weighted", name)[:] += np.where(own == 0, 0, values * own)
         if loss_name:
             finite = np.where(np.isfinite(rows[loss_name]), rows[loss_name], np.nan)
             np.fmin(part("low"), finite, out=part("low"))
@@ -134,6 +139,9 @@ class Cohort:
         """
         if not count:
             return
+        for name in {key[4:] for each in (self, other) for key in each.arrays if key.startswith("sum ")}:
+            self._count(name)
+            other._count(name)
         ranks = self._array("ranks", "", count)[:count].copy()
         for key in list(self.arrays):
             kind, _, name = key.partition(" ")
@@ -160,7 +168,7 @@ class Cohort:
                 name = name or f"_{kind}_loss"
                 values[name], is_given[name] = array, ~np.isnan(array)
             elif kind == "sum":
-                count = self._array("count", name, self.size)[: self.size]
+                count = self._array("count", name, self.size)[: self.size] if f"count {name}" in self.arrays else ranks
                 # What the ranks add to a total is a mean over all of them, so that `_ranks` gives that total back.
                 values[name], is_given[name] = array / (ranks if name.startswith("_part_") else count), count > 0
                 if f"weight {name}" in self.arrays:
@@ -175,6 +183,12 @@ class Cohort:
 
     def used_arrays(self) -> dict[str, NDArray[Any]]:
         return {key: array[: self.size] for key, array in self.arrays.items()}
+
+    def _count(self, name: str) -> None:
+        """Begin to count the values of a column, which so far every report has had, or none."""
+        if f"count {name}" not in self.arrays:
+            ranks = self._array("ranks", "", self.size)
+            self.arrays[f"count {name}"] = ranks.copy() if f"sum {name}" in self.arrays else np.zeros(len(ranks))
 
     def _array(self, kind: str, name: str, size: int) -> Numbers:
         """Return an array with room for `size` reports."""

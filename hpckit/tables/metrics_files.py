@@ -1,13 +1,16 @@
 """Reads the files that the probe and `hpckit.log` write, in chunks and with a cursor for each."""
 
 import copy
+import itertools
 import os
 import stat
 import zlib
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json
@@ -20,12 +23,15 @@ from hpckit.records import events as ev
 from hpckit.records.processes import Process
 from hpckit.store.files import read_part
 from hpckit.store.records import TEXT_COLUMNS, parse_metrics
+from hpckit.tables.rank_summary import is_sampled
 from hpckit.tables.trainings import rows_in_span
 
-CHUNK_BYTES = 2 << 20
+CHUNK_BYTES = 1 << 20
 _NOT_FROM_FILES = ("run", "attempt", "rank", "_process", "_order", "_ranks")
 _CHECKED_BYTES = 256  # before a cursor, by which a file that was appended to is told from one that was rewritten
+_MAX_SAMPLE_BYTES, _ROWS_AT_THE_START = 3 << 20, 100
 _RARE_SHARE = 0.01
+_POOL = pa.system_memory_pool()  # the default one holds on to tens of megabytes for each thread
 
 FileState = list[int]  # the size, inode and ctime; empty if there is no file
 
@@ -151,6 +157,35 @@ class MetricsFiles:
         return table.drop_columns([name for name in new if table[name].null_count > (1 - _RARE_SHARE) * len(table)])
 
 
+def sampled_tables(files: MetricsFiles) -> Iterator[tuple[int, pa.Table]]:
+    """Yield enough rows for a chart: of long files a share of the steps, their highest losses, and all of their ends.
+
+    The ends tell where one attempt resumed another.
+    """
+    share = _MAX_SAMPLE_BYTES / max(files.unread_bytes, 1)
+    for index, own in itertools.groupby(files.tables(CHUNK_BYTES), lambda pair: pair[0]):
+        recent: deque[pa.Table] = deque()
+        for number, (_, table) in enumerate(own):
+            recent.append(table)
+            if len(recent) > 2:
+                yield index, _thinned(recent.popleft(), share, _ROWS_AT_THE_START if number == 2 else 0)
+        yield from ((index, table) for table in recent)
+
+
+def _thinned(table: pa.Table, share: float, first_rows: int) -> pa.Table:
+    if "step" not in table.column_names:
+        return table
+    steps = table["step"].to_numpy()
+    if "_probe_step" in table.column_names:  # the program's own may start again
+        steps = pc.coalesce(table["_probe_step"], table["step"]).to_numpy()
+    kept = is_sampled(steps, share) | np.isnan(steps)
+    kept[:first_rows] = True
+    if "loss" in table.column_names:
+        losses = np.nan_to_num(table["loss"].fill_null(-np.inf).to_numpy(), nan=np.inf)
+        kept[losses.argmax()] = True
+    return table.filter(kept)
+
+
 def _state(path: str) -> FileState:
     try:
         state = os.lstat(path)
@@ -209,7 +244,7 @@ def _read_by_arrow(data: bytes) -> dict[str, pa.ChunkedArray] | None:
     try:
         is_long = len(data) > 8 << 20
         options = pyarrow.json.ReadOptions(use_threads=is_long, block_size=1 << 20 if is_long else len(data) + 1)
-        table = pyarrow.json.read_json(pa.BufferReader(data), options)
+        table = pyarrow.json.read_json(pa.BufferReader(data), options, memory_pool=_POOL)
         table.validate(full=not data.isascii())
         return {
             name: values if values.type == _type(name) else values.cast(_type(name), safe=False)

@@ -45,11 +45,11 @@ class RankSummary:
         is_timed = ~np.isnan(rows.column("own_time_s"))
         if is_timed.any() and not self.is_timed:
             self.is_timed, self.timings = True, self.timings[:, :0]
-        kept = np.flatnonzero((is_timed | (not self.is_timed)) & _is_sampled(rows["step"], kept_share))
+        kept = np.flatnonzero((is_timed | (not self.is_timed)) & is_sampled(rows["step"], kept_share))
         self.timings = np.hstack([self.timings, [rows.column(name)[kept] for name in TIMES]])
 
     def thin(self, kept_share: float) -> None:
-        self.timings = self.timings[:, _is_sampled(self.timings[0], kept_share)]
+        self.timings = self.timings[:, is_sampled(self.timings[0], kept_share)]
 
     def compare(self, name: str, steps: Numbers, values: Numbers, of_first_rank: Numbers) -> None:
         if name not in self.departures and (values != of_first_rank).any():
@@ -72,7 +72,7 @@ class RankSummary:
             self.still_non_finite[key] = bool(is_bad[-1])
 
 
-def _is_sampled(steps: Numbers, share: float) -> Flags:
+def is_sampled(steps: Numbers, share: float) -> Flags:
     """Pick a share of the steps, evenly and alike on all ranks, and out of step with whatever recurs in a program."""
     with np.errstate(invalid="ignore"):
         return steps * _GOLDEN_RATIO % 1 < share

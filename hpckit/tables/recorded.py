@@ -29,7 +29,7 @@ from hpckit.tables.metrics import (
     public,
     with_owners,
 )
-from hpckit.tables.metrics_files import Gaps, MetricsFiles
+from hpckit.tables.metrics_files import Gaps, MetricsFiles, sampled_tables
 from hpckit.tables.rank_summary import TIMES, RankSummary
 from hpckit.tables.report_rows import has_report, is_from, numbers
 from hpckit.tables.steps import step_numbers
@@ -99,12 +99,14 @@ def read_recorded(
     """Read a run or one of its trainings. A large one goes on from its entry in `summaries`, or from the cache."""
     processes = records.all_processes if records else []
     files, shares = MetricsFiles(processes), sample_shares(processes, records.plan if records else None)
+    if records and records.two_hosts:
+        return EveryRow(run, files, shares, sampled_tables(files))
     if records is None or is_small(files):
-        return EveryRow(run, files, shares)
+        return EveryRow(run, files, shares, files.tables(MAX_METRICS_BYTES))
     name = f"summary{'' if training is None else training}"
     summary = summaries.pop(name, None)
     cache, version = RunCache(records.directory), digest(code_version(), str(records.directory.path))
-    uses_cache = summary is None and code_version() is not None and not records.two_hosts
+    uses_cache = summary is None and code_version() is not None
     if uses_cache:
         summary = cache.load(name, version, lambda file: MetricsSummary.from_data(read_arrays(file)))
         # Only a file's last line is compared when it has grown, which is not enough for the final verdict.
@@ -121,9 +123,11 @@ def read_recorded(
 
 
 class EveryRow(Recorded):
-    def __init__(self, run: str, files: MetricsFiles, shares: list[float]) -> None:
+    def __init__(
+        self, run: str, files: MetricsFiles, shares: list[float], tables: Iterator[tuple[int, pa.Table]]
+    ) -> None:
         super().__init__(run, files.processes)
-        self.table = metrics_table(run, files.tables(MAX_METRICS_BYTES), files.processes, shares)
+        self.table = metrics_table(run, tables, files.processes, shares)
         self.gaps, self.last_report_time = files.gaps(), float(self.table["timestamp"].max())
 
     def last_probed_step(self, process: Process) -> float | None:

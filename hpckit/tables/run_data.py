@@ -213,6 +213,7 @@ class RunData:
         """The throughput that the program logs, if it logs enough; else by the probe, timestamps or printed text."""
         if self.records:
             logged, probed = self.steps("api"), self.steps("probe")
+            probed = probed.assign(steps=1.0) if self.records.two_hosts else probed  # of which there may be a sample
             for steps in (logged, probed) if logged["samples"].count() >= _MIN_LOGGED_RATES else (probed, logged):
                 if measured := measure_throughput(steps):
                     return measured

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from hpckit.readers.rows import Flags, Numbers, Rows, last_where
+from hpckit.tables.frames import constant
 from hpckit.tables.printed import RATES
 from hpckit.tables.report_rows import by_writer, has_report, is_from, numbers
 from hpckit.tables.restarts import Restart, join_attempts
@@ -47,10 +48,11 @@ def steps_by_attempt(table: pd.DataFrame, leading: Flags, others: Flags) -> tupl
     loss = means.mean(rows["loss"], has_loss, weighted=True)
     columns = {"attempt": means.attempts, "step": means.steps, "loss": loss}
     columns["_nan_loss"] = means.any(has_loss) & ~np.isfinite(loss)
+    missing = constant(np.nan, len(loss))
     for name in _AVERAGED:
-        columns[name] = means.mean(numbers(table, name)[rows["_row"]]) if name in table else np.full(len(loss), np.nan)
+        columns[name] = means.mean(numbers(table, name)[rows["_row"]]) if name in table else missing
     columns |= {"seconds": means.seconds_since_step_before(), "samples": means.samples_per_rank()}
-    columns["tokens"] = np.full(len(loss), np.nan)
+    columns["tokens"] = missing
     if "tokens" in table:  # which add up as samples do
         tokens = numbers(table, "tokens")[rows["_row"]]
         columns["tokens"] = StepMeans(Rows(rows, samples=tokens), steps).samples_per_rank()
@@ -143,7 +145,7 @@ def _recorded_by_attempt(
         table = table.assign(seconds=table["step_time_s"], samples=samples, tokens=table["_job_tokens"])
         # Nor is it a step of the training if it comes before a later attempt has loaded its checkpoint.
         is_setting_up = (samples == 0).groupby(table["attempt"]).cummin() & (table["attempt"] > 0)
-        return table[~is_setting_up].reset_index(drop=True), unit
+        return (table[~is_setting_up].reset_index(drop=True) if is_setting_up.any() else table), unit
     rate = table["global_samples_per_s"].fillna(table["samples_per_s"] * replicas)
     step_samples = table["samples"] * replicas
     samples = (rate * table["seconds"]).fillna(step_samples * table["steps"])
