@@ -195,7 +195,9 @@ def _stream(rank: Process) -> tuple[int | None, ...] | None:
 
 def _place(rank: Process, plan: Plan | None, stages: Mapping[int, int], derived: dict[Axis, Group]) -> Place:
     recorded = rank.last(ev.Topology)
-    found = {axis: Group(*recorded.axes[axis]) for axis in AXES if axis in recorded.axes} if recorded else derived
+    axes = recorded.axes if recorded else {}
+    # A DDP model is not among the recorded ones if the optimizer holds only copies of its parameters.
+    found = derived | {axis: Group(*axes[axis]) for axis in AXES if axis in axes}
     declared = groups_in_mesh(plan.mesh, rank.rank) if plan and rank.is_rank and rank.rank is not None else {}
     is_wrapped = "data" in found or "shard" in found
     groups = found
@@ -213,7 +215,7 @@ def _place(rank: Process, plan: Plan | None, stages: Mapping[int, int], derived:
 
 
 def _derived_groups(ranks: list[Process]) -> dict[int, dict[Axis, Group]]:
-    """Find the groups of ranks whose probe recorded only DDP's, and whether FSDP2 had one axis. By the ranks' ids."""
+    """Find groups from DDP's fingerprints, and from what earlier releases recorded of FSDP2. By the ranks' ids."""
     found: dict[int, dict[Axis, Group]] = {}
     members: Counter[tuple[int, int]] = Counter()
     for rank in sorted(ranks, key=lambda each: each.library_rank or 0):

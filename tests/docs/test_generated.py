@@ -28,7 +28,7 @@ def as_sample(finding):
     return finding.status.ljust(len(INDENT)) + f"\n{INDENT}".join(lines)
 
 
-@pytest.mark.parametrize("name", ["README.md", *CHECK_PAGES])
+@pytest.mark.parametrize("name", ["README.md", "docs/large-models.md", *CHECK_PAGES])
 def test_each_sample_is_a_finding_of_its_recording(name):
     def current_sample(match):
         opening, recording, status, finding_id = match.groups()

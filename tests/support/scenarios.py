@@ -4,6 +4,7 @@ Each is tested twice: from its recording in tests/recordings/, and live. After a
 """
 
 import data_scenarios
+import mesh_scenarios
 import pytest
 import training_scenarios
 from harness import PROGRAMS, TWO_BY_TWO
@@ -127,6 +128,7 @@ FAULTS = {
 }
 
 _REPLICATED = dict.fromkeys(("replicas", "sharding", "frozen-weights", "straggler"), "pass")
+_SHARED = {"replicas": "pass", "sharding": "pass"}
 _SPLIT = {"replicas": None, "frozen-weights": "pass"}
 
 
@@ -154,15 +156,9 @@ HEALTHY = {
     "trainer": _ddp(torch_job("frameworks.py", "trainer"), "sharding"),
     "by_hand": Healthy(_healthy("by_hand"), ("replicas", "sharding"), {"replicas": "pass", "sharding": "pass"}, 16),
     "fsdp2": Healthy(_healthy("fsdp2"), ("replicas",), {**_SPLIT, "sharding": "pass"}, 16),
-    "tensor_parallel": Healthy(
-        _healthy("tensor_parallel"),
-        ("replicas", "sharding"),
-        {"replicas": "unknown", "sharding": "unknown"},
-        8,
-        "unknown",
-    ),
+    "tensor_parallel": Healthy(_healthy("tensor_parallel"), ("replicas", "sharding"), _SHARED, 8),
     "tensor_parallel_stage": Healthy(
-        _healthy("tensor_parallel", *settings("stages=[[0, 1]]")), ("stages",), {}, 8, "unknown"
+        _healthy("tensor_parallel", *settings("stages=[[0, 1]]")), ("stages",), _SHARED, 8
     ),
     "pipeline": Healthy(_healthy("pipeline"), ("replicas", "stages"), {**_SPLIT, "stages": "pass"}, 8),
     "zero_bubble": Healthy(_healthy("zero_bubble"), ("frozen-weights", "stages"), {**_SPLIT, "stages": "pass"}, 8),
@@ -193,8 +189,8 @@ HEALTHY = {
         Job((*settings("expect.loss.max=0.03"), *_COUNTING)), ("expectation",), {"expectation": "pass"}
     ),
 }
-FAULTS |= training_scenarios.FAULTS | data_scenarios.FAULTS
-HEALTHY |= training_scenarios.HEALTHY | data_scenarios.HEALTHY
+FAULTS |= training_scenarios.FAULTS | data_scenarios.FAULTS | mesh_scenarios.FAULTS
+HEALTHY |= training_scenarios.HEALTHY | data_scenarios.HEALTHY | mesh_scenarios.HEALTHY
 
 # `make test` runs these live, as between them they use most of the probe. `make test-all` runs the rest too.
 LIVE_SAMPLE = {

@@ -76,7 +76,7 @@ class MeshAdapter:
         hint = None if is_torchs else _AXIS_BY_NAME.get(_dimension_names(mesh)[-1])
         holds_experts = not is_torchs and "expert" in type(module).__name__.lower()
         axis = "context" if "context" in kind else "expert" if "expert" in kind or holds_experts else hint or "tensor"
-        ranks = ranks_of(self._torch, mesh.get_group(mesh.ndim - 1))
+        ranks = ranks_of(self._torch, _group(mesh, mesh.ndim - 1))
         self.styles.setdefault(module, _Style(axis, ranks, _input_dim(parallelize_plan)))
 
     def _sharding(self, modules: Any, ignored_params: Any = None) -> None:
@@ -220,12 +220,12 @@ class _Survey:
             root = mesh._get_root_mesh() if hasattr(mesh, "_get_root_mesh") else mesh
             for index, name in enumerate(_dimension_names(root)):
                 if _AXIS_BY_NAME.get(name) == "context" and root.size(index) > 1:
-                    self._add("context parallelism", "context", self._ranks(root.get_group(index)))
+                    self._add("context parallelism", "context", self._ranks(_group(root, index)))
         for (axis, ranks), placement in self._placements(parameter):
             self.is_complete &= axis is not None or len(ranks) < 2 or placement.is_replicate()
 
     def _dimension(self, mesh: Any, index: int) -> tuple[str | None, Ranks]:
-        ranks = self._ranks(mesh.get_group(index)) if mesh.size(index) > 1 else ()
+        ranks = self._ranks(_group(mesh, index)) if mesh.size(index) > 1 else ()
         within = (axis for axis in ("shard", "data") if set(ranks) <= set(self.axes.get(axis, ())))
         axis = self._roles.get(ranks) or next(within, None)
         if axis is None and (axis := _AXIS_BY_NAME.get(_dimension_names(mesh)[index])):
@@ -237,6 +237,10 @@ def _fsdp_state(module: Any) -> Any:
     """Return the state of either FSDP, if it was applied to this module. The first FSDP's wrapper is its own state."""
     states = sys.modules.get("torch.distributed._composable_state")
     return states._get_module_state(module) if states else None
+
+
+def _group(mesh: Any, dimension: int) -> Any:
+    return (getattr(mesh, "get_group", None) or mesh.get_dim_groups)(dimension)  # its name in torch 2.1
 
 
 def _dimension_names(mesh: Any) -> list[str]:

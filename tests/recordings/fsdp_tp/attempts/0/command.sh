@@ -1,0 +1,1 @@
+python /home/user/hpckit/tests/programs/meshes.py fsdp_tp
