@@ -31,6 +31,7 @@ class Parameters(Event):
     untrained: list[Untrained] = field(default_factory=list)
     flat_shards: StrictBool = False  # the first FSDP hides them
     in_models: StrictBool = True  # some module has one of them
+    copies: StrictBool = False  # a library trains copies of them, so only those outside its optimizer can be found
 
 
 @event_type("gradients_watched")

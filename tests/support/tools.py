@@ -43,6 +43,15 @@ def from_pypi(name, *packages):
     return _installed(name, (sys.base_prefix, packages), install)
 
 
+def beside_the_venv(name, *packages):
+    """A directory for `sys.path` with these packages alone: their own requirements would change the tests' versions."""
+
+    def install(directory):
+        _run(sys.executable, "-m", "pip", "install", "--quiet", "--no-deps", "--target", directory, *packages)
+
+    return _installed(name, (sys.version, packages), install)
+
+
 def from_conda_forge(name, *packages):
     def install(directory):
         if not shutil.which("micromamba"):
@@ -82,6 +91,15 @@ def horovod():
 def oldest_torch():
     """The lowest version that the probe supports."""
     return from_conda_forge("torch21", "python=3.11", "pytorch=2.1.*=cpu_generic*", "numpy<2")
+
+
+def torchtitan(version):
+    needs = {
+        "0.3.0": "spmd_types==0.2.3 torchdata tyro typeguard docstring_parser",
+        "0.4.0": "spmd_types==0.3.1 attn-gym==0.0.17 torch_remat==0.2.2 grain==0.2.18 array-record etils portpicker",
+    }[version].split()
+    shared = ("torch_checkpointing==0.1.1", "tensorboard", "protobuf", "absl-py")
+    return beside_the_venv(f"torchtitan-{version}", f"torchtitan=={version}", *needs, *shared)
 
 
 def directory_image(directory):

@@ -1,4 +1,4 @@
-"""Checks that a GradScaler lets most updates through."""
+"""Checks that a loss scaler lets most updates through."""
 
 from hpckit.checks.training import observed
 from hpckit.model.finding import Finding
@@ -19,7 +19,7 @@ def check(data: RunData) -> list[Finding]:
     if found := observed.with_event(data, LossScale, _first_bad_step):
         ranks, event = found
         message = (
-            f"the GradScaler has skipped {event.skipped:,} of {counted(event.steps, 'step')} "
+            f"the loss scaler has skipped {event.skipped:,} of {counted(event.steps, 'step')} "
             f"{observed.on_ranks(ranks)}: the gradients keep overflowing from step {_first_bad_step(event)} on, "
             f"and the scale has fallen to {event.scale:.3g}"
         )
@@ -29,8 +29,8 @@ def check(data: RunData) -> list[Finding]:
         return []
     event = found[1]
     if event.skipped == event.steps:
-        return [Finding(ID, "unknown", "the GradScaler is still looking for its first scale", fix="train for longer")]
-    return [Finding(ID, "pass", f"the GradScaler skipped {event.skipped:,} of {counted(event.steps, 'step')}")]
+        return [Finding(ID, "unknown", "the loss scaler is still looking for its first scale", fix="train for longer")]
+    return [Finding(ID, "pass", f"the loss scaler skipped {event.skipped:,} of {counted(event.steps, 'step')}")]
 
 
 def _first_bad_step(event: LossScale) -> int | None:

@@ -55,9 +55,9 @@ def is_from_earlier_release(ranks: list[Process]) -> bool:
 
 
 def all_skipped(check: str, ranks: list[Process], missing: str) -> Finding | None:
-    """Make the `unknown` finding of a check that saw no update because a GradScaler let none through."""
+    """Make the `unknown` finding of a check that saw no update because a loss scaler let none through."""
     if any(scale.skipped == scale.steps for rank in ranks if (scale := rank.last(LossScale))):
-        message = f"{missing}, as the GradScaler has skipped every update"
+        message = f"{missing}, as the loss scaler has skipped every update"
         return Finding(check, "unknown", message, fix="see `loss-scale`")
     return None
 

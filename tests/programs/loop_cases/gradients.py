@@ -143,10 +143,10 @@ def bad_batches_skipped():
     return losses
 
 
-def with_scaler(clip="unscaled", overflows="never", fused="", init_scale="16", steps="60"):
+def with_scaler(clip="unscaled", overflows="never", fused="", init_scale="16", steps="60", scaler=None):
     model = wrap(tiny.network())
     optimizer = torch.optim.SGD(model.parameters(), 0.03, fused=bool(fused))
-    scaler = torch.amp.GradScaler("cpu", init_scale=2.0 ** int(init_scale), enabled=clip != "disabled")
+    scaler = scaler or torch.amp.GradScaler("cpu", init_scale=2.0 ** int(init_scale), enabled=clip != "disabled")
     is_overflow = {
         "never": lambda step: False,
         "always": lambda step: True,
@@ -168,6 +168,12 @@ def with_scaler(clip="unscaled", overflows="never", fused="", init_scale="16", s
         scaler.update()
         losses.append(loss.item())
     return losses
+
+
+def with_sharded_scaler(clip="unscaled"):
+    from torch.distributed.fsdp.sharded_grad_scaler import ShardedGradScaler
+
+    return with_scaler(clip, "twice", scaler=ShardedGradScaler("cpu", growth_interval=10))
 
 
 def fsdp_clip(how):

@@ -79,7 +79,7 @@ class ParameterWatch:
         self._note_missing(plain, places, models)
         found = {**self._low_precision(plain, places), **self._outside(held, places), **self._cut_off()}
         looks = self._look(found, places, optimizers)
-        counts = {"tensors": len(held), "in_models": bool(models)}
+        counts = {"tensors": len(held), "in_models": bool(models), "copies": len(plain) < len(optimizers)}
         self._readings.once_arrived(lambda: self._judge(step, looks, counts), now=bool(looks))
         self.due = step + self._interval(step, max(len(places), sum(map(len, models))))
         return models

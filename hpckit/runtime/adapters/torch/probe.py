@@ -19,6 +19,7 @@ from ...recorder import recorder
 from .checkpoint_hooks import CheckpointHooks
 from .compiled_optimizer import keep_step_hooks
 from .data_hooks import DataHooks
+from .libraries import Libraries, may_shard
 from .modules import own_parameters
 from .optimizers import parameters_of
 from .recipe import RecipeWatch
@@ -29,7 +30,6 @@ from .trial_steps import end_trial_in
 _OTHER_COMMUNICATION = ("horovod", "mpi4py.MPI")
 _ENVIRONMENTS = ("gymnasium", "gym", "dm_env", "torchrl", "ale_py", "pettingzoo", "brax", "stable_baselines3")
 _GLOO_RELEASE_S = 0.2
-_SHARDING_LIBRARIES = ("deepspeed", "megatron", "fairscale", "colossalai")
 
 
 def attach(torch: Any) -> None:
@@ -44,6 +44,7 @@ def attach(torch: Any) -> None:
         *(training.hook_backward, training.hook_optimizers, training.hook_scaler, training.hook_cuda_graphs),
         *data.installers,
         *CheckpointHooks(torch, steps).installers,
+        Libraries(torch, steps, training, data).hook,
     ):
         guarded(hook)()
     guarded(keep_step_hooks)(torch)
@@ -74,9 +75,8 @@ class _ProcessFacts:
         rpc = sys.modules.get("torch.distributed.rpc.api")  # torch imports it whether it is used or not
         libraries = [name for name in _OTHER_COMMUNICATION if name in sys.modules]
         libraries += ["torch.distributed.rpc"] if rpc and rpc._is_current_rpc_agent_set() else []
-        may_shard = any(name in sys.modules for name in _SHARDING_LIBRARIES)
         backends = guarded(self._backends)()
-        facts = {"may_shard": may_shard, "reinforcement": any(name in sys.modules for name in _ENVIRONMENTS)}
+        facts = {"may_shard": may_shard(), "reinforcement": any(name in sys.modules for name in _ENVIRONMENTS)}
         self._record("training", other_libraries=libraries, backends=backends, **facts)
         self._group()  # it may have been made through a reference that was taken before ours
         self._versions()
