@@ -55,6 +55,7 @@ class _Adapter:
 
     def hook_engine(self, module: ModuleType) -> None:
         engine = module.DeepSpeedEngine
+        self._steps.modules.wrappers.append(engine)
         # Some versions step the optimizer as they set up its state.
         observe(engine, "__init__", untraced(self._training.set_up_starts), untraced(self._made))
         observe(engine, "forward", untraced(self._forward_starts, dispensable=True))

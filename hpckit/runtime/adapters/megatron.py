@@ -23,7 +23,6 @@ _SCHEDULES = ("no_pipelining", "pipelining_without_interleaving", "pipelining_wi
 _OPTIMIZERS = ("MixedPrecisionOptimizer", "FP32Optimizer", "ChainedOptimizer")
 # Of the optimizer with 16-bit parameters, and of the distributed one.
 _MODEL_GROUPS = ("float16_groups", "fp32_from_fp32_groups", "model_float16_groups", "model_fp32_groups")
-_WRAPPERS = ("DistributedDataParallel", "Float16Module")
 _MAX_LOSSES = 100_000  # a program may never step an optimizer
 
 
@@ -113,10 +112,17 @@ class _Adapter:
         self._is_training = False
 
     def hook_models(self, module: ModuleType) -> None:
+        half_precision = sys.modules["megatron.core.transformer.module"].Float16Module
+        self._steps.modules.wrappers += [module.DistributedDataParallel, half_precision]
         observe(module.DistributedDataParallel, "forward", untraced(self._model_called, dispensable=True))
 
+    def _unwrapped(self, model: Any) -> Any:
+        while isinstance(model, tuple(self._steps.modules.wrappers)):
+            model = model.module
+        return model
+
     def _model_called(self, model: Any, /, *args: Any, **kwargs: Any) -> None:
-        if self._is_training and getattr(_unwrapped(model), "pre_process", True):
+        if self._is_training and getattr(self._unwrapped(model), "pre_process", True):
             self._libraries.stage_called(args, kwargs)
 
     def hook_optimizers(self, module: ModuleType) -> None:
@@ -154,17 +160,11 @@ class _Adapter:
             "context": state.get_context_parallel_group(),
             "pipeline": state.get_pipeline_model_parallel_group(),
         }
-        models = list(map(_unwrapped, chunks))
+        models = list(map(self._unwrapped, chunks))
         ends = [each for each in models if getattr(each, "share_embeddings_and_output_weights", False)]
         tied = {id(each.shared_embedding_or_output_weight()) for each in ends}  # on the first and the last stage
         replicated = partial(_replicated, state, axes, _split_parameters(models), tied)
         return Layout("Megatron", axes, models, (lambda parameter: {}) if is_sharded else replicated)
-
-
-def _unwrapped(model: Any) -> Any:
-    while type(model).__name__ in _WRAPPERS:
-        model = model.module
-    return model
 
 
 def _split_parameters(models: list[Any]) -> set[int]:

@@ -30,6 +30,8 @@ class ModuleIndex:
     def __init__(self, torch: Any) -> None:
         self._torch = torch
         self._modules: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        # Classes that only wrap the program's model, and so are no part of its layers' names. Adapters add theirs.
+        self.wrappers: list[type] = [torch.nn.parallel.DistributedDataParallel, torch.nn.DataParallel]
 
     def hook(self) -> None:
         for made_by in ("__init__", "__setstate__"):  # a copy, or a loaded model, is not constructed
@@ -51,8 +53,7 @@ class ModuleIndex:
 
     def layers(self, root: Any) -> list[Layer]:
         """List a module and all those inside it, each before its children."""
-        nn = self._torch.nn
-        wrappers = nn.parallel.DistributedDataParallel, nn.DataParallel
+        wrappers = tuple(self.wrappers)
         layers, seen, waiting = [], set(), [("", root)]
         while waiting:
             name, module = waiting.pop()
