@@ -124,7 +124,7 @@ def test_a_sharded_scalers_scale_is_not_in_the_loss(preloaded):
 
 def test_a_clip_under_a_sharded_scalers_scale_is_found(preloaded):
     first = run_bare(torch_job("loops.py", "gradients.with_sharded_scaler scaled"), preloaded).first
-    assert (first["id"], first["reason"]) == ("gradient-handling", "clipped-while-scaled")
+    assert (first["id"], first["status"]) == ("gradient-handling", "warn")
 
 
 def test_a_library_that_is_only_imported_hides_nothing(preloaded):

@@ -25,13 +25,15 @@ def run_on_gloo():
 
 def configuration(stage, words):
     sharding = {"stage": stage, "reduce_bucket_size": 1000, "allgather_bucket_size": 1000, "sub_group_size": 100}
+    sharding["stage3_param_persistence_threshold"] = 0  # else it keeps such small tensors whole
+    scaling = {"initial_scale_power": 18, "loss_scale_window": 10, "hysteresis": 1, "min_loss_scale": 1e-9}
     return {
         "train_micro_batch_size_per_gpu": tiny.BATCH // MICRO_BATCHES,
         "gradient_accumulation_steps": MICRO_BATCHES,
         "gradient_clipping": 1.0,
         "zero_optimization": sharding,
         "bf16": {"enabled": "bf16" in words},
-        "fp16": {"enabled": "fp16" in words, "initial_scale_power": 18, "loss_scale_window": 10, "hysteresis": 1},
+        "fp16": {"enabled": "fp16" in words, **scaling},
         **({"data_types": {"grad_accum_dtype": "fp32"}} if "fp32-gradients" in words else {}),
     }
 
