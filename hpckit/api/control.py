@@ -106,6 +106,7 @@ def cancel(directory: RunDirectory, runs: Sequence[TrackedRun]) -> bool:
 
 def resume(directory: RunDirectory, runs: Sequence[TrackedRun], time_limit: str | int | None, force: bool) -> None:
     """Submit the next attempt of those of `runs` that ended without completing; with `force`, of all that ended."""
+    from hpckit.launch.inputs import planned_inputs, require_inputs
     from hpckit.launch.plan import resume_extras
 
     if directory.recorded:
@@ -121,10 +122,9 @@ def resume(directory: RunDirectory, runs: Sequence[TrackedRun], time_limit: str 
     _require_intact(whole, directories)
     time_s, dependencies = parse_time_limit(time_limit), _remaining_dependencies(whole, directories)
     chosen = [run for run in chosen if not dependencies.blocks(run.directory)]
-    directories, waits = (
-        [run.directory for run in chosen],
-        Extras(time_s, {}, dependencies.of_all, dependencies.of_points),
-    )
+    directories = [run.directory for run in chosen]
+    require_inputs(planned_inputs([each.plan for each in directories if each.plan], None), dependencies.hold)
+    waits = Extras(time_s, after=dependencies.of_all, after_each=dependencies.of_points)
     # Points that share a plan share their options. All are worked out first, so that a refusal changes nothing.
     by_plan = {each.plan_source: each for each in directories}
     extras = {plan_file: resume_extras(each, waits) for plan_file, each in by_plan.items()}

@@ -3,14 +3,12 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cache
-from pathlib import Path
 
 from hpckit.api.after import judge_earlier_runs
 from hpckit.launch.draft import Draft
 from hpckit.launch.inputs import FirstInputs, PlannedInput, planned_inputs, require_inputs
 from hpckit.launch.sweeps import AFTER_DIR
 from hpckit.model.errors import HpckitError, warn
-from hpckit.model.plan import Plan
 from hpckit.model.status import NEVER_STARTED, STOPPED, Status
 from hpckit.schedulers import Extras
 from hpckit.schedulers.control import submit_runs
@@ -33,13 +31,8 @@ def inputs_of(made: Draft) -> list[PlannedInput]:
 
 def check_inputs(made: Draft, inputs: list[PlannedInput], dependencies: Dependencies, accept: bool) -> list[str]:
     """Refuse missing inputs; and unless `accept`, those that are other data than the first run's. List those."""
-
-    def waits(plan: Plan) -> bool:
-        earlier = Path(plan.after_dir or "")
-        return bool(dependencies.of_all) or earlier in dependencies.of_points or earlier in dependencies.failed
-
-    require_inputs(inputs, waits)
-    ready = [each for each in inputs if not (each.is_of_earlier_stage and waits(each.plan))]
+    require_inputs(inputs, dependencies.hold)
+    ready = [each for each in inputs if not (each.is_of_earlier_stage and dependencies.hold(each.plan))]
     changes = FirstInputs(made.first_run).changes(ready) if made.first_run else []
     if made.first_run and changes and not accept:
         problem = f"the data is not what {made.first_run.name} had: {'; '.join(changes[:_MAX_CHANGES_SHOWN])}."

@@ -274,7 +274,7 @@ def _command_changes(a: Plan, b: Plan) -> str:
 
 def _fill(text: str, plan: Plan) -> str:
     """Fill in the placeholders, except the directories, which differ between any two runs."""
-    return plan.fill(text, keep=("run_dir", "job_dir"))
+    return plan.fill(text, keep=("run_dir", "after_dir", "job_dir"))
 
 
 def _words(command: str) -> list[str]:

@@ -46,7 +46,7 @@ _SITE_KEYS = (
 )
 _SUBMISSION_KEYS = (("sbatch", "dependency"), ("sbatch", "begin"), ("sbatch", "deadline"), ("trial",))
 _SIZES = ("ranks", "nodes", "ranks_per_node")
-_SIZE_KEYS = (*_SIZES, "global_batch", "grad_accum", "data_parallel", "stages")
+_SIZE_KEYS = (*_SIZES, "global_batch", "grad_accum", "data_parallel", "stages", "mesh")
 _DROPPABLE_KEYS = ((), ("memory",), ("cpus_per_rank",), ("memory", "cpus_per_rank"))  # given up in this order
 _MAX_LOCAL_RANKS = 32  # or the number of CPUs, if that is more
 
@@ -242,7 +242,7 @@ class _Fit:
 
 def _uses(job: Job, placeholder: str) -> bool:
     """Tell whether the job's shell text or env has this placeholder."""
-    texts = (job.command, *job.setup, *job.teardown, *job.env.values(), *job.inputs)
+    texts = (job.command, *job.setup, *job.teardown, *job.env.values(), *job.inputs, job.notify or "")
     return any(re.search(rf"\{{\{{\s*{placeholder}\s*\}}\}}", text) for text in texts)
 
 
@@ -266,7 +266,7 @@ def _resize(
     source.data |= {key: str(count) for key, count in fit.size.items()}
     if accumulation != job.grad_accum:
         source.data["grad_accum"] = str(accumulation)
-    if job.data_parallel == old.world_size and not job.stages:
+    if job.data_parallel == old.world_size and not (job.stages or job.mesh):
         source.data["data_parallel"] = str(fit.ranks)
     changes = list(_size_changes(job, old, fit, accumulation, site))
     time_s = min(math.ceil(old.time_s * old.world_size / fit.ranks), fit.time_limit_s or 2**31)
@@ -306,7 +306,7 @@ def _accumulation(job: Job, old: Plan, ranks: int) -> int | None:
     """Return the grad_accum that keeps the global batch on that many ranks, if possible with no larger batch each."""
     if ranks == old.world_size:
         return job.grad_accum
-    if job.stages or job.data_parallel not in (None, old.world_size):
+    if job.stages or job.mesh or job.data_parallel not in (None, old.world_size):
         return None
     micro_batches, adjustable = old.world_size * old.grad_accum, _uses(job, "grad_accum")
     if adjustable and micro_batches % ranks == 0:
@@ -371,7 +371,7 @@ def _size_changes(job: Job, old: Plan, fit: _Fit, accumulation: int, site: Site)
 
 def _cannot_keep_batch(job: Job, old: Plan, where: str, file: str) -> str:
     anyway = f"To run it as another experiment, give {file} as the job."
-    if job.stages or job.data_parallel not in (None, old.world_size):
+    if job.stages or job.mesh or job.data_parallel not in (None, old.world_size):
         return f"this run cannot be repeated {where}: its model is split over {old.world_size} ranks. {anyway}"
     why = "its command has neither {{ grad_accum }} nor a {{ batch_per_rank }}"
     if _uses(job, "grad_accum") or _uses(job, "batch_per_rank"):

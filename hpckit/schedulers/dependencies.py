@@ -21,6 +21,11 @@ class Dependencies:
     of_points: Mapping[Path, RunDirectory] = field(default_factory=dict)  # of `--after-each`, likewise
     failed: Mapping[Path, str] = field(default_factory=dict)  # of `--after-each`, with why none can follow them
 
+    def hold(self, plan: Plan) -> bool:
+        """Tell whether a run or point with this plan follows any run that has not completed."""
+        earlier = Path(plan.after_dir or "")
+        return bool(self.of_all) or earlier in self.of_points or earlier in self.failed
+
     def blocks(self, run: RunDirectory) -> bool:
         """Tell whether this point can never start, as its predecessor has ended without completing."""
         return isinstance(run, Point) and run.predecessor in self.failed

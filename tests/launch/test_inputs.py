@@ -132,6 +132,8 @@ def test_a_repeat_takes_moved_data_and_refuses_other_data_unless_told():
     first = submit(command="true", params={"data": "data"}, inputs="{{ data }}")
     assert finding(first) is None
     Path("data").rename("moved")
+    with pytest.raises(hpckit.HpckitError, match="is missing"):
+        first.resume(force=True)
     assert finding(submit(first, params={"data": "moved"})) is None
     make_data(text="2")
     with pytest.raises(hpckit.HpckitError, match=r"other contents.*--current-inputs"):

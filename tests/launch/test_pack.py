@@ -123,6 +123,7 @@ def test_no_secret_is_anywhere_in_it_and_it_still_runs(hand_over, monkeypatch, k
     )
     git("init -q")
     git("commit -qm empty --allow-empty")
+    git("add .env")
     run = submit(
         command="source .env; test $EPOCHS = 3; python train.py {{ run_dir }} {{ token }}",
         env={"WANDB_API_KEY": secrets["env"]},

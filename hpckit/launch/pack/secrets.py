@@ -23,6 +23,7 @@ _CREDENTIALS = re.compile(
     r"(?:^|/)(?:[._]netrc|\.(?:git-credentials|pypirc|npmrc|pgpass|s3cfg)|id_(?:rsa|dsa|ecdsa|ed25519)|kaggle\.json"
     r"|credentials(?:\.json)?|[^/]*\.(?:pem|p12|pfx|keytab)|\.(?:ssh|aws|gnupg|kube|docker)/.*|huggingface/(?:stored_)?tokens?)$"
 )
+_MAY_BE_A_KEY = re.compile(r"(?i)secret|password|(?:token|key)(?:\.txt)?$")
 _DOTENV = re.compile(r"\.env(?:rc|\.[\w.]+)?|.*\.env")
 # In such a file, all but numbers, flags, paths and variables is taken for a secret.
 _DOTENV_VALUE = re.compile(
@@ -52,9 +53,9 @@ def remove_secrets(
         if _CREDENTIALS.search(str(name)) or any(needle in os.fsencode(name) for needle in needles):
             contents.leave_out("credentials", contents.files.pop(name))
         elif name not in texts:
-            if _holds_any(file, needles) or (
-                (name not in contents.data or is_source(file)) and _secrets_in(_head(file))
-            ):
+            # A corpus may quote what looks like a secret, so in data only settings and the like are searched by form.
+            by_form = name not in contents.data or is_source(file) or _MAY_BE_A_KEY.search(name.name)
+            if _holds_any(file, needles) or (by_form and _secrets_in(_head(file))):
                 contents.leave_out("files that hold a secret and cannot be edited", contents.files.pop(name))
         elif hider.copy(file, copy := scratch / f"hidden-{len(edited)}", name, name in records):
             contents.files[name] = copy
@@ -74,17 +75,26 @@ class _Hider:
             hide = self._in_json
         elif is_record and name.suffix == ".yaml":
             hide = functools.partial(self._in_yaml, file)
+        elif is_record and name.suffix == ".diff":
+            hide = self._in_diff
         elif _DOTENV.fullmatch(name.name):
             hide = self._in_dotenv
         changed = False
         with copy.open("wb") as output:
-            for chunk in _chunks(file, whole=is_record and name.suffix == ".yaml"):
+            for chunk in _chunks(file, whole=is_record and name.suffix in (".yaml", ".diff")):
                 hidden = os.fsencode(hide(os.fsdecode(chunk)))
                 changed |= hidden != chunk
                 output.write(hidden)
         if changed:
             shutil.copymode(file, copy)
         return changed
+
+    def _in_diff(self, text: str) -> str:
+        """Also leave out the changes to files that hold nothing but secrets."""
+        parts = re.split(r"(?m)^(?=diff --git )", text)
+        paths = (part.partition("\n")[0].rpartition(" ")[2].rstrip('"') for part in parts)
+        is_secret = (_CREDENTIALS.search(path) or _DOTENV.fullmatch(os.path.basename(path)) for path in paths)
+        return self._in_text("".join(part for part, secret in zip(parts, is_secret, strict=True) if not secret))
 
     def _in_dotenv(self, text: str) -> str:
         return self._in_text(_DOTENV_VALUE.sub(rf"\1{HIDDEN}", text))

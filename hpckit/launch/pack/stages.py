@@ -22,7 +22,7 @@ from hpckit.store.run_directory import HELPER_SCRIPTS, RunDirectory
 from hpckit.store.sweep_directory import Point, SweepDirectory, is_run, open_run
 
 INPUTS = "inputs (add --inputs)"
-CHECKPOINTS = "checkpoints and large results (add --checkpoints)"
+CHECKPOINTS = "checkpoints, and large or compressed results (add --checkpoints)"
 _NEVER = (".git", "__pycache__", ".cache")
 _OF_AN_ARCHIVE = re.compile(rf"{EARLIER}|{OUTSIDE}|{SOURCE}(-\d+)?|{PACK_FILE}|{NOTES_FILE}")
 _SHARED_BY_POINTS = ("code", LISTING, "after.json", "expected-inputs.tsv")
@@ -32,7 +32,7 @@ _RECORD = re.compile(
     r"|runtime/.*|attempts/\d+/(?:[^/]*|[^/]*/(?:rank|node)[^/]*)\.(?:jsonl?|log|txt|diff|sh|sha256|tsv))"
 )
 _CHECKPOINT = re.compile(
-    r"(?i)\.(?:pt|pth|safetensors|bin|distcp|pkl|pickle|npz|h5|hdf5|keras|msgpack|onnx|gguf|nemo|pth\.tar)$"
+    r"(?i)\.(?:pt|pth|safetensors|bin|distcp|pkl|pickle|npz|h5|hdf5|keras|msgpack|onnx|gguf|nemo|tar|t?gz|zip|xz|bz2|zst)$"
     r"|(?:ckpt|checkpoint)(?![^/]*\.(?:log|txt|out|csv|py|sh)$)"
 )
 _LOG_SUFFIXES = (".log", ".out", ".err")

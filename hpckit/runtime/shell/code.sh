@@ -13,7 +13,9 @@ fi
 
 git=(timeout 60 git -c core.fsmonitor= --no-optional-locks)
 [[ $2/ != "$3"/code/* ]] || exit 0 # a snapshot is its own record
-top=$("${git[@]}" rev-parse --show-toplevel 2>/dev/null) && cd "$top" || exit 0
+top=$("${git[@]}" rev-parse --show-toplevel 2>/dev/null) || exit 0
+[[ $top -ef . ]] || ! "${git[@]}" check-ignore -q . || exit 0 # as an unpacked run's code is: no part of that repository
+cd "$top" || exit 0
 commit=$("${git[@]}" rev-parse --verify --quiet HEAD) || exit 0
 changes=$("${git[@]}" status --porcelain --untracked-files=normal --ignore-submodules=none) || exit 0
 dirty=false
