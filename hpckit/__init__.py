@@ -12,6 +12,7 @@ __all__ = [
     "HpckitError",
     "HpckitWarning",
     "Run",
+    "SweepComparison",
     "compare",
     "curves",
     "init",
@@ -23,14 +24,17 @@ __all__ = [
     "runs",
     "should_stop",
     "submit",
+    "summary",
 ]
 
 if TYPE_CHECKING:
     from hpckit.api.comparison import Comparison, compare
     from hpckit.api.pack import pack
     from hpckit.api.run import Run
-    from hpckit.api.selection import curves, load, plot, runs
+    from hpckit.api.selection import load, plot, runs
     from hpckit.api.submission import render, submit
+    from hpckit.api.summary import curves, summary
+    from hpckit.api.sweep_comparison import SweepComparison
     from hpckit.model.errors import HpckitError, HpckitWarning
     from hpckit.model.finding import Finding
     from hpckit.report.check_result import CheckResult
@@ -44,8 +48,9 @@ _LAZY_IMPORTS = {
     "HpckitError": "hpckit.model.errors",
     "HpckitWarning": "hpckit.model.errors",
     "Run": "hpckit.api.run",
+    "SweepComparison": "hpckit.api.sweep_comparison",
     "compare": "hpckit.api.comparison",
-    "curves": "hpckit.api.selection",
+    "curves": "hpckit.api.summary",
     "init": "hpckit.runtime",
     "load": "hpckit.api.selection",
     "log": "hpckit.runtime",
@@ -55,6 +60,7 @@ _LAZY_IMPORTS = {
     "runs": "hpckit.api.selection",
     "should_stop": "hpckit.runtime",
     "submit": "hpckit.api.submission",
+    "summary": "hpckit.api.summary",
 }
 
 

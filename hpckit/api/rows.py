@@ -1,15 +1,23 @@
 """Reads and checks a job for its row of the `runs` table, on which summaries and filters build too."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from hpckit.api.control import UNREADABLE
-from hpckit.api.handle import JobHandle
+from hpckit.api.handle import JobHandle, refresh_all
+from hpckit.model.activity import tracked
+from hpckit.model.errors import HpckitError
 from hpckit.model.finding import Finding, verdict
-from hpckit.report.isolation import isolated
+from hpckit.model.one_pass import one_pass
+from hpckit.report.check_result import CheckResult
+from hpckit.report.isolation import gathered_warnings, isolated, unreadable_finding
 from hpckit.schedulers.slurm.scheduler import accounted_state
 from hpckit.store.files import Record
 
 if TYPE_CHECKING:
+    import pandas as pd
+
+    from hpckit.comparison.repeats import RunResult
     from hpckit.tables.runs import Row
 
 
@@ -40,3 +48,31 @@ def rows_of(job: JobHandle) -> list["Row"]:
         if verdicts.is_one_of_many:
             row.facts["job_id"] = job.job_id
     return [row]
+
+
+def results_of(jobs: Sequence[JobHandle], parameters: "pd.DataFrame | None" = None) -> list["RunResult"]:
+    """Say how each job ended. `parameters` has the `params.` columns that a user's table gives the jobs' names."""
+    refresh_all(jobs)
+    return _read_results(jobs, parameters)
+
+
+def check_over_repeats(jobs: Sequence[JobHandle], labels: Sequence[str]) -> CheckResult:
+    """Check a sweep's points together, and hold each expected `value` against the mean over the seeds."""
+    from hpckit.comparison.expected_means import combine_over_repeats
+
+    return CheckResult(combine_over_repeats(dict(zip(labels, _read_results(jobs, None), strict=True)), "point"))
+
+
+def _read_results(jobs: Sequence[JobHandle], parameters: "pd.DataFrame | None") -> list["RunResult"]:
+    from hpckit.comparison.repeats import RunResult
+
+    rows = () if parameters is None else parameters.astype(object).iterrows()
+    given = {name: {str(key): str(value) for key, value in row.dropna().items()} for name, row in rows}
+    results = []
+    with gathered_warnings(), one_pass():
+        for job in tracked(jobs, "reading runs"):
+            row, directory = rows_of(job)[0], job.runs[0].directory if job.runs else None
+            findings = row.findings or [unreadable_finding(HpckitError("its files give no verdict"))]
+            state, steps = row.facts.get("state"), row.facts.get("steps")
+            results.append(RunResult(job.name, state, findings, row.metrics, steps, directory, given.get(job.name)))
+    return results

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from hpckit.api import control
 from hpckit.api.control import UNREADABLE, TrackedRun
 from hpckit.api.handle import Handle, JobHandle, TableName, check_together
+from hpckit.api.rows import check_over_repeats
 from hpckit.launch.sweeps import describe
 from hpckit.model.activity import working
 from hpckit.model.errors import HpckitError, HpckitWarning
@@ -295,7 +296,11 @@ class SweepHandle(DirectoryHandle):
         )
 
     def check(self) -> CheckResult:
-        return check_together(self.jobs, list(map(_label, self._points)), "point")
+        labels = list(map(_label, self._points))
+        of_variants = {point.plan_source: point for point in self._points}.values()
+        if any(each.value is not None for point in of_variants if point.plan for each in point.plan.expect.values()):
+            return check_over_repeats(self.jobs, labels)
+        return check_together(self.jobs, labels, "point")
 
     def secrets(self) -> set[str]:
         return {secret for job in self.jobs for secret in job.secrets()}

@@ -1,5 +1,7 @@
-"""Opens the runs and existing logs that a user names, and reads them together: load, runs, curves and plot."""
+"""Opens the runs and existing logs that a user names, and reads them together: load, runs and plot."""
 
+import itertools
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
 from pathlib import Path
@@ -25,7 +27,7 @@ from hpckit.api.rows import rows_of
 from hpckit.api.run import NotARunError, Run, RunView, view_of
 from hpckit.api.run_handles import DirectoryHandle, UnreadableRun
 from hpckit.model.activity import tracked, working
-from hpckit.model.errors import HpckitError
+from hpckit.model.errors import HpckitError, HpckitWarning
 from hpckit.model.one_pass import one_pass
 from hpckit.model.text import counted
 from hpckit.report.isolation import gathered_warnings, isolated
@@ -37,16 +39,10 @@ if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+    from hpckit.tables.runs import Row
+
 
 RunsOrRows: TypeAlias = "pd.DataFrame | Reference | Iterable[Reference]"
-_CURVE_COLUMNS = {
-    "run": "string",
-    "step": "Int64",
-    "elapsed_s": "float64",
-    "samples": "Int64",
-    "loss": "float64",
-    "global_samples_per_s": "float64",
-}
 
 
 class Selection:
@@ -63,6 +59,7 @@ class Selection:
         errors = [handle.error for handle in self.handles if isinstance(handle, UnreadableRun)]
         if errors and len(errors) == len(self.handles):
             raise errors[0]
+        self._chosen_rows: pd.DataFrame | None = None  # of the `runs` table, after `where`
 
     @cached_property
     def jobs(self) -> list[JobHandle]:
@@ -83,13 +80,37 @@ class Selection:
             raise NotARunError(handle.overview().short_path)
         return handle
 
+    def where(self, texts: Sequence[str]) -> "Selection":
+        """Return the jobs whose rows of the `runs` table meet the conditions of `--where`. Raise if none does."""
+        from hpckit.tables.conditions import matching, parse_conditions
+        from hpckit.tables.runs import runs_table
+
+        if not (conditions := parse_conditions(texts)):
+            return self
+        with warnings.catch_warnings(), one_pass():
+            warnings.simplefilter("ignore", HpckitWarning)  # most are about runs that are not chosen
+            rows = self._rows()
+            table = runs_table([row for _, row in rows], self._secrets())
+        is_chosen = matching(table, conditions, {name for _, row in rows for name in row.metrics})
+        if not any(is_chosen):
+            problem = f"no run has {' and '.join(texts)}, of {len(rows):,}."
+            raise HpckitError(f"{problem} `hpckit collect --table runs` lists their values.")
+        chosen = Selection(job for job, _ in itertools.compress(rows, is_chosen))
+        if len(rows) > len(self.jobs):  # saved accounting is one job with many rows
+            chosen.logs, chosen._chosen_rows = self.logs, table[is_chosen].reset_index(drop=True)
+        return chosen
+
     def runs_table(self) -> "pd.DataFrame":
         from hpckit.tables.runs import runs_table
 
+        if self._chosen_rows is not None:
+            return self._chosen_rows
         with gathered_warnings(), one_pass(), working("reading runs"):
-            refresh_all(self.jobs)
-            rows = [row for job in tracked(self.jobs, "reading runs") for row in rows_of(job)]
-            return runs_table(rows, self._secrets())
+            return runs_table([row for _, row in self._rows()], self._secrets())
+
+    def _rows(self) -> list[tuple[JobHandle, "Row"]]:
+        refresh_all(self.jobs)
+        return [(job, row) for job in tracked(self.jobs, "reading runs") for row in rows_of(job)]
 
     def collect(self, name: TableName | Literal["runs"] | None) -> "pd.DataFrame":
         """Return one table of all jobs, with secrets hidden. The default is `metrics`, or `runs` for accounting."""
@@ -172,30 +193,6 @@ def runs(folder: RunsOrRows = RUNS_DIRECTORY) -> "pd.DataFrame":
         HpckitError: `folder` holds no run and no log file.
     """
     return select(folder)[0].runs_table()
-
-
-@gathered_warnings()
-def curves(runs: RunsOrRows) -> "pd.DataFrame":
-    """Concatenate the `curve` tables of several runs.
-
-    Args:
-        runs: Rows of `hpckit.runs()`; or runs, sweeps and directories of runs.
-
-    Returns:
-        One row for each step of each run. Rows of `hpckit.runs()` keep their `run` names, and bring their `params.`
-        columns along. A run that cannot be read gives a warning, and no rows.
-
-    Raises:
-        HpckitError: An item is not a run, or the table has no `run_dir` or `run` column.
-    """
-    import pandas as pd
-
-    selection, parameters = select(runs)
-    empty = pd.DataFrame(columns=list(_CURVE_COLUMNS)).astype(_CURVE_COLUMNS)
-    table = concat_tables(selection.jobs, "curve") if selection.jobs else empty
-    if parameters is None:
-        return table
-    return pd.concat([table, parameters.loc[table["run"]].reset_index(drop=True)], axis=1)
 
 
 @gathered_warnings()

@@ -4,6 +4,8 @@ import difflib
 import math
 import re
 from collections.abc import Collection
+from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 
@@ -14,12 +16,14 @@ from hpckit.model.text import name_ranks
 from hpckit.records.processes import rank_numbers
 from hpckit.records.training_events import LossNotRecorded
 from hpckit.store.files import read_tail
+from hpckit.store.sweep_directory import Point, SweepDirectory
 from hpckit.tables.reported_names import reported_names
 from hpckit.tables.rules.names import final_name, parse_final_name
 from hpckit.tables.run_data import RunData
 from hpckit.tables.series import last_step, reported_at
 
 ID = "expectation"
+ONE_RUN = "one-run"  # the reason of a finding on `value`, which one on the mean over repeats replaces
 _MAX_NEAR_NAMES, _MAX_NAMES = 3, 12
 _MAX_MISSED_REPORTS, _MAX_UNREPORTED_SHARE = 2, 0.1  # a metric's last report is stale beyond both
 _TAIL_BYTES = 4096
@@ -29,12 +33,14 @@ _REDRAWN = re.compile(rb"[\r\x1b]")  # a progress bar leaves its last line open
 def check(data: RunData) -> list[Finding]:
     if not (expected := data.expect):
         return []
+    if data.logs:
+        return [_judge(name, expectation, data.final_values(), data) for name, expectation in expected.items()]
     if data.state != "completed":
         why = "has no final value until the job completes"
         return [Finding(ID, "unknown", _unmet(*each, why), fix="run it to the end") for each in expected.items()]
     if gap := _gap_in_records(data):
         return [_unverified(_unmet(*each, gap[0]), FULL_DISK_FIX, gap[1]) for each in expected.items()]
-    if data.records and not {_canonical(name) for name in expected} <= data.final_values().keys():
+    if not {canonical(name) for name in expected} <= data.final_values().keys():
         # Of long logs the checks read only a sample, and only the metrics that they know.
         data = data.unsampled()
     values = data.final_values()
@@ -53,11 +59,11 @@ def _gap_in_records(data: RunData) -> tuple[str, list[Evidence]] | None:
 
 
 def _judge(name: str, expectation: Expectation, values: dict[str, float], data: RunData) -> Finding:
-    key = _canonical(name)
+    key = canonical(name)
     if key in values:
         doubt = (_cut_log(data) if data.is_printed(key) else None) or _early_last_report(key, data)
         if doubt is None:
-            return _compare(name, expectation, values[key])
+            return _compare(name, expectation, values[key], _is_one_of_several_seeds(data))
     elif key in (known := {*values, *data.absent, *reported_names(data)}):
         doubt = "its reports give no final value", data.absent.get(key, "report its final value with hpckit.log()")
     elif key == "loss" and any(rank.last(LossNotRecorded) for rank in data.ranks):
@@ -90,16 +96,40 @@ def _early_last_report(name: str, data: RunData) -> tuple[str, str] | None:
     return why, f"report it up to the end of the training; or {FULL_DISK_FIX}"
 
 
-def _compare(name: str, expectation: Expectation, value: float) -> Finding:
-    wanted = _describe(expectation)
+def _compare(name: str, expectation: Expectation, value: float, is_repeat: bool) -> Finding:
+    """Judge one run's value. `min` and `max` hold for every run, but `value` only for the mean of its repeats."""
+    finding = compare(f"{name} is", expectation, value)
+    bounds = expectation.model_copy(update={"value": None, "within": None})
+    if expectation.value is None or compare(name, bounds, value).status == "fail":
+        return finding
+    if is_repeat and finding.status == "fail":
+        message = f"{name} is {value:.5g} with this seed, and the mean over the seeds should be {describe(expectation)}"
+        return Finding(ID, "unknown", message, fix="run `hpckit check` on the whole sweep", reason=ONE_RUN)
+    return replace(finding, reason=ONE_RUN)
+
+
+def compare(subject: str, expectation: Expectation, value: float, remark: str = "") -> Finding:
+    """Say whether `value` is as expected, in a message that begins with `subject`, and has `remark` after the value."""
+    wanted = describe(expectation)
     low, high = expectation.bounds()
     # A bound that is met exactly must not be missed through float32's rounding.
     slack = 1e-7 * abs(value)
     if math.isfinite(value) and low - slack <= value <= high + slack:
-        return Finding(ID, "pass", f"{name} is {value:.5g}, {wanted} as expected")
+        return Finding(ID, "pass", f"{subject} {value:.5g}{remark}, {wanted} as expected")
     shown = f"{value:.5g}" if not low <= float(f"{value:.5g}") <= high else repr(value)
     fix = "compare the parameters and the global batch with those that the expectation came from"
-    return Finding(ID, "fail", f"{name} is {shown}, but should be {wanted}", fix=fix)
+    return Finding(ID, "fail", f"{subject} {shown}{remark}, but should be {wanted}", fix=fix)
+
+
+def _is_one_of_several_seeds(data: RunData) -> bool:
+    point = data.records.directory if data.records else None
+    return bool(isinstance(point, Point) and data.plan and _varied_keys(point.sweep) & {*data.plan.seed_keys})
+
+
+@lru_cache(1)  # a sweep's points are checked one after another
+def _varied_keys(sweep: SweepDirectory) -> set[str]:
+    first = sweep.points[0].values
+    return {key for point in sweep.points for key, value in point.values.items() if first.get(key) != value}
 
 
 def _never_reported(name: str, expectation: Expectation, known: Collection[str]) -> Finding:
@@ -128,19 +158,19 @@ def _near_names(name: str, known: Collection[str]) -> list[str]:
     return list(dict.fromkeys([*spelt_alike, *related]))[:_MAX_NEAR_NAMES]
 
 
-def _canonical(name: str) -> str:
+def canonical(name: str) -> str:
     return final_name(*parse_final_name(name))
 
 
 def _unmet(name: str, expectation: Expectation, why: str) -> str:
-    return f"{name} should be {_describe(expectation)}, but {why}"
+    return f"{name} should be {describe(expectation)}, but {why}"
 
 
 def _unverified(message: str, fix: str, evidence: Collection[Evidence] = ()) -> Finding:
     return Finding(ID, "unknown", message, evidence=list(evidence), fix=fix, reason=UNVERIFIED)
 
 
-def _describe(expectation: Expectation) -> str:
+def describe(expectation: Expectation) -> str:
     parts = []
     if expectation.min is not None:
         parts.append(f"at least {expectation.min:g}")

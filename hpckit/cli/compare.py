@@ -5,8 +5,8 @@ from typing import Any
 
 import click
 
-import hpckit
 from hpckit.cli import completion
+from hpckit.cli.check import where_option
 from hpckit.cli.output import exit_with_verdict, follow_submission, json_option, print_json, strict_option
 from hpckit.cli.submit import job_command, job_keys
 from hpckit.model.errors import HpckitError
@@ -15,27 +15,66 @@ from hpckit.report.terminal.streams import pipe_may_close
 
 @click.command()
 @click.argument("a", shell_complete=completion.runs_and_logs)
-@click.argument("b", shell_complete=completion.runs_and_logs)
+@click.argument("b", required=False, shell_complete=completion.runs_and_logs)
 @click.option(
     "--repeat",
     "repeats",
     metavar="RUN",
     multiple=True,
     shell_complete=completion.runs_and_logs,
-    help="A run of A with another seed, or a sweep of such runs. The tolerance then comes from their spread.",
+    help="A run of A with another seed, or a sweep that has such runs. The tolerance then comes from their spread.",
+)
+@where_option
+@click.option("--where-a", metavar="CONDITION", multiple=True, help="Like --where, for A alone.")
+@click.option("--where-b", metavar="CONDITION", multiple=True, help="Like --where, for B alone.")
+@click.option(
+    "--metric",
+    "metrics",
+    metavar="NAME",
+    multiple=True,
+    help="A final metric whose means to compare between sweeps. Default: the held-out and expected ones.",
+)
+@click.option(
+    "--within",
+    metavar="DISTANCE",
+    help="The largest difference of means that does not matter, like 0.01 or 2%. Default: that of `expect`, else 1%.",
 )
 @json_option
 @strict_option
-def compare(a: str, b: str, repeats: tuple[str, ...], as_json: bool, strict: bool) -> None:
+def compare(
+    a: str,
+    b: str | None,
+    repeats: tuple[str, ...],
+    where: tuple[str, ...],
+    where_a: tuple[str, ...],
+    where_b: tuple[str, ...],
+    metrics: tuple[str, ...],
+    within: str | None,
+    as_json: bool,
+    strict: bool,
+) -> None:
     """Check whether B is the same experiment as A.
 
-    It compares the loss curves, and lists what differed. A and B are each a run, or an existing log file, directory
-    or quoted glob.
+    \b
+        hpckit compare RUN RUN
+        hpckit compare SWEEP SWEEP
+        hpckit compare SWEEP --where-a params.lr=0.1 --where-b params.lr=0.2
+
+    Of two runs, it compares the loss curves and lists what differed. Each may also be an existing log file, directory
+    or quoted glob. Of two sweeps, it pairs the points by their values, and compares the means over the seeds. One sweep
+    alone has each of its configurations compared with its first.
     """
+    from hpckit.api.comparison import Side, compare_sides
     from hpckit.report.check_result import CheckResult
+    from hpckit.report.isolation import gathered_warnings
     from hpckit.report.terminal.findings import print_findings
 
-    comparison = hpckit.compare(a, b, repeats)
+    if b is None and bool(where_a) != bool(where_b):
+        raise HpckitError("to compare two parts of one sweep, give both --where-a and --where-b.")
+    with gathered_warnings():
+        side_a = Side.of(a, [*where, *where_a])
+        side_b = Side.of(a if b is None else b, [*where, *where_b]) if b is not None or where_b else None
+        comparison = compare_sides(side_a, side_b, repeats, metrics, within)
     if as_json:
         print_json(comparison.to_dict())
     else:

@@ -11,6 +11,7 @@ import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
+from hpckit.comparison.statistics import student_t
 from hpckit.tables.frames import Numbers
 
 # The allowance for batch noise.
@@ -29,9 +30,7 @@ _KNOWN_CAUSE_FACTOR = 0.4  # a gap is more likely real if the learning rates are
 _WINDOWS_OUTSIDE = 5
 _WINDOWS_FAR_OUTSIDE, _FAR = 3, 2
 _FAR_AT_END = 3  # the mean of the last two windows, as a late gap has no room for more
-# With repeats: Student's t for a two-sided 99% interval, by degrees of freedom.
-_T_99 = {1: 63.66, 2: 9.92, 3: 5.84, 4: 4.60, 5: 4.03, 6: 3.71, 7: 3.50, 8: 3.36, 9: 3.25, 10: 3.17, 20: 2.85}
-_NORMAL_99 = 2.576
+# With repeats.
 _MIN_REPEAT_DEVIATIONS = 3  # so that erratic repeats can widen the band beyond the usual one
 
 
@@ -112,9 +111,7 @@ def gap_start(a: Numbers, b: Numbers, band: Band, departure: tuple[int, int]) ->
 
 
 def student_t_99(degrees_of_freedom: int) -> float:
-    """Return Student's t for a two-sided 99% interval. Beyond ten it is nearly linear in 1 / degrees of freedom."""
-    known = [*(-1 / degrees for degrees in _T_99), 0]
-    return float(np.interp(-1 / degrees_of_freedom, known, [*_T_99.values(), _NORMAL_99]))
+    return student_t(degrees_of_freedom, 0.99)
 
 
 def _change_point(values: Numbers, level: float) -> int:
@@ -150,6 +147,11 @@ def _noise(losses: Numbers, starts: NDArray[np.intp]) -> Numbers:
     """Estimate one report's standard deviation in each window, from second differences, which ignore a trend."""
     deviations = np.pad(np.abs(np.diff(losses, 2)), 1, mode="edge") * np.sqrt(np.pi / 12)
     return pd.Series(_window_means(deviations, starts)).rolling(5, center=True, min_periods=1).median().to_numpy()
+
+
+def report_noise(losses: Numbers) -> float:
+    """Estimate one report's standard deviation over a stretch of at least three."""
+    return float(_noise(losses, np.array([0]))[0])
 
 
 def _seed_allowance(logs: Numbers, steps: Numbers, report_interval: float) -> Numbers:

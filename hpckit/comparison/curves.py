@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 
 from hpckit.comparison.align import Aligned
-from hpckit.comparison.band import Band, gap_start, make_band
+from hpckit.comparison.band import Band, gap_start, make_band, report_noise
 from hpckit.model.text import counted
 from hpckit.tables.curve import non_finite_tail
 from hpckit.tables.frames import Numbers
@@ -19,6 +19,8 @@ Outcome = Literal["identical", "equivalent", "different", "unknown"]
 # The reports that each outcome needs. Agreement needs the most, since a short curve can hide a gap.
 _MIN_REPORTS_IDENTICAL, _MIN_REPORTS_DIFFERENT, _MIN_REPORTS_EQUIVALENT = 3, 5, 8
 _MIN_COVERAGE = 0.1  # of the longer run: agreement over less says too little about the rest
+# Curves are too noisy to be called equivalent if the noise could hide a gap of both these sizes.
+_HIDDEN_SHARE_OF_DROP, _HIDDEN_SHARE_OF_LOSS = 0.25, 0.05
 _MIN_NON_FINITE = 3  # fewer at the end may be a passing fp16 overflow
 _FLOAT32_ROUNDING = 1e-6  # relative; about eight units in the last place
 _MIN_JITTER_CORRELATION = 0.8  # runs on different batches have about 0
@@ -88,6 +90,9 @@ def compare_curves(aligned: Aligned, known_cause: bool = False, same_weights: bo
         so_far = "" if outcome == "different" else f", over which they are {outcome}"
         message = f"they have only {overlap} in common{so_far}"
         return CurveComparison("unknown", message, None, _NEEDS_MORE_REPORTS, aligned, band, same_first_loss)
+    if outcome == "equivalent" and (hidden := _gap_hidden_by_noise(aligned)):
+        message = f"their {count:,} reports are so noisy that a gap of {hidden:.2g} in the loss would not show"
+        return CurveComparison("unknown", message, None, _NEEDS_MORE_REPORTS, aligned, band, same_first_loss)
     step = None if position is None else aligned.step_at(position)
     return CurveComparison(outcome, message, step, "", aligned, band, same_first_loss)
 
@@ -101,6 +106,18 @@ def _too_little_overlap(aligned: Aligned, outcome: Outcome, is_whole: bool) -> s
         return counted(count, "report")
     a, b = aligned.coverage[:2]
     return f"{min(a, b):.1%} of {'B' if b < a else 'A'}" if min(a, b) < _MIN_COVERAGE else None
+
+
+def _gap_hidden_by_noise(aligned: Aligned) -> float | None:
+    """Return two standard errors of the mean gap in the second half, if that is large beside the loss and its drop."""
+    a, b = aligned.losses[:2]
+    half, both = len(a) // 2, (a + b) / 2
+    # A half of few reports may be smooth by chance, so the noise of the whole curve counts too, at the half's level.
+    level, gap = abs(float(both[half:].mean())), b - a
+    overall = report_noise(gap) * min(level / (float(np.abs(both).mean()) or 1), 1)
+    hidden = 2 * max(report_noise(gap[half:]), overall) / np.sqrt(len(a) - half)
+    drop = abs(float(both[: half // 2].mean() - both[half:].mean()))
+    return float(hidden) if hidden > max(_HIDDEN_SHARE_OF_DROP * drop, _HIDDEN_SHARE_OF_LOSS * level) else None
 
 
 def _judge(aligned: Aligned, equality: _Equality, band: Band, same_weights: bool) -> tuple[Outcome, str, float | None]:
@@ -143,7 +160,7 @@ def _equality(aligned: Aligned) -> _Equality:
     finite = np.isfinite(a) & np.isfinite(b)
     positions, a, b = positions[finite], a[finite], b[finite]
     allowed = _FLOAT32_ROUNDING * np.maximum(np.abs(a), np.abs(b))
-    decimals = [_printed_decimals(a), _printed_decimals(b)]
+    decimals = [printed_decimals(a), printed_decimals(b)]
     printed = [count for count in decimals if count is not None]
     if decimals[0] != decimals[1]:  # with the same number of decimals, equal values are printed alike
         allowed = allowed + 0.5 * 10.0 ** -min(printed)
@@ -151,7 +168,7 @@ def _equality(aligned: Aligned) -> _Equality:
     return _Equality(positions, np.abs(a - b) <= allowed, exact, bool(printed))
 
 
-def _printed_decimals(losses: Numbers) -> int | None:
+def printed_decimals(losses: Numbers) -> int | None:
     """Return how many decimals the losses were rounded to, or None if they have more than six."""
     for decimals in range(7):
         if np.allclose(losses.round(decimals), losses, rtol=1e-12, atol=0):

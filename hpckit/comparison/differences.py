@@ -11,9 +11,11 @@ import numpy as np
 from hpckit.comparison.align import Aligned
 from hpckit.comparison.curves import CurveComparison
 from hpckit.comparison.inputs import Recipe, Sketches
+from hpckit.model.finding import FindingStatus
 from hpckit.model.plan import Plan
 from hpckit.model.secrets import hide_secrets, hide_value
 from hpckit.model.text import counted
+from hpckit.records.inputs import pair_inputs
 from hpckit.store.run_secrets import plan_secrets
 from hpckit.tables.frames import Numbers
 
@@ -33,11 +35,15 @@ class Difference:
     message: str
     fix: str = ""
     changes_experiment: bool = False  # even if the curves stay close
+    status: FindingStatus | None = None  # if that does not depend on the curves
 
 
-def differences(a: Recipe, b: Recipe, curves: CurveComparison, of_loops: Sequence[Difference]) -> list[Difference]:
-    """List all differences, those `of_loops` among them, with the likeliest cause of a different loss first."""
+def differences(
+    a: Recipe, b: Recipe, curves: CurveComparison, of_loops: Sequence[Difference], first_loss: Difference | None
+) -> list[Difference]:
+    """List all differences, with those that are given, and the likeliest cause of a different loss first."""
     found = (
+        *_inputs(a, b),
         _global_batch(a, b),
         _learning_rate(a, b, curves.aligned),
         _optimizer(a, b),
@@ -48,7 +54,7 @@ def differences(a: Recipe, b: Recipe, curves: CurveComparison, of_loops: Sequenc
         _data_order(a, b, curves),
         _world_size(a, b),
         _batch_norm(a, b),
-        _first_loss(a, b, curves),
+        first_loss,
         Difference("versions", _versions(a, b), "use the same environment or container for both runs"),
         Difference("variables", _variables(a, b)),
         Difference("parameters", _parameters(a.plan, b.plan) if a.plan and b.plan else ""),
@@ -102,6 +108,30 @@ def frozen_part(a: Recipe, b: Recipe) -> Difference | None:
 def _movement(sketches: Sketches, steps: list[int]) -> Numbers:
     """Return the range of each tensor's sum over the steps; NaN where a sum was not finite."""
     return np.asarray(np.ptp(np.array([sketches[step] for step in steps], float), axis=0))
+
+
+def _inputs(a: Recipe, b: Recipe) -> list[Difference]:
+    """Tell other data from moved data, by the fingerprints of the inputs that both runs list."""
+    found: dict[str, list[str]] = {"other": [], "unknown": [], "moved": []}
+    for in_a, in_b, relation in pair_inputs(a.inputs, b.inputs):
+        if in_a and in_b and relation == "other":
+            found[relation].append(f"{in_a.path} in A, {in_b.path} in B, which has {in_b.difference(in_a)}")
+        elif in_a and in_b and relation == "moved":
+            found[relation].append(f"{in_a.path} in A, {in_b.path} in B")
+        elif relation != "same" and a.inputs and b.inputs:
+            found["unknown"] += [str(each.path) for each in (in_a, in_b) if each][:1]
+    other, unknown, moved = (list_some(items, "; ") for items in found.values())
+    fix, list_both = "give both runs the same data", "list it under `inputs` in both jobs"
+    return [
+        Difference("inputs", other and f"other data: {other}", fix, changes_experiment=True),
+        Difference("inputs", unknown and f"a run has no fingerprint of {unknown}", list_both, status="unknown"),
+        Difference("inputs", moved and f"the same data, moved: {moved}", status="pass"),
+    ]
+
+
+def have_same_inputs(a: Recipe, b: Recipe) -> bool:
+    relations = {relation for _, _, relation in pair_inputs(a.inputs, b.inputs)}
+    return bool(relations) and relations <= {"same", "moved"}
 
 
 def _global_batch(a: Recipe, b: Recipe) -> Difference | None:
@@ -166,7 +196,7 @@ def _initial_weights(a: Recipe, b: Recipe) -> Difference | None:
 
 
 def _data_order(a: Recipe, b: Recipe, curves: CurveComparison) -> Difference | None:
-    step = _first_different_batch(a, b)
+    step = first_different_batch(a, b)
     if step is None:
         return None
     # Equal results show that these are the same samples in another form.
@@ -180,7 +210,7 @@ def _data_order(a: Recipe, b: Recipe, curves: CurveComparison) -> Difference | N
     return Difference("data-order", message, fix)
 
 
-def _first_different_batch(a: Recipe, b: Recipe) -> int | None:
+def first_different_batch(a: Recipe, b: Recipe) -> int | None:
     """Return the first step whose samples differ: in the global batch if that is known, and else rank by rank."""
     if a.global_batch != b.global_batch:
         return None
@@ -217,18 +247,6 @@ def _batch_norm(a: Recipe, b: Recipe) -> Difference | None:
     return Difference("batch-norm", message, "keep each rank's batch equal, or use SyncBatchNorm or GroupNorm")
 
 
-def _first_loss(a: Recipe, b: Recipe, curves: CurveComparison) -> Difference | None:
-    batches_known = a.global_batches.keys() & b.global_batches.keys() and a.global_batch == b.global_batch
-    same_input = batches_known and _first_different_batch(a, b) != 1 and same_weights(a, b, step=0)
-    if not same_input or curves.same_first_loss is not False or _batch_norm(a, b):
-        return None
-    message = (
-        "the initial weights and the first batch are equal, but the first loss is not: "
-        "that points to dropout, a different precision, or a different reduction of the loss"
-    )
-    return Difference("first-loss", message)
-
-
 def _versions(a: Recipe, b: Recipe) -> str:
     packages = _changes(a.versions, b.versions, only_shared=True)
     if a.modules is None or b.modules is None:
@@ -244,7 +262,7 @@ def _variables(a: Recipe, b: Recipe) -> str:
         return recorded
     in_a, in_b = ({(name, _fill(text, plan)) for name, text in plan.env.items()} for plan in (a.plan, b.plan))
     names = sorted({name for name, _ in in_a ^ in_b} - {*(a.variables or ()), *(b.variables or ())})
-    return _join(recorded, f"`env` differs in {_list_some(names)}" if names else "")
+    return _join(recorded, f"`env` differs in {list_some(names)}" if names else "")
 
 
 def _parameters(a: Plan, b: Plan) -> str:
@@ -269,7 +287,7 @@ def _command_changes(a: Plan, b: Plan) -> str:
         option = f"{previous} " if kind == "replace" and previous.startswith("-") else ""
         in_a, in_b = (f"`{option}{' '.join(words)}`" if words else "nothing" for words in (old, new))
         found.append(f"the command has {in_a} in A, {in_b} in B")
-    return _list_some(found, "; ")
+    return list_some(found, "; ")
 
 
 def _fill(text: str, plan: Plan) -> str:
@@ -297,7 +315,7 @@ def _code(a: Recipe, b: Recipe) -> str:
         commits = f"commit {_commit(a.git)} in A, {_commit(b.git)} in B"
     shared_files = sorted(a.code.keys() & b.code.keys())
     if edited := [name for name in shared_files if a.code[name] != b.code[name]]:
-        return _join(f"{_list_some(edited)} changed", commits)
+        return _join(f"{list_some(edited)} changed", commits)
     return _join(commits, "the Python files that both imported are the same" if commits and shared_files else "")
 
 
@@ -313,10 +331,10 @@ def _changes(a: Mapping[str, Any], b: Mapping[str, Any], only_shared: bool = Fal
 
     names = a.keys() & b.keys() if only_shared else a.keys() | b.keys()
     changed = sorted(name for name in names if a.get(name) != b.get(name))
-    return _list_some([f"{name} is {shown(a, name)} in A, {shown(b, name)} in B" for name in changed], "; ")
+    return list_some([f"{name} is {shown(a, name)} in A, {shown(b, name)} in B" for name in changed], "; ")
 
 
-def _list_some(items: list[str], separator: str = ", ") -> str:
+def list_some(items: list[str], separator: str = ", ") -> str:
     more = [f"and {len(items) - _MAX_LISTED:,} more"] if len(items) > _MAX_LISTED else []
     return separator.join([*items[:_MAX_LISTED], *more])
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from hpckit.model.plan import Plan
 from hpckit.records import events as ev
+from hpckit.records.inputs import Input, read_inputs
 from hpckit.records.processes import Process
 from hpckit.store.files import Record
 from hpckit.tables.frames import Numbers
@@ -65,6 +66,7 @@ class Recipe:
     variables: dict[str, str] | None = None
     git: Record | None = None
     code: dict[str, int] = field(default_factory=dict)  # a checksum of each file
+    inputs: list[Input] = field(default_factory=list)
 
 
 def recorded_traces(data: RunData) -> list[Trace]:
@@ -176,6 +178,7 @@ def recipe_of(data: RunData) -> Recipe:
         variables=_variables(environment),
         git=data.records.directory.git,
         code=(recipe.code if recipe else None) or {},
+        inputs=read_inputs(data.records.directory),
     )
 
 

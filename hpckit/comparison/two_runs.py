@@ -1,7 +1,7 @@
 """Decides whether two runs are the same experiment, from their loss curves, their recipes and their checks."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
 import pandas as pd
@@ -13,11 +13,21 @@ from hpckit.checks.runner import run_checks
 from hpckit.checks.training import loss_curve
 from hpckit.comparison.align import align, choose_axis
 from hpckit.comparison.curves import CurveComparison, compare_curves
-from hpckit.comparison.differences import Difference, differences, frozen_part, learning_rate_factor, same_weights
+from hpckit.comparison.differences import (
+    Difference,
+    differences,
+    frozen_part,
+    have_same_inputs,
+    learning_rate_factor,
+    list_some,
+    same_weights,
+)
+from hpckit.comparison.endings import HELD_OUT_METRICS, judge_endings
+from hpckit.comparison.first_loss import first_loss
 from hpckit.comparison.inputs import Recipe, Trace, printed_traces, recipe_of, recorded_traces
 from hpckit.comparison.loop import loop_differences
 from hpckit.model.errors import warn
-from hpckit.model.finding import CHECK_ERROR, Finding, FindingStatus
+from hpckit.model.finding import CHECK_ERROR, UNVERIFIED, Finding, FindingStatus
 from hpckit.model.units import format_throughput
 from hpckit.store.files import Record
 from hpckit.tables.metrics import column
@@ -34,7 +44,6 @@ _STATUS: dict[str, FindingStatus] = {
 _TRAINING_CHECKS = {world_size.ID, *(check.id for check in (*training.CHECKS, *data_checks.CHECKS))} - {
     checkpoint_write.ID
 }
-_FINAL_METRICS = ("val.accuracy", "test.accuracy", "val.loss", "test.loss")
 _SUSPECT_LR_FACTOR = 1.5  # narrows the band
 _DIFFERENT_LR_FACTOR = 2.9  # `different` whatever the band says; 3, less the rounding of a printed learning rate
 _MIN_COVERAGE = 0.8  # of the longer run, below which `length` warns
@@ -47,6 +56,7 @@ class ComparedRuns:
     curves: CurveComparison
     findings: list[Finding]  # the curves, failed checks, differences, length and throughput, in this order
     throughputs: dict[str, Record]  # of `a` and `b`, as in the JSON
+    repeats: list[str]  # the names of those that were used
     secrets: set[str] = field(repr=False)
 
     def rank_throughput(self) -> pd.DataFrame:
@@ -66,9 +76,13 @@ def compare_runs(a: RunData, b: RunData, repeats: Sequence[RunData]) -> Compared
     faults_b = _training_faults(b, "B") if recorded[1] else []
     failed_a, failed_b = ({each.id for each in faults if each.status == "fail"} for faults in (faults_a, faults_b))
     faults_a, faults_b = _unshared(faults_a, faults_b), _unshared(faults_b, faults_a)
-    curves = _compare_losses(_choose_traces([a, b, *repeats], recorded), *recipes, failed_a ^ failed_b)
+    trace_a, trace_b, *others = _choose_traces([a, b, *repeats], recorded)
+    used = _usable_repeats(trace_a, trace_b, dict(zip(repeats, others, strict=True)))
+    curves = _compare_losses(trace_a, trace_b, list(used.values()), *recipes, failed_a ^ failed_b)
+    curves = judge_endings(curves, [data.final_values(printed=True) for data in (a, b, *used)])
 
-    causes = [_as_finding(difference, curves) for difference in differences(*recipes, curves, loop_differences(a, b))]
+    first = first_loss(*recipes, curves, have_same_inputs(*recipes))
+    causes = [_as_finding(each, curves) for each in differences(*recipes, curves, loop_differences(a, b), first)]
     causes.sort(key=lambda finding: finding.status != "warn")
     fix = curves.fix
     if curves.outcome == "different" and not (faults_a or faults_b or causes):
@@ -86,7 +100,9 @@ def compare_runs(a: RunData, b: RunData, repeats: Sequence[RunData]) -> Compared
     if curves.outcome == "unknown":  # the verdict must not be `pass` on throughput alone
         findings = [replace(each, status="unknown") if each.status == "pass" else each for each in findings]
     secrets = secrets_behind(a) | secrets_behind(b)
-    return ComparedRuns(curves, findings, {"a": throughputs[0], "b": throughputs[1]}, secrets)
+    return ComparedRuns(
+        curves, findings, {"a": throughputs[0], "b": throughputs[1]}, [data.name for data in used], secrets
+    )
 
 
 def _training_faults(data: RunData, name: str) -> list[Finding]:
@@ -122,17 +138,33 @@ def _common_sources(available: list[list[Trace]]) -> list[str]:
     return [trace.source for trace in available[0] if trace.source in common]
 
 
-def _compare_losses(traces: list[Trace | None], a: Recipe, b: Recipe, failed_in_one: set[str]) -> CurveComparison:
-    trace_a, trace_b, *repeats = traces
+def _usable_repeats(a: Trace | None, b: Trace | None, repeats: Mapping[RunData, Trace | None]) -> dict[RunData, Trace]:
+    """Keep the repeats that have a loss of their own, for about as long as A has."""
+    if a is None or b is None:
+        return {}
+    seen, used, ignored = {a.loss.tobytes(): "A", b.loss.tobytes(): "B"}, {}, []
+    for data, trace in repeats.items():
+        if trace is None:
+            ignored.append(f"{data.name} (no loss)")
+        elif trace.loss.tobytes() in seen:
+            ignored.append(f"{data.name} (the same losses as {seen[trace.loss.tobytes()]})")
+        elif trace.unit == a.unit and trace.step[-1] < _MIN_COVERAGE * a.step[-1]:
+            ignored.append(f"{data.name} (stops at {trace.unit} {trace.step[-1]:,.0f})")
+        else:
+            seen[trace.loss.tobytes()], used[data] = data.name, trace
+    if ignored:
+        warn(f"ignoring {len(ignored)} of the repeats: {list_some(ignored)}. Give whole runs of A with other seeds.")
+    return used
+
+
+def _compare_losses(
+    trace_a: Trace | None, trace_b: Trace | None, repeats: list[Trace], a: Recipe, b: Recipe, failed_in_one: set[str]
+) -> CurveComparison:
     if trace_a is None or trace_b is None:
         names = " or ".join(name for name, trace in (("A", trace_a), ("B", trace_b)) if trace is None)
         fix = "report one with hpckit.log(loss=...), or describe the log's lines in a file in log_formats/"
         return CurveComparison("unknown", f"no training loss was found in {names}", fix=fix)
-    distinct = {trace.loss.tobytes(): trace for trace in repeats if trace}
-    distinct.pop(trace_a.loss.tobytes(), None)
-    if ignored := len(repeats) - len(distinct):
-        warn(f"ignoring {ignored} of the repeats, which have no loss or a duplicate one. Give runs with other seeds.")
-    used = [trace_a, trace_b, *distinct.values()]
+    used = [trace_a, trace_b, *repeats]
     axis = choose_axis(used)
     if axis is None:
         units = " and the other in ".join(dict.fromkeys(f"{trace.unit}s" for trace in used))
@@ -156,6 +188,9 @@ def _compare_losses(traces: list[Trace | None], a: Recipe, b: Recipe, failed_in_
 
 def _as_finding(difference: Difference, curves: CurveComparison) -> Finding:
     """Warn of a difference if the curves differ, or if it changes the experiment and they are not identical."""
+    if difference.status:
+        reason = UNVERIFIED if difference.status == "unknown" else ""
+        return Finding(difference.id, difference.status, difference.message, fix=difference.fix, reason=reason)
     if curves.outcome == "different" or (difference.changes_experiment and curves.outcome != "identical"):
         return Finding(difference.id, "warn", difference.message, fix=difference.fix)
     return Finding(difference.id, "pass", difference.message)
@@ -182,9 +217,9 @@ def _length_warning(curves: CurveComparison) -> list[Finding]:
 
 
 def _final_metric(a: RunData, b: RunData) -> str:
-    """Quote one held-out metric. It does not count for the verdict, as a single value of each run says too little."""
+    """Quote one held-out metric. Without repeats it decides nothing, as a single value of each says too little."""
     final_a, final_b = a.final_values(printed=True), b.final_values(printed=True)
-    for name in _FINAL_METRICS:
+    for name in HELD_OUT_METRICS:
         if name in final_a and name in final_b:
             return f". {name} is {final_a[name]:.4g} in A, {final_b[name]:.4g} in B"
     return ""

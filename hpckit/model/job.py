@@ -127,13 +127,19 @@ class Expectation(Section):
         high = math.inf if self.max is None else self.max
         if self.value is None or self.within is None:
             return low, high
+        return max(low, self.value - self.margin()), min(high, self.value + self.margin())
+
+    def margin(self) -> float:
+        """Return `within` as a distance from `value`."""
+        assert self.value is not None
+        assert self.within is not None
         try:
             margin = float(_number_or_percent(self.within)) * (abs(self.value) if "%" in self.within else 1)
         except ValueError:
             margin = math.nan
         if not 0 <= margin < math.inf:
             raise ValueError(f"`within` must be a distance like 0.5 or a share like 10%, not '{self.within}'.")
-        return max(low, self.value - margin), min(high, self.value + margin)
+        return margin
 
 
 class Job(Section):

@@ -2,10 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
 from hpckit.checks.runner import run_checks
+from hpckit.comparison.repeats import RunResult
+from hpckit.comparison.settings import short_key
 from hpckit.model.plan import Plan
 from hpckit.model.secrets import hide_value
 from hpckit.model.status import State
@@ -14,6 +17,7 @@ from hpckit.report.check_result import CheckResult
 from hpckit.report.downsampling import extremes, running_mean
 from hpckit.report.isolation import for_each_run, unreadable_finding
 from hpckit.report.tables import Table
+from hpckit.store.run_directory import RunDirectory
 from hpckit.store.sweep_directory import Point
 from hpckit.tables.curve import non_finite_tail
 from hpckit.tables.frames import Numbers
@@ -60,6 +64,11 @@ class RunSummary:
     trend: tuple[Numbers, Numbers]
     non_finite_from: float | None  # the step from which the loss stays NaN or Inf
     secrets: set[str] = field(repr=False)
+    directory: RunDirectory | None = None
+
+    @cached_property
+    def ending(self) -> RunResult:
+        return RunResult(self.name, self.state, self.result.findings, self.final, self.last_step, self.directory)
 
     def describe(self, keys: Sequence[str]) -> str:
         """Format some of its settings, as `lr=0.1 ranks=4`."""
@@ -88,6 +97,7 @@ def summarize(source: RunSource) -> tuple[RunSummary, RunData]:
         trend=running_mean(steps[finite], losses[finite]),
         non_finite_from=float(steps[-tail]) if tail else None,
         secrets=secrets,
+        directory=data.records.directory if data.records else None,
     )
     return summary, data
 
@@ -128,10 +138,6 @@ def varied_settings(runs: Sequence[RunSummary]) -> list[str]:
     if count_distinct("nodes", "world_size") == count_distinct("world_size"):
         all_keys.pop("nodes", None)
     return [key for key in all_keys if count_distinct(key) > 1]
-
-
-def short_key(key: str) -> str:
-    return "ranks" if key == "world_size" else key.removeprefix("params.")
 
 
 def points_table(sources: Sequence[RunSource], total: int) -> Table:

@@ -23,7 +23,9 @@ _FIRST_COLUMNS = (
     "run,step,elapsed_s,samples,loss,global_samples_per_s",  # curve
     "run,attempt,rank,local_rank,node_rank,host,pid",  # ranks
     "run,site,state,nodes,world_size,verdict,job_id",  # runs
+    "configuration,n,left_out",  # summary
 )
+_TYPESET = (".md", ".tex")  # such a table looks like any other, and is known only by its saved checksum
 _JSON_KEY = re.compile(r'(?:^\[\{|, )"(\w+)": ')
 # Never replaced, even when empty: a job may have just opened its log.
 _LOG_OR_CODE = (".log", ".out", ".err", ".jsonl", ".py", ".sh", ".sbatch")
@@ -117,6 +119,8 @@ def output_kind(path: str | os.PathLike[str]) -> OutputKind | None:
     except OSError:
         return None
     if start == "[]\n" or _columns(path, start).startswith(_FIRST_COLUMNS):
+        return "table"
+    if os.fspath(path).lower().endswith(_TYPESET) and read_bytes(_checksum_file(Path(os.path.realpath(path)))):
         return "table"
     return "report" if start.lstrip().startswith("<") and REPORT_MARK in start else None
 

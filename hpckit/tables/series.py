@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from hpckit.model.errors import warn
 from hpckit.readers.rows import Flags, Numbers
-from hpckit.tables.final_values import evaluations_of, has_value, last_series
-from hpckit.tables.metrics import column
+from hpckit.tables.final_values import evaluations_of, has_value, is_result, last_series
+from hpckit.tables.metrics import column, public
 from hpckit.tables.report_rows import by_writer, has_report, held_out_by_writer, is_from, numbers
+from hpckit.tables.reported_names import reported_names
 from hpckit.tables.rules.means import StepMeans, is_weighted, mean_by_group
 from hpckit.tables.rules.names import parse_final_name
 from hpckit.tables.rules.steps import number_steps
@@ -38,6 +40,24 @@ def held_out_metrics(data: RunData) -> list[MetricSeries]:
     """Find the loss and accuracy of the `val` and `test` splits."""
     found = (metric_series(data, f"{split}.{metric}") for split in ("val", "test") for metric in ("loss", "accuracy"))
     return [series for series in found if series]
+
+
+def curve_with_held_out(data: RunData) -> pd.DataFrame:
+    """Return the `curve` table, with a column for each validation and test metric, and a row for each evaluation."""
+    curve, columns = public(data.curve), {}
+    for name in sorted(reported_names(data)):
+        split, metric = parse_final_name(name)
+        if split != "train" and is_result(split, metric) and (series := metric_series(data, name)):
+            if series.own_unit and len(curve):
+                warn(f"{name} is left out, as its {series.own_unit}s have no place among the training's steps.")
+            else:
+                columns[name] = series.values
+    if not columns:
+        return curve
+    held_out = pd.DataFrame(columns).rename_axis("step").reset_index()
+    joined = curve.astype({"step": float}).merge(held_out, on="step", how="outer", sort=True)
+    step_type = "Int64" if (joined["step"] % 1 == 0).all() else "Float64"
+    return joined.assign(run=data.name).astype({"run": curve["run"].dtype, "step": step_type})
 
 
 def metric_series(data: RunData, name: str) -> MetricSeries | None:

@@ -23,6 +23,7 @@ def main() -> None:
             print(f"A is {point.name}, with norm {norm}")
             continue
         comparison = hpckit.compare(references[norm], point)
+        assert isinstance(comparison, hpckit.Comparison)  # as it is for two single runs
         where = f"; first differs at step {comparison.first_difference}" if comparison.first_difference else ""
         print(f"  B is {point.name}: {comparison.curves}{where}")
         for finding in comparison.findings:

@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 import hpckit
-from hpckit.checks.runner import combine
+from hpckit.comparison.expected_means import combine_over_repeats
 from hpckit.model.finding import CHECK_ERROR, SEVERITY_ORDER, Finding, by_severity
 from hpckit.model.secrets import hide_secrets
 from hpckit.model.text import counted, decode, name_ranks
@@ -25,6 +25,7 @@ from hpckit.report.check_result import CheckResult
 from hpckit.report.html.excerpts import Excerpt, excerpts_of, tail_excerpt
 from hpckit.report.isolation import isolated
 from hpckit.report.overview import describe_layout, format_duration
+from hpckit.report.paper import means_table
 from hpckit.report.plots.canvas import Panel, as_svg
 from hpckit.report.plots.catalog import RunGroup, panels_of_run
 from hpckit.report.summary import RunSource, RunSummary, format_cell, runs_table, summarize, varied_settings
@@ -83,8 +84,8 @@ def _summary_section(sources: Sequence[RunSource]) -> tuple[Section, list[RunSou
     runs = group.runs
     parents = {run.name.rpartition("/")[0] for run in runs}
     sweep = parents.pop() if len(parents) == 1 else ""
-    findings_by_label = dict(zip(_labels(runs, bool(sweep)), (run.result.findings for run in runs), strict=True))
-    findings = combine(findings_by_label, "point" if sweep else "run")
+    by_label = dict(zip(_labels(runs, bool(sweep)), (run.ending for run in runs), strict=True))
+    findings = combine_over_repeats(by_label, "point" if sweep else "run")
     scaling = group.scaling if group.is_scaling_study else None
     worst_first = sorted(range(len(runs)), key=lambda index: SEVERITY_ORDER.index(runs[index].result.verdict))
     counts = Counter(runs[index].result.verdict for index in worst_first)
@@ -94,6 +95,7 @@ def _summary_section(sources: Sequence[RunSource]) -> tuple[Section, list[RunSou
         "about": f"{counted(len(runs), 'point')}: {verdicts}" if sweep else verdicts,
         "count": len(runs),
         **_verdict(CheckResult(by_severity([*findings, *(scaling[1] if scaling else ())])), runs),
+        "means": means_table(group.repeated, _MAX_RUN_ROWS) if group.repeated else None,
         "figures": _figures(group.panels(), "all"),
         "table": runs_table([runs[index] for index in sorted(worst_first[:_MAX_RUN_ROWS])], len(runs)),
         "scaling": scaling_table(scaling[0]) if scaling else None,

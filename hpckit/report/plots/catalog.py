@@ -7,11 +7,14 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from hpckit.comparison.repeats import Configuration, configurations, name_left_out
 from hpckit.comparison.scaling import study
-from hpckit.model.errors import HpckitError, suggest
+from hpckit.model.errors import HpckitError, suggest, warn
 from hpckit.model.finding import Finding
+from hpckit.model.text import counted
 from hpckit.report.plots import many_runs, metric_curves, one_run, rank_map
 from hpckit.report.plots.canvas import Panel, draw_alone, draw_together
+from hpckit.report.plots.mean_curves import mean_curves
 from hpckit.report.summary import RunSource, summarize_all, varied_settings
 from hpckit.tables.rules.names import final_name, parse_final_name
 from hpckit.tables.run_data import RunData
@@ -49,6 +52,8 @@ def plot(
         panels = panels_of_run(data) if wants_all else _present([_ONE_RUN_PLOTS[kind](data)])
     else:
         group = RunGroup(sources, by, metric)
+        if left_out := {run: why for each in group.repeated for run, why in each.left_out.items()}:
+            warn(f"the means leave out {counted(len(left_out), 'run')}: {name_left_out(left_out)}.")
         panels = group.panels() if wants_all else _present([group.panel(kind)])
     if not panels:
         raise HpckitError(f"the '{kind}' plot needs {_REQUIREMENTS[kind]}. check() says what was recorded.")
@@ -63,7 +68,7 @@ def _refuse_unsuitable(kind: str | None, count: int, by: str | None, metric: str
         return
     if kind not in _REQUIREMENTS:
         raise HpckitError(f"there is no plot '{kind}'. {suggest(kind, _REQUIREMENTS)} A metric goes in `metric=`.")
-    if kind in _ONE_RUN_PLOTS and kind != "loss" and count > 1:
+    if kind in _ONE_RUN_PLOTS and kind not in _TAKE_METRIC and count > 1:
         raise HpckitError(f"the '{kind}' plot shows one run, but {count:,} were given. Choose one.")
     for name, value, kinds in (("by", by, _TAKE_BY), ("metric", metric, _TAKE_METRIC)):
         if value is not None and kind not in kinds:
@@ -100,6 +105,12 @@ class RunGroup:
         return "world_size" in varied and varied <= _SIZE_SETTINGS and len(job_names) == 1
 
     @cached_property
+    def repeated(self) -> list[Configuration]:
+        """The configurations of the runs, if any was run with several seeds."""
+        found = configurations([run.ending for run in self.runs])
+        return found if any(each.has_seeds for each in found) else []
+
+    @cached_property
     def scaling(self) -> tuple[pd.DataFrame, list[Finding]] | None:
         """The table and findings of the scaling study; None unless the runs have several sizes."""
         if len({run.plan.world_size for run in self.runs if run.plan}) < 2:
@@ -109,28 +120,37 @@ class RunGroup:
     def panels(self) -> list[Panel]:
         """Return all plots of the group that have data."""
         if self._metric not in (None, "loss"):
-            final = many_runs.sweep(self.runs, self._by, self._metric) if len(self.runs) > 1 else None
-            return _present([self._curves(required=final is None), final])
+            final = self._final_values(self._metric) if len(self.runs) > 1 else None
+            return _present([self._curves(self._metric, required=final is None), final])
         if self.is_scaling_study and self._by is None:
             return _present([self.panel("loss"), self.panel("scaling")])
-        held_out = [name for name in ("val.accuracy", "val.loss") if any(name in run.final for run in self.runs)]
-        metrics = ["loss", *(held_out[:1] if self._metric is None else ())]
-        return _present([self.panel("loss"), *(many_runs.sweep(self.runs, self._by, metric) for metric in metrics)])
+        metrics = ["loss", *(self._held_out() if self._metric is None else ())]
+        curves = [self._curves(metric, required=False) for metric in (metrics if self.repeated else metrics[:1])]
+        return _present([*curves, *map(self._final_values, metrics[:2])])
 
     def panel(self, kind: str) -> Panel | None:
         if kind == "scaling":
             return many_runs.scaling(self.scaling[0]) if self.scaling else None
         if kind == "sweep":
-            return many_runs.sweep(self.runs, self._by, self._metric or "loss")
-        return self._curves(required=True)
+            return self._final_values(self._metric or "loss")
+        metric = self._metric or next(iter(self._held_out()), None) if kind == "validation" else self._metric or "loss"
+        return self._curves(metric, required=True) if metric else None
 
-    def _curves(self, required: bool) -> Panel | None:
-        if self._metric in (None, "loss"):
-            return many_runs.losses(self.runs, self._by)
-        panel = metric_curves.curves_panel(self._sources, self.runs, self._by, self._metric)
-        if panel is None and required:
-            raise metric_curves.no_curve_error(self.runs, self._metric)
-        return panel
+    def _held_out(self) -> list[str]:
+        return [name for name in ("val.accuracy", "val.loss") if any(name in run.final for run in self.runs)]
+
+    def _final_values(self, metric: str) -> Panel | None:
+        return many_runs.sweep(self.runs, self._by, metric, self.repeated)
+
+    def _curves(self, metric: str, required: bool) -> Panel | None:
+        """Plot the mean over the seeds; or each run, if there are no repeats or `by` asks for the seeds."""
+        if metric == "loss":
+            drawn = many_runs.loss_curves(self.runs)
+        elif not (drawn := metric_curves.read_curves(self._sources, self.runs, metric)) and required:
+            raise metric_curves.no_curve_error(self.runs, metric)
+        by_seed = self._by and many_runs.choose_setting(self.runs, self._by) in many_runs.seed_keys(self.runs)
+        means = None if by_seed else mean_curves(self.repeated, drawn, metric)
+        return means or many_runs.curves(self.runs, drawn, self._by, metric)
 
 
 def _present(panels: list[Panel | None]) -> list[Panel]:

@@ -13,18 +13,20 @@ from matplotlib.ticker import FuncFormatter, NullLocator
 
 from hpckit.comparison.align import Aligned
 from hpckit.comparison.curves import CurveComparison
+from hpckit.comparison.repeats import Configuration
+from hpckit.comparison.settings import short_key
 from hpckit.model.errors import HpckitError, suggest, warn
 from hpckit.report.downsampling import bin_starts, extremes
 from hpckit.report.plots import canvas
 from hpckit.report.plots.canvas import BLUE, GREEN, GREY, LITERAL, ORANGE, PURPLE, RED, SKY, Panel
-from hpckit.report.summary import RunSummary, short_key, varied_settings
+from hpckit.report.summary import RunSummary, varied_settings
 from hpckit.tables.frames import Numbers
 
 _COLOURS = (BLUE, ORANGE, GREEN, PURPLE, SKY, RED, GREY)
 _DASHES = ("-", "--", "-.", ":")
 _MARKERS = "osD^vP*"
 _MAX_GROUPS = 12
-_MAX_CURVES = 60
+MAX_CURVES = 60
 _MAX_TICKS = 8
 _COMPARISON_STYLES: tuple[dict[str, Any], ...] = ({"color": BLUE}, {"color": ORANGE, "linestyle": "--"})
 
@@ -39,35 +41,39 @@ class Curve:
     non_finite_from: float | None = None  # the position from which the value stays NaN or Inf
 
 
-def _choose_setting(runs: Sequence[RunSummary], by: str | None) -> str | None:
-    """Resolve `by`, where `lr` is short for `params.lr`. The default is the setting with the most values."""
+def choose_setting(runs: Sequence[RunSummary], by: str | None) -> str | None:
+    """Resolve `by`, where `lr` is short for `params.lr`. The default has the most values, and is no seed."""
     if by is None:
-        return max(varied_settings(runs), key=lambda key: len(_distinct_values(runs, key)), default=None)
+        seeds, varied = seed_keys(runs), varied_settings(runs)
+        return max(varied, key=lambda key: (key not in seeds, len(_distinct_values(runs, key))), default=None)
     known = {name: key for run in runs for key in run.settings for name in (short_key(key), key)}
     if by not in known:
         raise HpckitError(f"these runs have no parameter '{by}'. {suggest(str(by), known)}")
     return known[by]
 
 
+def seed_keys(runs: Sequence[RunSummary]) -> set[str]:
+    return {key for run in runs if run.plan for key in run.plan.seed_keys}
+
+
 def _distinct_values(runs: Sequence[RunSummary], key: str) -> set[str]:
     return {run.settings[key] for run in runs if key in run.settings}
 
 
-def losses(runs: Sequence[RunSummary], by: str | None) -> Panel | None:
-    """Plot each run's training loss."""
+def loss_curves(runs: Sequence[RunSummary]) -> list[tuple[RunSummary, Curve]]:
+    """Return the training loss of each run that has one."""
     trained = [run for run in runs if len(run.losses[0]) or run.non_finite_from is not None]
-    drawn = [(run, Curve(run.losses, run.trend, run.step_unit, run.non_finite_from)) for run in trained]
-    return curves(runs, drawn, by, "loss")
+    return [(run, Curve(run.losses, run.trend, run.step_unit, run.non_finite_from)) for run in trained]
 
 
 def curves(
     runs: Sequence[RunSummary], drawn: Sequence[tuple[RunSummary, Curve]], by: str | None, metric: str
 ) -> Panel | None:
     """Plot the curves that some of `runs` have. A few are named in the legend; many are grouped by one setting."""
-    key = _choose_setting(runs, by)
+    key = choose_setting(runs, by)
     if not drawn:
         return None
-    shown = [drawn[index] for index in bin_starts(len(drawn), _MAX_CURVES)]
+    shown = [drawn[index] for index in bin_starts(len(drawn), MAX_CURVES)]
     title, noun = ("Loss", "training loss") if metric == "loss" else (canvas.label(metric), metric)
     title += "" if len(shown) == len(drawn) else f" of {len(shown)} of {len(drawn):,} runs"
     if key and (by or len(shown) > _MAX_GROUPS):
@@ -86,7 +92,7 @@ def _draw_curves(ax: Axes, curves: list[Curve], names: list[str], title: str, me
     canvas.label_axes(ax, title, " or ".join(sorted({curve.unit for curve in curves})), metric)
     groups, lines, marks = list(dict.fromkeys(names)), dict[str, Any](), []
     for curve, name in zip(curves, names, strict=True):
-        style = _style(groups.index(name), len(groups))
+        style = line_style(groups.index(name), len(groups))
         steps, values = curve.points[0], canvas.drawable(curve.points[1])
         if len(curve.trend[0]):
             ax.plot(steps, values, color=style["color"], alpha=0.25, linewidth=0.5)
@@ -95,12 +101,15 @@ def _draw_curves(ax: Axes, curves: list[Curve], names: list[str], title: str, me
         if curve.non_finite_from is not None:
             marks.append((canvas.mark_at_top(ax, [curve.non_finite_from], style["color"]), "turns NaN or Inf"))
     canvas.choose_y_scale(ax, np.concatenate([curve.points[1] for curve in curves]))
-    if len(groups) > _MAX_GROUPS:  # the colours form a scale, of which a few samples are enough
-        groups = [groups[round(at)] for at in np.linspace(0, len(groups) - 1, 6)]
-    canvas.legend(ax, [(lines[name], name) for name in groups] + marks[:1])
+    canvas.legend(ax, [(lines[name], name) for name in some_names(groups)] + marks[:1])
 
 
-def _style(index: int, count: int) -> dict[str, Any]:
+def some_names(names: list[str]) -> list[str]:
+    """Choose the lines that a legend names. The colours of many form a scale, of which a few samples are enough."""
+    return [names[round(at)] for at in np.linspace(0, len(names) - 1, 6)] if len(names) > _MAX_GROUPS else names
+
+
+def line_style(index: int, count: int) -> dict[str, Any]:
     if count > _MAX_GROUPS:
         return {"color": colormaps["viridis"](0.15 + 0.75 * index / (count - 1))}
     return {"color": _COLOURS[index % len(_COLOURS)], "linestyle": _DASHES[index % len(_DASHES)]}
@@ -114,34 +123,39 @@ def _sort_key(text: str) -> tuple[float, str]:
         return math.inf, text
 
 
-def sweep(runs: Sequence[RunSummary], by: str | None, metric: str) -> Panel | None:
-    """Plot each run's final value of `metric` against one setting."""
-    key, known = _choose_setting(runs, by), {name for run in runs for name in run.final}
+def sweep(runs: Sequence[RunSummary], by: str | None, metric: str, repeated: Sequence[Configuration]) -> Panel | None:
+    """Plot each run's final value of `metric` against one setting; if `repeated`, with the mean over the seeds."""
+    key, known = choose_setting(runs, by), {name for run in runs for name in run.final}
     if metric not in known | {"loss"}:
         raise HpckitError(f"none of these runs has a final '{metric}'. {suggest(metric, known)}")
     if key is None or metric not in known or (by is None and len(_distinct_values(runs, key)) < 2):
         return None
     if by and (lacking := [run.name for run in runs if key not in run.settings]):
         warn(f"the plot leaves out {len(lacking):,} of the runs, such as {lacking[0]}, which have no '{by}'.")
-    caption = f"The final {metric} of each run, by {short_key(key)}."
-    return Panel(lambda ax: _draw_sweep(ax, [each for each in runs if key in each.settings], key, metric), caption)
+    seeds = seed_keys(runs) - {key} if repeated else set()
+    caption = f"The final {metric} of each run, by {short_key(key)}"
+    caption += ", with the mean and standard deviation over the seeds." if seeds else "."
+    left_out = {run.name for each in repeated for run in each.left_out}
+    shown = [each for each in runs if key in each.settings]
+    return Panel(lambda ax: _draw_sweep(ax, shown, key, metric, seeds, left_out), caption)
 
 
-def _draw_sweep(ax: Axes, runs: list[RunSummary], key: str, metric: str) -> None:
+def _draw_sweep(ax: Axes, runs: list[RunSummary], key: str, metric: str, seeds: set[str], left_out: set[str]) -> None:
     title = canvas.label(f"Final {metric} by {short_key(key)}")
     canvas.label_axes(ax, title, short_key(key), metric, integer_x=False)
     place, numeric = _place_values(ax, sorted({run.settings[key] for run in runs}, key=_sort_key))
-    others = [other for other in varied_settings(runs) if other != key]
+    others = [other for other in varied_settings(runs) if other != key and other not in seeds]
     points = pd.DataFrame(
         {
             "x": [place[run.settings[key]] for run in runs],
             "y": canvas.drawable(np.array([run.final.get(metric, np.nan) for run in runs])),
             "group": [run.describe(others) for run in runs],
             "state": [run.state or "completed" for run in runs],
+            "counts": [run.name not in left_out for run in runs],
         }
     )
     # The last value of a run that stopped early, or is still running, is not final.
-    done = points[(points["state"] == "completed") & points["y"].notna()]
+    done = points[(points["state"] == "completed") & points["counts"] & points["y"].notna()]
     entries: canvas.LegendEntries = []
     if done["group"].nunique() > len(_COLOURS):
         ax.plot(done["x"], done["y"], "o", color=BLUE, markersize=3, alpha=0.6)
@@ -149,11 +163,16 @@ def _draw_sweep(ax: Axes, runs: list[RunSummary], key: str, metric: str) -> None
         for index, (name, group) in enumerate(done.groupby("group", sort=False)):
             colour, means = _COLOURS[index], group.groupby("x")["y"].mean()
             ax.plot(means.index, means, color=colour, linewidth=1.2 if numeric else 0)
-            (dots,) = ax.plot(group["x"], group["y"], linestyle="", marker=_MARKERS[index], color=colour)
+            faint: dict[str, Any] = {"markersize": 4, "alpha": 0.5} if seeds else {}
+            (dots,) = ax.plot(group["x"], group["y"], linestyle="", marker=_MARKERS[index], color=colour, **faint)
+            if seeds:
+                deviations = group.groupby("x")["y"].std().fillna(0).to_numpy()
+                ax.errorbar(means.index, means.to_numpy(), deviations, fmt="_", markersize=12, color=colour, capsize=3)
             entries += [(dots, str(name))] if name else []
     unfinished = points.drop(done.index).query("state not in ('pending', 'running')")
     if len(unfinished):
-        entries.append((canvas.mark_at_top(ax, unfinished["x"].to_numpy(float)), "stopped early, or no value"))
+        why = "left out, or no value" if left_out else "stopped early, or no value"
+        entries.append((canvas.mark_at_top(ax, unfinished["x"].to_numpy(float)), why))
         ax.margins(y=0.12)
     canvas.choose_y_scale(ax, done["y"].to_numpy(float))
     canvas.legend(ax, entries)

@@ -7,8 +7,6 @@ import numpy as np
 from hpckit.model.errors import HpckitError, suggest, warn
 from hpckit.report.downsampling import extremes, running_mean
 from hpckit.report.isolation import for_each_run
-from hpckit.report.plots import many_runs
-from hpckit.report.plots.canvas import Panel
 from hpckit.report.plots.many_runs import Curve
 from hpckit.report.summary import RunSource, RunSummary
 from hpckit.tables.curve import non_finite_tail
@@ -16,8 +14,10 @@ from hpckit.tables.run_data import RunData
 from hpckit.tables.series import metric_series
 
 
-def curves_panel(sources: Sequence[RunSource], runs: Sequence[RunSummary], by: str | None, metric: str) -> Panel | None:
-    """Plot `metric` for each run that has a curve of it. Returns None if none has."""
+def read_curves(
+    sources: Sequence[RunSource], runs: Sequence[RunSummary], metric: str
+) -> list[tuple[RunSummary, Curve]]:
+    """Return the curve of `metric` for each run that has one."""
     results = for_each_run(sources, lambda source: _curve_of(source.read(False), metric), "it is left out")
     drawn = [(run, curve) for run, curve in zip(runs, results, strict=True) if isinstance(curve, Curve)]
     lacking = [run.name for run, curve in zip(runs, results, strict=True) if curve is None]
@@ -25,7 +25,7 @@ def curves_panel(sources: Sequence[RunSource], runs: Sequence[RunSummary], by: s
         warn(f"the plot leaves out {len(lacking):,} of the runs, such as {lacking[0]}, which have no '{metric}'.")
     if len(units := sorted({curve.unit for _, curve in drawn})) > 1:
         raise HpckitError(f"these runs report '{metric}' by {' and by '.join(units)}. Plot each kind on its own.")
-    return many_runs.curves(runs, drawn, by, metric)
+    return drawn
 
 
 def no_curve_error(runs: Sequence[RunSummary], metric: str) -> HpckitError:

@@ -18,6 +18,8 @@ _JOB_IN_NAME = re.compile(
     r"slurm[-_](?P<slurm>\d+(?:_\d+)?)\.|(?P<submitit>\d+(?:_\d+)?)_\d+_log\.(?:out|err)"
     r"|(?:.*[^\d_]|.*\D_)?(?<!rank)(?<!rank[-_.])(?P<named>\d{5,}(?:_\d+)?)\.(?:out|err)"
 )
+SEED_IN_NAME = re.compile(r"(?i)(?<![a-z])(?P<word>seed[-_=]?)(?P<seed>\d{1,20})")
+_RANK_IN_NAME = re.compile(r"(?i)rank[-_.]?\d")
 _MISSED_REPORTS = 3  # between the end of one job's log and the start of the next one's
 _MISSED_SHARE = 0.05
 _LOSSES_COMPARED = 5
@@ -90,7 +92,8 @@ def _split(readings: list[Reading], curve_of: CurveOf) -> _Parts:
         return parts, others
     directories, others = _by_directory(readings)
     if len(directories) < 2:
-        return _one_after_another(readings, curve_of)
+        parts, others = _by_seed(readings)
+        return (parts, others) if len(parts) > 1 else _one_after_another(readings, curve_of)
     parts = {}
     for directory, files in directories.items():
         inner, rest = _split(files, curve_of)
@@ -129,6 +132,21 @@ def _by_directory(readings: list[Reading]) -> _Parts:
             for reading in readings:
                 parts.get(_child_of(top, reading), others).append(reading)
             return {name if name != os.curdir else top.name: files for name, files in parts.items()}, others
+    return {}, readings
+
+
+def _by_seed(readings: list[Reading]) -> _Parts:
+    """Split files whose names give a seed, such as `lr0.1_seed2.log`, unless they are the ranks of one job."""
+    for leading in _leading_files(readings):
+        named = [each for each in leading if SEED_IN_NAME.search(each.path.name)]
+        if len(named) > 1 and not any(_RANK_IN_NAME.search(each.path.name) for each in named):
+            parts = {each.path.name: [each] for each in named}
+            stems = {each.path.stem: each.path.name for each in named}
+            others: list[Reading] = []
+            for reading in readings:
+                if all(reading is not each for each in named):
+                    parts.get(stems.get(reading.path.stem, ""), others).append(reading)
+            return parts, others
     return {}, readings
 
 
