@@ -38,6 +38,7 @@ nav:
       - metrics.md
       - causes.md
       - compare.md
+      - seeds.md
       - reproduce.md
       - notebooks.md
       - report.md

@@ -18,7 +18,7 @@ import hpckit
 from hpckit.api.run import LogsView, RunStatus
 from hpckit.checks.runner import CHECKS
 from hpckit.cli import main
-from hpckit.comparison import scaling
+from hpckit.comparison import first_loss, mean_differences, scaling
 from hpckit.diagnosis.signatures import Cause, signatures
 from hpckit.doctor.start import _SHARED
 from hpckit.model.finding import Evidence
@@ -112,11 +112,12 @@ def file_keys():
 
 
 def finding_ids():
+    of_comparisons = (first_loss.ID, mean_differences.ID, scaling.ID)
     source = "".join(path.read_text() for path in ROOT.glob("hpckit/**/*.py"))
     ids = {
         **dict.fromkeys(
-            (*re.findall(r'\b(?:Finding|Difference)\(\s*"([\w-]+)"', source), _SHARED, scaling.ID),
-            "checks causes compare adding-a-site many-runs lint",
+            (*re.findall(r'\b(?:Finding|Difference)\(\s*"([\w-]+)"', source), _SHARED, *of_comparisons),
+            "checks causes compare seeds adding-a-site many-runs lint",
         ),
         **{cause.id: "causes" for cause in signatures().causes},
         **{check.id: "checks" for check in CHECKS},
