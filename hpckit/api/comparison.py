@@ -12,6 +12,7 @@ from hpckit.api.selection import Reference, Selection, select
 from hpckit.api.sweep_comparison import SweepComparison
 from hpckit.model.errors import HpckitError, warn
 from hpckit.model.finding import Finding, FindingStatus
+from hpckit.model.one_pass import one_pass
 from hpckit.model.text import counted
 from hpckit.report.check_result import CheckResult
 from hpckit.report.html import notebook
@@ -125,7 +126,7 @@ class Comparison:
 @gathered_warnings()
 def compare(
     a: Loadable,
-    b: Loadable | None,
+    b: Loadable,
     repeats: Sequence[Loadable] = (),
     *,
     metrics: str | Sequence[str] = (),
@@ -136,7 +137,7 @@ def compare(
     Args:
         a: The reference: a run, or whatever `hpckit.load` takes, such as log files. Or several runs: a sweep, a list,
             or rows of `hpckit.runs()`.
-        b: The run, or the several runs, to compare with it. None compares each configuration of `a` with its first.
+        b: The run, or the several runs, to compare with it.
         repeats: More runs of a single A with other seeds, or sweeps that hold some. The tolerance then comes from their
             spread. Any other run among them is ignored, with a warning.
         metrics: For several runs, the final metrics whose means to compare. By default the held-out and expected ones.
@@ -150,7 +151,7 @@ def compare(
     Raises:
         HpckitError: A run cannot be loaded, only one side is several runs, or an argument does not suit the runs.
     """
-    return compare_sides(Side.of(a), None if b is None else Side.of(b), repeats, metrics, within)
+    return compare_sides(Side.of(a), Side.of(b), repeats, metrics, within)
 
 
 @dataclass(frozen=True)
@@ -175,11 +176,11 @@ class Side:
 
 
 def compare_sides(
-    a: Side, b: Side | None, repeats: Sequence[Loadable], metrics: str | Sequence[str], within: float | str | None
+    a: Side, b: Side, repeats: Sequence[Loadable], metrics: str | Sequence[str], within: float | str | None
 ) -> Comparison | SweepComparison:
     """Compare two runs or two groups of runs. The other arguments are those of `compare`."""
     others = [job for repeat in references_in(repeats) for job in Selection(references_in(repeat)).jobs]
-    if b is None or (a.is_group and b.is_group):
+    if a.is_group and b.is_group:
         if others:
             raise HpckitError("repeats go with two single runs. Leave them out: a sweep's seeds are its repeats.")
         return _compare_groups(a, b, [metrics] if isinstance(metrics, str) else metrics, within)
@@ -214,13 +215,13 @@ def _true_repeats(a: JobHandle, b: JobHandle, given: Sequence[JobHandle]) -> lis
     return [job for run, job in job_of.items() if run not in ignored]
 
 
-def _compare_groups(a: Side, b: Side | None, metrics: Sequence[str], within: float | str | None) -> SweepComparison:
+def _compare_groups(a: Side, b: Side, metrics: Sequence[str], within: float | str | None) -> SweepComparison:
     from hpckit.comparison.repeats import configurations
     from hpckit.comparison.two_runs import compare_runs
     from hpckit.comparison.two_sweeps import compare_sweeps
 
     margin = None if within is None else _margin(str(within))
-    named = {job.key: job for job in _named_apart([*a.jobs, *(b.jobs if b else ())])}
+    named = {job.key: job for job in _named_apart([*a.jobs, *b.jobs])}
     job_of: dict[RunResult, JobHandle] = {}
 
     def configurations_of(side: Side) -> list["Configuration"]:
@@ -235,14 +236,10 @@ def _compare_groups(a: Side, b: Side | None, metrics: Sequence[str], within: flo
             return compare_runs(_read(job_of[in_a]), _read(job_of[in_b]), [])
         return None
 
-    of_a = configurations_of(a)
-    if b is not None:
-        names = (a.name, b.name) if a.name != b.name else (_common_name(a, named), _common_name(b, named))
-        return SweepComparison(names, compare_sweeps(of_a, configurations_of(b), compare_points, metrics, margin))
-    if len(of_a) < 2:
-        raise HpckitError(f"{a.name} has only one configuration. Give a second run or sweep to compare it with.")
-    names = f"{of_a[0].label} of {a.name}", of_a[1].label if len(of_a) == 2 else "each other configuration"
-    return SweepComparison(names, compare_sweeps(of_a[:1], of_a[1:], None, metrics, margin))
+    names = (a.name, b.name) if a.name != b.name else (_common_name(a, named), _common_name(b, named))
+    with one_pass():
+        compared = compare_sweeps(configurations_of(a), configurations_of(b), compare_points, metrics, margin)
+    return SweepComparison(names, compared)
 
 
 def _common_name(side: Side, named: Mapping[Hashable, JobHandle]) -> str:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal
 from hpckit.api.handle import JobHandle, TableName, join_tables, refresh_all
 from hpckit.api.rows import results_of
 from hpckit.api.selection import RunsOrRows, Selection, select
+from hpckit.model.one_pass import one_pass
 from hpckit.report.isolation import gathered_warnings
 from hpckit.store.known_runs import RUNS_DIRECTORY
 
@@ -97,7 +98,8 @@ def _averaged(jobs: Sequence[JobHandle], parameters: "pd.DataFrame | None" = Non
     from hpckit.comparison.repeats import configurations
     from hpckit.comparison.summary import warn_of_caveats
 
-    found = configurations(results_of(jobs, parameters))
+    with one_pass():
+        found = configurations(results_of(jobs, parameters))
     warn_of_caveats(found)
     return found
 

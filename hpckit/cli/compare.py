@@ -15,7 +15,7 @@ from hpckit.report.terminal.streams import pipe_may_close
 
 @click.command()
 @click.argument("a", shell_complete=completion.runs_and_logs)
-@click.argument("b", required=False, shell_complete=completion.runs_and_logs)
+@click.argument("b", shell_complete=completion.runs_and_logs)
 @click.option(
     "--repeat",
     "repeats",
@@ -43,7 +43,7 @@ from hpckit.report.terminal.streams import pipe_may_close
 @strict_option
 def compare(
     a: str,
-    b: str | None,
+    b: str,
     repeats: tuple[str, ...],
     where: tuple[str, ...],
     where_a: tuple[str, ...],
@@ -58,23 +58,19 @@ def compare(
     \b
         hpckit compare RUN RUN
         hpckit compare SWEEP SWEEP
-        hpckit compare SWEEP --where-a params.lr=0.1 --where-b params.lr=0.2
+        hpckit compare SWEEP SWEEP --where-a params.lr=0.1 --where-b params.lr=0.2
 
     Of two runs, it compares the loss curves and lists what differed. Each may also be an existing log file, directory
-    or quoted glob. Of two sweeps, it pairs the points by their values, and compares the means over the seeds. One sweep
-    alone has each of its configurations compared with its first.
+    or quoted glob. Of two sweeps, it pairs the points by their values, and compares the means over the seeds.
     """
     from hpckit.api.comparison import Side, compare_sides
     from hpckit.report.check_result import CheckResult
     from hpckit.report.isolation import gathered_warnings
     from hpckit.report.terminal.findings import print_findings
 
-    if b is None and bool(where_a) != bool(where_b):
-        raise HpckitError("to compare two parts of one sweep, give both --where-a and --where-b.")
     with gathered_warnings():
-        side_a = Side.of(a, [*where, *where_a])
-        side_b = Side.of(a if b is None else b, [*where, *where_b]) if b is not None or where_b else None
-        comparison = compare_sides(side_a, side_b, repeats, metrics, within)
+        sides = Side.of(a, [*where, *where_a]), Side.of(b, [*where, *where_b])
+        comparison = compare_sides(*sides, repeats, metrics, within)
     if as_json:
         print_json(comparison.to_dict())
     else:

@@ -13,6 +13,7 @@ from hpckit.comparison.mean_differences import Judged, finding_of, judge_means
 from hpckit.comparison.repeats import Configuration, RunResult, name_left_out
 from hpckit.comparison.summary import shown_keys
 from hpckit.comparison.two_runs import ComparedRuns
+from hpckit.model.activity import tracked
 from hpckit.model.finding import Finding, FindingStatus, by_severity, redact, verdict
 from hpckit.model.text import counted
 from hpckit.store.files import Record
@@ -51,16 +52,16 @@ class ComparedSweeps:
 def compare_sweeps(
     a: Sequence[Configuration],
     b: Sequence[Configuration],
-    compare_points: ComparePoints | None,
+    compare_points: ComparePoints,
     metrics: Sequence[str],
     within: str | None,
 ) -> ComparedSweeps:
-    """Compare the means of the configurations that have repeats, and with `compare_points` each pair of points."""
+    """Compare the means of the configurations that have repeats, and each pair of points."""
     pairing = _pair_up(a, b)
-    wants_all = bool(metrics or within) or compare_points is None
+    wants_all = bool(metrics or within)
     repeated = [pair for pair in pairing.configurations if wants_all or any(len(each.runs) > 1 for each in pair)]
     means = judge_means(repeated, metrics, within)
-    of_points, pairs = _compare_each(pairing.points, compare_points) if compare_points else ([], [])
+    of_points, pairs = _compare_each(pairing.points, compare_points)
     findings = [*by_severity(map(finding_of, means)), *_coverage_findings(pairing), *of_points]
     return ComparedSweeps(findings, means, pairs, [run.name for run in (*pairing.only_in_a, *pairing.only_in_b)])
 
@@ -70,7 +71,7 @@ def _compare_each(
 ) -> tuple[list[Finding], list[Record]]:
     """Return the merged findings of the pairs, and a row for each. Only one pair's curves are in memory at a time."""
     by_label, rows = {}, []
-    for in_a, in_b in points:
+    for in_a, in_b in tracked(points, "comparing points"):
         if compared := compare_points(in_a, in_b):
             findings = redact(compared.findings, compared.secrets)
             curves = compared.curves.outcome, compared.curves.first_difference

@@ -145,24 +145,20 @@ def test_two_configurations(of_b, within, result, words):
 
 
 def test_the_configurations_of_one_sweep(cli):
-    sweep = made_up_sweep("sw", {**RATES, 0.1: [1.40, 1.415, 1.44]})
-    table = hpckit.compare(sweep, None).table
+    runs = hpckit.runs(made_up_sweep("sw", {**RATES, 0.1: [1.40, 1.415, 1.44]}))
+    table = hpckit.compare(runs[:3], runs[3:]).table
     assert table[["b", "result"]].to_numpy().tolist() == [["lr=0.01", "different"], ["lr=0.1", "different"]]
-    chosen = cli("compare", "sw", "--where-a", "lr=0.01", "--where-b", "lr=0.001", "--metric", "val_loss", "--json")
+    sides = ("--where-a", "lr=0.01", "--where-b", "lr=0.001")
+    chosen = cli("compare", "sw", "sw", *sides, "--metric", "val_loss", "--json")
     assert (chosen.exit_code, json.loads(chosen.stdout)["differences"][0]["difference"]) == (1, pytest.approx(0.11))
-    runs = hpckit.runs(sweep)
-    assert hpckit.compare(runs[3:6], runs[:3]).table["difference"].tolist() == [pytest.approx(0.11)]
-    for words in (["--metric", "val.los"], ["--within", "x"], ["--where-a", "lr=0.1"], ["sw/0"], ["--repeat", "sw"]):
+    for words in (["sw", "--metric", "val.los"], ["sw", "--within", "x"], ["sw/0"], ["sw", "--repeat", "sw"]):
         assert cli("compare", "sw", *words).exit_code == 2
 
 
 def test_one_of_many_comparisons_may_be_chance():
-    borderline = [1.37, 1.395, 1.41]
-    assert (
-        hpckit.compare(made_up_sweep("two", {1: RATES[0.001], 2: borderline}), None).table["result"][0] == "different"
-    )
-    many = made_up_sweep("many", {1: RATES[0.001], 2: borderline, 3: [1.39, 1.36, 1.38], 4: [1.38, 1.39, 1.36]})
-    assert hpckit.compare(many, None).table["result"].tolist() == ["unknown"] * 3
+    runs = hpckit.runs(made_up_sweep("sw", {1: RATES[0.001], 2: [1.37, 1.395, 1.41], 3: [1.39, 1.36, 1.38]}))
+    assert hpckit.compare(runs[:3], runs[3:6]).table["result"].tolist() == ["different"]
+    assert hpckit.compare(runs[:3], runs[3:]).table["result"].tolist() == ["unknown"] * 2
 
 
 def reading(name, seed, path, content):
