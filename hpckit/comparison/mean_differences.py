@@ -122,7 +122,7 @@ def finding_of(judged: Judged) -> Finding:
     if judged.obstacle:
         message = f"{start}{judged.metric} of A{in_a} and B{in_b} cannot be compared: {judged.obstacle}"
         return Finding(ID, "unknown", message, reason=UNVERIFIED)
-    seeds = f"{means.a.n} paired seeds" if means.paired else f"{means.a.n} and {counted(means.b.n, 'seed')}"
+    seeds = f"{means.a.n} paired seeds" if means.paired else f"{means.a.n} and {means.b.n} seeds"
     interval = "95% interval {:.3g} to {:.3g}, ".format(*means.interval) if means.has_interval else ""
     numbers = (
         f"{judged.metric} is {means.a.mean:.5g} in A{in_a} and {means.b.mean:.5g} in B{in_b}, "

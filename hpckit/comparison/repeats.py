@@ -84,6 +84,11 @@ class Configuration:
         return " ".join(text if key == LOGS else f"{short_key(key)}={text}" for key, text in self.shown.items())
 
     @property
+    def job_name(self) -> str:
+        directory = self.runs[0].directory
+        return directory.plan.name if directory and directory.plan else ""
+
+    @property
     def has_seeds(self) -> bool:
         """Whether it was run with several seeds."""
         return len({run.settings.seed for run in self.runs}) > 1
@@ -235,14 +240,21 @@ def _choose_shown_values(found: list[Configuration]) -> None:
         secrets = run_secrets(directory) if directory else environment_secrets()
         each.shown = {key: hide_value(key, values[key], secrets) for key in keys if key in values}
     if COMMAND in keys:
-        _shorten_commands([each.shown for each in found if COMMAND in each.shown])
+        _shorten_commands([each for each in found if COMMAND in each.shown])
 
 
-def _shorten_commands(shown: list[dict[str, str]]) -> None:
-    """Leave out the words that all commands begin and end with, apart from the option that takes the first value."""
+def _shorten_commands(found: list[Configuration]) -> None:
+    """Show the jobs' names if those tell as much; else drop the words that all commands begin and end with."""
+    shown = [each.shown for each in found]
+    others = [tuple(text for key, text in values.items() if key != COMMAND) for values in shown]
+    if len(set(zip(others, (each.job_name for each in found), strict=True))) == len(found):
+        for each in found:
+            del each.shown[COMMAND]
+            each.shown["name"] = hide_value("name", each.job_name)
+        return
     words = [values[COMMAND].split() for values in shown]
     start, end = _count_shared(words), _count_shared([each[::-1] for each in words])
-    start -= bool(start and words[0][start - 1].startswith("-"))
+    start -= bool(start and words[0][start - 1].startswith("-"))  # keep the option that takes the first value
     for values, own in zip(shown, words, strict=True):
         values[COMMAND] = " ".join(own[start : len(own) - end]) or values[COMMAND]
 

@@ -37,8 +37,7 @@ def summary_table(found: Sequence[Configuration]) -> pd.DataFrame:
 
 
 def label_or_name(configuration: Configuration) -> str:
-    directory = configuration.runs[0].directory
-    return configuration.label or (directory.plan.name if directory and directory.plan else "all")
+    return configuration.label or configuration.job_name or "all"
 
 
 def shown_keys(found: Sequence[Configuration]) -> list[str]:

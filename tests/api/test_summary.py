@@ -110,6 +110,11 @@ def test_separate_runs_are_grouped_by_their_commands():
     assert table[["world_size", "n", "val.loss.mean"]].to_numpy().tolist() == [[1, 3, 2], [2, 1, 9]]
 
 
+def test_other_jobs_are_told_apart_by_their_names():
+    runs = [alone(name, 1.0, command=f"python {name}.py") for name in ("train", "evaluate")]
+    assert hpckit.summary(runs)[["name", "n"]].to_numpy().tolist() == [["train", 1], ["evaluate", 1]]
+
+
 def test_equal_results_are_no_evidence():
     seeds = [alone(f"s{seed}", 1.0, params={"seed": seed}) for seed in (1, 2)]
     assert warned_summary(seeds, "uses its seed")["val.loss.std"].tolist() == [0]
