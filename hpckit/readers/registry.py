@@ -44,11 +44,13 @@ def read_files(paths: Sequence[Path], only: frozenset[str] | None = None, of_ran
         return []
     max_rows = max(_MAX_SAMPLED_ROWS // len(paths), _MIN_SAMPLED_ROWS_PER_FILE)
     thread_per_file = len(paths) >= _MIN_FILES_FOR_FILE_THREADS
+    # Where all rows are kept anyway, larger blocks cost less Python and let the threads wait less for each other.
+    block_bytes = _BLOCK_BYTES * (4 if only is None and not thread_per_file else 1)
     text_reader = TextReader(len(paths), of_ranks, use_threads=not thread_per_file)
     readers = [*_plugin_readers(), *(() if of_ranks else _STRUCTURED_READERS.items())]
 
     def read(path: Path) -> Reading:
-        file = InputFile(path, read_head(path), _BLOCK_BYTES, only, max_rows)
+        file = InputFile(path, read_head(path), block_bytes, only, max_rows)
         name, reading = _first_reading(readers, file) or ("text", text_reader.read(file))
         if not of_ranks:
             cleanup.apply_file_label(reading, label_of_path(path))

@@ -37,9 +37,9 @@ def _parquet(tables: Iterator[pd.DataFrame]) -> Iterator[bytes]:
     sink, writer = _Pieces(), None
     for table in tables:
         rows = pa.Table.from_pandas(table, writer and writer.schema, preserve_index=False)
-        # Measurements rarely repeat, and trying dictionary encoding on them takes half the time.
+        # Measurements rarely repeat, and trying dictionary encoding on them takes half the time. Nor are they in order.
         repeating = [name for name, kind in table.dtypes.items() if kind != "float64"]
-        writer = writer or pq.ParquetWriter(sink, rows.schema, use_dictionary=repeating)
+        writer = writer or pq.ParquetWriter(sink, rows.schema, use_dictionary=repeating, write_statistics=repeating)
         writer.write_table(rows)
         yield sink.take()
     if writer:

@@ -58,8 +58,8 @@ def _counts_epochs(rows: Rows, step: Numbers) -> Flags:
         return is_single
     # Other single reports are late, and are kept. A shuffled table has many.
     is_rare = count(rows, is_single) <= count(rows, is_first)
-    found: Flags = is_far & is_rare & ((step <= 1) | _is_repeated(rows, step))
-    return found
+    found: Flags = is_far & is_rare
+    return found & ((step <= 1) | _is_repeated(rows, step)) if found.any() else found
 
 
 def _is_repeated(rows: Rows, step: Numbers) -> Flags:
