@@ -53,6 +53,7 @@ def differences(
         _initial_weights(a, b),
         _data_order(a, b, curves),
         _world_size(a, b),
+        _topology(a, b),
         _batch_norm(a, b),
         first_loss,
         Difference("versions", _versions(a, b), "use the same environment or container for both runs"),
@@ -78,7 +79,7 @@ def same_weights(a: Recipe, b: Recipe, step: int | None = None) -> bool | None:
     """Whether the weights are equal after `step`, or after the last step that both fingerprinted. None if unknown."""
     steps = a.weights.keys() & b.weights.keys()
     step = max(steps, default=None) if step is None else step
-    if a.shapes != b.shapes or step is None or step not in steps:
+    if (a.shapes, a.shards) != (b.shapes, b.shards) or step is None or step not in steps:
         return None
     return a.weights[step] == b.weights[step]
 
@@ -138,8 +139,9 @@ def _global_batch(a: Recipe, b: Recipe) -> Difference | None:
     if not (a.global_batch and b.global_batch) or a.global_batch == b.global_batch:
         return None
     message, fix = f"{a.global_batch:,} samples a step in A, {b.global_batch:,} in B", USE_THE_SAME
-    if a.world_size and b.world_size and a.global_batch * b.world_size == b.global_batch * a.world_size:
-        message += ": the batch of each rank was kept, and the number of ranks changed"
+    if a.replicas and b.replicas and a.global_batch * b.replicas == b.global_batch * a.replicas:
+        counted_by = "ranks" if (a.replicas, b.replicas) == (a.world_size, b.world_size) else "replicas"
+        message += f": the batch of each rank was kept, and the number of {counted_by} changed"
         fix = "set `global_batch`, and pass {{ batch_per_rank }} to the program"
     return Difference("global-batch", message, fix, changes_experiment=True)
 
@@ -182,7 +184,8 @@ def _optimizer(a: Recipe, b: Recipe) -> Difference | None:
 
 
 def _model(a: Recipe, b: Recipe) -> Difference | None:
-    if len(a.shapes) == len(b.shapes) == 1 and a.shapes != b.shapes and not (a.pipelined or b.pipelined):
+    are_comparable = a.shards == b.shards and not (a.pipelined or b.pipelined)
+    if are_comparable and len(a.shapes) == len(b.shapes) == 1 and a.shapes != b.shapes:
         message = "the optimizers hold parameters of different shapes: the model differs, or part of it is not trained"
         return Difference("model", message, "compare the models, and what is frozen in them", changes_experiment=True)
     return None
@@ -218,10 +221,17 @@ def first_different_batch(a: Recipe, b: Recipe) -> int | None:
     if shared:
         equal = {step for kind, step in shared if a.global_batches[kind, step] == b.global_batches[kind, step]}
         return min({step for _, step in shared} - equal, default=None)
-    if a.world_size != b.world_size:
+    if a.world_size != b.world_size or _topology(a, b):
         return None
     keys = a.rank_batches.keys() & b.rank_batches.keys()
     return min((step for rank, step in keys if a.rank_batches[rank, step] != b.rank_batches[rank, step]), default=None)
+
+
+def _topology(a: Recipe, b: Recipe) -> Difference | None:
+    """Compare the axes, unless the runs only have other numbers of plain replicas, which `world-size` says."""
+    if not (a.axes and b.axes) or a.axes == b.axes or not (a.shards or b.shards or a.pipelined or b.pipelined):
+        return None
+    return Difference("topology", f"{a.axes} in A, {b.axes} in B")
 
 
 def _world_size(a: Recipe, b: Recipe) -> Difference | None:

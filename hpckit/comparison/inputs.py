@@ -11,6 +11,7 @@ from hpckit.model.plan import Plan
 from hpckit.records import events as ev
 from hpckit.records.inputs import Input, read_inputs
 from hpckit.records.processes import Process
+from hpckit.records.topology import Topology, topology_of
 from hpckit.store.files import Record
 from hpckit.tables.frames import Numbers
 from hpckit.tables.metrics import column, reported
@@ -51,6 +52,9 @@ class Recipe:
     """Everything recorded that can make one run's numbers differ from another's. None or empty means unknown."""
 
     world_size: int | None = None
+    replicas: int | None = None  # the ranks, or sets of ranks, that work on different samples
+    axes: str | None = None  # of the topology, in words
+    shards: str | None = None  # the same, if the weights are split: shards are comparable only within one layout
     global_batch: int | None = None
     plan: Plan | None = None
     optimizer: Record = field(default_factory=dict)  # its `type`, and its settings
@@ -146,7 +150,7 @@ def recipe_of(data: RunData) -> Recipe:
     if not data.records:
         batches = column(data.printed_training, "global_batch_size").dropna()
         is_plausible = len(batches) and 0 < batches.iloc[-1] < 2**53
-        return Recipe(data.world_size, int(batches.iloc[-1]) if is_plausible else None)
+        return Recipe(data.world_size, data.world_size, global_batch=int(batches.iloc[-1]) if is_plausible else None)
     trained = [process for process in data.all_processes if process.trained]
     ranks = [rank for rank in trained if rank.attempt == trained[0].attempt] or data.ranks
     # Not every rank records the code, so take the lowest that does.
@@ -154,24 +158,29 @@ def recipe_of(data: RunData) -> Recipe:
     plan, recipe = data.plan, first.last(ev.Recipe) if first else None
     environment = (first.last(ev.Environment) if first else None) or ev.Environment()
     samples = [(event.step, event.optimizer) for event in _events(ranks, ev.Weights) if event.optimizer]
-    if any(sample.sharded for _, sample in samples):  # a shard's fingerprint depends on the layout
+    topology, is_sharded = topology_of(ranks, plan), any(sample.sharded for _, sample in samples)
+    if is_sharded and not topology.is_known:
         samples = []
+    world_size = plan.world_size if plan else len(data.ranks) or None
     return Recipe(
-        world_size=plan.world_size if plan else len(data.ranks) or None,
+        world_size=world_size,
+        replicas=topology.replicas or world_size,
+        axes=topology.description if topology.is_recorded else None,
+        shards=topology.description if is_sharded else None,
         global_batch=_global_batch(data),
         plan=plan,
         optimizer={"type": recipe.optimizer, **recipe.settings} if recipe else {},
         shapes=frozenset(sample.shapes for _, sample in samples),
         weights=_group_into_sets((step, sample.digest) for step, sample in samples),
         sketches=_sketches(ranks),
-        pipelined=bool(plan and plan.stages) or any(rank.last(ev.Pipeline) for rank in ranks),
+        pipelined=any(topology.stage(rank) is not None for rank in ranks),
         rank_batches={
             (rank.rank, event.step): digest
             for rank in ranks
             for event in rank.events(ev.Batch, last_program=True)
             if (digest := event.loader or event.model)
         },
-        global_batches=_global_batches(ranks, plan),
+        global_batches=_global_batches(topology),
         batch_norm_size=_batch_norm_size(data, ranks),
         versions=first.versions if first else {},
         modules=environment.modules,
@@ -217,15 +226,15 @@ def _global_batch(data: RunData) -> int | None:
     return None
 
 
-def _global_batches(ranks: list[Process], plan: Plan | None) -> dict[tuple[str, int], int]:
-    """Fingerprint each step's global batch. Ranks that load the same samples, as pipeline stages may, count once."""
-    if plan and plan.stages:  # a later stage with another number of replicas splits the samples differently
-        ranks = [rank for rank in ranks if rank.rank in plan.stages[0]]
+def _global_batches(topology: Topology) -> dict[tuple[str, int], int]:
+    """Fingerprint each step's global batch. Ranks that work on the same samples count once."""
+    ranks = [rank for rank, share in zip(topology.ranks, topology.sample_shares(), strict=True) if share]
+    sees_whole_samples = "context" not in topology.sizes and not any(topology.place(rank).input_dim for rank in ranks)
     parts = _group_into_sets(
         ((kind, event.step), fingerprint)
         for event in _events(ranks, ev.Batch)
         for kind, fingerprint in (("loader", event.loader_rows), ("model", event.model_rows))
-        if fingerprint
+        if fingerprint and (kind == "loader" or sees_whole_samples)
     )
     return {key: sum(fingerprints) for key, fingerprints in parts.items()}
 

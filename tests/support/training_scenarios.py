@@ -125,9 +125,7 @@ LIVE_HEALTHY = {
         *(f"gradients.{case}" for case in ("gan", "sharpness_aware", "bad_batches_skipped")),
         *(f"gradients.with_scaler {clip}" for clip in ("disabled", "multiplied", "infinite")),
     ),
-    **_sound(
-        GRADIENTS, "unknown", "gradients.fsdp_clip own", "gradients.fsdp_clip unsharded", ranks=2, verdict="unknown"
-    ),
+    **_sound(GRADIENTS, "pass", "gradients.fsdp_clip own", "gradients.fsdp_clip unsharded", ranks=2),
     **_sound(
         *(RATES, "pass"),
         *(f"schedules.scheduled {how}" for how in ("linear 120 2", "cosine", "restarts", "cycles", "from_zero")),

@@ -41,15 +41,15 @@ def check(data: RunData) -> list[Finding]:
     surveys = [(rank, survey) for rank in ranks if (survey := rank.last(Parameters))]
     if not surveys:
         return [observed.not_observed(ID, data, "the parameters could not be surveyed")]
-    if any(survey.flat_shards or (rank.training.may_shard and not survey.copies) for rank, survey in surveys):
+    if any(rank.training.may_shard and not survey.copies for rank, survey in surveys):
         message = "a library that shards or copies the parameters hides which of them are trained"
         return [Finding(ID, "unknown", message, fix=observed.NEEDS_ADAPTER)]
     found = [(rank, each) for rank, survey in surveys for each in survey.untrained]
     if found:
         groups = group_by(found, lambda pair: pair[1].cause)
         return [_finding([rank for rank, _ in group], group[0][1]) for group in groups]
-    if any(survey.copies for _, survey in surveys):
-        message = "a library trains copies of the parameters, which hides whether each of them gets a gradient"
+    if any(survey.copies or survey.flat_shards for _, survey in surveys):
+        message = "a library trains flattened or copied parameters, which hides whether each of them gets a gradient"
         return [Finding(ID, "unknown", message, fix=observed.NEEDS_ADAPTER)]
     if not any(survey.in_models for _, survey in surveys):
         message = "the optimizer's parameters are in no torch.nn.Module, so there is no model to compare them with"

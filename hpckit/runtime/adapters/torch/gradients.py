@@ -15,7 +15,6 @@ from .gradient_flow import Flow, Mark, follow, is_filled
 from .losses import BackwardPass, are_micro_batches
 from .optimizers import gradient_reader, parameter_groups, parameters_of
 from .readings import Readings
-from .weights import is_flat_shard
 
 _FIRST_STEPS = 12  # are all watched
 _WATCHED_EVERY = 37  # a prime, which keeps out of step with the program's own periods
@@ -185,7 +184,7 @@ class GradientWatch:
             (group, index)
             for group, parameters in enumerate(parameter_groups(optimizer))
             for index, parameter in enumerate(parameters)
-            if (gradient := read(parameter)) is not None and not gradient.is_sparse and not is_flat_shard(parameter)
+            if (gradient := read(parameter)) is not None and not gradient.is_sparse
         ]
         trail.places = sorted({found[0], found[len(found) // 2], found[-1]}) if found else []
         trail.marks = []

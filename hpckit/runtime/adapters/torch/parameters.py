@@ -12,7 +12,6 @@ from .cut_graph import Cut, StepTrace
 from .modules import Layer, ModuleIndex
 from .optimizers import parameters_of, updates_copies
 from .readings import Readings
-from .weights import is_flat_shard
 
 _SURVEY_EVERY = 37
 _TENSORS_PER_INTERVAL = 200  # a larger model is surveyed less often
@@ -71,15 +70,15 @@ class ParameterWatch:
         self._end_trace()
         held = {id(parameter): parameter for optimizer in optimizers for parameter in parameters_of(optimizer)}
         models = self._modules.models_with(held)
-        if any(map(is_flat_shard, held.values())):
-            self._record(flat_shards=True)
-            return models
         places = _places(models)
-        plain = [optimizer for optimizer in optimizers if not updates_copies(optimizer)]
+        # The first FSDP gives a gradient to all that it has flattened together, and to no empty shard.
+        is_flat = any(map(_is_flat_shard, held.values()))
+        plain = [] if is_flat else [optimizer for optimizer in optimizers if not updates_copies(optimizer)]
         self._note_missing(plain, places, models)
         found = {**self._low_precision(plain, places), **self._outside(held, places), **self._cut_off()}
         looks = self._look(found, places, optimizers)
-        counts = {"tensors": len(held), "in_models": bool(models), "copies": len(plain) < len(optimizers)}
+        hidden = {"flat_shards": is_flat, "copies": any(map(updates_copies, optimizers))}
+        counts = {"tensors": len(held), "in_models": bool(models), **hidden}
         self._readings.once_arrived(lambda: self._judge(step, looks, counts), now=bool(looks))
         self.due = step + self._interval(step, max(len(places), sum(map(len, models))))
         return models
@@ -185,13 +184,17 @@ class ParameterWatch:
             recorder.event("parameters", **facts)
 
 
+def _is_flat_shard(parameter: Any) -> bool:
+    return bool(getattr(parameter, "_is_flat_param", False) or getattr(parameter, "_fsdp_flattened", False))
+
+
 def _places(models: list[list[Layer]]) -> dict[int, _Place]:
     places: dict[int, _Place] = {}
     for model in models:
         for layer in model:
             for key, parameter in layer.parameters.items():
                 if id(parameter) not in places:
-                    places[id(parameter)] = _Place(parameter, layer, f"{layer.name}.{key}" if layer.name else key)
+                    places[id(parameter)] = _Place(parameter, layer, layer.name_of(key))
     return places
 
 
@@ -227,4 +230,4 @@ def _describe(suspects: list[_Suspect]) -> list[dict[str, Any]]:
 def _module_name(parameter_name: str) -> str:
     """Drop `.weight` or `.bias`. Any other parameter keeps its name, as its module may have many."""
     module, _, own = parameter_name.rpartition(".")
-    return module if module and own in ("weight", "bias") else parameter_name
+    return module if module and own in ("weight", "bias", "_flat_param") else parameter_name

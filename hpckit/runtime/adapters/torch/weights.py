@@ -40,11 +40,6 @@ def is_due(step: int) -> bool:
     return step % min(1 << max(step.bit_length() - 4, 0), 4096) == 0
 
 
-def is_flat_shard(parameter: Any) -> bool:
-    """Whether the first FSDP has flattened it, and so moves its values and gradients about."""
-    return bool(getattr(parameter, "_is_flat_param", False) or getattr(parameter, "_fsdp_flattened", False))
-
-
 class WeightWatch:
     def __init__(self, torch: Any, readings: Readings) -> None:
         self._torch = torch
