@@ -92,10 +92,11 @@ def test_a_declared_mesh_stands_in_for_one_that_is_not_found(forking_local):
 
 
 @pytest.mark.torch
-def test_compare_names_another_topology_and_knows_the_same_batches_and_shards(forking_local):
-    runs = [run(mesh_job(case), forking_local, str(number)).run for number, case in enumerate(("ddp", "fsdp2"))]
-    comparison = hpckit.compare(*runs)
-    assert [each.id for each in comparison.differences if each.id != "parameters"] == ["topology"]
+def test_compare_finds_only_another_topology_between_ddp_and_fsdp(forking_local):
+    ddp, fsdp = (run(mesh_job(case), forking_local, case).run for case in ("ddp", "fsdp2"))
+    differences = {each.id: each.message for each in hpckit.compare(ddp, fsdp).findings}
+    assert differences["topology"] == "data 2 (DDP) in A, shard 2 (FSDP2) in B"
+    assert differences.keys().isdisjoint({"model", "initial-weights", "data-order", "global-batch"})
 
 
 def test_the_ranks_table_the_report_and_status_show_the_mesh(cli):

@@ -38,7 +38,6 @@ HEALTHY = _sound("pass", 16, "fsdp_tp")
 LIVE_FAULTS = {
     **_fault("fsdp1 same_batches", "sharding", "fail", TWO, also=_IN_NO_EPOCH),
     **_fault("tp seeded_by_rank", "replicas", "fail", TWO, "embedding.weight", "head.bias", reason="seeded-apart"),
-    **_fault("fsdp_tp same_batches", "sharding", "fail", FOUR, also=_IN_NO_EPOCH),
     **_fault("pp global_rank", "sharding", "warn", TWO, reason="split-pipeline", also=("loss-curve",), intended=True),
 }
 LIVE_HEALTHY = {
@@ -46,10 +45,12 @@ LIVE_HEALTHY = {
     **_sound("pass", 16, "two_models"),
     **_sound("pass", 32, "hsdp"),
     **_sound("pass", 8, "tp_sequence"),
-    **_sound(None, 16, "pp_fsdp", "tp_split_batch no_loader", "fsdp_context"),
+    **_sound(None, 16, "pp_fsdp"),
 }
 
 MORE_FAULTS = {
+    **_fault("fsdp_tp same_batches", "sharding", "fail", FOUR, also=_IN_NO_EPOCH),
+    **_fault("tp slow", "straggler", "warn", [1]),
     **_fault("fsdp1_hybrid same_batches", "sharding", "fail", FOUR, also=_IN_NO_EPOCH),
     **_fault("fsdp1_original_parameters same_batches", "sharding", "fail", TWO, also=_IN_NO_EPOCH),
     **_fault("fsdp2_in_halves", "replicas", "warn", FOUR),
@@ -78,9 +79,10 @@ MORE_HEALTHY |= {
     **_sound(None, 16, "fsdp1 without_sync", "fsdp1_original_parameters without_sync"),
     **_sound("pass", 16, "ddp", "replicate no_loader", "fsdp1_unsharded", "fsdp2_root_by_hand", "experts", "pp_ddp"),
     **_sound("pass", 16, "fsdp_tp_misnamed", "fsdp_tp no_loader", "fsdp1_tp", "tp_replicas_by_hand"),
+    **_sound("pass", 16, "tp_split_batch no_loader"),
     **_sound("pass", 32, "fsdp1_hybrid"),
     **_sound("pass", 8, "tp", "tp no_loader", "tp_broadcast"),
-    **_sound(None, 16, "fsdp1_original_parameters", "fsdp1 no_loader", "fsdp2_own_heads"),
+    **_sound(None, 16, "fsdp1_original_parameters", "fsdp1 no_loader", "fsdp2_own_heads", "fsdp_context"),
     **_sound(None, 8, "pp", sharding=None),
     **_sound("unknown", 16, "experts undeclared", verdict="unknown"),
     **_sound("unknown", 8, "dtensor_by_hand", verdict="unknown", sharding="unknown"),

@@ -69,7 +69,10 @@ class _ProcessFacts:
         if dist.is_available():
             # Versions first: ranks that differ in them may never get past this call.
             observe(dist.distributed_c10d, "init_process_group", guarded(self._versions), guarded(self._group))
-            dist.init_process_group = dist.distributed_c10d.init_process_group
+            # init_device_mesh calls it too, by a name of its own.
+            for module in (dist, sys.modules.get("torch.distributed.device_mesh")):
+                if hasattr(module, "init_process_group"):
+                    vars(module)["init_process_group"] = dist.distributed_c10d.init_process_group
 
     def first_step(self, optimizer: Any) -> None:
         rpc = sys.modules.get("torch.distributed.rpc.api")  # torch imports it whether it is used or not

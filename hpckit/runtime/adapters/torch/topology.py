@@ -23,6 +23,7 @@ from .weights import Getter, Part
 
 _STEPS_SURVEYED = 3  # an update that only sets up the optimizer's state comes before the model has run
 _MAX_PARTS = 12
+_FEW_OPTIMIZERS = 8
 
 
 class _Kind(NamedTuple):
@@ -38,7 +39,7 @@ class TopologyWatch:
         self.meshes = MeshAdapter(torch)
         # Each gets an optimizer, and describes the training that it belongs to, or returns None.
         self.adapters: list[Callable[[Any], Layout | None]] = []
-        self.on_optimizer: list[Callable[[Any], None]] = []  # called when one is made, and when it is surveyed
+        self.on_optimizer: list[Callable[[Any], None]] = []  # called when one of the first is made, and at each survey
         self.parts: list[Part] = []
         self.ranks_per_replica = 1
         self._optimizers: weakref.WeakKeyDictionary[Any, tuple[str, int] | None] = weakref.WeakKeyDictionary()
@@ -54,7 +55,8 @@ class TopologyWatch:
             frame = user_frame()
             self._optimizers[optimizer] = (frame.f_code.co_filename, frame.f_lineno) if frame else None
             self._has_new_optimizer = True
-            for listener in self.on_optimizer:
+            # Not for a program that makes one for each parameter, or in each step: the survey will do.
+            for listener in self.on_optimizer if not recorder.step and len(self._optimizers) <= _FEW_OPTIMIZERS else ():
                 listener(optimizer)
 
     @guarded
@@ -70,7 +72,9 @@ class TopologyWatch:
         for listener in self.on_optimizer:
             listener(first)
         facts = self._survey(optimizers, dist.get_rank() if is_joined else 0)
-        facts["ddp_models"] = [self._describe_ddp(model) for model in ddp_models]
+        facts["ddp_models"] = [
+            self._describe_ddp(model, optimizers if len(ddp_models) > 1 else []) for model in ddp_models
+        ]
         if facts != self._recorded or not recorder.step:
             self._recorded = facts
             recorder.event("topology", **facts)
@@ -144,15 +148,16 @@ class TopologyWatch:
             described.append({**facts, "tensors": len(tensors), "whole_model": kind.model not in with_wrapped})
         return parts, described
 
-    def _describe_ddp(self, ddp: Any) -> dict[str, Any]:
+    def _describe_ddp(self, ddp: Any, optimizers: list[Any]) -> dict[str, Any]:
         layers = self._modules.layers(ddp)
         names = {id(each): layer.name_of(key) for layer in layers for key, each in layer.parameters.items()}
-        return {"model": _class_name(layers), "names": sketched_names(ddp._module_parameters, names)}
+        return {"model": self._model_name(layers, optimizers), "names": sketched_names(ddp._module_parameters, names)}
 
     def _model_name(self, layers: list[Layer], optimizers: list[Any]) -> str:
         """Name a model by its class. One of torch's own classes says little, so add what the program calls it."""
-        name = _class_name(layers)
-        if not hasattr(self._torch.nn, name):
+        kind = _class_of(layers)
+        name = kind.__name__
+        if not kind.__module__.startswith("torch."):
             return name
         own = {id(each) for layer in layers for each in layer.parameters.values()}
         holders = (each for each in optimizers if own.issuperset(map(id, parameters_of(each))))
@@ -201,7 +206,7 @@ def _trained(layers: list[Layer], held: Mapping[int, Getter], seen: set[int]) ->
     return found
 
 
-def _class_name(layers: list[Layer]) -> str:
-    """Name the class of the program's model, inside any wrappers. fully_shard gives it a subclass of its own."""
+def _class_of(layers: list[Layer]) -> type:
+    """Return the class of the program's model, inside any wrappers. fully_shard gives it a subclass of its own."""
     module = [layer for layer in layers if not layer.name][-1].module
-    return next(each.__name__ for each in type(module).__mro__ if not each.__module__.startswith("torch.distributed"))
+    return next(each for each in type(module).__mro__ if not each.__module__.startswith("torch.distributed"))
