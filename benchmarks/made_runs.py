@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+import hpckit
 from hpckit.runtime.adapters.torch.weights import is_due
 
 REAL = Path(__file__).parent.parent / "tests" / "recordings" / "set_epoch"
@@ -102,10 +103,15 @@ def write_run(run: Path, ranks: int, steps: int) -> None:
 
 
 def write_small_runs(folder: Path, count: int) -> None:
+    """Write copies of the real run, each with the scripts that a submission adds."""
+    submitted = hpckit.submit(site="local", command="true", run_dir=folder.with_name("submitted")).wait().path
     for number in range(count):
         run = folder / f"run{number}"
         shutil.copytree(REAL, run)
         _write_plan(run, run, 2)
+        for script in submitted.glob("*.sh"):
+            os.link(script, run / script.name)
+        (run / "job.sbatch").write_text((submitted / "job.sbatch").read_text().replace(str(submitted), str(run)))
 
 
 def write_sweep(sweep: Path, count: int) -> None:

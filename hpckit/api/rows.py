@@ -13,6 +13,7 @@ from hpckit.report.check_result import CheckResult
 from hpckit.report.isolation import gathered_warnings, isolated, unreadable_finding
 from hpckit.schedulers.slurm.scheduler import accounted_state
 from hpckit.store.files import Record
+from hpckit.store.run_secrets import run_secrets, script_secrets
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -33,7 +34,8 @@ def rows_of(job: JobHandle) -> list["Row"]:
         add_results(row, verdicts.data, accounted_state)
         facts = {name: value for name, value in row.facts.items() if name not in given}
         plain = {name: value.item() if hasattr(value, "item") else value for name, value in facts.items()}
-        return {"facts": plain, "metrics": dict(row.metrics)}
+        has_secrets = any(script_secrets(run.directory) for run in job.runs)  # spares the next reader that search
+        return {"facts": plain, "metrics": dict(row.metrics), "script_has_secrets": has_secrets}
 
     with isolated(job.name, "its row is incomplete"):
         for run in job.runs:  # existing logs have none
@@ -47,6 +49,8 @@ def rows_of(job: JobHandle) -> list["Row"]:
         row.facts, row.metrics = row.facts | found["facts"], dict(found["metrics"])
         if verdicts.is_one_of_many:
             row.facts["job_id"] = job.job_id
+        for run in job.runs:
+            row.secrets = run_secrets(run.directory, found["script_has_secrets"])
     return [row]
 
 

@@ -90,7 +90,7 @@ class Selection:
         with warnings.catch_warnings(), one_pass():
             warnings.simplefilter("ignore", HpckitWarning)  # most are about runs that are not chosen
             rows = self._rows()
-            table = runs_table([row for _, row in rows], self._secrets())
+            table = runs_table([row for _, row in rows], self._secrets(rows))
         is_chosen = matching(table, conditions, {name for _, row in rows for name in row.metrics})
         if not any(is_chosen):
             problem = f"no run has {' and '.join(texts)}, of {len(rows):,}."
@@ -106,7 +106,8 @@ class Selection:
         if self._chosen_rows is not None:
             return self._chosen_rows
         with gathered_warnings(), one_pass(), working("reading runs"):
-            return runs_table([row for _, row in self._rows()], self._secrets())
+            rows = self._rows()
+            return runs_table([row for _, row in rows], self._secrets(rows))
 
     def _rows(self) -> list[tuple[JobHandle, "Row"]]:
         refresh_all(self.jobs)
@@ -149,12 +150,15 @@ class Selection:
         """Return the file to write a table or a report to. Raise if that would overwrite an input or a user's file."""
         return OutputFile(path, kind, [file for handle in self.handles for file in handle.log_files()])
 
-    def _secrets(self) -> set[str]:
-        secrets: set[str] = set()
+    @one_pass()
+    def _secrets(self, rows: Sequence[tuple[JobHandle, "Row"]] = ()) -> set[str]:
+        known = {job.key: row.secrets for job, row in rows if row.secrets is not None}
+        secrets = set[str]().union(*known.values())
         for handle in self.handles:
             for each in handle.jobs if handle.runs else [handle]:  # logs would have to be read to list their jobs
-                with isolated(each.name, "the secrets that it was given are not known"):
-                    secrets |= each.secrets()
+                if each.key not in known:
+                    with isolated(each.name, "the secrets that it was given are not known"):
+                        secrets |= each.secrets()
         return secrets
 
 

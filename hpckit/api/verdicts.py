@@ -150,8 +150,8 @@ class Verdicts:
             Finding(**each | {"evidence": [Evidence(**item) for item in each["evidence"]]})
             for each in entry["findings"]
         ]
-        quoting = [each for each in findings if each.evidence]
-        secrets = run_secrets(self._directory) if quoting else environment_secrets()
+        quoting = [each for each in findings if each.evidence or each.status in ("fail", "warn")]
+        secrets = run_secrets(self._directory, reads_script=False) if quoting else environment_secrets()
         suspects = quoting + [each for each in findings for secret in secrets if secret in each.message + each.fix]
         return findings if not secrets or redact(suspects, secrets) == suspects else None
 

@@ -5,6 +5,7 @@ Nothing is remembered outside a pass, so a `Run` that a notebook keeps for hours
 
 import contextlib
 import functools
+import gc
 from collections.abc import Callable, Hashable, Iterator
 from contextvars import ContextVar
 from typing import Any, ParamSpec, TypeVar
@@ -12,18 +13,22 @@ from typing import Any, ParamSpec, TypeVar
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 
+_OBJECTS_BETWEEN_COLLECTIONS = 50_000
 _results: ContextVar[dict[Hashable, Any] | None] = ContextVar("results", default=None)
 
 
 @contextlib.contextmanager
 def one_pass() -> Iterator[None]:
     """Begin a pass, unless one is under way."""
-    outer = _results.get()
+    outer, thresholds = _results.get(), gc.get_threshold()
+    if outer is None and thresholds[0]:  # thousands of runs make many objects and hardly any cycles
+        gc.set_threshold(max(thresholds[0], _OBJECTS_BETWEEN_COLLECTIONS))
     token = _results.set({} if outer is None else outer)
     try:
         yield
     finally:
         _results.reset(token)
+        gc.set_threshold(*thresholds)
 
 
 def is_in_a_pass() -> bool:

@@ -28,6 +28,7 @@ CACHE_DIRECTORY = ".cache"
 MAX_USER_CACHE_BYTES = 4 << 30
 _MAX_USER_CACHE_ENTRIES = 50_000
 _ENTRY_NAME = re.compile("run-[0-9a-f]{32}-")  # the user may have chosen a directory with other files
+_DEPTH = 3  # of attempts/N/HOST, below which, and beside which, no check reads
 _LIBRARIES = ("numpy", "pandas", "pyarrow", "pydantic")
 _TICK_NS, _COARSE_TICK_NS = 20 * 10**6, 2 * 10**9  # of a file's times; Lustre's are whole seconds
 _IMPORTED_NS = time.time_ns()
@@ -68,7 +69,7 @@ def run_version(directory: RunDirectory, read_at_ns: int | None = None) -> str |
     Returns None if that cannot be pinned down yet, or has changed since the run was read.
     """
     try:
-        states = [*_states_in(str(directory.path), 0), *_states_in(f"{directory.path}/attempts", 2)]
+        states = _states_in(str(directory.path), _DEPTH)
         shared = [_rules_version()]
         if isinstance(directory, Point):
             shared += [_sweep_version(directory.sweep), _files_version(os.path.dirname(directory.plan_source))]
@@ -98,22 +99,21 @@ def _files_version(directory: str) -> str | None:
     return None if any(may_change_unseen(state[3]) for state in states) else digest(states)
 
 
-def _states_in(directory: str, depth: int) -> Iterator[FileState]:
+def _states_in(directory: str, depth: int) -> list[FileState]:
     """List a directory's files, and those of `depth` levels below it. Of a directory only the name counts."""
+    states: list[FileState] = []
     try:
-        if depth == 2 and os.path.islink(directory):
-            return
-        with os.scandir(directory) as listing:
-            found = sorted(listing, key=lambda entry: entry.name)
-    except (FileNotFoundError, NotADirectoryError):
-        return
-    for entry in found:
-        if not entry.is_dir(follow_symlinks=False):
-            yield _state(entry.path, entry.stat(follow_symlinks=False))
-        elif entry.name != CACHE_DIRECTORY:
-            yield entry.path, 0, 0, 0
-            if depth:
-                yield from _states_in(entry.path, depth - 1)
+        listing = os.scandir(directory)
+    except FileNotFoundError:  # a point that has not started
+        return states
+    with listing:
+        for entry in listing:
+            if not entry.is_dir(follow_symlinks=False):
+                states.append(_state(entry.name, entry.stat(follow_symlinks=False)))
+            elif entry.name != CACHE_DIRECTORY:
+                below = depth and (depth < _DEPTH or entry.name == "attempts")
+                states += [(entry.path, 0, entry.inode(), 0), *(_states_in(entry.path, depth - 1) if below else ())]
+    return sorted(states)
 
 
 def _state(name: str, state: os.stat_result) -> FileState:

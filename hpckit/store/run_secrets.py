@@ -17,12 +17,16 @@ _VARIABLE = re.compile(r"\$\{(\w+)\}|\$(\w+)")
 _SHORT_OR_NUMBER = re.compile(r".{0,5}|-?\d*\.\d+|-?[\d.]+e[-+]?\d+")
 
 
-def run_secrets(directory: RunDirectory) -> set[str]:
+def run_secrets(directory: RunDirectory, reads_script: bool = True) -> set[str]:
     """Find the secrets in a run's plan and script, and in this process's environment."""
     found = environment_secrets() | (plan_secrets(directory.plan) if directory.plan else set())
-    if not (isinstance(directory, Point) and directory.plan):  # a point's script adds nothing to its plan
-        found |= _secrets_in(read_part(directory.script, 0, _MAX_SCRIPT_BYTES).decode(errors="replace"))
-    return found
+    return found | script_secrets(directory) if reads_script else found
+
+
+def script_secrets(directory: RunDirectory) -> frozenset[str]:
+    if isinstance(directory, Point) and directory.plan:  # a point's script adds nothing to its plan
+        return frozenset()
+    return _secrets_in(read_part(directory.script, 0, _MAX_SCRIPT_BYTES).decode(errors="replace"))
 
 
 def environment_secrets() -> set[str]:

@@ -67,6 +67,7 @@ class Row:
     settings: dict[str, str] = field(default_factory=dict)
     metrics: dict[str, float] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)  # behind its verdict; none if it could not be checked
+    secrets: set[str] | None = field(default=None, repr=False)  # that the run was given, if those are known
 
 
 def runs_table(rows: Sequence[Row], secrets: Collection[str]) -> pd.DataFrame:
