@@ -26,7 +26,8 @@ logger = logging.getLogger(__name__)
 Reader = Callable[[InputFile], Reading | None]
 
 _BLOCK_BYTES = 1 << 20
-_MAX_SAMPLED_ROWS, _MIN_SAMPLED_ROWS_PER_FILE = 150_000, 500
+_MAX_SAMPLED_ROWS = 150_000
+_SAMPLED_ROWS_OF_MANY_FILES, _ROWS_OF_ALL_FILES = (40, 500), 256_000  # each has 500, until all have that many
 _MIN_FILES_FOR_FILE_THREADS = 4  # with fewer files, threads share the blocks of each file instead
 _PLUGIN_BATCH_ROWS = 10_000
 _BINARY_CHARACTER = re.compile(r"[\x01-\x06\x0e-\x1a\x1c-\x1f]")
@@ -42,7 +43,8 @@ def read_files(paths: Sequence[Path], only: frozenset[str] | None = None, of_ran
     """
     if not paths:
         return []
-    max_rows = max(_MAX_SAMPLED_ROWS // len(paths), _MIN_SAMPLED_ROWS_PER_FILE)
+    fewest, usual = _SAMPLED_ROWS_OF_MANY_FILES
+    max_rows = max(_MAX_SAMPLED_ROWS // len(paths), min(_ROWS_OF_ALL_FILES // len(paths), usual), fewest)
     thread_per_file = len(paths) >= _MIN_FILES_FOR_FILE_THREADS
     # Where all rows are kept anyway, larger blocks cost less Python and let the threads wait less for each other.
     block_bytes = _BLOCK_BYTES * (4 if only is None and not thread_per_file else 1)

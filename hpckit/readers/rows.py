@@ -174,8 +174,9 @@ class RowBuffer:
         common_kinds = int((sizes > self._file.max_rows // len(kinds)).sum())
         quota = self._file.max_rows // max(common_kinds, 1)
         kept = np.ones(rows.size, bool)
-        for kind in kinds[sizes > 2 * _ROWS_KEPT_AT_EACH_END]:
-            middle = np.flatnonzero(rows["_kind"] == kind)[_ROWS_KEPT_AT_EACH_END:-_ROWS_KEPT_AT_EACH_END]
+        at_each_end = min(_ROWS_KEPT_AT_EACH_END, self._file.max_rows // 2)
+        for kind in kinds[sizes > 2 * at_each_end]:
+            middle = np.flatnonzero(rows["_kind"] == kind)[at_each_end:-at_each_end]
             draws, share = rows["_draw"][middle], self._kept_share.get(kind, 1.0)
             if (draws < share).sum() > quota:
                 share = self._kept_share[kind] = float(np.partition(draws, quota)[quota])

@@ -22,9 +22,11 @@ from hpckit.store.sweep_directory import Point
 from hpckit.tables.curve import non_finite_tail
 from hpckit.tables.frames import Numbers
 from hpckit.tables.metrics import reported
+from hpckit.tables.printed import log_size
 from hpckit.tables.run_data import RunData
 from hpckit.tables.secrets import secrets_behind
 
+_MAX_BYTES_OF_OTHER_LOGS = 16 << 20  # besides the longest
 _LOSS_BINS = 250
 _MAX_SETTING_COLUMNS = 6
 _FINAL_VALUE_TITLES = {
@@ -45,9 +47,15 @@ class RunSource:
     read: Callable[[bool], RunData]  # with True, long logs are only sampled, as for checks
 
     def read_for_plots(self, sampled: RunData | None = None) -> RunData:
-        """Return data with every loss. If the loss comes from log text, a sample would miss its spikes."""
+        """Return data with every loss. If the loss comes from log text, a sample would miss its spikes.
+
+        Of a run whose many ranks have all printed much, it is the sample all the same.
+        """
         sampled = sampled or self.read(True)
-        return self.read(False) if sampled.loss_is_printed else sampled
+        if not sampled.loss_is_printed:
+            return sampled
+        sizes = list(map(log_size, sampled.all_processes))
+        return sampled if sum(sizes) - max(sizes, default=0) > _MAX_BYTES_OF_OTHER_LOGS else self.read(False)
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,7 @@ RATES = (
 )
 FOR_CHECKS = frozenset(RATES) | {"epoch", "step", "timestamp", "loss", "loss_mean", "accuracy", "accuracy_mean"}
 FOR_CHECKS |= {"step_time_s", "global_batch_size", "epoch_samples", "samples", "reward"}
-BATCH_BYTES = 8 << 20
+BATCH_BYTES = 3 << 20
 _HIDDEN = ("_nan_", "_total", "_line", "_running", "_epochs_before", "_experiment", "_training")
 
 
@@ -33,7 +33,7 @@ def table_of_rank_logs(
     run: str, processes: list[Process], only: frozenset[str] | None, owners: list[Process] | None = None
 ) -> pd.DataFrame:
     """Read a run's rank logs, or those of `owners`. Only ranks that share a node's log need their labels."""
-    owners = [each for each in processes if _log_size(each)] if owners is None else owners
+    owners = [each for each in processes if log_size(each)] if owners is None else owners
     readings = read_files([process.log for process in owners], only, of_ranks=True)
     ranks_of = {(each.log, each.local_rank): each.rank for each in processes if not each.owns_log}
     for reading, process in zip(readings, owners, strict=True):
@@ -50,7 +50,7 @@ def table_of_rank_logs(
 
 def tables_of_rank_logs(run: str, processes: list[Process]) -> Iterator[pd.DataFrame]:
     """Read all of a run's rank logs, a few at a time."""
-    sizes = np.array(list(map(_log_size, processes)), np.int64)
+    sizes = np.array(list(map(log_size, processes)), np.int64)
     batches = (np.cumsum(sizes) - sizes) // BATCH_BYTES
     for batch in tracked(np.unique(batches[sizes > 0]), "reading the ranks' logs"):
         owners = [processes[index] for index in np.flatnonzero((batches == batch) & (sizes > 0))]
@@ -134,6 +134,6 @@ def _paired(files: Any, writers: Any) -> Any:
     return files.astype(np.int64) * len(distinct) + codes
 
 
-def _log_size(process: Process) -> int:
+def log_size(process: Process) -> int:
     state = stat_regular_file(process.log) if process.owns_log else None
     return state.st_size if state else 0

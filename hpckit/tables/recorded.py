@@ -36,7 +36,7 @@ from hpckit.tables.steps import step_numbers
 from hpckit.tables.summary_pass import MetricsSummary
 
 MAX_UNFOLDED_BYTES = 16 << 20
-PIECE_ROWS = 100_000
+PIECE_ROWS = 50_000
 
 Difference = tuple[int, list[float]]  # a step, and each rank's value in it
 
