@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import cast
 
+from hpckit.model.activity import working
 from hpckit.model.errors import HpckitError
 from hpckit.model.status import STOPPED, State, Status
 from hpckit.model.units import parse_time_s
@@ -85,6 +86,7 @@ def watch(directory: RunDirectory, runs: Sequence[TrackedRun]) -> Iterator[None]
     yield
 
 
+@working("cancelling")
 def cancel(directory: RunDirectory, runs: Sequence[TrackedRun]) -> bool:
     """Stop those of `runs` that have not ended. Return whether there were any."""
     refresh(runs)
@@ -104,6 +106,7 @@ def cancel(directory: RunDirectory, runs: Sequence[TrackedRun]) -> bool:
     return True
 
 
+@working("resuming")
 def resume(directory: RunDirectory, runs: Sequence[TrackedRun], time_limit: str | int | None, force: bool) -> None:
     """Submit the next attempt of those of `runs` that ended without completing; with `force`, of all that ended."""
     from hpckit.launch.inputs import planned_inputs, require_inputs

@@ -11,6 +11,7 @@ from hpckit.launch.code.sources import checksum
 from hpckit.launch.pack.archive import Contents, new_archive_file, write_archive
 from hpckit.launch.pack.secrets import remove_secrets
 from hpckit.launch.pack.stages import Selection, Stage, find_stages, name_under
+from hpckit.model.activity import working
 from hpckit.model.errors import HpckitError
 from hpckit.model.secrets import hide_secrets
 from hpckit.model.text import counted, printable, valid_text
@@ -24,6 +25,7 @@ from hpckit.store.sweep_directory import Point
 _MAX_SHOWN, _MAX_NOTED = 5, 1000
 
 
+@working("packing")
 def pack(
     run: str | os.PathLike[str] | None,
     output: str | os.PathLike[str],

@@ -5,6 +5,7 @@ import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
+from hpckit.model.activity import working
 from hpckit.model.errors import HpckitError
 from hpckit.model.finding import Finding, redact
 from hpckit.model.limits import MAX_SCRIPT_BYTES
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from hpckit.model.site import Site
 
 
+@working("reading the scripts")
 def lint(paths: Sequence[str], site: str | None) -> tuple[CheckResult, list[HpckitError]]:
     """Return the findings, and an error for each file that cannot be linted, which does not stop the others."""
     sites = Sites(_named_site(site) if site is not None else None, _all_sites)
@@ -38,6 +40,7 @@ def lint(paths: Sequence[str], site: str | None) -> tuple[CheckResult, list[Hpck
     return CheckResult(findings), errors
 
 
+@working("reading the script")
 def import_script(path: str) -> str:
     """Convert an sbatch script, and return the text of the job file."""
     from hpckit.scripts.importer import job_file

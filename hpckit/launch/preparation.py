@@ -13,6 +13,7 @@ import hpckit
 from hpckit.launch.code.snapshot import LISTING
 from hpckit.launch.code.sources import describe_repository, list_sources
 from hpckit.launch.script.render import RUNTIME, SHELL
+from hpckit.model.activity import working
 from hpckit.model.documents import to_yaml
 from hpckit.model.errors import HpckitError, warn
 from hpckit.model.job import Job
@@ -91,6 +92,7 @@ def install_runtime(directory: RunDirectory, scripts: Iterable[str]) -> None:
             write_atomically(copy, original.read_text(encoding="utf-8"))
 
 
+@working("writing the run directory")
 def _fill(directory: RunDirectory, job: Job, site: Site, plan: Plan, script: str | None) -> None:
     write_atomically(directory.path / ".gitignore", "*\n")  # a run is no change to the code around it
     install_runtime(directory, [name for name in HELPER_SCRIPTS if name != "point" or script is None])

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from hpckit.model.activity import tracked
 from hpckit.model.errors import warn
 from hpckit.model.plugins import load_plugins
 from hpckit.model.text import counted, decode
@@ -61,7 +62,8 @@ def read_files(paths: Sequence[Path], only: frozenset[str] | None = None, of_ran
             logger.debug("%s: read by the %s reader: %s", path, name, _summary(reading))
         return reading
 
-    return list(thread_map(read, paths, thread_per_file))
+    readings = thread_map(read, paths, thread_per_file)
+    return [reading for _, reading in zip(tracked(paths, "reading logs"), readings, strict=True)]
 
 
 def _first_reading(readers: list[tuple[str, Reader]], file: InputFile) -> tuple[str, Reading] | None:
