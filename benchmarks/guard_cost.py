@@ -1,8 +1,8 @@
 """What the guard costs at 64 ranks: python benchmarks/guard_cost.py [STEPS_BEFORE...]
 
-Trains once for real, on two local ranks, and writes those ranks' files again for 64. While this process appends ten
-steps a second to each, as the ranks would, the guard runs as it does in a job with `on_fail: cancel`. Its share of a
-core is measured over whole intervals between checks. Its start, with the check of all earlier steps, is shown apart.
+While this process appends four steps a second to each rank's file, the guard runs as it does in a job with
+`on_fail: cancel`. Its share of a core is measured over whole intervals between checks. Its start, with the check of
+all earlier steps, is shown apart.
 """
 
 import json
@@ -13,63 +13,30 @@ import tempfile
 import time
 from pathlib import Path
 
+import made_runs
 import psutil
-from many_ranks import PROGRAM, enlarge, records
 
-import hpckit
-
-RANKS, STEPS_PER_S, MIN_SECONDS = 64, 10, 120
+RANKS, STEPS_PER_S, MIN_SECONDS = 64, 4, 90
+BUSY_S = 0.08  # of CPU in one second: a check is under way
 
 
-class Ranks:
-    """Appends steps to the metrics files of a run."""
-
-    def __init__(self, path: Path) -> None:
-        self.files = sorted(path.glob("attempts/0/*/*.metrics.jsonl"))
-        self.rows = [records(file)[-200:] for file in self.files]
-        self.step, self.timestamp = self.rows[0][-1]["step"], self.rows[0][-1]["timestamp"]
-
-    def advance(self, count: int) -> None:
-        for file, rows in zip(self.files, self.rows, strict=True):
-            later = (
-                rows[(self.step + ahead) % len(rows)]
-                | {"step": self.step + ahead, "timestamp": self.timestamp + ahead / STEPS_PER_S}
-                for ahead in range(1, count + 1)
-            )
-            with file.open("a") as text:
-                text.writelines(json.dumps(row, separators=(",", ":")) + "\n" for row in later)
-        self.step, self.timestamp = self.step + count, self.timestamp + count / STEPS_PER_S
-
-
-def as_running(path: Path) -> None:
-    for file in (
-        path / "attempts/0/batch.jsonl",
-        *path.glob("attempts/0/*/*[0-9].jsonl"),
-        *path.rglob("*.events.jsonl"),
-    ):
-        file.write_text(
-            "".join(json.dumps(each) + "\n" for each in records(file) if each["event"] not in ("end", "exit"))
-        )
-    plan = json.loads((path / "plan.json").read_text())
-    (path / "plan.json").write_text(json.dumps(plan | {"on_fail": ["cancel"]}))
-
-
-def measure(path: Path, ranks: Ranks) -> str:
-    command = [sys.executable, "-m", "hpckit.api.guard", path, "watch"]
+def measure(run: Path, step: int) -> str:
+    command = [sys.executable, "-m", "hpckit.api.guard", run, "watch"]
     variables = {"HPCKIT_ATTEMPT": "0", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
     with subprocess.Popen(command, env=os.environ | variables) as child:
-        guard, log = psutil.Process(child.pid), path / "attempts/0/guard.jsonl"
+        guard, log = psutil.Process(child.pid), run / "attempts" / "0" / "guard.jsonl"
         while not (log.exists() and '"verdict"' in log.read_text()):
             time.sleep(0.1)
-        ends = [(time.monotonic(), sum(guard.cpu_times()[:2]))]  # of each check
-        was_busy, used_s = False, ends[0][1]
+        was_busy, used_s = False, sum(guard.cpu_times()[:2])
+        ends = [(time.monotonic(), used_s)]  # of each check
         while ends[-1][0] - ends[0][0] < MIN_SECONDS:
             time.sleep(1)
-            ranks.advance(STEPS_PER_S)
+            made_runs.append_steps(run, step + 1, step := step + STEPS_PER_S)
             before_s, used_s = used_s, sum(guard.cpu_times()[:2])
-            if was_busy and used_s - before_s < 0.02:
+            is_busy = used_s - before_s >= BUSY_S
+            if was_busy and not is_busy:
                 ends.append((time.monotonic(), used_s))
-            was_busy = used_s - before_s >= (0.02 if was_busy else 0.05)
+            was_busy = is_busy
         child.terminate()
         peak_kilobytes = os.wait4(child.pid, 0)[2].ru_maxrss
     seconds, cpu_s = (last - first for first, last in zip(ends[0], ends[-1], strict=True))
@@ -79,17 +46,14 @@ def measure(path: Path, ranks: Ranks) -> str:
     )
 
 
-def main(sizes: list[int], folder: Path) -> None:
-    real = hpckit.submit(args=PROGRAM, site="local", ranks=2, cpus_per_rank=1, run_dir=folder / "real").wait()
-    enlarge(real.path, path := folder / "large", RANKS)
-    as_running(path)
-    ranks = Ranks(path)
-    for steps in sorted(sizes):
-        ranks.advance(max(steps - ranks.step, 0))
-        (path / "attempts/0/guard.jsonl").unlink(missing_ok=True)
-        print(f"from step {ranks.step:7,}: {measure(path, ranks)}", flush=True)
+def main(steps: int, run: Path) -> None:
+    made_runs.write_run(run, RANKS, steps)
+    made_runs.make_live(run)
+    (run / "plan.json").write_text(json.dumps(json.loads((run / "plan.json").read_text()) | {"on_fail": ["cancel"]}))
+    print(f"from step {steps:7,}: {measure(run, steps)}", flush=True)
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as scratch:
-        main([int(word) for word in sys.argv[1:]] or [1000, 20_000, 200_000], Path(scratch))
+    for count in [int(word) for word in sys.argv[1:]] or [200, 20_000, 200_000]:
+        with tempfile.TemporaryDirectory() as scratch:
+            main(count, Path(scratch) / "run")
