@@ -28,8 +28,8 @@ def measure(run: Path, step: int) -> str:
         while not (log.exists() and '"verdict"' in log.read_text()):
             time.sleep(0.1)
         was_busy, used_s = False, sum(guard.cpu_times()[:2])
-        ends = [(time.monotonic(), used_s)]  # of each check
-        while ends[-1][0] - ends[0][0] < MIN_SECONDS:
+        ends = [(time.monotonic(), used_s)]  # of each check; the first two are its start
+        while len(ends) < 3 or ends[-1][0] - ends[1][0] < MIN_SECONDS:
             time.sleep(1)
             made_runs.append_steps(run, step + 1, step := step + STEPS_PER_S)
             before_s, used_s = used_s, sum(guard.cpu_times()[:2])
@@ -39,10 +39,10 @@ def measure(run: Path, step: int) -> str:
             was_busy = is_busy
         child.terminate()
         peak_kilobytes = os.wait4(child.pid, 0)[2].ru_maxrss
-    seconds, cpu_s = (last - first for first, last in zip(ends[0], ends[-1], strict=True))
+    seconds, cpu_s = (last - first for first, last in zip(ends[1], ends[-1], strict=True))
     return (
-        f"{cpu_s / seconds:.2%} of a core over {seconds:.0f} s, with a check every {seconds / (len(ends) - 1):.0f} s; "
-        f"{peak_kilobytes / 977:.0f} MB at the peak; {ends[0][1]:.1f} s of CPU to start"
+        f"{cpu_s / seconds:.2%} of a core over {seconds:.0f} s, with a check every {seconds / (len(ends) - 2):.0f} s; "
+        f"{peak_kilobytes / 977:.0f} MB at the peak; {ends[1][1]:.1f} s of CPU to start"
     )
 
 

@@ -24,7 +24,7 @@ from hpckit.tables.progress import read_progress
 from hpckit.tables.run_data import RunData
 
 _MIN_INTERVAL_S = 5
-_CPU_SHARE = 1 / 80  # of one core, for the checks
+_CPU_SHARE = 1 / 65  # of one core, for the checks
 _LOSS_INTERVAL_S = 10
 _RUNNING = Status("running")
 
@@ -44,7 +44,7 @@ class Watch:
 
     def check(self) -> RunData:
         """Update `findings`. The diagnosis is left out: a job that has failed ends by itself, or tries again."""
-        started = time.process_time()
+        started, is_first = time.process_time(), self.checked_at < 0
         try:
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # the final check gives them
@@ -54,7 +54,8 @@ class Watch:
             self._data = data
             return data
         finally:
-            self.checked_at, self.cost_s = time.monotonic(), time.process_time() - started
+            # The first check reads all earlier steps, and so says nothing of what the next will cost.
+            self.checked_at, self.cost_s = time.monotonic(), 0 if is_first else time.process_time() - started
 
 
 class Guard:

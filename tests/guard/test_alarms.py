@@ -72,7 +72,7 @@ def test_any_alarm_that_may_damage_the_weights_forbids_saving():
 @pytest.mark.parametrize(
     ("name", "view"),
     [
-        pytest.param(name, view, marks=[pytest.mark.exhaustive] * ((number - index) % 8 != 0))
+        pytest.param(name, view, marks=[pytest.mark.exhaustive] * ((number - index) % 16 != 0))
         for number, name in enumerate(HEALTHY)
         for index, view in enumerate(VIEWS)
         if (number - index) % 2 == 0

@@ -131,7 +131,7 @@ def test_another_client_prints_the_alarm_and_executes_nothing(local):
     assert not Path("events.jsonl").exists()
 
 
-@pytest.mark.parametrize("machine", [case("local"), exhaustive("cluster")], indirect=True)
+@pytest.mark.parametrize("machine", [exhaustive("local"), exhaustive("cluster")], indirect=True)
 def test_notify_comes_once_for_a_run_that_is_requeued(machine):
     command = ("--", "python", PROGRAMS / "counting.py", "saves", "hangs")
     options = ("--set=hang_after=1s", "--set=on_hang=requeue", "--set=max_requeues=1", "--set=on_fail=cancel", NOTIFY)

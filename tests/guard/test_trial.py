@@ -13,7 +13,7 @@ PROGRAM = ("--", "python", PROGRAMS / "guarded.py")
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("machine", [case("local"), case("cluster")], indirect=True)
+@pytest.mark.parametrize("machine", [case("local"), exhaustive("cluster")], indirect=True)
 def test_a_trial_stops_cleanly_and_is_no_completed_run(machine):
     command = f"--set=command=python {PROGRAMS / 'guarded.py'} listens --steps=100000 && touch evaluated"
     outcome = machine.run("--trial", 50, *ONE_BY_TWO, "--set=max_requeues=2", "--set=expect.loss.max=1e-9", command)
