@@ -17,7 +17,7 @@ from hpckit.model.secrets import hide_secrets
 from hpckit.model.text import counted, printable, valid_text
 from hpckit.store.files import Record, parse_record, read_bytes, size_and_checksum
 from hpckit.store.lookup import as_reference_list, find_run
-from hpckit.store.packed import NOTES_FILE, PACK_FILE, SOURCE
+from hpckit.store.packed import NOTES_FILE, OUTSIDE, PACK_FILE, SOURCE
 from hpckit.store.run_directory import FORMAT_VERSION
 from hpckit.store.run_secrets import run_secrets
 from hpckit.store.sweep_directory import Point
@@ -58,17 +58,19 @@ def pack(
         scratch, stages = Path(temporary), find_stages(directory, contents)
         _note_states(stages, contents)
         selection = Selection(stages, contents, inputs, checkpoints)
-        selection.fill(scratch)
+        with working("choosing the files"):
+            selection.fill(scratch)
         given = {secret for stage in stages for each in (stage.run, *stage.runs) for secret in run_secrets(each)}
         edited, known = remove_secrets(contents, selection.records, given, scratch)
         links = _links_inside(contents, selection.names)
         for stage in stages:
             for name, record in _new_records(stage, selection, contents, edited).items():
                 _add_text(contents, name, json.dumps(record) + "\n", scratch)
-        notes = _notes(stages, contents, edited, _MAX_NOTED)
+        notes = _notes(stages, selection, contents, edited, _MAX_NOTED)
         _add_text(contents, stages[0].name / NOTES_FILE, hide_secrets(notes + _instructions(stages[0]), known), scratch)
-        write_archive(file, path, contents, links)
-    return hide_secrets(_notes(stages, contents, edited, _MAX_SHOWN), known)
+        with working("writing the archive"):
+            write_archive(file, path, contents, links)
+    return hide_secrets(_notes(stages, selection, contents, edited, _MAX_SHOWN), known)
 
 
 def _note_states(stages: Sequence[Stage], contents: Contents) -> None:
@@ -122,7 +124,7 @@ def _add_text(contents: Contents, name: Path, text: str, scratch: Path) -> None:
     contents.files[name] = Path(file.name)
 
 
-def _notes(stages: Sequence[Stage], contents: Contents, edited: Sequence[Path], most: int) -> str:
+def _notes(stages: Sequence[Stage], selection: Selection, contents: Contents, edited: Sequence[Path], most: int) -> str:
     def listed(heading: str, items: Sequence[object]) -> list[str]:
         more = [f"and {len(items) - most:,} more"] if len(items) > most else []
         return (
@@ -135,6 +137,8 @@ def _notes(stages: Sequence[Stage], contents: Contents, edited: Sequence[Path], 
     lines = [f"Packed {stages[0].run.name} in {stages[0].name}/: {counted(len(contents.files), 'file')}."]
     lines += listed("Earlier stages", [stage.name for stage in stages[1:]])
     lines += listed("Code", list(dict.fromkeys(name for stage in stages for name in _code_of(stage))))
+    outside = (f"{old} as {name}" for old, name in selection.places.items() if name.parts[1:2] == (OUTSIDE,))
+    lines += listed("Data from elsewhere", list(outside))
     for reason, items in contents.left_out.items():
         lines += listed(f"Left out {reason}", list(items))
     lines += listed("Secrets are hidden in", list(dict.fromkeys([*code, *edited])))

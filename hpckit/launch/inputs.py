@@ -11,6 +11,7 @@ from pathlib import Path
 from hpckit.launch.code.snapshot import Snapshot
 from hpckit.launch.script.render import SHELL
 from hpckit.launch.sweeps import comparable
+from hpckit.model.activity import working
 from hpckit.model.errors import HpckitError, warn
 from hpckit.model.plan import PLACEHOLDER, Plan
 from hpckit.model.text import counted
@@ -161,7 +162,8 @@ class FirstInputs:
 def fingerprint(path: Path) -> Input:
     """Take a fingerprint on this machine, as a job does on its first node."""
     command = ["bash", str(SHELL / "inputs.sh"), "print", os.sep, str(path)]
-    found = parse_inputs(subprocess.run(command, capture_output=True).stdout, [str(path)])
+    with working("taking the fingerprint of an input"):
+        found = parse_inputs(subprocess.run(command, capture_output=True).stdout, [str(path)])
     return found[0][1] if found else Input(str(path), str(path))
 
 

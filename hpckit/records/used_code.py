@@ -50,6 +50,9 @@ def read_used_code(directory: RunDirectory) -> UsedCode:
         code.checksums.pop(path, None)
         code.changed.pop(path, None)
         code.used.discard(path)
+    # hpckit is not the job's code, though it may be an editable install, and earlier releases listed the probe's files.
+    code.used -= {path for path in code.used if path.endswith("/hpckit/__init__.py")}
+    code.used -= {path for path in code.used if path.rpartition("/runtime/")[0] + "/rank.sh" in submitted}
     return code
 
 

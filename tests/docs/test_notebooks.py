@@ -17,6 +17,7 @@ SHOWN = {
     "explore": (["completed  step", "verdict: pass", "straggler: rank 1 on"], 2),
     "compare": (["curves: identical", "curves: different", "0.005"], 2),
     "sweep": (["3 completed", "point 2 (lr=1)", "verdict: fail"], 3),
+    "table": (["test.accuracy.mean", "different", "curves: identical"], 1),
 }
 
 
@@ -39,7 +40,7 @@ def test_all_notebooks_are_run_and_stored_without_outputs():
 
 
 @pytest.mark.torch
-@pytest.mark.parametrize("name", ["explore", exhaustive("compare"), exhaustive("sweep")])
+@pytest.mark.parametrize("name", ["explore", exhaustive("compare"), exhaustive("sweep"), exhaustive("table")])
 def test_a_notebook_runs(name):
     notebook = NotebookClient(read(name), timeout=300).execute()
     nbformat.write(notebook, "executed.ipynb")  # to look at after a failure

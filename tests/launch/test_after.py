@@ -5,7 +5,7 @@ import subprocess
 from pathlib import Path
 
 import pytest
-from harness import eventually
+from harness import case, eventually, exhaustive
 
 import hpckit
 from hpckit.store.sweep_directory import open_run
@@ -31,6 +31,7 @@ def trained(tmp_path_factory):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("machine", [exhaustive("local"), case("cluster")], indirect=True)
 def test_each_point_starts_after_its_own_and_a_failure_cancels_only_its_successor(machine):
     train = "until [ -e go{{ n }} ]; do sleep 0.1; done; test ! -e bad{{ n }}; echo model {{ n }} >{{ run_dir }}/model"
     first = machine.submit(*CPU, "--set", f"command={train}", "--sweep", "params.n=0,1,2", "--set", "max_parallel=3")
@@ -57,6 +58,7 @@ def test_each_point_starts_after_its_own_and_a_failure_cancels_only_its_successo
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_point_that_has_failed_already_gets_a_cancelled_successor():
     first = hpckit.submit(command="test {{ n }} = 1", site="local", sweep={"params.n": [0, 1]}).wait()
     with pytest.warns(hpckit.HpckitWarning, match="/0 is failed, so its successor is cancelled"):
@@ -65,6 +67,7 @@ def test_a_point_that_has_failed_already_gets_a_cancelled_successor():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_parameters_are_passed_on_and_a_repeat_follows_the_same_points(trained):
     command = "echo {{ lr }} {{ seed }} {{ width }} {{ batch }} {{ after_dir }}"
     keys = {"site": "local", "max_parallel": 4}

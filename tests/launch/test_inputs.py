@@ -57,6 +57,7 @@ def test_any_change_to_small_data_shows(change):
     assert fingerprint(data).same_data(first) is False
 
 
+@pytest.mark.exhaustive
 def test_a_terabyte_is_sampled_at_both_ends_and_between():
     path, size = Path("shard").absolute(), 1 << 40
     path.touch()
@@ -71,11 +72,11 @@ def test_a_terabyte_is_sampled_at_both_ends_and_between():
     assert (seen[0].describe(), seen[0].covers) == ("1.0 TB", "the size, both ends, and blocks between them")
 
 
-@pytest.mark.parametrize("count", [exhaustive(12_000)])
-def test_of_many_files_every_size_and_the_labels_at_the_top_count(count):
+@pytest.mark.exhaustive
+def test_of_many_files_every_size_and_the_labels_at_the_top_count():
     data = Path("data").absolute()
     (data / "images").mkdir(parents=True)
-    for name in ("labels.csv", "meta", *(f"images/{number}" for number in range(count))):
+    for name in ("labels.csv", "meta", *(f"images/{number}" for number in range(12_000))):
         (data / name).write_text("1")
     first = fingerprint(data)
     assert first.covers.startswith("the names and sizes of all files, and parts of 2,0")
@@ -113,7 +114,7 @@ def test_a_missing_input_is_named_and_nothing_queues(keys, words):
     assert not Path("runs").exists()
 
 
-@pytest.mark.parametrize("snapshot", [False, True])
+@pytest.mark.parametrize("snapshot", [exhaustive(False), True])
 def test_an_earlier_stage_may_make_an_input(snapshot):
     first = hpckit.submit(site="local", command="until [ -e go ]; do sleep 0.1; done; echo made >made")
     keys = {"inputs": ["made", "forgotten"], "snapshot": snapshot}
@@ -144,6 +145,7 @@ def test_a_repeat_takes_moved_data_and_refuses_other_data_unless_told():
     assert "other contents" in json.loads((told.path / "run.json").read_text())["changes"][0]
 
 
+@pytest.mark.exhaustive
 def test_each_point_of_a_repeated_sweep_is_held_to_its_own_data():
     for name in "ab":
         Path(name).write_text(name)
@@ -155,6 +157,7 @@ def test_each_point_of_a_repeated_sweep_is_held_to_its_own_data():
         submit(first)
 
 
+@pytest.mark.exhaustive
 def test_data_that_is_made_again_or_changes_between_attempts_warns():
     prepare = "until [ -e go ]; do sleep 0.1; done; cat go >{{ run_dir }}/data"
     Path("go").write_text("1")

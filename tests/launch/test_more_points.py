@@ -5,6 +5,7 @@ import stat
 from pathlib import Path
 
 import pytest
+from harness import exhaustive
 
 import hpckit
 from hpckit.api import prerequisites
@@ -22,6 +23,7 @@ def printed(sweep):
     return {point.path.name: "".join(point.logs(0)).strip() for point in hpckit.load(sweep.path).points}
 
 
+@pytest.mark.parametrize("machine", ["local", exhaustive("cluster")], indirect=True)
 def test_only_the_missing_points_are_added_and_the_first_keep_their_names(machine):
     size = 5 if machine.site == "local" else 1  # past ten points, names would get wider
     grid = ("--sweep", "params.lr=0.1,1e-3", "--sweep", f"params.seed={','.join(map(str, range(size)))}")
@@ -35,6 +37,7 @@ def test_only_the_missing_points_are_added_and_the_first_keep_their_names(machin
     assert (again.returncode, "nothing to add" in again.stderr) == (2, True)
 
 
+@pytest.mark.exhaustive
 def test_a_key_that_was_not_swept_becomes_one_and_the_snapshot_still_runs():
     Path("say.sh").write_text('echo "$@"')
     sweep = submit(
@@ -47,6 +50,7 @@ def test_a_key_that_was_not_swept_becomes_one_and_the_snapshot_still_runs():
     assert "records" not in [finding.id for finding in sweep.check().findings]
 
 
+@pytest.mark.exhaustive
 def test_a_later_stage_follows_the_points_that_were_added():
     train = submit(sweep={"params.lr": [1], "params.seed": [1]})
     evaluate = submit(command="basename {{ after_dir }}", after_each=train.path)

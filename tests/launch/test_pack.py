@@ -73,7 +73,7 @@ def train_after_prepare(**keys):
     ("keys", "point", "name"),
     [
         ({}, "", "run.tar.gz"),
-        ({"snapshot": True, "sweep": {"params.seed": [1, 2]}}, "", "run.tar"),
+        exhaustive({"snapshot": True, "sweep": {"params.seed": [1, 2]}}, "", "run.tar"),
         exhaustive({"sweep": {"params.seed": [1, 2]}}, "1", "run.zip"),
         exhaustive({"snapshot": True, "sweep": {"params.seed": [1, 2]}}, "1", "run.tar.xz"),
     ],
@@ -83,6 +83,8 @@ def test_an_unpacked_run_is_read_repeated_and_compared(hand_over, keys, point, n
     findings = [(each.id, each.status) for each in run.check().findings]
     unpacked, _ = hand_over(run, name, inputs=True)
     assert [(each.id, each.status) for each in hpckit.load(unpacked).check().findings] == findings
+    assert not (unpacked / "source/runs").exists()
+    assert "/runs/" not in (unpacked / "code.sha256").read_text()
     assert hpckit.load(unpacked / "earlier/prepare").state == "completed"
     again = submit(unpacked)
     assert {"".join(each.logs(0)) for each in again.points} == {"edited corpus prepared\n"}
@@ -90,6 +92,7 @@ def test_an_unpacked_run_is_read_repeated_and_compared(hand_over, keys, point, n
     assert "earlier/prepare" in hpckit.pack(again, "back.tar")
 
 
+@pytest.mark.exhaustive
 def test_inputs_and_checkpoints_stay_behind_and_are_named(hand_over, cli):
     run = train_after_prepare()
     (run.path / "outside").symlink_to("/etc/hostname")
@@ -109,7 +112,7 @@ def test_inputs_and_checkpoints_stay_behind_and_are_named(hand_over, cli):
     assert submit(unpacked, after=prepared, params={"corpus": Path("corpus").absolute()}).state == "completed"
 
 
-@pytest.mark.parametrize("keys", [{}, {"snapshot": True, "sweep": {"params.seed": [1]}}])
+@pytest.mark.parametrize("keys", [{}, exhaustive({"snapshot": True, "sweep": {"params.seed": [1]}})])
 def test_no_secret_is_anywhere_in_it_and_it_still_runs(hand_over, monkeypatch, keys):
     secrets = {place: f"{place}9f8e7d6c5b4a" for place in ("env", "shell", "param", "setup", "code", "dotenv", "log")}
     secrets["shape"] = "hf_" + "aB3dE6gH9j" * 3

@@ -90,6 +90,11 @@ def _files_around(directory: Path) -> Iterable[Path]:
             tracked = [root / name for name in git(root, "ls-files", "-z", "--recurse-submodules")]
             others = ("ls-files", "-z", "--others", "--exclude-standard")
             loose = [root / name for name in (*git(root, *others), *git(root, *others, "--ignored", "--directory"))]
+            runs = {
+                path.parent for path in loose if path.name == "rank.sh" and os.path.lexists(path.with_name("run.json"))
+            }
+            runs = {run for run in runs if not directory.is_relative_to(run)}
+            loose = [path for path in loose if runs.isdisjoint(path.parents)]  # git lists what their .gitignore hides
             nearest = sorted([*tracked, *loose], key=lambda path: not path.is_relative_to(directory))
             sources, small = filter(is_source, nearest), filter(_is_small, tracked)
             in_ignored = (

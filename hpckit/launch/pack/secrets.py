@@ -11,13 +11,14 @@ from typing import Any
 
 from hpckit.launch.code.sources import is_source
 from hpckit.launch.pack.archive import Contents
+from hpckit.model.activity import tracked
 from hpckit.model.documents import read_document, to_yaml
 from hpckit.model.errors import HpckitError
 from hpckit.model.secrets import HIDDEN, hide_secrets, hide_value, secrets_in_log
 from hpckit.store.files import read_part
 
 _CHUNK_BYTES = 1 << 20
-_HEAD_BYTES = 1 << 18  # of each file, in which secrets are learned that other files may hold without a name
+_HEAD_BYTES = 1 << 18  # of a binary file, in which secrets are searched by their form
 _MIN_LENGTH_IN_DATA = 8
 _CREDENTIALS = re.compile(
     r"(?:^|/)(?:[._]netrc|\.(?:git-credentials|pypirc|npmrc|pgpass|s3cfg)|id_(?:rsa|dsa|ecdsa|ed25519)|kaggle\.json"
@@ -29,7 +30,8 @@ _DOTENV = re.compile(r"\.env(?:rc|\.[\w.]+)?|.*\.env")
 _DOTENV_VALUE = re.compile(
     r"""(?m)^([ \t]*(?:export )?\w+ ?=)(?! ?["']?(?:[-\d.e]{0,7}|(?i:true|false)|[/~$.]\S*)["']?\s*$).+"""
 )
-_JSON_TEXT = re.compile(r'(?:"([^"\\\n]*)": ?)?("[^"\\\n]*(?:\\.[^"\\\n]*)*")')
+_JSON_TEXT = re.compile(r'(?:"([^"\\\n]*)": ?)?("[^"\\\n]*(?:\\.[^"\\\n]*)*")(:?)')
+_SAME_DIGITS = str.maketrans("123456789", "0" * 9)
 _RECORD_SUFFIXES = (".json", ".jsonl", ".code.txt")
 
 
@@ -43,13 +45,13 @@ def remove_secrets(
     """
     texts = {name for name, file in contents.files.items() if name not in contents.data and not _is_binary(file)}
     found = set(given)
-    for name in texts:
-        if not (name in records and name.name.endswith(".metrics.jsonl")):
-            found |= _secrets_in(_head(contents.files[name]))
+    for name in tracked(texts, "looking for secrets"):
+        if not (name in records and name.name.endswith(".metrics.jsonl")):  # other files may hold these without a name
+            found.update(*(_secrets_in(_distinct_lines(os.fsdecode(part))) for part in _chunks(contents.files[name])))
     known = frozenset({form for secret in found for form in (secret, json.dumps(secret)[1:-1])})
     needles = [os.fsencode(secret) for secret in known if len(secret) >= _MIN_LENGTH_IN_DATA]
-    hider, edited = _Hider(known), list[Path]()
-    for name, file in list(contents.files.items()):
+    hider, edited = _Hider(known, frozenset(given)), list[Path]()
+    for name, file in tracked(list(contents.files.items()), "hiding secrets"):
         if _CREDENTIALS.search(str(name)) or any(needle in os.fsencode(name) for needle in needles):
             contents.leave_out("credentials", contents.files.pop(name))
         elif name not in texts:
@@ -64,8 +66,10 @@ def remove_secrets(
 
 
 class _Hider:
-    def __init__(self, known: frozenset[str]) -> None:
-        self._in_text = functools.lru_cache(64)(functools.partial(hide_secrets, known=known))  # points share much
+    def __init__(self, known: frozenset[str], given: frozenset[str]) -> None:
+        self._known = known
+        self._in_key = functools.lru_cache(1 << 12)(functools.partial(hide_secrets, known=given))
+        self._in_text = functools.lru_cache(64)(self._hide)  # points share much
         self._in_value = functools.lru_cache(1 << 16)(functools.partial(hide_value, known=known))
 
     def copy(self, file: Path, copy: Path, name: Path, is_record: bool) -> bool:
@@ -89,6 +93,12 @@ class _Hider:
             shutil.copymode(file, copy)
         return changed
 
+    def _hide(self, text: str) -> str:
+        """Search a log's few kinds of line first: that is ten times as fast, and most parts of a log hold no secret."""
+        sample = _distinct_lines(text)
+        is_clean = hide_secrets(sample, self._known) == sample and not any(secret in text for secret in self._known)
+        return text if is_clean else hide_secrets(text, self._known)
+
     def _in_diff(self, text: str) -> str:
         """Also leave out the changes to files that hold nothing but secrets."""
         parts = re.split(r"(?m)^(?=diff --git )", text)
@@ -101,15 +111,17 @@ class _Hider:
 
     def _in_json(self, text: str) -> str:
         """Edit only inside strings. A metrics file has few distinct ones."""
-        for key, quoted in set(_JSON_TEXT.findall(text)):
+        for key, quoted, is_key in set(_JSON_TEXT.findall(text)):
             try:
                 value = json.loads(quoted)
             except ValueError:  # in a damaged line
                 value = quoted[1:-1]
-            if (hidden := self._in_value(key, value)) != value:
-                text = text.replace(quoted, json.dumps(hidden))
-            if (hidden := self._in_value("", key)) != key:
-                text = text.replace(f'"{key}"', json.dumps(hidden))
+            # A key may be a word that some code only seemed to use as a secret, and readers need it.
+            name = value if is_key else key
+            if (hidden := self._in_key(name)) != name:
+                text = text.replace(f"{json.dumps(name)}:", f"{json.dumps(hidden)}:")
+            if not is_key and (hidden := self._in_value(key, value)) != value:
+                text = re.sub(f"{re.escape(quoted)}(?!:)", json.dumps(hidden).replace("\\", r"\\"), text)
         return text
 
     def _in_yaml(self, file: Path, text: str) -> str:
@@ -132,6 +144,11 @@ class _Hider:
 _secrets_in = functools.lru_cache(64)(secrets_in_log)
 
 
+def _distinct_lines(text: str) -> str:
+    """Keep one of the lines that differ only in their digits."""
+    return "\n".join(dict(zip(text.translate(_SAME_DIGITS).split("\n"), text.split("\n"), strict=True)).values())
+
+
 def _head(file: Path) -> str:
     """Read the start of a file. Without NULs, UTF-16 reads as text too."""
     return os.fsdecode(read_part(file.resolve(), 0, _HEAD_BYTES).replace(b"\0", b""))
@@ -142,7 +159,7 @@ def _is_binary(file: Path) -> bool:
     return file.suffix not in (".log", ".out", ".jsonl") and b"\0" in read_part(file.resolve(), 0, 8192)
 
 
-def _chunks(file: Path, whole: bool) -> Iterator[bytes]:
+def _chunks(file: Path, whole: bool = False) -> Iterator[bytes]:
     """Read whole lines, about a megabyte at a time."""
     with file.open("rb") as source:
         while lines := source.readlines(-1 if whole else _CHUNK_BYTES):

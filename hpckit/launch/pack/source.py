@@ -64,7 +64,7 @@ def gather_sources(
                 file = restored or file
             if file.is_symlink():
                 source.links.append(path)
-            elif file.is_file():
+            elif file.is_file() and os.access(file, os.R_OK):
                 source.files[path] = file
         _note_the_rest(source, today, is_input, contents)
         sources.append(source)

@@ -64,8 +64,9 @@ class Stage:
     def locate(self, recorded: Path) -> Path:
         """Return where a path of its records is today. The run itself may have been moved."""
         first = self.run.original_path
-        if first and recorded.is_relative_to(first):
-            return self.run.whole.path / recorded.relative_to(first)
+        for root in (first, first.resolve()) if first else ():  # the probe records real paths
+            if recorded.is_relative_to(root):
+                return self.run.whole.path / recorded.relative_to(root)
         return self.packed.locate(recorded)
 
 
@@ -96,7 +97,7 @@ def _open_earlier(later: RunDirectory, recorded: Path) -> RunDirectory | None:
     except HpckitError:
         return None
     # A newer run has taken the name of one that was removed.
-    return earlier if earlier and os.path.isdir(earlier.path) and earlier.created <= later.created + 60 else None
+    return earlier if earlier and os.path.isdir(earlier.path) and earlier.created <= later.created + 5 else None
 
 
 def _folder_name(run: RunDirectory) -> str:
@@ -117,6 +118,7 @@ class Selection:
         self.records: set[Path] = set()
         self.places = {path: stage.name for stage in stages for path in stage.recorded_as}  # by recorded paths
         self.names = {stage.run.path: stage.name for stage in stages}  # by today's paths
+        self._outside = 0
         self._inputs: dict[Path, tuple[Stage, Input]] = {}
         self._saved: dict[Path, tuple[Stage, Path]] = {}
         for stage in stages:
@@ -151,7 +153,7 @@ class Selection:
             self.names[whole / "code"] = stage.name / "code"
         if os.path.lexists(run.path / PACK_FILE):  # what it came with is packed anew
             tops = {name: path for name, path in tops.items() if not _OF_AN_ARCHIVE.fullmatch(name)}
-        elif clash := next(filter(_OF_AN_ARCHIVE.fullmatch, tops), None):
+        for clash in list(filter(_OF_AN_ARCHIVE.fullmatch, tops)):
             self._contents.leave_out("results whose names the archive needs", tops.pop(clash))
         code = {whole / "code" / name for name in os.fsdecode(read_bytes(whole / LISTING)).split("\0")}
         for top, start in tops.items():
@@ -220,16 +222,17 @@ class Selection:
             self._contents.leave_out("inputs that are gone", path)
             return
         if not self._with_inputs:
-            if not (
-                self._with_checkpoints and (path in self._saved or self._name_inside(path) in self._contents.files)
-            ):
+            is_packed = path in self._saved or name_under(self.names, path) in self._contents.files
+            if not (self._with_checkpoints and is_packed):
                 self._contents.leave_out(INPUTS, f"{path} ({recorded.describe()})")
             return
         if (today := fingerprint(path)).same_data(recorded) is False:
             self._contents.remarks.append(f"{path} has changed since the run: it has {today.difference(recorded)}.")
-        name = self._name_for(stage, path, Path(recorded.path))
-        if is_run(path):  # an earlier stage, whose results have been added with its records
+        if is_run(path):  # the results of an earlier stage have been added with its records
+            if not any(path.is_relative_to(each.run.path) for each in self._stages):
+                self._contents.leave_out("inputs that are runs of their own (pack those)", path)
             return
+        name = self._name_for(stage, path, Path(recorded.path))
         for link in (name, *name.parents):  # the data takes the place of a link to it
             self._contents.links.pop(link, None)
         for file in _walk_data(path):
@@ -245,22 +248,15 @@ class Selection:
         if self._contents.files.setdefault(name, file) is file:
             self._contents.data.add(name)
 
-    def _name_inside(self, path: Path) -> Path | None:
-        """Return the name of a path that is inside a stage or its code."""
-        return name_under(self.names, path)
-
     def _name_for(self, stage: Stage, path: Path, recorded: Path) -> Path:
         """Name data as the job would find it: in its run, beside its code, or else in a directory of its own."""
-        in_a_run = name_under({each.run.path: each.name for each in self._stages}, path)
-        name = in_a_run or name_under(stage.places, recorded) or self._name_inside(path)
+        known = {stage.packed.locate(old): name for old, name in stage.places.items()}
+        name = name_under(self.names | known, path)
         if name is None:
-            name = (
-                self._top
-                / OUTSIDE
-                / str(sum(each.is_relative_to(self._top / OUTSIDE) for each in self.names.values()))
-                / path.name
-            )
-            self.names[path] = self.places[recorded] = name
+            self._outside += 1
+            name = self.names[path] = self._top / OUTSIDE / str(self._outside) / path.name
+        if OUTSIDE in name.parts:  # also where it came with an earlier archive
+            self.places[recorded] = name
         return name
 
 
@@ -282,9 +278,9 @@ def _walk_data(path: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
     """Yield an input and all that is under it, through links as the job reads it, but without runs."""
     if not path.is_dir():
         yield path
-    elif (real := path.resolve()) not in above and not (
-        above and (path.name in _NEVER[:2] or os.path.lexists(path / "rank.sh"))
-    ):
+        return
+    is_no_data = above and (path.name in _NEVER[:2] or os.path.lexists(path / "rank.sh"))
+    if (real := path.resolve()) not in above and not is_no_data:
         yield path
         for entry in entries(real):
             yield from _walk_data(path / entry.name, (*above, real))
