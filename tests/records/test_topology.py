@@ -102,3 +102,13 @@ def test_the_global_batch_is_divided_over_the_replicas_and_the_axes_keep_their_o
     run = MadeUpRun(ranks=4, mesh={"Tensor": 2, "data": 2}, global_batch=64).all_ranks().end()
     assert RunDirectory(run.path).plan.batch_per_rank == 32
     assert run.ranks.sort_values("rank")["tensor_rank"].tolist() == [0, 0, 1, 1]
+
+
+@pytest.mark.parametrize(("keys", "status"), [({}, "fail"), ({"data_parallel": 1}, None)])
+def test_ranks_that_shard_a_model_may_share_batches_if_the_job_has_one_replica(keys, status):
+    made = MadeUpRun(**keys)
+    batches = [{"event": "batch", "step": step, "loader": step, "model": step} for step in (1, 2, 3)]
+    for rank in range(2):
+        topology = {"event": "topology", "axes": {"shard": [0, 2, rank]}}
+        made.rank(rank, probed([3, 2, 1]), events=[topology, *weights(rank), *batches])
+    assert {each.id: each.status for each in made.end().check().findings}.get("sharding") == status

@@ -40,7 +40,7 @@ _NEEDS_MESH = Finding(
 
 
 def check(data: RunData) -> list[Finding]:
-    groups, topology = data_parallel_peers(data), data.topology
+    groups, topology = [peers for peers in data_parallel_peers(data) if not _may_share(data, peers)], data.topology
     by_axis = (
         [_judge(data, peers) for peers in groups] if groups else [_hidden_replicas(data)],
         [judge_tensor_group(data, ranks) for ranks in tensor_groups(data)],
@@ -56,6 +56,13 @@ def _for_all_groups(findings: list[Finding]) -> Finding:
     """Let the worst finding stand for the groups of one axis."""
     (worst,) = least_assuring(findings)
     return for_all_groups([each for each in findings if (each.status, each.fix) == (worst.status, worst.fix)])
+
+
+def _may_share(data: RunData, peers: Peers) -> bool:
+    """Whether the job has fewer replicas than ranks that shard one model, so that some must have the same batches."""
+    plan = data.plan
+    declared = plan.data_parallel if plan and not (plan.stages or plan.mesh) else None
+    return peers.model is None and len(peers.ranks) > (declared or len(peers.ranks))
 
 
 def _hidden_replicas(data: RunData) -> Finding | None:
