@@ -195,7 +195,9 @@ def compare_sides(
 
 def _named_apart(jobs: Sequence[JobHandle]) -> list[JobHandle]:
     """Give each job a name of its own. One that comes twice is the same handle both times."""
-    distinct = {job.key: job for job in reversed(jobs)}
+    distinct: dict[Hashable, JobHandle] = {}
+    for job in jobs:
+        distinct.setdefault(job.key, job)
     named = dict(zip(distinct, with_distinct_names(list(distinct.values())), strict=True))
     return [named[job.key] for job in jobs]
 

@@ -62,6 +62,9 @@ def compare_sweeps(
     repeated = [pair for pair in pairing.configurations if wants_all or any(len(each.runs) > 1 for each in pair)]
     means = judge_means(repeated, metrics, within)
     of_points, pairs = _compare_each(pairing.points, compare_points)
+    if means and not any("loss" in run.final for pair in pairing.points for run in pair):
+        # Evaluations have no curves to compare, so their means decide.
+        of_points = [each if each.id == "inputs" else replace(each, reason="") for each in of_points]
     findings = [*by_severity(map(finding_of, means)), *_coverage_findings(pairing), *of_points]
     return ComparedSweeps(findings, means, pairs, [run.name for run in (*pairing.only_in_a, *pairing.only_in_b)])
 

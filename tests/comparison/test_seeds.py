@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from made_up import MadeUpRun, probed
+from harness import exhaustive
+from made_up import MadeUpRun, logged, probed
 from made_up_sweep import STEPS, made_up_sweep, training
 
 import hpckit
@@ -54,7 +55,7 @@ def test_a_seed_by_another_name_is_still_a_repeat():
     [
         ([1.36, 1.38, 1.39], 1.37, {"equivalent"}),
         ([1.36, 1.38, 1.39], 1.25, {"unknown", "different"}),
-        ([1.36, 1.39], 1.25, {"unknown"}),
+        exhaustive([1.36, 1.39], 1.25, {"unknown"}),
         ([1.2, 1.35, 1.5], 1.0, {"unknown"}),
         ([1.36, 1.37, 1.38, 1.39] * 3, 1.25, {"different"}),
     ],
@@ -71,7 +72,7 @@ def test_that_holds_for_a_validation_metric_too():
     assert "val.loss ends at 1.25 in B, and at 1.36 to 1.39 in 3 runs of A" in comparison.findings[0].message
 
 
-@pytest.mark.parametrize("steps", [10, 20, 40])
+@pytest.mark.parametrize("steps", [10, exhaustive(20), exhaustive(40)])
 def test_short_noisy_runs_are_not_equivalent(steps):
     names = [log(f"{seed}.log", falling(seed, 3.5, 0.2, steps)) for seed in range(6)]
     assert {hpckit.compare(names[0], other).curves for other in names[1:]} == {"unknown"}
@@ -127,12 +128,17 @@ def test_points_are_paired_by_their_values(cli):
 @pytest.mark.parametrize(
     ("of_b", "within", "result", "words"),
     [
-        ([1.25, 1.29, 1.26], None, "different", "different: val.loss is 1.3767 in A (lr=0.1) and 1.2667 in B (lr=0.2)"),
+        exhaustive(
+            [1.25, 1.29, 1.26],
+            None,
+            "different",
+            "different: val.loss is 1.3767 in A (lr=0.1) and 1.2667 in B (lr=0.2)",
+        ),
         ([1.361, 1.379, 1.392], None, "same", "the same within 0.00446"),
         ([1.370, 1.391, 1.399], None, "different", "+0.01 (95% interval 0.00752 to 0.0125, 3 paired seeds)"),
         ([1.370, 1.391, 1.399], 0.02, "same", "the same within 0.0125"),
         ({4: 1.35, 5: 1.37, 6: 1.36}, None, "unknown", "needs about 8 more seeds"),
-        ({4: 1.35, 5: 1.37, 6: 1.36}, "5%", "same", "3 and 3 seeds"),
+        exhaustive({4: 1.35, 5: 1.37, 6: 1.36}, "5%", "same", "3 and 3 seeds"),
         ([1.0], None, "unknown", "needs about 2 more seeds"),
         ([1.0, None, 1.1], None, "unknown", "missing, NaN or Inf in b/1"),
     ],
@@ -159,6 +165,15 @@ def test_one_of_many_comparisons_may_be_chance():
     runs = hpckit.runs(made_up_sweep("sw", {1: RATES[0.001], 2: [1.37, 1.395, 1.41], 3: [1.39, 1.36, 1.38]}))
     assert hpckit.compare(runs[:3], runs[3:6]).table["result"].tolist() == ["different"]
     assert hpckit.compare(runs[:3], runs[3:]).table["result"].tolist() == ["unknown"] * 2
+
+
+def test_evaluations_are_compared_by_their_means_alone():
+    def evaluated(name, seed):
+        rows = [logged(1, "test", accuracy=seed / 10)]
+        return MadeUpRun(f"{name}{seed}", 1, params={"seed": seed}).all_ranks(rows).end()
+
+    comparison = hpckit.compare(*([evaluated(name, seed) for seed in (1, 2)] for name in "ab"))
+    assert (comparison.curves, comparison.table["result"].tolist(), comparison.verdict) == ("unknown", ["same"], "pass")
 
 
 def reading(name, seed, path, content):
