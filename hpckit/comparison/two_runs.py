@@ -30,9 +30,9 @@ from hpckit.model.errors import warn
 from hpckit.model.finding import CHECK_ERROR, UNVERIFIED, Finding, FindingStatus
 from hpckit.model.units import format_throughput
 from hpckit.store.files import Record
-from hpckit.tables.metrics import column
 from hpckit.tables.run_data import RunData
 from hpckit.tables.secrets import secrets_behind
+from hpckit.tables.throughput import rank_throughputs
 
 _STATUS: dict[str, FindingStatus] = {
     "identical": "pass",
@@ -227,11 +227,8 @@ def _final_metric(a: RunData, b: RunData) -> str:
 
 def _job_throughput(data: RunData, recipe: Recipe, has_recorded_loss: bool) -> Record:
     total = data.throughput.global_samples_per_s if data.throughput else None
-    metrics = data.recorded if has_recorded_loss else data.printed
-    if data.logs and not data.printing_replicas:  # what they print may be the whole job's throughput
-        metrics = metrics.head(0)
-    rows = metrics[(metrics["split"] == "train") & metrics["rank"].notna()]
-    by_rank = column(rows, "samples_per_s").groupby(rows["rank"]).median().dropna()
+    is_per_rank = data.records or data.printing_replicas  # what existing logs print may be the whole job's throughput
+    by_rank = rank_throughputs(data.recorded_pieces() if has_recorded_loss else [data.printed]) if is_per_rank else {}
     return {
         "global_samples_per_s": total,
         # Not the ranks' own figures, as each stage of a pipeline counts all samples.

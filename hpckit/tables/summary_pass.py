@@ -20,7 +20,7 @@ from hpckit.tables.metrics import COUNTED
 from hpckit.tables.metrics_files import Cursor, MetricsFiles
 from hpckit.tables.rank_summary import RankSummary
 
-MAX_TIMINGS, MIN_TIMINGS_PER_RANK = 1_500_000, 256
+MAX_TIMINGS, MIN_TIMINGS_PER_RANK = 1_000_000, 200
 _PROBE = 1  # the code of that source
 
 

@@ -1,5 +1,6 @@
 """The job's throughput over time, from recorded steps or from what a program printed."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -125,6 +126,16 @@ def recorded_token_rate(logged: pd.DataFrame, probed: pd.DataFrame) -> float | N
 def reported_token_rate(steps: pd.DataFrame) -> float | None:
     rates = _positive(steps["global_tokens_per_s"]).dropna()
     return float(rates.iloc[len(rates) // 10 :].median()) if len(rates) else None
+
+
+def rank_throughputs(metrics: Iterable[pd.DataFrame]) -> dict[int, float]:
+    """Return the median of each rank's own samples a second, from the pieces of a `metrics` table."""
+    found: dict[int, list[Numbers]] = {}
+    for piece in metrics:
+        rows = piece.loc[(piece["split"] == "train") & piece["samples_per_s"].notna(), ["rank", "samples_per_s"]]
+        for rank, rates in rows.groupby("rank")["samples_per_s"]:
+            found.setdefault(int(str(rank)), []).append(rates.to_numpy())
+    return {rank: float(np.median(np.concatenate(found[rank]))) for rank in sorted(found)}
 
 
 def _window_starts(seconds: Numbers) -> list[int]:

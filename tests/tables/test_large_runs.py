@@ -18,8 +18,10 @@ from made_up import START, MadeUpRun, logged, probed
 from readings import assert_same, everything, opened
 from recordings import RECORDINGS
 
+import hpckit
 from hpckit.checks import straggler
 from hpckit.model.status import Status
+from hpckit.records import run_records
 from hpckit.store.run_directory import RunDirectory
 from hpckit.tables import metrics_files, recorded, summary_pass
 from hpckit.tables.run_data import RunData
@@ -159,6 +161,22 @@ def test_the_rows_kept_do_not_grow_with_the_ranks(monkeypatch):
         assert len(data.recorded) == 3 * 500  # the probe, and the reports of rank 0 and of the others
         assert 500 < data.timings(data.ranks).compute.size <= 1000
         assert [(each.status, each.ranks) for each in straggler.check(data)] == [("warn", [7])]
+
+
+def test_compare_and_status_of_a_large_run(cli, monkeypatch):
+    made = MadeUpRun(ranks=3)
+    for rank in range(3):
+        made.rank(rank, changed(steps_of(rank, 900), [451], loss=99.0))
+    path = made.end().path
+    expected = cli("compare", path, path, "--json").stdout
+    monkeypatch.setattr(run_records, "_MAX_BYTES_AT_A_GLANCE", 0)
+    monkeypatch.setattr(metrics_files, "_MAX_SAMPLE_BYTES", 20_000)
+    with as_if_large(10_000):
+        assert_same(json.loads(cli("compare", path, path, "--json").stdout), json.loads(expected))
+        loss, rate = hpckit.load(path)._handle.status_series()
+    assert len(loss.steps) < 450
+    assert (loss.steps[0], loss.steps[-1], loss.values.max()) == (1, 900, 99)
+    assert (rate.name, rate.values) == ("steps/s", pytest.approx(10))
 
 
 def bytes_parsed(monkeypatch):
