@@ -4,6 +4,7 @@ import difflib
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -115,6 +116,8 @@ def _inputs(a: Recipe, b: Recipe) -> list[Difference]:
     """Tell other data from moved data, by the fingerprints of the inputs that both runs list."""
     found: dict[str, list[str]] = {"other": [], "unknown": [], "moved": []}
     for in_a, in_b, relation in pair_inputs(a.inputs, b.inputs):
+        if in_a and in_b and "after_dir" in in_a.placeholders & in_b.placeholders and _follow_two_points(a, b):
+            continue  # each reads its own point's result, and `parameters` says how those differ
         if in_a and in_b and relation == "other":
             found[relation].append(f"{in_a.path} in A, {in_b.path} in B, which has {in_b.difference(in_a)}")
         elif in_a and in_b and relation == "moved":
@@ -128,6 +131,14 @@ def _inputs(a: Recipe, b: Recipe) -> list[Difference]:
         Difference("inputs", unknown and f"a run has no fingerprint of {unknown}", list_both, status="unknown"),
         Difference("inputs", moved and f"the same data, moved: {moved}", status="pass"),
     ]
+
+
+def _follow_two_points(a: Recipe, b: Recipe) -> bool:
+    """Tell whether the runs follow different points of one sweep, whose parameters they have."""
+    if not (a.plan and b.plan) or a.plan.params == b.plan.params:
+        return False
+    first, second = (Path(plan.after_dir or "") for plan in (a.plan, b.plan))
+    return first != second and first.parent == second.parent and (first.name + second.name).isdecimal()
 
 
 def have_same_inputs(a: Recipe, b: Recipe) -> bool:

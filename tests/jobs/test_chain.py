@@ -31,6 +31,9 @@ def test_from_the_data_to_a_table_and_to_a_colleague(cluster):
     assert table["test.accuracy.mean"].tolist() == pytest.approx(means)
     assert means[0] > max(means[1], 0.85)
 
+    rates = hpckit.compare(rows[rows["params.lr"] == 0.1], rows[rows["params.lr"] == 0.01])
+    assert "inputs" not in [finding.id for finding in rates.findings], "each has its own model by design"
+
     packed = cluster.hpckit("pack", "mine/evaluate", "-o", "table.tar.gz")
     assert "model.pt" in packed.stderr
     shutil.rmtree("mine")
