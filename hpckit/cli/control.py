@@ -99,7 +99,7 @@ def resume(run: str | None, time: str | None, force: bool, sweep: tuple[str, ...
         from hpckit.api.submission import parse_grid
 
         before, handle = len(handle.runs), add_points(handle, parse_grid(sweep), time, force)
-        print_message(f"added {len(handle.runs) - before:,} to its {before:,} points")
+        print_message(f"points added: {len(handle.runs) - before:,}")
     else:
         handle.resume(time, force)
     print_submission(handle, as_json)

@@ -55,7 +55,7 @@ def planned_inputs(plans: Sequence[Plan], snapshot: Snapshot | None) -> list[Pla
                 unknown[written] = str(error)
                 continue
             if not text:
-                raise HpckitError(f"inputs: {written} is empty. Give it a path, or remove it.")
+                raise HpckitError(f"inputs: '{written}' is empty. Give it a path, or remove it.")
             path = Path(os.path.normpath(os.path.join(plan.workdir, text)))
             found.append(PlannedInput(plan, number, snapshot.original_of(path) if snapshot else path))
     for written, name in unknown.items():
