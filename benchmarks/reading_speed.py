@@ -90,7 +90,7 @@ def re_loop(path: str) -> int:
                 stamps.append(stamp)
                 rows.append(tuple(map(float, numbers)))
     frame = pd.DataFrame(rows, columns=TIMM_COLUMNS).assign(timestamp=pd.to_datetime(stamps))
-    frame.to_parquet(f"{path}.parquet")
+    frame.to_parquet(f"{path}.re.parquet")
     return len(frame)
 
 
@@ -123,6 +123,7 @@ def import_lazy_modules() -> None:
 
 def measure(name: str, path: Path, cache: Path | str = "off") -> tuple[float, int, float]:
     """Run one reader in a new process. Returns seconds, rows and peak megabytes."""
+    Path(f"{path}.parquet").unlink(missing_ok=True)  # or `collect` would first see whether that was edited
     words = [sys.executable, __file__, "--one", name, str(path)]
     printed = subprocess.check_output(words, env={**os.environ, "HPCKIT_CACHE": str(cache)})
     seconds, rows, megabytes = json.loads(printed)

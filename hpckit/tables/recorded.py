@@ -17,6 +17,7 @@ from hpckit.store.cache import RunCache, code_version, digest
 from hpckit.store.records import TEXT_COLUMNS
 from hpckit.tables import metrics_files
 from hpckit.tables.arrays import read_arrays, write_arrays
+from hpckit.tables.frames import constant
 from hpckit.tables.lockstep import Reports
 from hpckit.tables.logged_names import one_row_per_split
 from hpckit.tables.metrics import (
@@ -169,6 +170,8 @@ class FoldedRows(Recorded):
         self._writers: dict[tuple[int, str], int] = {}  # whose rows in `table` stand for each process's, by source
         columns, self._conventions = converted(with_owners(sorted(self._series(has_ended), key=lambda pair: pair[0])))
         add_job_rates(columns, files.processes, ())
+        for name in {"epoch", "timestamp", "accuracy"} - columns.keys():  # nothing writes to this table
+            columns[name] = constant(np.nan, len(columns["_process"]))
         self.table = as_frame(run, columns, files.processes)
         self.gaps = files.gaps()
         self.last_report_time = float(np.fmax.reduce([np.nan, *(rank.last_report_time for rank in self._ranks)]))
@@ -189,6 +192,8 @@ class FoldedRows(Recorded):
         return self._rank(process).last_step
 
     def last_logged_steps(self, processes: list[Process], is_training: Flags) -> list[float | None]:
+        if not is_training.any():
+            return [None] * len(processes)
         rows = self.table[is_training]
         steps = step_numbers(rows)[0].dropna()
         reached = {
@@ -251,7 +256,8 @@ class FoldedRows(Recorded):
         for number, counts in members.items():
             cohort, fewest = self._summary.cohorts[number], min(counts.values())
             reports, groups = cohort.means(), [list(counts)]
-            reports.values["_report"] = np.arange(float(cohort.size))
+            if not cohort.is_probe:
+                reports.values["_report"] = np.arange(float(cohort.size))
             behind = [index for index in counts if counts[index] == fewest]
             # The rules ask whether all ranks finished an evaluation, and which of them added a last report.
             if (

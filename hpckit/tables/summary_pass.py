@@ -167,7 +167,8 @@ def _replace_timestamps(reports: Reports, rank: RankSummary, source: str) -> Non
         known, since = times[is_known], np.full(len(times), np.nan)
         since[is_known] = np.diff(known, prepend=rank.times.get(source, known[0]))
         rank.times[source], rank.last_report_time = float(known[-1]), float(np.fmax(rank.last_report_time, known.max()))
-        reports.put("_since", since)
+        if source != "probe":  # which times its steps itself
+            reports.put("_since", since)
 
 
 @np.errstate(all="ignore")

@@ -1,6 +1,7 @@
 """A large run's rows are folded over its ranks as they are read. That must give what all of its rows give."""
 
 import contextlib
+import io
 import itertools
 import json
 import os
@@ -19,6 +20,7 @@ from readings import assert_same, everything, opened
 from recordings import RECORDINGS
 
 import hpckit
+from hpckit.api import metrics_stream
 from hpckit.checks import straggler
 from hpckit.model.status import Status
 from hpckit.records import run_records
@@ -161,6 +163,22 @@ def test_the_rows_kept_do_not_grow_with_the_ranks(monkeypatch):
         assert len(data.recorded) == 3 * 500  # the probe, and the reports of rank 0 and of the others
         assert 500 < data.timings(data.ranks).compute.size <= 1000
         assert [(each.status, each.ranks) for each in straggler.check(data)] == [("warn", [7])]
+
+
+def test_each_training_is_folded_by_itself(cli, monkeypatch):
+    made, since = MadeUpRun(ranks=3), START + 100
+    for rank in range(3):
+        second = [row | {"timestamp": row["timestamp"] + 100} for row in steps_of(rank + 3, 25)]
+        events = [{"event": "new_training", "since": since, "counted_from": since}]
+        made.rank(rank, steps_of(rank) + second, events=events, log="step 5 loss 0.5\n")
+    path = made.end().path
+    expected = [everything(each) for each in opened(path)[0].trainings]
+    table = pd.read_csv(io.StringIO(cli("collect", path).stdout))
+    monkeypatch.setattr(metrics_stream, "MAX_BYTES_AT_ONCE", 0)
+    with as_if_large():
+        assert_same([everything(each) for each in opened(path)[0].trainings], expected)
+        assert_same(pd.read_csv(io.StringIO(cli("collect", path).stdout)), table)
+    assert [len(each["curve"]) for each in expected] == [40, 25]
 
 
 def test_compare_and_status_of_a_large_run(cli, monkeypatch):
