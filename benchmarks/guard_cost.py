@@ -23,6 +23,7 @@ BUSY_S = 0.08  # of CPU in one second: a check is under way
 def measure(run: Path, step: int) -> str:
     command = [sys.executable, "-m", "hpckit.api.guard", run, "watch"]
     variables = {"HPCKIT_ATTEMPT": "0", "OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1"}
+    variables |= {"MALLOC_ARENA_MAX": "1", "ARROW_DEFAULT_MEMORY_POOL": "system"}  # as guard.sh sets them
     with subprocess.Popen(command, env=os.environ | variables) as child:
         guard, log = psutil.Process(child.pid), run / "attempts" / "0" / "guard.jsonl"
         while not (log.exists() and '"verdict"' in log.read_text()):

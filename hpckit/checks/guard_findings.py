@@ -39,7 +39,7 @@ def _cancelled_for(cause: Finding, findings: list[Finding], log: GuardLog) -> li
 
 def _held_back(records: RunRecords, logs: list[GuardLog]) -> Finding:
     cause = logs[-1].finding("held_back") if logs else None
-    fix = f"mend that run; or, to use it as it is, submit this job with `--set accept={cause.id if cause else 'ID'}`"
+    fix = "mend that run; or, to use it as it is, submit this job again with that finding's id under `accept`"
     message = f"the job never started: {cause.message if cause else records.status.reason}"
     return replace(cause or Finding("", "fail", ""), id=_CANCELLED, message=message, ranks=[], fix=fix, reason="")
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 from collections import Counter
-from itertools import count
 from typing import Any, Iterable
 
 from . import stopping
@@ -38,18 +37,11 @@ class _LoggedSteps:
 
 
 _logged = _LoggedSteps()
-_counted = count(1)  # over all of the process's trainings
 
 
 def logged(step: float | None, names: Iterable[str]) -> None:
     """Note a training report of `hpckit.log`, and end the trial if that was its last."""
     if not recorder.step and _logged.add(step, names) >= STEPS:
-        stop()
-
-
-def step_ended() -> None:
-    """End the trial if the step that the probe has just counted was its last."""
-    if STEPS and next(_counted) >= STEPS:
         stop()
 
 

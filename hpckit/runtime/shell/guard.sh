@@ -25,7 +25,7 @@ hpckit_guard() {
 
 hpckit_become_guard() { # ACTION [PREFIX...]; call it in a subshell
   cd "$hpckit_guard_directory" || cd /
-  export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
+  export OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 MALLOC_ARENA_MAX=1 ARROW_DEFAULT_MEMORY_POOL=system # to stay small
   [[ -z $hpckit_guard_project ]] || export HPCKIT_PATH=$hpckit_guard_project${HPCKIT_PATH:+:$HPCKIT_PATH}
   exec </dev/null 187>&- >>"$hpckit_dir/guard.log" 2>&1
   exec "${@:2}" "$hpckit_guard_python" -m hpckit.api.guard "$HPCKIT_RUN_DIR" "$1"
