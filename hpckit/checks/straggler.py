@@ -52,9 +52,16 @@ def _judge(ranks: list[Process], timings: RankTimings) -> Finding:
             loading_s = float(timings.data_loading[slow].reindex(window.index).median().median())
             return _finding([ranks[index] for index in slow], window[slow], float(np.median(usual)), step_s, loading_s)
     later = slice(len(compute) // 10, None)
-    if not (compute.to_numpy()[later] < timings.step.to_numpy()[later]).any():
+    has_waited = (compute.to_numpy()[later] < timings.step.to_numpy()[later]).any()
+    if not has_waited and _may_communicate(ranks[0]):
         return _waits_not_seen()
     return Finding(ID, "pass", "no rank holds up the rest")
+
+
+def _may_communicate(rank: Process) -> bool:
+    """Whether its count of collectives rose during training, or it uses a library that can bypass that count."""
+    counts = {event.collectives for event in rank.events(ev.Weights, last_program=True) if event.step > 2}
+    return len(counts) > 1 or rank.training.may_shard or bool(rank.training.other_libraries)
 
 
 def _steps_taken(rank: Process) -> int:

@@ -56,8 +56,11 @@ def never_compile(code: CodeType) -> None:
     """Make torch.compile treat the function that this code calls as if it had been called directly."""
     with contextlib.suppress(KeyError, AttributeError, TypeError):  # no torch, or one with other means
         frames = sys.modules["torch"]._C._dynamo.eval_frame
-        action = frames._FrameAction
-        frames.set_code_exec_strategy(code, frames._FrameExecStrategy(action.SKIP, action.DEFAULT))
+        if hasattr(frames, "set_code_exec_strategy"):
+            action = frames._FrameAction
+            frames.set_code_exec_strategy(code, frames._FrameExecStrategy(action.SKIP, action.DEFAULT))
+        else:  # an earlier torch
+            frames.skip_code(code)
 
 
 def observe(

@@ -47,6 +47,8 @@ def straggler(machine, case, ranks):
         exhaustive("side_stream nccl", 2),
         exhaustive("grid nccl", 4),
         exhaustive("pipeline", 4),
+        exhaustive("zero 2", 2),
+        exhaustive("zero 3", 2),
     ],
 )
 def test_a_slow_rank_is_named(forking_local, case, ranks):
@@ -54,9 +56,21 @@ def test_a_slow_rank_is_named(forking_local, case, ranks):
     assert (found.status, found.ranks) == ("warn", [ranks - 1]), found
 
 
-@pytest.mark.parametrize("case", ["tensor_parallel", "by_hand nccl", exhaustive("fsdp2 nccl"), exhaustive("fsdp1")])
+@pytest.mark.parametrize(
+    "case", ["by_hand nccl", exhaustive("tensor_parallel"), exhaustive("fsdp2 nccl"), exhaustive("fsdp1")]
+)
 def test_equal_ranks_pass(forking_local, case):
     assert straggler(forking_local, case, 2).status == "pass"
+
+
+@pytest.mark.parametrize("case", ["tensor_parallel long", exhaustive("tensor_parallel long compiled")])
+def test_the_hooks_are_there_only_in_timed_steps_and_change_nothing(forking_local, case):
+    outcome = without_probe_errors(run_bare(job(case, 2), forking_local))
+    *steps, results = outcome.printed(0)
+    assert [each["step"] for each in steps if each["is_hooked"]] == [71, 78]
+    assert outcome.run.metrics.query("rank == 0 and step > 64").dropna(subset="own_time_s")["step"].tolist() == [71, 78]
+    unprobed = forking_local.run(*job(case, 2, *settings("probe=false")).arguments)
+    assert unprobed.printed(0)[-1] == results
 
 
 @pytest.mark.parametrize("case", ["futures", "by_hand nccl no-gpu", "side_stream nccl unseen"])
@@ -68,7 +82,7 @@ def test_waits_that_cannot_be_timed_are_no_pass(forking_local, case):
 @pytest.mark.parametrize(
     ("case", "blamed"),
     [
-        ("grid asleep nccl no-recorder", [3]),
+        exhaustive("grid asleep nccl no-recorder", [3]),
         exhaustive("grid asleep nccl", [3]),
         exhaustive("grid asleep", [3]),
         exhaustive("grid barrier nccl no-recorder", [3]),

@@ -17,7 +17,7 @@ from torch.nn.parallel import DistributedDataParallel
 LAYOUT, *WORDS = sys.argv[1:]
 RANK, SIZE = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
 IS_AT_FAULT = RANK == SIZE - 1
-STEPS = 24
+STEPS = 80 if "long" in WORDS else 24
 NETWORK = tiny.network()
 
 
@@ -27,6 +27,9 @@ def read_loss():
 
 
 def each_step(step):
+    if "long" in WORDS and step > 64:
+        has_kernel = torch._C._dispatch_has_kernel_for_dispatch_key("_c10d_functional::wait_tensor", "CPU")
+        tiny.report(step=step, is_hooked=has_kernel or hasattr(dist.ProcessGroup.allreduce, "__wrapped__"))
     if "slow" in WORDS and IS_AT_FAULT:
         time.sleep(0.25 if "250ms" in WORDS else 0.08)
     if step == 5 and IS_AT_FAULT:
@@ -112,6 +115,21 @@ def tensor_parallel():
 
         fully_shard(model, mesh=mesh["dp"])
     train(torch.compile(model, backend="aot_eager") if "compiled" in WORDS else model)
+    weights = [each.to_local().sum().item() for each in model.parameters()]
+    tiny.report(weights=weights, graphs=torch._dynamo.utils.counters["stats"]["unique_graphs"])
+
+
+def zero():
+    os.environ["DS_ACCELERATOR"] = "cpu"
+    import deepspeed
+
+    settings = {"train_micro_batch_size_per_gpu": tiny.BATCH, "zero_optimization": {"stage": 3 if "3" in WORDS else 2}}
+    optimizer = torch.optim.AdamW(NETWORK.parameters())
+    engine = deepspeed.initialize(model=NETWORK, optimizer=optimizer, config=settings)[0]
+    for step, (inputs, target) in enumerate(torch.utils.data.DataLoader(tiny.data(STEPS * tiny.BATCH), tiny.BATCH), 1):
+        each_step(step)
+        engine.backward(torch.nn.functional.mse_loss(engine(inputs), target))
+        engine.step()
 
 
 def pipeline():

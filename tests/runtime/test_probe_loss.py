@@ -1,5 +1,7 @@
 """The probe's loss is the one that the program would print, however it scales and accumulates; or it is absent."""
 
+import math
+
 import pytest
 from bare_runs import run_bare
 from torch_server import forking
@@ -40,6 +42,16 @@ def own_and_recorded(outcome, name):
 def test_the_loss_is_the_programs_own(forking_local, case):
     own, recorded = own_and_recorded(run_bare(job(case, 1 + (case in TWO_RANKS)), forking_local), "loss")
     assert recorded == pytest.approx(own, rel=1e-5)
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("case", [case for case in ONE_RANK if "with_scaler" not in case])
+def test_under_the_oldest_torch_it_is_the_same_or_absent(oldest_torch, case):
+    outcome = run_bare(job(case), oldest_torch)
+    own, recorded = own_and_recorded(outcome, "loss")
+    pairs = [(each, loss) for each, loss in zip(own, recorded, strict=True) if not math.isnan(loss)]
+    assert [loss for _, loss in pairs] == pytest.approx([each for each, _ in pairs], rel=1e-5)
+    assert pairs or "hpckit.log" in outcome.finding("loss-curve")["fix"]
 
 
 def test_a_scale_that_is_never_undone_gives_no_loss_and_a_reason(forking_local):

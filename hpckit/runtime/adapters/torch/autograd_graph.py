@@ -6,8 +6,10 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
+from ...guard import observe
 from .losses import Factor, Term
 from .readings import Readings
+from .untraced import untraced
 
 _MAX_NODES_OF_A_LOSS = 48
 _SUM = 2  # torch's code for reduction="sum"
@@ -22,6 +24,7 @@ _MAGNITUDES = ("PowBackward0", "AbsBackward0")
 _ELEMENTWISE = (*MULTIPLY, *_DIVIDE, *_KEEP_THE_VALUE, *_MAGNITUDES, "AddBackward0", "SqrtBackward0")
 _DDP_OUTPUTS = "_DDPSinkBackward"  # which find_unused_parameters puts behind a loss that the model computes itself
 _TOTALS = ("MeanBackward0", "SumBackward0")
+_may_have_hooks = True  # on saved tensors
 
 
 def nodes_behind(roots: list[Any]) -> Iterator[Any]:
@@ -70,11 +73,27 @@ def _scalar_inputs(node: Any) -> list[Any]:
     return [each for each, output in node.next_functions if each is not None and _shape(each, output) == []]
 
 
+def watch_saved_tensor_hooks(torch: Any) -> None:
+    """Note the first use of such hooks, under an older torch whose saved tensors do not say whether they have any."""
+    global _may_have_hooks
+    if hasattr(torch._C._autograd.SavedTensor, "unpack_hook"):
+        return
+    context = torch.autograd.graph.saved_tensors_hooks
+    original = context.__enter__
+
+    def entered(*args: Any) -> None:
+        global _may_have_hooks
+        _may_have_hooks, context.__enter__ = True, original
+
+    observe(context, "__enter__", untraced(entered, dispensable=True, uses_tensors=False))
+    _may_have_hooks = False
+
+
 def _constant(node: Any, readings: Readings) -> Any:
     operand = "self" if node.next_functions[0][0] is None else "other"
     saved = getattr(node, f"_raw_saved_{operand}", None)
-    # Unpacking a tensor that checkpointing has dropped would compute it again. An older torch does not say if it has.
-    if saved is not None and getattr(saved, "unpack_hook", True) is not None:
+    # Unpacking a tensor that checkpointing has dropped would compute it again.
+    if saved is not None and getattr(saved, "unpack_hook", _may_have_hooks):
         return None
     return readings.scalar(getattr(node, f"_saved_{operand}"))
 

@@ -9,6 +9,7 @@ from typing import Any, Callable
 from ...guard import guarded
 from ...originals import time
 from ...recorder import recorder
+from .autograd_graph import watch_saved_tensor_hooks
 from .clipping import ClipWatch
 from .gradients import GradientWatch, Update
 from .loss_scale import ScaleWatch
@@ -48,6 +49,7 @@ class StepTracker:
         self.gradients = GradientWatch(torch, self.readings)
         self.scaling = ScaleWatch(self.readings, self.weights)
         self.clipping = ClipWatch(torch, self.readings, self.gradients, self.scaling)
+        guarded(watch_saved_tensor_hooks)(torch)
         self._log = PassLog(self.readings, self.gradients)
         self.rows = RowWriter(self.clipping, self.weights, STEPS_WITH_BATCH_FINGERPRINTS)
         self.is_routine = False  # nothing is sampled in the step that is under way, so its hooks can take short cuts
