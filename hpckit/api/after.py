@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from hpckit.api.run_handles import open_directory
-from hpckit.model.finding import Finding
+from hpckit.model.finding import Finding, rules_out_pass
 from hpckit.model.schema import normalize_choice
 from hpckit.store.sweep_directory import open_run
 
@@ -37,6 +37,7 @@ def judge_earlier_runs(paths: Iterable[Path], accept: Collection[str], only_comp
             if finding.status == "fail" and normalize_choice(finding.id) not in accepted:
                 message = f"{path} has the verdict fail, by `{finding.id}`: {finding.message}"
                 return Judgement(replace(finding, message=message))
-        if result.verdict == "unknown" or not handle.status.ended:
+        # A stage that trains nothing has the verdict `unknown` too, but there no check may have missed a fault.
+        if any(map(rules_out_pass, result.findings)) or not handle.status.ended:
             judgement.without_verdict.append(str(path))
     return judgement

@@ -36,6 +36,12 @@ def test_the_verdict_in_the_job_uses_the_projects_log_formats(local):
     assert Path("searched").read_text().strip() == str(Path.cwd())
 
 
+@pytest.mark.exhaustive
+def test_a_stage_that_trains_nothing_gives_the_next_no_note(local):
+    outcome = local.run("--after", local.submit("--", "true"), "--", "true")
+    assert (outcome.report["state"], "after" in outcome.statuses) == ("completed", False)
+
+
 def test_without_a_verdict_the_job_starts_and_says_so(local):
     Path("mine.yaml").write_text("extends: local\nguard_python: /no/such/python")
     first = local.submit("--", "true")
