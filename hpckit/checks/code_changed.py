@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from hpckit.model.finding import Evidence, Finding
 from hpckit.records.used_code import name_files, read_used_code
 from hpckit.store.files import stat_regular_file
+from hpckit.store.run_directory import RunDirectory
 from hpckit.tables.run_data import RunData
 
 ID = "code-changed"
@@ -14,7 +15,11 @@ _FIX = "if that was not meant, submit again; with `snapshot: true`, later edits 
 
 def check(data: RunData) -> list[Finding]:
     assert data.records
-    code, workdir = read_used_code(data.records.directory), data.plan.workdir if data.plan else ""
+    return check_directory(data.records.directory)
+
+
+def check_directory(directory: RunDirectory) -> list[Finding]:
+    code, workdir = read_used_code(directory), directory.plan.workdir if directory.plan else ""
     if code.changed:
         attempt = min(code.changed.values(), key=lambda attempt: attempt.number)
         message = f"{_name(code.changed, workdir)} changed after submission, and attempt {attempt.number} used that"

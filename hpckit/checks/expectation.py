@@ -123,7 +123,13 @@ def compare(subject: str, expectation: Expectation, value: float, remark: str = 
 
 def _is_one_of_several_seeds(data: RunData) -> bool:
     point = data.records.directory if data.records else None
-    return bool(isinstance(point, Point) and data.plan and _varied_keys(point.sweep) & {*data.plan.seed_keys})
+    if point is None or data.plan is None:
+        return False
+    if isinstance(point, Point):
+        return bool(_varied_keys(point.sweep) & {*data.plan.seed_keys})
+    # In a point that was copied or packed alone, the swept parameters are those that the shared plan lacks.
+    swept = {*point.read(point.point_file).get("params", ())} - {*point.read(point.plan_file).get("params", ())}
+    return any(f"params.{name}" in data.plan.seed_keys for name in swept)
 
 
 @lru_cache(1)  # a sweep's points are checked one after another

@@ -10,11 +10,13 @@ from hpckit.checks import code_changed, expectation, records
 from hpckit.comparison.settings import COMMAND, LOGS, Settings, settings_of, short_key
 from hpckit.model.errors import HpckitError
 from hpckit.model.finding import CHECK_ERROR, Finding
+from hpckit.model.one_pass import one_pass
 from hpckit.model.secrets import hide_value
 from hpckit.model.status import State
 from hpckit.model.text import counted
 from hpckit.records.inputs import Input, pair_inputs, read_inputs
 from hpckit.records.used_code import name_files, used_checksums
+from hpckit.store.packed import open_after_dir
 from hpckit.store.run_directory import RunDirectory
 from hpckit.store.run_secrets import environment_secrets, run_secrets
 from hpckit.tables.rules.means import is_weighted
@@ -45,6 +47,24 @@ class RunResult:
     @cached_property
     def inputs(self) -> list[Input]:
         return read_inputs(self.directory) if self.directory else []
+
+    @property
+    def after_dir(self) -> str | None:
+        return self.directory.plan.after_dir if self.directory and self.directory.plan else None
+
+    @cached_property
+    def earlier(self) -> "RunResult | None":
+        """The run in its `after_dir`, as far as its code and its inputs go."""
+        found = open_after_dir(self.directory) if self.directory else None
+        return found and RunResult(found.name, None, code_changed.check_directory(found), {}, None, found)
+
+    @property
+    def stages(self) -> list["RunResult"]:
+        """Itself, and the runs that it builds on."""
+        chain = [self]
+        while (earlier := chain[-1].earlier) and earlier.origin not in [each.origin for each in chain]:
+            chain.append(earlier)
+        return chain
 
     @property
     def origin(self) -> Hashable:
@@ -104,6 +124,7 @@ class Configuration:
         return {run.settings.seed or run: float(run.final[metric]) for run in self.counted if metric in run.final}
 
 
+@one_pass()
 def configurations(runs: Sequence[RunResult]) -> list[Configuration]:
     """Group runs by their settings, in the order in which they come, and say which are left out and why."""
     left_out = {run: why for run in runs if (why := unfit_reason(run.state, run.findings))}
@@ -160,16 +181,47 @@ def unfit_reason(state: State | None, findings: Sequence[Finding]) -> str:
 
 
 def other_work(run: RunResult, reference: RunResult, same_configuration: bool = True) -> str:
-    """Say in which code or inputs a run differs from `reference`; empty if none is known to."""
+    """Say in which code or inputs a run, or a stage before it, differs from `reference`; empty if none is known to."""
+    why = _other_stage(run, reference, same_configuration)
+    if why or _share_earlier_results(run, reference):
+        return why
+    for own, theirs in zip(run.stages[1:], reference.stages[1:], strict=False):
+        if why := _other_stage(own, theirs, same_configuration):
+            return f"follows {own.name}, with {why}"
+        if _share_earlier_results(own, theirs):
+            break
+    return ""
+
+
+def _share_earlier_results(run: RunResult, reference: RunResult) -> bool:
+    """Whether they follow one run, or read the same data from two, so that it does not matter how that was made."""
+    if run.after_dir == reference.after_dir:
+        return True
+    pairs = pair_inputs(reference.inputs, run.inputs)
+    relations = {relation for _, own, relation in pairs if own and "after_dir" in own.placeholders}
+    return bool(relations) and relations <= {"same", "moved"}
+
+
+def _may_follow_own_stages(run: RunResult, reference: RunResult) -> bool:
+    """Whether their earlier stages may have other results for no other reason than a seed."""
+    if not (run.earlier and reference.earlier and run.settings.seed):
+        return True
+    both = (run.earlier, reference.earlier)
+    seeds = {settings_of(each.name, each.directory, any_seed=True).seed for each in both}
+    return len(seeds) > 1 or run.earlier.origin == reference.earlier.origin
+
+
+def _other_stage(run: RunResult, reference: RunResult, same_configuration: bool) -> str:
     if run.origin != reference.origin or run.code_changed or reference.code_changed:
         edited = [path for path, checksum in run.code.items() if reference.code.get(path, checksum) != checksum]
         if edited:
             return f"other code than {reference.name}: {name_files(edited)}"
     seed_keys = run.directory.plan.seed_keys if run.directory and run.directory.plan else []
-    own_to_each = {"after_dir", "run_dir", *seed_keys, *(key.removeprefix("params.") for key in seed_keys)}
+    own_to_each = {"run_dir", *seed_keys, *(key.removeprefix("params.") for key in seed_keys)}
     for theirs, own, relation in pair_inputs(reference.inputs, run.inputs):
         if relation == "other" and theirs and own:
             may_differ = not same_configuration or not own_to_each.isdisjoint(own.placeholders)
+            may_differ = may_differ or ("after_dir" in own.placeholders and _may_follow_own_stages(run, reference))
             if own.path == theirs.path or not may_differ:
                 return f"other inputs than {reference.name}: {own.written}"
     return ""
@@ -200,7 +252,8 @@ def _odd_ones(runs: list[RunResult], same_configuration: bool) -> dict[RunResult
             same.append(run)
     if len(kinds) < 2:
         return {}
-    kept = max(kinds, key=lambda kind: (not all(run.code_changed for run in kind), len(kind)))
+    as_submitted = {run for run in runs if not any(stage.code_changed for stage in run.stages)}
+    kept = max(kinds, key=lambda kind: (not as_submitted.isdisjoint(kind), len(kind)))
     reasons = {run: other_work(run, kept[0], same_configuration) for kind in kinds if kind is not kept for run in kind}
     return {run: why for run, why in reasons.items() if why}
 

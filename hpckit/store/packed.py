@@ -4,7 +4,10 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from hpckit.model.errors import HpckitError
+from hpckit.model.one_pass import once_in_a_pass
 from hpckit.store.run_directory import RunDirectory
+from hpckit.store.sweep_directory import SweepDirectory, is_run, open_run
 
 PACK_FILE = "pack.json"
 NOTES_FILE = "PACKED.txt"
@@ -40,3 +43,21 @@ def locate_earlier(run: RunDirectory, recorded: Path) -> Path:
         return packed
     beside = Path(os.path.normpath(run.whole.path / os.path.relpath(recorded, run.original_path)))
     return beside if os.path.lexists(beside / "run.json") and not os.path.lexists(recorded) else recorded
+
+
+def open_after_dir(run: RunDirectory) -> RunDirectory | None:
+    """Open the run or the point that was this one's `{{ after_dir }}`, if it can still be read."""
+    if not (run.plan and run.plan.after_dir):
+        return None
+    path = locate_earlier(run, Path(run.plan.after_dir))
+    try:
+        earlier = _points_in(path.parent).get(path.name) or (open_run(path) if is_run(path) else None)
+    except (HpckitError, OSError):
+        return None
+    return None if isinstance(earlier, SweepDirectory) else earlier
+
+
+@once_in_a_pass
+def _points_in(path: Path) -> dict[str, RunDirectory]:
+    sweep = open_run(path) if is_run(path) else None
+    return {point.path.name: point for point in sweep.points} if isinstance(sweep, SweepDirectory) else {}
