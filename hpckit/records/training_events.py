@@ -51,6 +51,7 @@ class GradientFault(Event):
     passes: Count = 0
     limit: Number = 0
     scale: Number = 1
+    clear_with: StrictStr | None = None  # a library's own call
 
 
 @event_type("clipping")

@@ -31,6 +31,7 @@ SOUND = {
         "megatron tensor four": "data tensor",
     },
     **{"accelerate zero2": "data", "lightning zero2": "data", "trainer zero3 bf16": "shard", "trl zero2": "data"},
+    **dict.fromkeys(("trl ddp dpo", "trl ddp grpo"), "data"),
     **{"accelerate fsdp": "shard", "lightning fsdp": "shard"},
     **{"torchtitan 0.3.0 tensor": "tensor", "torchtitan 0.3.0 pipeline": "pipeline", "torchtitan 0.4.0": "shard"},
 }

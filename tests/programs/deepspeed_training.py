@@ -26,7 +26,9 @@ def run_on_gloo():
 def configuration(stage, words):
     sharding = {"stage": stage, "reduce_bucket_size": 1000, "allgather_bucket_size": 1000, "sub_group_size": 100}
     sharding["stage3_param_persistence_threshold"] = 0  # else it keeps such small tensors whole
-    scaling = {"initial_scale_power": 18, "loss_scale_window": 10, "hysteresis": 1, "min_loss_scale": 1e-9}
+    scaling = {"initial_scale_power": 18, "loss_scale_window": 10, "hysteresis": 1}
+    if "overflow" in words:  # it gives up once its scale has fallen to 1
+        scaling |= {"initial_scale_power": 8, "hysteresis": STEPS}
     return {
         "train_micro_batch_size_per_gpu": tiny.BATCH // MICRO_BATCHES,
         "gradient_accumulation_steps": MICRO_BATCHES,

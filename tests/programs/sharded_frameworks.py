@@ -1,5 +1,6 @@
 """Accelerate, Lightning, the Trainer and TRL on `ddp`, `fsdp`, `zero2` or `zero3`. Other words change one thing."""
 
+import functools
 import os
 import sys
 
@@ -155,12 +156,27 @@ def trl():
     import trl
 
     words = tokenizers.Tokenizer(tokenizers.models.WordLevel({str(each): each for each in range(VOCABULARY)}, "0"))
+    words.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
     tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=words, eos_token="0", pad_token="0")
-    arguments = trl.SFTConfig(**_arguments())
+    common = _arguments()
     model, texts = _language_model()
-    dataset = datasets.Dataset.from_dict({"input_ids": texts.tolist()})
+    prompts, endings = ([" ".join(map(str, ids)) + " " for ids in half.tolist()] for half in texts.chunk(2, 1))
+    if "dpo" in WORDS:
+        make, arguments = trl.DPOTrainer, trl.DPOConfig(**common)
+        columns = {"prompt": prompts, "chosen": endings, "rejected": prompts}
+    elif "grpo" in WORDS:  # the ranks complete the same prompt, each in its own ways
+        make = functools.partial(trl.GRPOTrainer, reward_funcs=_reward)
+        arguments = trl.GRPOConfig(**common, num_generations=2 * tiny.BATCH, max_completion_length=3)
+        columns = {"prompt": prompts}
+    else:
+        make, arguments, columns = trl.SFTTrainer, trl.SFTConfig(**common), {"input_ids": texts.tolist()}
     lora = peft.LoraConfig(r=4, lora_dropout=0.05, target_modules="all-linear", task_type="CAUSAL_LM")
-    return _train(trl.SFTTrainer(model, arguments, train_dataset=dataset, processing_class=tokenizer, peft_config=lora))
+    dataset = datasets.Dataset.from_dict(columns)
+    return _train(make(model, args=arguments, train_dataset=dataset, processing_class=tokenizer, peft_config=lora))
+
+
+def _reward(completion_ids, **others):
+    return [float(sum(ids)) for ids in completion_ids]
 
 
 if __name__ == "__main__":

@@ -32,11 +32,11 @@ def stand_in_for_cuda():
     torch.compiler.set_stance("force_eager")
 
 
-def attention(self, *inputs, **options):
-    """Its own kernels need a GPU."""
-    by_head = (each.reshape(-1, LENGTH, *each.shape[-2:]).transpose(1, 2) for each in inputs)
+def attention(self, q_BLNH, k_BLNH, v_BLNH, **options):
+    """Its own kernels need a GPU. Tensor parallelism knows the arguments by these names."""
+    by_head = (each.reshape(-1, LENGTH, *each.shape[-2:]).transpose(1, 2) for each in (q_BLNH, k_BLNH, v_BLNH))
     result = torch.nn.functional.scaled_dot_product_attention(*by_head, is_causal=True)
-    return result.transpose(1, 2).reshape(inputs[0].shape)
+    return result.transpose(1, 2).reshape(q_BLNH.shape)
 
 
 class Texts(torch.utils.data.IterableDataset):

@@ -11,7 +11,7 @@ ID = "gradient-handling"
 _EXPLANATIONS = {
     "never-cleared": (
         "the gradients are not cleared {where}: backward(){line} adds to those that the last update has used",
-        "call optimizer.zero_grad() once in every step, after optimizer.step() or before the first backward()",
+        "call {clear} once in every step, after optimizer.step() or before the first backward()",
     ),
     "thrown-away": (
         "the gradients are cleared between micro-batches {where}: of {passes} calls of backward(){line}, only the last "
@@ -46,6 +46,7 @@ def _finding(ranks: list[Process], fault: GradientFault) -> Finding:
     numbers["effective"] = fault.limit / max(fault.scale, 1)
     where = f"{observed.on_ranks(ranks)} from step {fault.step} on"
     message = text.format(where=where, line=observed.at_line(fault.line), **numbers)
+    fix = fix.format(clear=fault.clear_with or "optimizer.zero_grad()")
     seen = f"seen in several steps, first in step {fault.step}"
     return observed.alarm(ID, ranks, message, seen, fix + observed.if_meant(ID), fault.cause)
 

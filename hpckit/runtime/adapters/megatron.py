@@ -45,7 +45,7 @@ def _gradient(parameter: Any) -> Any:
     return parameter.main_grad if hasattr(parameter, "main_grad") else parameter.grad
 
 
-_WRAPPING = Wrapping(_model_groups, _gradient)
+_WRAPPING = Wrapping(_model_groups, _gradient, clear_with="model.zero_grad_buffer()")
 
 
 def attach(libraries: Libraries) -> Callable[[], bool]:

@@ -156,7 +156,8 @@ def _size(parameter: Any) -> int:
 
 def _is_a_shard(parameter: Any) -> bool:
     """Whether FSDP, DeepSpeed or Megatron has marked it as a shard."""
-    if any(not placement.is_replicate() for placement in getattr(parameter, "placements", ())):
+    placements = enumerate(getattr(parameter, "placements", ()))  # FSDP may be there only for its mixed precision
+    if any(not placement.is_replicate() and parameter.device_mesh.size(axis) > 1 for axis, placement in placements):
         return True
     marks = ("_is_flat_param", "_fsdp_flattened", "ds_id", "tensor_model_parallel")
     return any(getattr(parameter, mark, False) is not False for mark in marks)

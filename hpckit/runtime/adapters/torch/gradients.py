@@ -13,7 +13,7 @@ from ...recorder import recorder
 from . import gradient_flow as moments
 from .gradient_flow import Flow, Mark, follow, is_filled
 from .losses import BackwardPass, are_micro_batches
-from .optimizers import gradient_reader, parameter_groups, parameters_of
+from .optimizers import clearing_call, gradient_reader, parameter_groups, parameters_of
 from .readings import Readings
 
 _FIRST_STEPS = 12  # are all watched
@@ -62,6 +62,7 @@ class _Trail:
         self.epsilon = 0.0
         self.marks: list[Mark] = []
         self.always_filled = True  # by every pass so far
+        self.clear_with: str | None = None
         self.never_cleared = Streak("never-cleared", needed=4, max_gap=3)
         self.thrown_away = Streak("thrown-away", needed=6)  # longer than a run of bad batches
 
@@ -189,6 +190,7 @@ class GradientWatch:
         trail.places = sorted({found[0], found[len(found) // 2], found[-1]}) if found else []
         trail.marks = []
         trail.always_filled &= bool(found)
+        trail.clear_with = clearing_call(optimizer)
         types = [gradient.dtype for gradient in trail.gradients(optimizer)]
         trail.epsilon = max(self._torch.finfo(each).eps for each in (*types, self._torch.float32))
 
@@ -216,7 +218,7 @@ class GradientWatch:
         last = ends[-1].backward if ends else None
         line = last.line if last else None
         if flow.carried_over is not None:
-            trail.never_cleared.add(step, flow.carried_over, line=line)
+            trail.never_cleared.add(step, flow.carried_over, line=line, clear_with=trail.clear_with)
             self._judged += 1
             if self._judged == _SOUND_STEPS:
                 recorder.event("gradients_watched", step=step)

@@ -12,7 +12,7 @@ from .data_hooks import DataHooks
 from .steps import StepTracker
 from .training_hooks import TrainingHooks
 
-_ADAPTERS = {"deepspeed": "deepspeed", "megatron.core": "megatron", "torchtitan": "torchtitan"}  # by module
+_ADAPTERS = {"deepspeed": "deepspeed", "megatron.core": "megatron", "torchtitan": "torchtitan", "trl": "trl"}
 _SHARDING_LIBRARIES = ("deepspeed", "megatron", "fairscale", "colossalai")
 _is_in_use: dict[str, Callable[[], bool]] = {}  # by adapter
 

@@ -31,7 +31,7 @@ class ModuleIndex:
         self._torch = torch
         self._modules: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
         # Classes that only wrap the program's model, and so are no part of its layers' names. Adapters add theirs.
-        self.wrappers: list[type] = [torch.nn.parallel.DistributedDataParallel, torch.nn.DataParallel]
+        self.wrappers: list[Any] = [torch.nn.parallel.DistributedDataParallel, torch.nn.DataParallel]
 
     def hook(self) -> None:
         for made_by in ("__init__", "__setstate__"):  # a copy, or a loaded model, is not constructed

@@ -13,6 +13,7 @@ class Wrapping(NamedTuple):
     gradient: Callable[[Any], Any] | None  # of a parameter, between updates; None if the library keeps it elsewhere
     values: Callable[[Any], Any] = lambda parameter: parameter  # the part of a parameter that this rank has
     has_copies: bool = True  # the torch optimizer updates those
+    clear_with: str | None = None  # the call that clears the gradients, if zero_grad() does not
 
 
 # By the torch optimizer inside. The reference to the wrapper is weak, as that refers to the key.
@@ -54,6 +55,10 @@ def own_gradient(parameter: Any) -> Any:
 def may_have_gradient(optimizer: Any) -> bool:
     read = gradient_reader(optimizer)
     return read is None or any(read(parameter) is not None for parameter in parameters_of(optimizer))
+
+
+def clearing_call(optimizer: Any) -> str | None:
+    return _wrappers[optimizer][1].clear_with if optimizer in _wrappers else None
 
 
 def updates_copies(optimizer: Any) -> bool:

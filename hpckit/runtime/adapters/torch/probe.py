@@ -28,7 +28,10 @@ from .training_hooks import TrainingHooks
 from .trial_steps import end_trial_in
 
 _OTHER_COMMUNICATION = ("horovod", "mpi4py.MPI")
-_ENVIRONMENTS = ("gymnasium", "gym", "dm_env", "torchrl", "ale_py", "pettingzoo", "brax", "stable_baselines3")
+_REINFORCEMENT = (
+    *("gymnasium", "gym", "dm_env", "torchrl", "ale_py", "pettingzoo", "brax", "stable_baselines3"),
+    *("trl.trainer.grpo_trainer", "trl.trainer.rloo_trainer"),  # TRL imports a trainer only when it is used
+)
 _GLOO_RELEASE_S = 0.2
 
 
@@ -79,7 +82,7 @@ class _ProcessFacts:
         libraries = [name for name in _OTHER_COMMUNICATION if name in sys.modules]
         libraries += ["torch.distributed.rpc"] if rpc and rpc._is_current_rpc_agent_set() else []
         backends = guarded(self._backends)()
-        facts = {"may_shard": may_shard(), "reinforcement": any(name in sys.modules for name in _ENVIRONMENTS)}
+        facts = {"may_shard": may_shard(), "reinforcement": any(name in sys.modules for name in _REINFORCEMENT)}
         self._record("training", other_libraries=libraries, backends=backends, **facts)
         self._group()  # it may have been made through a reference that was taken before ours
         self._versions()
