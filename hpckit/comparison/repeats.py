@@ -56,7 +56,7 @@ class RunResult:
     def earlier(self) -> "RunResult | None":
         """The run in its `after_dir`, as far as its code and its inputs go."""
         found = open_after_dir(self.directory) if self.directory else None
-        return found and RunResult(found.name, None, code_changed.check_directory(found), {}, None, found)
+        return RunResult(found.name, None, code_changed.check_directory(found), {}, None, found) if found else None
 
     @property
     def stages(self) -> list["RunResult"]:

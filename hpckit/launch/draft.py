@@ -151,9 +151,6 @@ def make_function_draft(
     after: After | None = None,
 ) -> tuple[Draft, Callable[[Path], None]]:
     """Plan a function job. Return the draft, and a callback that writes the pickled function into the run directory."""
-    if after and after.each:
-        problem = "a sweep records its values as text, so `after_each` cannot give them to a function."
-        raise HpckitError(f"{problem} Submit the function once for each of its `points`, with `after`.")
     keys = _gathered(_gathered(keys, "params"), "sweep")
     if not isinstance(params := keys.get("params", {}), Mapping):
         raise HpckitError(f"params: must be a mapping, like {{'lr': 0.1}}. Found {params!r:.60}.")
@@ -172,7 +169,8 @@ def make_function_draft(
     job, _ = assemble_job(None, [], {**overrides, "command": "true"})
     overrides["command"] = call.command(job, site)
     draft = make_draft(None, [], lambda: site, run_dir, overrides, here, after=after)
-    pickled = call.pickle([sweeps.params_of(point) for point in points], job)
+    inherited = {name for plan in draft.plans for name in plan.params} if draft.after.each else None
+    pickled = call.pickle([sweeps.params_of(point) for point in points], job, draft.plan.after_dir, inherited)
     locate = draft.snapshot.locate if draft.snapshot else Path
     return draft, lambda path: call.write(path / "function", pickled, locate)
 

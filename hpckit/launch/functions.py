@@ -8,7 +8,7 @@ import os
 import re
 import shutil
 import sys
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -17,6 +17,8 @@ from hpckit.launch.script.quoting import quote
 from hpckit.model.errors import HpckitError, warn
 from hpckit.model.job import Job
 from hpckit.model.site import Site
+
+_INHERITED = object()  # in place of a value that each point has from the one that it follows
 
 
 @dataclass(frozen=True)
@@ -43,15 +45,31 @@ class Call:
         python = quote(sys.executable) if site.discover and not prepared else "python"
         return f'{python} "$HPCKIT_RUN_DIR/runtime/call.py"'
 
-    def pickle(self, points: Sequence[Mapping[str, object]], job: Job) -> bytes:
-        """Pickle the function with its arguments. `points` holds the parameters that a sweep adds for each point."""
-        keywords = [self._accepted({**self.params, **point}) for point in points or [{}]]
+    def pickle(
+        self,
+        points: Sequence[Mapping[str, object]],
+        job: Job,
+        after_dir: str | None = None,
+        inherited: Collection[str] | None = None,
+    ) -> bytes:
+        """Pickle the function with its arguments. `points` holds the parameters that a sweep adds for each point.
+
+        `inherited` names those that `after_each` passes on. Then each point finds its own arguments as it starts.
+        """
+        offered: dict[str, object] = dict.fromkeys(inherited or (), _INHERITED)
+        if after_dir and "after_dir" in _signature(self.function).parameters:
+            offered["after_dir"] = after_dir
+        offered = {name: value for name, value in offered.items() if not self._is_given(name)}
+        keywords = [self._accepted({**offered, **self.params, **point}) for point in points or [{}]]
         unused = {name for point, taken in zip(points, keywords, strict=False) for name in point.keys() - taken.keys()}
         if unused:
             warn(f"{self.name} takes no '{min(unused)}', so sweeping it changes nothing. Name it as the function does.")
         self._warn_of_defaults(keywords[0], job)
+        objects: dict[str, dict[str, object]] = {name: {} for taken in keywords for name in taken}
         try:
-            return _pickle_with_helpers((self.function, tuple(self.args), keywords))
+            for name, value in (item for taken in keywords for item in taken.items() if item[1] is not _INHERITED):
+                objects[name][str(value)] = value
+            return _pickle_with_helpers((self.function, tuple(self.args), keywords * (inherited is None), objects))
         except Exception as error:
             fix = "Create such things, like open files and locks, inside the function."
             raise HpckitError(f"{self.name} or an argument of it cannot be pickled: {error}. {fix}") from error
@@ -89,6 +107,11 @@ class Call:
         left = [name for name, each in bound.signature.parameters.items() if each.default is not each.empty]
         if unused and (left := [name for name in left if name not in bound.arguments]):
             warn(f"{self.name} takes no '{min(unused)}', and keeps its default for '{left[0]}'. Use its own names.")
+
+    def _is_given(self, name: str) -> bool:
+        """Whether an argument has its value from `args`, or from a `functools.partial`."""
+        call = self._without_partial()
+        return name in call.params or name in list(_signature(call.function).parameters)[: len(call.args)]
 
     def _bind(self, keywords: Mapping[str, object]) -> inspect.BoundArguments:
         call = self._without_partial()

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,8 @@ def draft_more_points(sweep: SweepDirectory, grid: Mapping[str, Any]) -> Draft:
     after = After.find(record.get("runs", []), record.get("each"))
     if not isinstance(grid, Mapping) or not grid:
         raise HpckitError("`sweep` gives the values to add, like {'params.seed': [4, 5]}.")
+    if os.path.lexists(sweep.path / "function"):
+        _require_plain_values(grid)
     wanted = after.points(sweeps.expand(job, source, as_text(grid), {}), source)
     swept = {key for point in sweep.points for key in point.values}
     keys = [key for key in dict.fromkeys(key for values in wanted for key in values) if key != sweeps.AFTER_DIR]
@@ -57,7 +60,7 @@ def _require_extensible(sweep: SweepDirectory) -> Plan:
     """Return the plan of the sweep's first point."""
     alone = f"Submit the new points as a sweep of their own: hpckit submit {sweep.short_path} --sweep KEY=VALUE"
     if os.path.lexists(sweep.path / "function"):
-        raise HpckitError(f"{sweep.name} ran a Python function. Submit that again with the new values.")
+        alone = "Submit the function again with the new values."
     if not sweep.index or sweep.plan is None:
         raise HpckitError(f"{sweep.short_path} is damaged, so its points are not known. {_DAMAGED}")
     if not sweep.is_in_place:
@@ -66,6 +69,15 @@ def _require_extensible(sweep: SweepDirectory) -> Plan:
     if any(read_bytes(sweep.path / f"{name}.sh") != (SHELL / f"{name}.sh").read_bytes() for name in HELPER_SCRIPTS):
         raise HpckitError(f"{sweep.short_path} has the scripts of another release of hpckit. {alone}")
     return sweep.plan
+
+
+def _require_plain_values(grid: Mapping[str, Any]) -> None:
+    """Refuse the objects that a function would not get back from their text."""
+    for values in sweeps.expand_objects(grid, Document()):
+        for key, value in values.items():
+            if not isinstance(value, str | Real | os.PathLike | None):
+                problem = f"{key}: only numbers, text and paths can be added to the sweep of a function."
+                raise HpckitError(f"{problem} Submit it again for {value!r:.60}.")
 
 
 def _snapshot_of(sweep: SweepDirectory, job: Job, plan: Plan) -> Snapshot | None:

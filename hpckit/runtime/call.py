@@ -4,6 +4,7 @@ To multiprocessing this file is the user's script: its workers look here for the
 given. So the names that it defines are ones that no script is likely to have.
 """
 
+import ast
 import contextlib
 import importlib.util
 import json
@@ -32,13 +33,40 @@ def _call_submitted_function() -> None:
     sys.path[:1] = [os.getcwd(), *origin["path"]]
     cloudpickle = _load_cloudpickle()
     try:
-        function, args, keywords = _load_submitted_call()
-        value = function(*args, **keywords[int(os.environ.get("HPCKIT_POINT", 0))])
+        function, args, keywords, objects = _load_submitted_call()
+        point = int(os.environ.get("HPCKIT_POINT", 0))
+        value = function(*args, **(keywords[point] if point < len(keywords) else _keywords_of_planned_point(objects)))
         _keep_result_of_rank(cloudpickle.dumps({"value": value}))
     except Exception as error:
         with contextlib.suppress(Exception):  # not every exception can be pickled
             _keep_result_of_rank(cloudpickle.dumps({"error": error, "traceback": traceback.format_exc()}))
         raise
+
+
+def _keywords_of_planned_point(objects: "dict[str, dict[str, Any]]") -> "dict[str, Any]":
+    """Return the arguments of a point that is known only as text: it follows another, or was added later.
+
+    `objects` has each name that the function takes, with the objects that were given for it, by their text.
+    """
+    plan: dict[str, Any] = {}
+    for name in ("plan.json", "point.json"):
+        with open(os.path.join(os.environ["HPCKIT_RUN_DIR"], name)) as file:
+            plan.update(json.load(file))
+    texts = {"after_dir": plan["after_dir"], **plan["params"]}
+    return {name: _object_for_text(texts[name], given) for name, given in objects.items() if name in texts}
+
+
+def _object_for_text(text: str, given: "dict[str, Any]") -> Any:
+    if text in given:
+        return given[text]
+    if given and all(isinstance(each, str) for each in given.values()):
+        return text
+    if given and all(isinstance(each, os.PathLike) for each in given.values()):
+        return type(next(iter(given.values())))(text)
+    try:
+        return ast.literal_eval({"true": "True", "false": "False"}.get(text, text))
+    except (ValueError, SyntaxError, TypeError):
+        return text
 
 
 def __getattr__(name: str) -> Any:

@@ -109,3 +109,21 @@ def test_a_function_from_a_main_module_is_checked_on_the_cluster(cluster):
 def test_a_function_gives_its_scripts_helpers_to_a_pool(local):
     result = local.shell(local.python, PROGRAMS / "pooled.py")
     assert result.stdout == f"{[{method: [True, -8] for method in ('fork', 'spawn', 'forkserver')}]}\n", result.stderr
+
+
+def test_a_sweep_of_a_function_gets_more_points_and_a_next_stage():
+    def train(kind, seed, amp):
+        return kind, seed, amp
+
+    def evaluate(split, seed, after_dir, amp=None):
+        return split, seed, amp, Path(after_dir).name
+
+    keys = {"site": "local", "max_parallel": 4}
+    first = hpckit.submit(train, params={"amp": False}, sweep={"params.kind": [float], "params.seed": [1]}, **keys)
+    second = hpckit.submit(evaluate, args=["test"], after_each=first, **keys)
+    with pytest.raises(hpckit.HpckitError, match="only numbers, text and paths"):
+        first.resume(sweep={"params.kind": [int]})
+    for stage in (first, second):
+        stage.resume(sweep={"params.seed": [2]})
+    assert first.results() == [[(float, 1, False)], [(float, 2, False)]]
+    assert second.results() == [[("test", 1, False, "0")], [("test", 2, False, "1")]]
