@@ -34,6 +34,9 @@ class ClipWatch:
         self._scaling = scaling
         self.clips: list[Clip] = []  # those since the last backward pass began, which owns this list
         self._depth = 0
+        self.end_training()
+
+    def end_training(self) -> None:
         self._lines: dict[tuple[str, float], str | None] = {}
         self._while_scaled = Streak("clipped-while-scaled", needed=3, max_gap=8)
 

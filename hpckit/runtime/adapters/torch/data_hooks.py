@@ -26,13 +26,13 @@ class DataHooks:
         self._is_grad_enabled = torch.is_grad_enabled
         self._steps = steps
         self._samples = steps.samples
-        self._epochs = EpochWatch(steps.readings)
+        self._epochs = EpochWatch(steps.readings, lambda: steps.trainings.is_expecting)
         self._cycle = CycleWatch(steps.readings)
         self._describe_pass = untraced(steps.samples.pass_of)  # which may look at a dataset's tensors
         self._fingerprints = 0
         self._fetch_began = 0.0
         self._stages: list[int] = []
-        self.installers = (self.hook_loaders, self.hook_models, self.hook_pipelines)
+        self.installers = (self.hook_loaders, self.hook_models, self.hook_pipelines, steps.samples.tokens.hook)
 
     def _size(self, data: Any) -> int | None:
         first = data[0] if type(data) in (list, tuple) and data else data
@@ -55,7 +55,12 @@ class DataHooks:
         observe(iterator, "__next__", untraced(self._fetch_starts, uses_tensors=False), untraced(self._fetch_ends))
         self._steps.after_step.append(guarded(self._step_ended))
         recorder.before_exit.insert(0, guarded(self._epochs.finish))  # before the readings are drained
+        recorder.on_new_training.insert(0, guarded(self._end_training))
         os.register_at_fork(after_in_child=self._epochs.forget)
+
+    def _end_training(self) -> None:
+        self._epochs.end_training()
+        self._cycle, self._fingerprints = CycleWatch(self._steps.readings), 0
 
     def _pass_starts(self, iterator: Any, *args: Any, **kwargs: Any) -> None:
         self._samples.begin_pass(iterator)
@@ -83,7 +88,8 @@ class DataHooks:
         indices = loader.requested.popleft() if loader.requested else None
         # The number of indices is exact whatever the collate function makes of a batch.
         size = len(indices) if indices is not None and iterator._auto_collation else self._size(data)
-        loader.waiting.append((size, self._sample(data) if recorder.step < STEPS_WITH_BATCH_FINGERPRINTS else []))
+        sample = self._sample(data) if recorder.step < STEPS_WITH_BATCH_FINGERPRINTS else []
+        loader.waiting.append((size, sample, None if type(data) is list else self._samples.tokens.count_batch(data)))
         loader.with_gradients = self._is_grad_enabled()
         epoch = loader.epoch
         if epoch.first_indices is not None and indices == epoch.first_indices:
@@ -113,6 +119,7 @@ class DataHooks:
 
     def _forward_starts(self, model: Any, /, *args: Any, **kwargs: Any) -> None:
         if self.model_called(args, kwargs):
+            self._samples.tokens.wrapper_starts(model, args, kwargs)
             self._steps.weights.forward_syncs.add(model.require_backward_grad_sync)
 
     def _parallel_forward_starts(self, args: Any, kwargs: Any) -> None:

@@ -77,8 +77,9 @@ class Epoch:
 
 
 class EpochWatch:
-    def __init__(self, readings: Readings) -> None:
+    def __init__(self, readings: Readings, expects_training: Callable[[], bool]) -> None:
         self._readings = readings
+        self._expects_training = expects_training  # which would have room again
         self._recorded: Counter[tuple[object, object]] = Counter()
         self._unfinished: list[Epoch] = []
         self._sampled_passes = self._drawn_samples_passes = 0
@@ -99,14 +100,16 @@ class EpochWatch:
 
     def _begin(self, epoch: Epoch, with_gradients: bool) -> None:
         epoch.is_threaded = _thread.get_ident() != recorder.main_thread
-        if not self._has_room(epoch):
+        is_first = self._expects_training()
+        if not (is_first or self._has_room(epoch)):
             return
         epoch.line = user_line()
-        epoch.is_sampled = with_gradients and self._sampled_passes < _MAX_SAMPLED_PASSES and epoch.keeps_order()
+        may_sample = is_first or self._sampled_passes < _MAX_SAMPLED_PASSES
+        epoch.is_sampled = with_gradients and may_sample and epoch.keeps_order()
         self._sampled_passes += epoch.is_sampled
         unsharded = epoch.facts.get("once_each") and not epoch.facts.get("shards") and world_size() > 1
         has_room = self._drawn_samples_passes < _MAX_DRAWN_SAMPLES_PASSES and not self._recorded[epoch.key]
-        if epoch.is_sampled and unsharded and has_room:
+        if epoch.is_sampled and unsharded and (has_room or is_first):
             self._drawn_samples_passes += 1
             epoch.drawn = DrawnSamples(self._readings)
 
@@ -134,6 +137,11 @@ class EpochWatch:
 
     def finish(self) -> None:
         self._close(list(self._unfinished), is_followed=False)
+
+    def end_training(self) -> None:
+        self.finish()
+        self._recorded.clear()
+        self._sampled_passes = self._drawn_samples_passes = 0
 
     def forget(self) -> None:
         """Reset in a forked child, which must not report its parent's epochs."""

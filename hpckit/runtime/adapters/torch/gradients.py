@@ -97,6 +97,11 @@ class GradientWatch:
                 del self._trails[min(self._trails, key=lambda each: bool(self._trails[each].places))]
             self._trails[optimizer] = _Trail()
 
+    def end_training(self) -> None:
+        self._judged = 0
+        for trail in list(self._trails.values()):
+            trail.marks = []
+
     def is_gradient(self, tensor: Any) -> bool:
         return any(parameter.grad is tensor for each in list(self._trails) for parameter in parameters_of(each))
 

@@ -16,6 +16,13 @@ class ScaleWatch:
         self._readings = readings
         self._weights = weights
         self._scaler: Callable[[], Any] | None = None  # a weak reference, while the gradients carry its scale
+        self._begin_training()
+
+    def end_training(self) -> None:
+        self.before_exit()
+        self._begin_training()
+
+    def _begin_training(self) -> None:
         self._steps = self._last_step = self._skipped = self._last_skip = 0
         self._skipped_at_start, self._scale_at_skip = 0, 0.0
         self._scale: float | None = None

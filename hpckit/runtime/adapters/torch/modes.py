@@ -43,6 +43,11 @@ class ModeWatch:
         # Not train(), which calls itself for every layer, in some trainers at every step.
         observe(self._torch.nn.Module, "eval", before=untraced(self._eval_starts, dispensable=True))
 
+    def end_training(self) -> None:
+        self._models.clear()
+        self._evals.clear()
+        self._recorded.clear()
+
     def _eval_starts(self, module: Any) -> None:
         if module.training:
             self._evals[id(module)] = recorder.step, user_line()

@@ -53,6 +53,13 @@ class ParameterWatch:
         self._torch = torch
         self._readings = readings
         self._modules = modules
+        self._begin_training()
+
+    def end_training(self) -> None:
+        self._end_trace()
+        self._begin_training()
+
+    def _begin_training(self) -> None:
         self.due = 1  # the step of the next survey
         # Parameters are known by their ids. torch refuses to swap a tensor that has even a weak reference.
         self._suspects: dict[int, _Suspect] = {}

@@ -43,7 +43,7 @@ def attach(torch: Any) -> None:
     # One by one: a torch that lacks one of these still gives the rest.
     for hook in (
         *(facts.hook_group, steps.waits.hook, steps.modules.hook, steps.topology.hook, steps.modes.hook),
-        *(steps.clipping.hook, steps.schedules.hook),
+        *(steps.clipping.hook, steps.schedules.hook, steps.trainings.hook),
         *(training.hook_backward, training.hook_optimizers, training.hook_scaler, training.hook_cuda_graphs),
         *data.installers,
         *CheckpointHooks(torch, steps).installers,

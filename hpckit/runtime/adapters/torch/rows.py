@@ -29,6 +29,8 @@ class RowWriter:
         row: dict[str, Any] = {"source": "probe", "step": step, "timestamp": timestamp}
         if data.samples is not None:
             row["samples"] = data.samples
+        if data.tokens and arrived and all(each is not None for each in data.tokens):
+            row["tokens"] = int(sum(map(float, data.tokens)))
         if began is not None:
             _add_times(row, began, ended, waits)
         if loading_s >= 1e-7:

@@ -14,13 +14,14 @@ from ...environment import world_size
 from ...guard import guarded
 from .epochs import Epoch
 from .samplers import describe_loader
+from .tokens import Count, TokenCounter
 
 _MAX_BACKLOG = 4096
 _MAX_LOADERS = 64
 
 
-# Its size, and in the first few steps a sample of its elements. A named tuple would cost a call in each step.
-Batch = Tuple[Optional[int], List[Any]]
+# Its size, in the first few steps a sample of it, and its tokens. A named tuple would cost a call in each step.
+Batch = Tuple[Optional[int], List[Any], Optional[Count]]
 
 
 class StepData(NamedTuple):
@@ -30,6 +31,7 @@ class StepData(NamedTuple):
     passes: list[LoaderPass]  # those that the step trained on
     backward_calls: int
     epoch: int | None  # how many passes fed steps before this one; None without a DataLoader
+    tokens: list[Any] | None  # snapshots that add up to them
 
 
 class LoaderPass:
@@ -52,7 +54,7 @@ class LoaderPass:
 
     def take(self, backward_calls: int, samples: int) -> list[Batch]:
         """Take the batches of one step. `samples` is how many the step is known to have had, or 0."""
-        totals = itertools.accumulate(size or 0 for size, _ in self.waiting) if samples else ()
+        totals = itertools.accumulate(size or 0 for size, _, _ in self.waiting) if samples else ()
         count = max(backward_calls, sum(total <= samples for total in totals))
         if self.read_ahead is not None:  # several batches can go into one backward call
             count = max(count, len(self.waiting) - self.read_ahead)
@@ -62,7 +64,8 @@ class LoaderPass:
 
 
 class SampleCounter:
-    def __init__(self) -> None:
+    def __init__(self, tokens: TokenCounter) -> None:
+        self.tokens = tokens
         self.feeding: list[LoaderPass] = []  # the passes that the last step trained on
         self._passes: weakref.WeakKeyDictionary[Any, LoaderPass] = weakref.WeakKeyDictionary()
         self._touched: list[LoaderPass] = []  # since the last step, the latest last
@@ -74,6 +77,9 @@ class SampleCounter:
         self._within_step = False
         self._epoch: int | None = None
         self.ranks_per_replica = 1
+
+    def begin_training(self) -> None:
+        self._epoch = None
 
     def begin_pass(self, iterator: object) -> LoaderPass:
         """Begin a new pass, although the iterator may be an old one with persistent workers."""
@@ -120,7 +126,8 @@ class SampleCounter:
         into_model, model_samples = self._into_model, self._model_samples
         self._into_model, self._model_samples, self._within_step = 0, [], False
         loaded, loader_samples = 0, []
-        for size, sample in self._take_batches(backward_calls or 1, into_model if in_pipeline else 0):
+        batches = self._take_batches(backward_calls or 1, into_model if in_pipeline else 0)
+        for size, sample, _ in batches:
             if size is None:
                 loaded = 0
                 break
@@ -128,8 +135,11 @@ class SampleCounter:
             loader_samples += sample
         # A loader may yield the global batch, of which each rank takes its slice.
         if not loaded or (0 < into_model < loaded and abs(loaded / self._replicas() - into_model) < 1):
-            loaded, loader_samples = into_model, []
-        return StepData(loaded or None, loader_samples, model_samples, self.feeding, backward_calls, self._epoch)
+            loaded, loader_samples, batches = into_model, [], []
+        tokens = self.tokens.take([count for _, _, count in batches]) if self.tokens.is_in_use else None
+        return StepData(
+            loaded or None, loader_samples, model_samples, self.feeding, backward_calls, self._epoch, tokens
+        )
 
     def _replicas(self) -> float:
         return world_size() / self.ranks_per_replica

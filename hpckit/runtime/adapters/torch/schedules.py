@@ -103,6 +103,12 @@ class ScheduleWatch:
             self._epoch_ended = True
             self._record()
 
+    def end_training(self) -> None:
+        self.before_exit()
+        self._in_use, self._recorded, self._loaders = [], {}, []
+        for schedule in self.schedules.values():
+            schedule.made_at = 0
+
     def _record(self) -> None:
         # One that combines others is made after them.
         last = next((schedule for schedule in self._in_use if schedule.is_overrun()), self._in_use[-1])

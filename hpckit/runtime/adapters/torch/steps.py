@@ -15,12 +15,14 @@ from .gradients import GradientWatch, Update
 from .loss_scale import ScaleWatch
 from .modes import ModeWatch
 from .modules import ModuleIndex
+from .new_training import TrainingWatch
 from .parameters import ParameterWatch
 from .passes import PassLog
 from .readings import Readings
 from .rows import RowWriter
 from .samples import SampleCounter, StepData
 from .schedules import ScheduleWatch
+from .tokens import TokenCounter
 from .topology import TopologyWatch
 from .waits import WaitClock
 from .weights import FINGERPRINTED_EVERY, WeightWatch, is_due
@@ -38,7 +40,7 @@ def _no_optimizer() -> None:
 class StepTracker:
     def __init__(self, torch: Any) -> None:
         self.readings = Readings(torch)
-        self.samples = SampleCounter()
+        self.samples = SampleCounter(TokenCounter(torch, self.readings))
         self.waits = WaitClock(torch, self.readings)
         self.weights = WeightWatch(torch, self.readings)
         self.modules = ModuleIndex(torch)
@@ -50,6 +52,8 @@ class StepTracker:
         self.scaling = ScaleWatch(self.readings, self.weights)
         self.clipping = ClipWatch(torch, self.readings, self.gradients, self.scaling)
         guarded(watch_saved_tensor_hooks)(torch)
+        self.trainings = TrainingWatch(torch, self.readings, self.modules, self._end_routine)
+        recorder.on_new_training.append(guarded(self._end_training))
         self._log = PassLog(self.readings, self.gradients)
         self.rows = RowWriter(self.clipping, self.weights, STEPS_WITH_BATCH_FINGERPRINTS)
         self.is_routine = False  # nothing is sampled in the step that is under way, so its hooks can take short cuts
@@ -127,14 +131,37 @@ class StepTracker:
         self.samples.back_propagated()
         self._backward_calls += 1
 
+    def _end_routine(self) -> None:
+        self.is_routine = False
+
+    def _end_training(self) -> None:
+        """Record what is left of a training, and have the next one watched from its first steps."""
+        for watch in (self.scaling, self.parameters, self.modes, self.schedules, self.gradients, self.clipping):
+            watch.end_training()
+        self.topology.forget([self._first(), self._displaced(), *self._others])
+        self.readings.drain()  # the device has long done that training's work
+
+    def _begin_training(self, optimizer: Any) -> None:
+        self.weights.begin_training(optimizer, self.trainings.last_step)
+        self.samples.begin_training()
+        self._first, self._displaced, self._others = weakref.ref(optimizer), _no_optimizer, weakref.WeakSet()
+        self._competing = self._has_new_phase = self.is_routine = False
+        self._since, self.loading_s, self.waits.due = (self.trainings.began, None), 0.0, 0
+        self.waits.skip_step()
+
     def update_starts(self, optimizer: Any) -> None:
+        has_own_loss = (self._backward_calls and not self._used_by_another) or type(optimizer).__name__ == "LBFGS"
+        if self.trainings.update_starts(optimizer, bool(has_own_loss or self.in_pipeline)):
+            self._begin_training(optimizer)
         if self.gradients.watching:
             self.gradients.update_starts(optimizer)
         if self._first() not in (None, optimizer):
             return
+        self.trainings.track(optimizer)
         if is_due(recorder.step):
             self.topology.update_starts(optimizer, self.weights.models())
             self.samples.ranks_per_replica = self.topology.ranks_per_replica
+            self.samples.tokens.splits_sequences = self.topology.has_axis("context")
             self.weights.update_starts(optimizer, bool(self._others), self.topology.parts)
         for listener in tuple(self.before_update):
             listener(optimizer)

@@ -59,6 +59,14 @@ class TopologyWatch:
             for listener in self.on_optimizer if not recorder.step and len(self._optimizers) <= _FEW_OPTIMIZERS else ():
                 listener(optimizer)
 
+    def has_axis(self, name: str) -> bool:
+        return name in self._recorded.get("axes", ())
+
+    def forget(self, optimizers: list[Any]) -> None:
+        """Leave out the optimizers of a training that has ended."""
+        for optimizer in filter(None, optimizers):
+            self._optimizers.pop(optimizer, None)
+
     @guarded
     def update_starts(self, first: Any, ddp_models: list[Any]) -> None:
         """Survey the models if they may have changed. `first` is the optimizer that counts steps."""

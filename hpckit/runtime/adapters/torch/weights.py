@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import weakref
+from collections import deque
 from typing import Any, Callable, NamedTuple
 
 from ...guard import guarded
@@ -11,11 +12,12 @@ from ...originals import _thread
 from ...recorder import recorder
 from .collectives import count_collectives, recent_collectives
 from .fingerprints import PartSample, WeightSample
-from .optimizers import may_have_gradient, weights_of
+from .optimizers import may_have_gradient, parameters_of, weights_of
 from .readings import Readings
 
 FINGERPRINTED_EVERY = 32  # steps at most, after the first 64
 _MAX_MODELS = 4
+_MAX_WRAPPED = 64
 _MIN_IDLE_UPDATES = 8
 _STEP_OF_TRAFFIC = 3
 _MAX_RATES = 16
@@ -47,6 +49,7 @@ class WeightWatch:
         self.forward_syncs: set[bool] = set()  # for the step's calls of a DDP wrapper: were they outside no_sync()?
         self._unsynced: set[str] = set()
         self._models: list[weakref.ref[Any]] = []
+        self._wrapped: deque[tuple[weakref.ref[Any], int, int]] = deque(maxlen=_MAX_WRAPPED)  # training and step
         self._applied = self._saved_step = 0
         # Updates since the last fingerprint whose rate is on a GPU, and what the GPU has since told of earlier ones.
         self._with_unread_rate = self._applied_on_gpu = 0
@@ -65,6 +68,20 @@ class WeightWatch:
     def wrapped(self, result: object, model: Any, /, *args: Any, **kwargs: Any) -> None:
         if not isinstance(result, BaseException):
             self._models = [weakref.ref(each) for each in [*self.models(), model][:_MAX_MODELS]]
+            self._wrapped.append((weakref.ref(model), recorder.training, recorder.step))
+
+    def begin_training(self, optimizer: Any, last_step: tuple[int, int]) -> None:
+        """Keep the DDP models that this optimizer trains, or that were made after the `last_step` of another."""
+        held = set(map(id, parameters_of(optimizer)))
+        self._models = [
+            reference
+            for reference, *made_at in self._wrapped
+            if (model := reference()) is not None
+            and (tuple(made_at) == last_step or not held.isdisjoint(map(id, model._module_parameters)))
+        ][:_MAX_MODELS]
+        self._applied, self._saved_step, self._saw_gradient = recorder.step, 0, False
+        self._unsynced.clear()
+        self._idle_updates.clear()
 
     def update_starts(self, optimizer: Any, other_optimizers: bool, parts: list[Part]) -> None:
         """Fingerprint the weights just before an update, when any broadcast or average after the last has ended."""
