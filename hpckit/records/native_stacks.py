@@ -21,7 +21,8 @@ _FRAMES = {
         re.MULTILINE,
     ),
 }
-_MPI_CALL = re.compile(r"p?mpi_([a-z][a-z_]*?)(?:_f08(?:ts)?|_c)?_*", re.IGNORECASE)  # C's names, and Fortran's
+# C's names and Fortran's. Open MPI's MPI_Finalize leaves no frame but that of ompi_mpi_finalize.
+_MPI_CALL = re.compile(r"(?:p|ompi_)?mpi_([a-z][a-z_]*?)(?:_f08(?:ts)?|_c)?_*", re.IGNORECASE)
 _RETURN_AT_ONCE = ("wtime", "wtick", "comm_rank", "comm_size")
 _MPI_LIBRARY = re.compile(r"/libmpi[^/]*$")
 _OF_THE_SYSTEM = re.compile(r"/lib(?:c|m|pthread|stdc\+\+|gfortran)[.-]|^\[|(?:^|/)(?:sysdeps|nptl|csu)/")
@@ -59,7 +60,7 @@ def parse_stack(tool: str, ptrace_scope: str, output: str) -> NativeStack:
     for match in reversed(found):
         function, binary = match["function"].partition("@")[0] or "??", match["binary"] or ""
         call = _MPI_CALL.fullmatch(function)
-        if call and (function.startswith(("MPI_", "PMPI_")) or _MPI_LIBRARY.search(binary)):
+        if call and (function.startswith(("MPI_", "PMPI_", "ompi_")) or _MPI_LIBRARY.search(binary)):
             waiting_in = None if call[1].lower() in _RETURN_AT_ONCE else f"MPI_{call[1].capitalize()}"
             break
         if _MPI_LIBRARY.search(binary):

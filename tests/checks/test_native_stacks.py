@@ -83,12 +83,9 @@ def mpi_job(mpi, *case):
     return *TWO_BY_TWO, *options, "--", "nice", "./deadlock", *case
 
 
-def path_without(*tools):
+def path_without(cluster, *tools):
     """Make a PATH that has all of the system's programs but these."""
-    Path("bin").mkdir()
-    for program in Path("/usr/bin").iterdir():
-        if program.name not in tools:
-            Path("bin", program.name).symlink_to(program)
+    cluster.shell("bash", "-c", 'mkdir bin && cd bin && ln -s /usr/bin/* . && rm "$@"', "-", *tools)
     return "--set", f"env.PATH={Path('bin').absolute()}"
 
 
@@ -107,7 +104,7 @@ def path_without(*tools):
 )
 def test_a_real_deadlock(cluster, mpi, case, hidden, ranks, mentions):
     assert shutil.which("gdb"), "tests/slurm-cluster installs it"
-    watched = ("--set", "hang_after=5s", "--set", "on_hang=cancel", *(path_without(*hidden) if hidden else ()))
+    watched = ("--set", "hang_after=5s", "--set", "on_hang=cancel", *(path_without(cluster, *hidden) if hidden else ()))
     first = cluster.run(*watched, *mpi_job(mpi, case), env={"HPCKIT_HANG_STARTUP_S": "8"}).first
     assert (first["id"], first["status"], first["ranks"]) == ("hang", "fail", ranks), first
     assert mentions in first["message"]
