@@ -11,9 +11,9 @@ from hpckit.records.processes import Interpreter, Process, Span
 _NO_ROWS = Span(start=math.inf)
 # What these say holds for one training. All other events hold for the whole process.
 _OF_ONE_TRAINING = frozenset(
-    {ev.Weights, ev.Saved, ev.Batch, ev.Traffic, ev.CompetingLosses, ev.Recipe}
+    {ev.Weights, ev.Saved, ev.Batch, ev.Traffic, ev.CompetingLosses, ev.Recipe, ev.Topology}
     | {kind for kind in ev.EVENT_TYPES.values() if kind.__module__ in (data_events.__name__, training_events.__name__)}
-) - {data_events.CheckpointLoad, training_events.LossNotRecorded}  # a load comes before the training that it is for
+) - {data_events.CheckpointLoad, training_events.LossNotRecorded, training_events.Trial}
 
 
 @dataclass
@@ -117,7 +117,8 @@ def _is_another_program(earlier: _Part, part: _Part, interpreter: Interpreter) -
     if not before or not weights or interpreter.start.log_bytes is None or earlier.has_reached(weights):
         return False
     hands_over = bool(earlier.of_kind(data_events.CheckpointWrite)) and bool(part.of_kind(data_events.CheckpointLoad))
-    return before.shapes == weights.shapes or not hands_over
+    would_show = before.shapes == weights.shapes and bool(earlier.of_kind(ev.Saved))  # that it loaded those weights
+    return earlier.began_with(weights) or would_show or not hands_over
 
 
 def _first_number(part: _Part, earlier: dict[int, _Part]) -> int:
