@@ -96,6 +96,19 @@ def widths():
         fit(model, adam(model))
 
 
+def few_weights_and_a_closure():
+    for _ in range(10):
+        model = wrapped(nn.Linear(4, 1))
+        optimizer = torch.optim.SGD(model.parameters(), 0.05)
+        for x in X[dist.get_rank() :: 2, :4].split(8):
+
+            def closure(model=model, optimizer=optimizer, x=x):
+                optimizer.zero_grad()
+                (model(x) - x.sum(1, keepdim=True)).square().mean().backward()
+
+            optimizer.step(closure)
+
+
 def one(seed):
     torch.manual_seed(int(seed))
     model = wrapped(network())

@@ -39,6 +39,7 @@ def last_steps(run):
         exhaustive("made_in_advance", [70, 70, 70]),
         exhaustive("widths", [40, 40, 40]),
         exhaustive("rate_search", [30, 40]),
+        ("few_weights_and_a_closure", [20] * 10),
         ("second_phase", [60]),
         ("resumed_from_the_best", [80]),
         exhaustive("copied", [80]),

@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import math
+import sys
+import traceback
 import weakref
+from itertools import islice
 from typing import Any, Callable
 
 from ... import trainings
@@ -17,8 +20,10 @@ from .untraced import untraced
 
 _MIN_STEPS = 8  # before which the weights have not moved far enough to tell
 _TENSORS, _ELEMENTS = 8, 128
+_MAX_FRAMES = 16  # from torch's wrapper of step() to here
 _MAX_LOOKS = 32  # in one training: a program may load or constrain its weights in every step
-_NEAR = 0.8  # of the way that the weights had come; new or reset weights are at about 1
+_NEAR, _VERY_NEAR = 0.8, 0.5  # of the way that the weights had come; new or reset weights are at about 1
+_MIN_TELLING_ELEMENTS = 64  # fewer new values can land near the old ones by chance
 
 
 class _Track:
@@ -27,6 +32,7 @@ class _Track:
     def __init__(self, parameters: list[Any], index: int) -> None:
         parameter = parameters[index]
         self.id, self.shape, self.version = id(parameter), parameter.shape, 0
+        self.votes = min(parameter.numel(), _ELEMENTS)
         self.place = sum(each.shape == self.shape for each in parameters[:index])  # among those of its shape
         self.samples: list[tuple[int, list[float]]] = []  # by the number of steps, at doubling distances
 
@@ -42,15 +48,16 @@ class _Track:
             self.samples.pop()
         self.samples.append((steps, values))
 
-    def leads_to(self, values: list[float], is_same: bool) -> bool | None:
+    def leads_to(self, values: list[float], is_same: bool, is_restored: bool) -> bool | None:
         """Say whether `values` lie near a point that training had reached. None if nothing has ever moved."""
         if not self.samples or len(values) != len(self.samples[0][1]):
             return False
         start = self.samples[0][1]
-        # A few new values can land near the old ones by chance.
-        near = _NEAR if is_same else max(_NEAR * (1 - len(values) ** -0.5), 0.5)
+        is_telling = is_restored or len(values) >= _MIN_TELLING_ELEMENTS
+        near = _NEAR if is_telling else _VERY_NEAR if is_same else 0
+        reached = self.samples[1:] if is_telling else self.samples[1:][-1:]
         moved = math.dist(values, start)
-        ways = [(math.dist(values, each), max(math.dist(each, start), moved)) for _, each in self.samples[1:]]
+        ways = [(math.dist(values, each), max(math.dist(each, start), moved)) for _, each in reached]
         if not any(way for _, way in ways):
             return None
         return not math.isfinite(moved) or any(left < near * way < math.inf for left, way in ways)
@@ -71,6 +78,8 @@ class TrainingWatch:
         self._tracked: Callable[[], Any] = lambda: None  # a weak reference to the optimizer that counts steps
         self._tracks: list[_Track] = []
         self._shapes: list[Any] = []
+        self._restored_modules: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # or copied
+        self._restored_at = 0, 0
         self._first_step = self._due = self._looks = self._apply_depth = 0
         self._changed: tuple[trainings.Moment, weakref.ref[Any]] | None = (
             None  # an optimizer was made, or its weights set
@@ -80,7 +89,8 @@ class TrainingWatch:
     def hook(self) -> None:
         module = self._torch.nn.Module
         observe(self._torch.optim.Optimizer, "__init__", after=untraced(self._optimizer_made, dispensable=True))
-        observe(module, "load_state_dict", after=untraced(self._weights_set, dispensable=True))
+        observe(module, "load_state_dict", after=untraced(self._loaded, dispensable=True))
+        observe(module, "__setstate__", after=untraced(self._restored, dispensable=True))
         observe(module, "apply", *(untraced(each, dispensable=True) for each in (self._apply_starts, self._apply_ends)))
 
     @property
@@ -92,15 +102,25 @@ class TrainingWatch:
         if not isinstance(result, BaseException) and self._has_history():
             self._note_change(optimizer)
 
+    def _restored(self, result: object, module: Any, /, *args: Any, **kwargs: Any) -> None:
+        if self._restored_at != (now := (recorder.training, recorder.step)):
+            self._restored_at = now
+            self._restored_modules.clear()
+        self._restored_modules[id(module)] = module
+
+    def _loaded(self, result: object, module: Any, /, *args: Any, **kwargs: Any) -> None:
+        self._restored(result, module)
+        self._weights_set(module)
+
     def _apply_starts(self, *args: Any, **kwargs: Any) -> None:
         self._apply_depth += 1
 
     def _apply_ends(self, result: object, module: Any, /, *args: Any, **kwargs: Any) -> None:
         self._apply_depth = max(self._apply_depth - 1, 0)
         if not self._apply_depth:
-            self._weights_set(result, module)
+            self._weights_set(module)
 
-    def _weights_set(self, result: object, module: Any, /, *args: Any, **kwargs: Any) -> None:
+    def _weights_set(self, module: Any) -> None:
         if self._looks >= _MAX_LOOKS or not self._has_history():
             return
         self._looks += 1
@@ -125,16 +145,22 @@ class TrainingWatch:
             parameters = [
                 each for model in models for layer in model for each in layer.parameters.values()
             ] or parameters
-        found = [(track, each) for track in self._tracks if (each := track.counterpart(parameters)) is not None]
-        looks = [(track, track.is_same(each), self._readings.sample(each, _ELEMENTS)) for track, each in found]
-        unmatched, reference = len(self._tracks) - len(found), weakref.ref(optimizer)
+        modules = self._restored_modules.values() if self._restored_at == (recorder.training, recorder.step) else ()
+        restored = {id(each) for module in list(modules) for each in module.parameters()}
+        found = {track: each for track in self._tracks if (each := track.counterpart(parameters)) is not None}
+        origins = {track: (track.is_same(each), id(each) in restored) for track, each in found.items()}
+        samples = {track: self._readings.sample(each, _ELEMENTS) for track, each in found.items()}
+        against = sum(track.votes for track in self._tracks if track not in found)
+        reference = weakref.ref(optimizer)
 
         def judge() -> None:
             votes = [
-                each.leads_to(Readings.elements(sample), same) for each, same, sample in looks if sample is not None
+                track.votes if leads else -track.votes
+                for track, sample in samples.items()
+                if sample is not None
+                and (leads := track.leads_to(Readings.elements(sample), *origins[track])) is not None
             ]
-            known = [vote for vote in votes if vote is not None]
-            goes_on = 2 * sum(known) >= len(known) + unmatched if known else any(same for _, same, _ in looks)
+            goes_on = sum(votes) >= against if votes else any(is_same for is_same, _ in origins.values())
             if (judged := reference()) is not None:
                 self._verdicts[judged] = not goes_on
 
@@ -145,6 +171,7 @@ class TrainingWatch:
         """Begin or resume a training if this update calls for that. Returns whether it did."""
         tracked, left_at = self._tracked(), (recorder.training, recorder.step)
         since = None
+        has_own_loss = has_own_loss or optimizer in self._seen or _was_given_a_closure()
         if optimizer in self._left and self._left[optimizer][0] < recorder.training:
             training, step = self._left[optimizer]
             self._left = weakref.WeakKeyDictionary({key: at for key, at in self._left.items() if at[0] < training})
@@ -201,6 +228,14 @@ class TrainingWatch:
                     track.add(steps, Readings.elements(sample))
 
         self._readings.once_arrived(add)
+
+
+def _was_given_a_closure() -> bool:
+    """Say whether the step() that is starting computes its own loss, as under Lightning and with L-BFGS."""
+    for frame, _ in islice(traceback.walk_stack(sys._getframe(1)), _MAX_FRAMES):
+        if frame.f_code.co_name == "wrapper" and frame.f_code.co_filename.endswith("optimizer.py"):
+            return any(map(callable, [*frame.f_locals["args"][1:], *frame.f_locals["kwargs"].values()]))
+    return False
 
 
 def _trainable(optimizer: Any) -> list[Any]:

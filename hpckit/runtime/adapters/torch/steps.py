@@ -150,8 +150,8 @@ class StepTracker:
         self.waits.skip_step()
 
     def update_starts(self, optimizer: Any) -> None:
-        has_own_loss = (self._backward_calls and not self._used_by_another) or type(optimizer).__name__ == "LBFGS"
-        if self.trainings.update_starts(optimizer, bool(has_own_loss or self.in_pipeline)):
+        has_own_loss = self.in_pipeline or (self._backward_calls > 0 and not self._used_by_another)
+        if self.trainings.update_starts(optimizer, has_own_loss):
             self._begin_training(optimizer)
         if self.gradients.watching:
             self.gradients.update_starts(optimizer)

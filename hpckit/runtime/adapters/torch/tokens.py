@@ -68,7 +68,9 @@ class TokenCounter:
         return count
 
     def _embedding_starts(self, table: Any, ids: Any = None, /, *args: Any, **kwargs: Any) -> None:
-        if not (table.training and self._torch.is_grad_enabled()) or self._in_backward() != -1:  # or is recomputed
+        if not (table.training and self._torch.is_grad_enabled() and isinstance(ids, self._torch.Tensor)):
+            return
+        if self._in_backward() != -1:  # activation checkpointing runs it again
             return
         if table not in self._callers:
             self._callers[table] = self._callers_with_masks(table)
