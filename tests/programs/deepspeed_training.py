@@ -98,13 +98,13 @@ def train(stage, words):
 
 
 def halfway(engine, words):
+    if "plain-save" in words and dist.get_rank() == 0:
+        torch.save(engine.module.state_dict(), checkpoint())
     engine.eval()
     with torch.no_grad():
         for inputs, _ in DataLoader(tiny.data(20), 5):
             engine(inputs.to(next(engine.parameters()).dtype))
     engine.train("left-in-eval" not in words)
-    if "plain-save" in words and dist.get_rank() == 0:
-        torch.save(engine.module.state_dict(), checkpoint())
     if "resume" in words or "save" in words:
         engine.save_checkpoint(checkpoint("state"))
     if "resume" in words:
