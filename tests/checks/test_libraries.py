@@ -97,7 +97,11 @@ def assert_sound(outcome, axes):
 
 @pytest.mark.parametrize("case", cases(SOUND))
 def test_a_sound_program_passes_with_its_own_numbers(preloaded, case):
-    assert_sound(run(case, preloaded), SOUND[case].split())
+    outcome = run(case, preloaded)
+    assert_sound(outcome, SOUND[case].split())
+    if case.startswith(("megatron", "torchtitan", "trainer")) and "plain-optimizer" not in case:
+        metrics = outcome.run.metrics
+        assert set(metrics.loc[(metrics["rank"] == 0) & (metrics["source"] == "probe"), "tokens"]) == {64}
 
 
 @pytest.mark.exhaustive

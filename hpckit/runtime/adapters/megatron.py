@@ -23,6 +23,7 @@ _SCHEDULES = ("no_pipelining", "pipelining_without_interleaving", "pipelining_wi
 _OPTIMIZERS = ("MixedPrecisionOptimizer", "FP32Optimizer", "ChainedOptimizer")
 # Of the optimizer with 16-bit parameters, and of the distributed one.
 _MODEL_GROUPS = ("float16_groups", "fp32_from_fp32_groups", "model_float16_groups", "model_fp32_groups")
+_WITHOUT_PADDING = ("GPTModel", "MambaModel")  # they train on packed text
 _MAX_LOSSES = 100_000  # a program may never step an optimizer
 
 
@@ -108,7 +109,7 @@ class _Adapter:
         if self._is_training and not isinstance(result, BaseException):
             self._schedules += 1
             divisors = self._tokens or [self._schedules * self._context_factor]
-            self._steps.stated = {"loss": quotient(self._losses, divisors)}
+            self._steps.stated["loss"] = quotient(self._losses, divisors)
         self._is_training = False
 
     def hook_models(self, module: ModuleType) -> None:
@@ -122,8 +123,13 @@ class _Adapter:
         return model
 
     def _model_called(self, model: Any, /, *args: Any, **kwargs: Any) -> None:
-        if self._is_training and getattr(self._unwrapped(model), "pre_process", True):
-            self._libraries.stage_called(args, kwargs)
+        model = self._unwrapped(model)
+        if not (self._is_training and getattr(model, "pre_process", True)):
+            return
+        self._libraries.stage_called(args, kwargs)
+        ids = args[0] if args else kwargs.get("input_ids")
+        if ids is not None and type(model).__name__ in _WITHOUT_PADDING:
+            self._libraries.count("tokens", ids.numel() * model.config.context_parallel_size)
 
     def hook_optimizers(self, module: ModuleType) -> None:
         for name in _OPTIMIZERS:

@@ -67,7 +67,12 @@ class _Adapter:
 
     def hook_trainer(self, module: ModuleType) -> None:
         if hasattr(module.Trainer, "forward_backward_step"):
-            observe(module.Trainer, "forward_backward_step", after=untraced(self._add_loss))
+            observe(module.Trainer, "forward_backward_step", untraced(self._batch_given), untraced(self._add_loss))
+
+    def _batch_given(self, trainer: Any, *, labels: Any = None, **kwargs: Any) -> None:
+        for each in labels if isinstance(labels, list) else [labels]:
+            if each is not None and not each.is_floating_point():
+                self._libraries.count("tokens", each.numel())
 
     def hook_engine(self, module: ModuleType) -> None:
         observe(module.TrainingEngine, "forward_backward", untraced(self._batches_given), untraced(self._engine_ends))

@@ -12,7 +12,6 @@ from typing import Any, Callable
 from ..guard import observe
 from ..imports import when_imported
 from .torch.libraries import Libraries
-from .torch.steps import StepTracker
 from .torch.untraced import untraced
 
 _TRAINERS = {"trl.trainer.grpo_trainer": "GRPOTrainer", "trl.trainer.rloo_trainer": "RLOOTrainer"}
@@ -20,13 +19,13 @@ _TRAINERS = {"trl.trainer.grpo_trainer": "GRPOTrainer", "trl.trainer.rloo_traine
 
 def attach(libraries: Libraries) -> Callable[[], bool]:
     for module, name in _TRAINERS.items():
-        when_imported(module, partial(_hook_trainer, libraries.steps, name))
+        when_imported(module, partial(_hook_trainer, libraries, name))
     return lambda: True
 
 
-def _hook_trainer(steps: StepTracker, name: str, module: ModuleType) -> None:
+def _hook_trainer(libraries: Libraries, name: str, module: ModuleType) -> None:
     def prepared(batch: Any, trainer: Any, *args: Any, **kwargs: Any) -> None:
         if trainer.model.training and isinstance(batch, dict):
-            steps.stated["samples"] = steps.stated.get("samples", 0) + len(batch["completion_ids"])
+            libraries.count("samples", len(batch["completion_ids"]))
 
     observe(getattr(module, name), "_prepare_inputs", after=untraced(prepared))

@@ -160,7 +160,8 @@ class DataHooks:
             recorder.event("pipeline", stages=self._stages)
             self._steps.topology.meshes.groups["pipeline"] = stages[0].group or self._torch.distributed.group.WORLD
         self._steps.in_pipeline = True
-        self._samples.forwarded(self._size([*args, target]), self._sample([*args, target]))
+        parts = kwargs.get("arg_mbs") or kwargs.get("target_mbs") or [[*args, target]]  # micro-batches, or the whole
+        self._samples.forwarded(sum(self._size(part) or 0 for part in parts) or None, self._sample(parts))
         self._steps.back_propagating()
         if self._steps.gradients.watching:  # all of a schedule's micro-batches count as one backward pass
             self._steps.gradients.pass_starts(None)

@@ -30,6 +30,10 @@ class Libraries:
     def _attach(self, name: str, module: ModuleType) -> None:
         _is_in_use[name] = load_adapter(name).attach(self)
 
+    def count(self, column: str, number: int) -> None:
+        """Add to the step's `samples` or `tokens`, in place of what the probe would count."""
+        self.steps.stated[column] = self.steps.stated.get(column, 0) + number
+
     def stage_called(self, args: Any, kwargs: Any) -> None:
         """Note the inputs of a pipeline's first stage, which runs several forward passes before a backward pass."""
         if self.data.model_called(args, kwargs):
