@@ -118,7 +118,7 @@ class _Adapter:
         observe(module.DistributedDataParallel, "forward", untraced(self._model_called, dispensable=True))
 
     def _unwrapped(self, model: Any) -> Any:
-        while isinstance(model, tuple(self._steps.modules.wrappers)):
+        while issubclass(type(model), tuple(self._steps.modules.wrappers)):
             model = model.module
         return model
 
