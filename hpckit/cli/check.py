@@ -1,6 +1,5 @@
 """The commands `check`, `collect` and `report`, which read runs and existing logs."""
 
-import contextlib
 import itertools
 import os
 import sys
@@ -11,7 +10,6 @@ import click
 
 from hpckit.cli import completion
 from hpckit.cli.output import exit_with_verdict, give_verdict, json_option, output_option, print_json, strict_option
-from hpckit.model.activity import line_cleared
 from hpckit.model.errors import HpckitError
 from hpckit.report.terminal.streams import for_stdout, pipe_may_close, print_message
 
@@ -115,8 +113,7 @@ def collect(
     if file:
         file.write(pieces)
     for piece in () if file else pieces:
-        with line_cleared() if sys.stdout.isatty() else contextlib.nullcontext():
-            click.echo(for_stdout(piece), nl=False)
+        print_piece(piece)
 
 
 @click.command()

@@ -32,6 +32,12 @@ def print_message(message: str) -> None:
         click.echo(printable_lines(message), err=True)
 
 
+def print_piece(data: bytes) -> None:
+    """Print a part of a long output, clear of the line that shows its progress."""
+    with line_cleared() if sys.stdout.isatty() else contextlib.nullcontext():
+        click.echo(for_stdout(data), nl=False)
+
+
 def for_stdout(data: bytes) -> bytes:
     """Return `data` unchanged for a pipe, and without its control codes for a terminal."""
     if not sys.stdout.isatty():
