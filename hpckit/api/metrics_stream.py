@@ -1,6 +1,6 @@
 """Yields the `metrics` table of runs in pieces, so that `collect` can write one that would not fit in memory."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 import pandas as pd
 
@@ -10,6 +10,7 @@ from hpckit.model.errors import HpckitError
 from hpckit.report.isolation import for_each_run, gathered_warnings
 from hpckit.store.files import stat_regular_file
 from hpckit.tables.metrics import public
+from hpckit.tables.run_data import RunData
 
 MAX_BYTES_AT_ONCE = 16 << 20
 _MAX_ROWS_KEPT = 300_000  # between the two looks
@@ -30,11 +31,18 @@ def metrics_pieces(jobs: Sequence[JobHandle]) -> Iterator[pd.DataFrame]:
     """Yield tables with the same columns, which takes a first look at every job. The first is empty only if all are."""
     kept: dict[str, pd.DataFrame] = {}
     room = _MAX_ROWS_KEPT
+    opened: dict[JobHandle, RunData] = {}  # at most one large run
+
+    def read(job: JobHandle) -> RunData:
+        if job not in opened:
+            opened.clear()
+            opened[job] = job.read(sampled=True)
+        return opened[job]
 
     def first_rows(job: JobHandle) -> pd.DataFrame:
         nonlocal room
         if is_too_large([job]):
-            heads = [piece.head(1).copy() for piece in _of_large_run(job, for_columns=True)]
+            heads = [piece.head(1).copy() for piece in _of_large_run(read(job), for_columns=True)]
             return pd.concat([head for head in heads if len(head)] or heads)
         table = job.table("metrics")
         if (room := room - len(table)) >= 0:
@@ -50,20 +58,20 @@ def metrics_pieces(jobs: Sequence[JobHandle]) -> Iterator[pd.DataFrame]:
         lambda kind: "string" if kind == "category" else kind
     )
     for job in tracked(with_rows, "writing runs"):
-        for piece in [kept.pop(job.name)] if job.name in kept else _pieces(job):
+        for piece in [kept.pop(job.name)] if job.name in kept else _pieces(job, read):
             if len(piece) or not len(heads[job]):
                 yield piece.reindex(columns=kinds.index).astype(kinds.to_dict())
 
 
-def _pieces(job: JobHandle) -> Iterable[pd.DataFrame]:
+def _pieces(job: JobHandle, read: Callable[[JobHandle], RunData]) -> Iterable[pd.DataFrame]:
     if is_too_large([job]):
-        return _of_large_run(job, for_columns=False)
+        return _of_large_run(read(job), for_columns=False)
     with gathered_warnings(job.name):
         return [job.table("metrics")]
 
 
-def _of_large_run(job: JobHandle, for_columns: bool) -> Iterator[pd.DataFrame]:
-    trainings = job.read(sampled=True).trainings
+def _of_large_run(run: RunData, for_columns: bool) -> Iterator[pd.DataFrame]:
+    trainings = run.trainings
     for number, data in enumerate(trainings):
         recorded = [public(data.recorded.head(1))] if for_columns else data.recorded_pieces()
         for pieces in (recorded, data.printed_pieces()):

@@ -11,7 +11,7 @@ import click
 from hpckit.cli import completion
 from hpckit.cli.output import exit_with_verdict, give_verdict, json_option, output_option, print_json, strict_option
 from hpckit.model.errors import HpckitError
-from hpckit.report.terminal.streams import for_stdout, pipe_may_close, print_message
+from hpckit.report.terminal.streams import for_stdout, pipe_may_close, print_message, print_piece
 
 _FORMAT_BY_EXTENSION = {"csv": "csv", "json": "json", "parquet": "parquet", "md": "markdown", "tex": "latex"}
 _OTHER_EXTENSIONS = ("xlsx", "xls", "tsv", "jsonl", "feather", "pkl", "h5", "gz", "zip", "xz", "bz2", "zst")

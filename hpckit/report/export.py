@@ -17,7 +17,7 @@ import pyarrow.compute as pc
 _NUMBER = r"[-+]?(?:[0-9]+(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?"
 # Where the decimal mark is a comma, a spreadsheet starts a cell at each semicolon, even inside quotes.
 _FORMULA_START = re.compile(rf'(?:^|(?<=[;\t\n]))(?=(?:[^\S\t\n]|")*(?!{_NUMBER}(?:[;\t\n]|\Z))[-+=@])')
-_CELLS_AT_ONCE = 1 << 19
+_CELLS_AT_ONCE = 1 << 17
 _PLAIN_RANGE = 1e-4, 1e10  # in which neither Arrow nor Python writes a float with an exponent
 
 

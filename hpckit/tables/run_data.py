@@ -117,14 +117,19 @@ class RunData:
         whole._summaries = self._summaries
         return whole
 
-    @cached_property
+    @property
     def trainings(self) -> list["RunData"]:
         """Each of the trainings that the job ran one after another; usually just this one.
 
         Where there are several, this object's own series and events are those of the main one, as a rule the last.
         """
         if not self.records or self._training is not None or self._training_count == 1:
-            return [self]
+            return [self]  # not kept, as that cycle would hold a large run's memory until the collector came
+        return self._several_trainings
+
+    @cached_property
+    def _several_trainings(self) -> list["RunData"]:
+        assert self.records
         trainings = []
         for number in range(self._training_count):
             training = RunData(self.name, self.records.of_training(number), None, self._sampled)
