@@ -15,6 +15,7 @@ from hpckit.api.logs_handle import LogJob, LogsHandle
 from hpckit.api.run import RunView, handle_of
 from hpckit.api.run_handles import DirectoryHandle, UnreadableRun, open_directory
 from hpckit.model.errors import HpckitError
+from hpckit.store.files import absolute
 from hpckit.store.known_runs import known_run_paths
 from hpckit.store.lookup import NoSuchRunError, find_run, matches_files, readable_runs_in
 from hpckit.store.run_directory import RunDirectory
@@ -63,7 +64,7 @@ class Opener:
         return [each for match in matches for each in self.open(match)]  # as if the shell had expanded it
 
     def _open_run(self, path: Path) -> Handle:
-        path = Path(os.path.abspath(path))
+        path = absolute(path)
         try:
             return self._remember(self._points.get(path) or open_run(path))
         except Exception as error:  # one run must not hide the others

@@ -41,6 +41,11 @@ def stat_regular_file(path: Path) -> os.stat_result | None:
     return state if stat.S_ISREG(state.st_mode) else None
 
 
+def absolute(path: Path) -> Path:
+    """Do as os.path.abspath does, without building a path again that is absolute already."""
+    return path if path.is_absolute() and ".." not in path.parts else Path(os.path.abspath(path))
+
+
 def is_real_directory(path: Path) -> bool:
     try:
         return stat.S_ISDIR(os.lstat(path).st_mode)

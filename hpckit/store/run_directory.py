@@ -21,6 +21,7 @@ from hpckit.model.status import Status, StatusCode
 from hpckit.model.text import valid_text
 from hpckit.store.files import (
     Record,
+    absolute,
     entries,
     owner_of,
     parse_record,
@@ -235,10 +236,11 @@ class RunDirectory:
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._known_origin: Record = {}
 
     @classmethod
     def open(cls: type[Directory], path: Path) -> Directory:
-        directory = cls(Path(os.path.abspath(path)))
+        directory = cls(absolute(path))
         require_readable(directory.path)
         if not os.path.lexists(directory.manifest_file):
             raise HpckitError(f"{path} is not a run directory: it has no run.json. Give a directory that hpckit made.")
@@ -281,9 +283,15 @@ class RunDirectory:
         return self.plan_file
 
     @property
+    def _origin(self) -> Record:
+        """When and how the run was made. Once the manifest is there, that never changes."""
+        self._known_origin = self._known_origin or _read_manifest(self.manifest_file)
+        return self._known_origin
+
+    @property
     def recorded(self) -> bool:
         """Whether `hpckit record` made the run, under a launcher that is not ours."""
-        return bool(_read_manifest(self.manifest_file).get("recorded"))
+        return bool(self._origin.get("recorded"))
 
     @property
     def git(self) -> Record | None:
@@ -373,7 +381,7 @@ class RunDirectory:
 
     @property
     def created(self) -> float:
-        return float(_read_manifest(self.manifest_file).get("created") or self.manifest_file.lstat().st_mtime)
+        return float(self._origin.get("created") or self.manifest_file.lstat().st_mtime)
 
     @property
     def touched(self) -> float:

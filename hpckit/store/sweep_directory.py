@@ -14,7 +14,15 @@ from hpckit.model.limits import MAX_POINTS
 from hpckit.model.one_pass import is_in_a_pass, once_in_a_pass
 from hpckit.model.plan import Plan
 from hpckit.model.status import Status
-from hpckit.store.files import Record, entries, read_part, size_and_checksum, stat_regular_file, subdirectories
+from hpckit.store.files import (
+    Record,
+    absolute,
+    entries,
+    read_part,
+    size_and_checksum,
+    stat_regular_file,
+    subdirectories,
+)
 from hpckit.store.run_directory import Attempt, RunDirectory, is_job
 
 _INDEX = "sweep.json"
@@ -221,7 +229,7 @@ def is_run(path: Path) -> bool:
 
 def open_run(path: Path) -> RunDirectory:
     """Open a run, a sweep, or a point of a sweep."""
-    path = Path(os.path.abspath(path))
+    path = absolute(path)
     if os.path.lexists(f"{path}/{_INDEX}"):
         return SweepDirectory.open(path)
     if path.name.isdecimal() and os.path.lexists(path.parent / _INDEX):
