@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from harness import exhaustive
 
 import hpckit
 
@@ -18,21 +19,23 @@ def summary(machine, sweep):
 @pytest.mark.slow
 @pytest.mark.cluster
 @pytest.mark.torch
-def test_from_the_data_to_a_table_and_to_a_colleague(cluster):
-    small = ("--cpus-per-rank", 1, "--set", "params.epochs=3", "--sweep", "params.seed=1,2")
+@pytest.mark.parametrize("rates", [[0.1], exhaustive([0.1, 0.01])], ids=len)
+def test_from_the_data_to_a_table_and_to_a_colleague(cluster, rates):
+    grid = ("--sweep", f"params.lr={','.join(map(str, rates))}", "--sweep", "params.seed=1,2")
+    small = ("--cpus-per-rank", 1, "--set", "params.epochs=3", *grid)
     cluster.submit("chain/prepare", "--run-dir", "mine/prepare")
     train = cluster.submit("chain/train", *small, "--after", "mine/prepare", "--run-dir", "mine/train")
     cluster.submit("chain/evaluate", "--cpus-per-rank", 1, "--after-each", train, "--run-dir", "mine/evaluate")
     assert cluster.wait("mine/evaluate").report["state"] == "completed"
     assert cluster.wait(train).report["verdict"] == "pass"
     table, rows = summary(cluster, "mine/evaluate"), hpckit.runs("mine/evaluate")
-    assert table[["params.lr", "n"]].to_numpy().tolist() == [[0.1, 2], [0.01, 2]]
+    assert table[["params.lr", "n"]].to_numpy().tolist() == [[rate, 2] for rate in rates]
     means = rows.groupby("params.lr", sort=False)["test.accuracy"].mean().tolist()
     assert table["test.accuracy.mean"].tolist() == pytest.approx(means)
-    assert means[0] > max(means[1], 0.85)
-
-    rates = hpckit.compare(rows[rows["params.lr"] == 0.1], rows[rows["params.lr"] == 0.01])
-    assert "inputs" not in [finding.id for finding in rates.findings], "each has its own model by design"
+    assert means[0] > max([*means[1:], 0.85])
+    for rate in rates[1:]:
+        findings = hpckit.compare(rows[rows["params.lr"] == 0.1], rows[rows["params.lr"] == rate]).findings
+        assert "inputs" not in [finding.id for finding in findings], "each has its own model by design"
 
     packed = cluster.hpckit("pack", "mine/evaluate", "-o", "table.tar.gz")
     assert "model.pt" in packed.stderr
