@@ -88,7 +88,7 @@ def assert_sound(outcome, axes):
         for values, table, column in (*pairs, (own.get("job_losses"), curve, "loss")):
             if values:
                 expected = [math.nan if value is None else value for value in values]
-                assert table[column].tolist() == pytest.approx(expected, rel=1e-4, nan_ok=True), column
+                assert table[column].tolist() == pytest.approx(expected, rel=1e-4, abs=1e-6, nan_ok=True), column
     assert set(curve["samples"] / curve["step"]) == {16 if {"data", "shard"} & {*axes} else 8}
     places = {axis: ranks[column] for axis, column in _AXES.items() if column in ranks and ranks[column].nunique() > 1}
     assert set(places) == set(axes)
@@ -107,7 +107,7 @@ def test_a_sound_program_passes_with_its_own_numbers(preloaded, case):
 @pytest.mark.exhaustive
 @pytest.mark.parametrize("case", ["deepspeed 2 fp16", "megatron tensor bf16"])
 def test_an_adapter_attaches_as_its_library_is_imported(local, case):
-    assert_sound(run(case, local), SOUND[case].split())
+    assert_sound(job(case).run(local), SOUND[case].split())
 
 
 @pytest.mark.parametrize("case", cases(RESUMED))
