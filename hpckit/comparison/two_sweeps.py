@@ -148,7 +148,9 @@ def _coverage_findings(pairing: _Pairing) -> list[Finding]:
         fix = "add the missing points with `hpckit resume SWEEP --sweep KEY=VALUE`, or choose some with --where"
         status: FindingStatus = "warn" if pairing.configurations else "unknown"
         findings.append(Finding("points", status, f"no point of the same values: {'; '.join(alone)}", fix=fix))
-    if left_out := {run: why for pair in pairing.configurations for each in pair for run, why in each.left_out.items()}:
+    of_sides = (item for pair in pairing.configurations for each in pair for item in each.left_out.items())
+    once_each = {(run.origin, run.name): (run, why) for run, why in of_sides}  # a run may be on both sides
+    if left_out := dict(once_each.values()):
         message = f"{counted(len(left_out), 'run')} left out: {name_left_out(left_out)}"
         findings.append(Finding("repeats", "warn", message, fix="`hpckit check` says what is wrong with a run"))
     return findings

@@ -161,6 +161,12 @@ def test_the_configurations_of_one_sweep(cli):
         assert cli("compare", "sw", *words).exit_code == 2
 
 
+def test_a_run_on_both_sides_is_left_out_once():
+    made_up_sweep("sw", {0.1: RATES[0.001]}, failed=[2])
+    findings = hpckit.compare("sw", "sw").findings
+    assert [each.message for each in findings if each.id == "repeats"] == ["1 run left out: sw/2 (failed)"]
+
+
 def test_one_of_many_comparisons_may_be_chance():
     runs = hpckit.runs(made_up_sweep("sw", {1: RATES[0.001], 2: [1.37, 1.395, 1.41], 3: [1.39, 1.36, 1.38]}))
     assert hpckit.compare(runs[:3], runs[3:6]).table["result"].tolist() == ["different"]
