@@ -71,3 +71,9 @@ def test_the_probe_initialises_no_backend(local):
     outcome = run_jax(local, "only_imports")
     assert (outcome.report["state"], outcome.alarms) == ("completed", [])
     assert outcome.run.ranks["backend"].isna().all()
+
+
+@pytest.mark.exhaustive
+def test_a_stuck_process_is_named(local):
+    first = run_jax(local, "stuck", "--set", "hang_after=8s", "--set", "on_hang=cancel").first
+    assert (first["id"], first["ranks"]) == ("hang", [1]), first

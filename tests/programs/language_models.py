@@ -84,8 +84,13 @@ kinds |= {"lengths": WithLengths, "recomputed": Recomputed, "categorical": Tabul
 model = kinds.get(case, LanguageModel)(*[0] * (case == "padding_index"))
 if case == "compiled":
     model = torch.compile(model, backend="eager", fullgraph=True)
-model = model if case == "plain" else nn.parallel.DistributedDataParallel(model)
-optimizer, counts = torch.optim.SGD(model.parameters(), 0.1), []
+if case == "tensor_parallel":
+    from torch.distributed.device_mesh import init_device_mesh
+    from torch.distributed.tensor import parallel
+
+    parallel.parallelize_module(model, init_device_mesh("cpu", (2,)), {"head": parallel.ColwiseParallel()})
+model = model if case in ("plain", "tensor_parallel") else nn.parallel.DistributedDataParallel(model)
+optimizer, counts = torch.optim.SGD(model.parameters(), 0.1, foreach=False), []
 for args, kwargs, tokens in batches():
     optimizer.zero_grad()
     passes = 2 if case == "accumulated" else 1

@@ -95,3 +95,9 @@ def test_tokens_are_the_programs_own(forking_local, case):
     assert curve["tokens"].iloc[-1] == sum(map(sum, by_rank))
     seconds = probed[probed["step"] == 12]["step_time_s"].mean()
     assert curve["global_tokens_per_s"].iloc[-1] == pytest.approx((by_rank[0][-1] + by_rank[1][-1]) / seconds)
+
+
+@pytest.mark.exhaustive
+def test_the_tokens_of_a_tensor_group_count_once(forking_local):
+    outcome = completed(run_bare(torch_job("language_models.py", "tensor_parallel"), forking_local))
+    assert outcome.run.curve["tokens"].iloc[-1] == sum(outcome.printed(0)[0]["tokens"])

@@ -47,6 +47,7 @@ def lengths(run):
     return list(curve.groupby("training").size()) if "training" in curve else [len(curve)]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", [logging_run, printing_run])
 @pytest.mark.parametrize(
     ("reports", "expected"),
@@ -63,6 +64,7 @@ def test_steps_that_start_again(make, reports, expected):
     assert lengths(make(reports)) == expected
 
 
+@pytest.mark.slow
 def test_a_fold_begins_a_training_whatever_its_loss():
     assert lengths(logging_run(steps([1.0] * 20, fold=0) + steps([0.9] * 20, fold=1))) == [20, 20]
 
