@@ -123,6 +123,7 @@ def zero():
     os.environ["DS_ACCELERATOR"] = "cpu"
     import deepspeed
 
+    deepspeed.ops.__compatible_ops__["deepspeed_shm_comm"] = False  # which takes minutes to compile
     settings = {"train_micro_batch_size_per_gpu": tiny.BATCH, "zero_optimization": {"stage": 3 if "3" in WORDS else 2}}
     optimizer = torch.optim.AdamW(NETWORK.parameters())
     engine = deepspeed.initialize(model=NETWORK, optimizer=optimizer, config=settings)[0]
