@@ -8,6 +8,7 @@ from hpckit.model.finding import NOTE, Finding
 from hpckit.model.plan import Plan
 from hpckit.model.text import counted
 from hpckit.model.units import format_time
+from hpckit.records.guard_log import GuardLog
 from hpckit.records.training_events import Trial
 from hpckit.tables.run_data import RunData
 
@@ -22,13 +23,25 @@ def check(data: RunData) -> list[Finding]:
     plan = data.plan
     if not plan or not plan.trial or not data.records:
         return []
-    if data.state == "completed":
+    printed = printed_steps(data)
+    taken = counted(printed, data.step_unit) if printed else counted(plan.trial, "step")
+    if data.state == "completed" and printed > plan.trial:
+        message = f"the program ended by itself, after {taken}, before the guard had read those in its output"
+    elif data.state == "completed":
         message = f"the program ended by itself, before more than {counted(plan.trial, 'step')} were counted"
     elif data.records.status.code == "trial":
-        message = f"stopped after {counted(plan.trial, 'step')}{_estimate(data, plan)}"
+        message = f"stopped after {taken}{_estimate(data, plan)}"
     else:
         return []
     return [Finding(ID, "unknown", message, reason=NOTE)]
+
+
+def printed_steps(data: RunData) -> int:
+    """Count the steps of a program that only prints them. The ranks themselves count all others."""
+    if not data.loss_is_printed or len(data.steps("probe")) or len(data.steps("api")) or data.curve.empty:
+        return 0
+    first, second, last = data.curve["step"].iloc[0], data.curve["step"].iloc[:2].max(), data.curve["step"].max()
+    return int(last - first + max(min(second - first, first), 1))  # with those before its first line
 
 
 def _estimate(data: RunData, plan: Plan) -> str:
@@ -53,7 +66,11 @@ def _seconds_per_step(data: RunData) -> float | None:
     curve = data.curve.dropna(subset="elapsed_s")
     later = curve.iloc[(len(curve) - 1) // 2 :][["elapsed_s", "step"]].astype(float)
     seconds, count = later.max() - later.min()
-    return float(seconds / count) if seconds > 0 and count > 0 and data.step_unit == "step" else None
+    if data.step_unit != "step" or not data.records or not data.records.attempts:
+        return None
+    if seconds > 0 and count > 0:
+        return float(seconds / count)
+    return GuardLog(data.records.attempts[-1]).last("pace").get("step_s")
 
 
 def _length(data: RunData, plan: Plan) -> tuple[int, str] | None:

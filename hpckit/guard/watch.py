@@ -11,7 +11,8 @@ import numpy as np
 
 from hpckit.checks.runner import run_checks
 from hpckit.checks.training.loss_curve import NAN_ID
-from hpckit.guard.alarms import Countdown, Moment, alarms_in, weights_are_sound
+from hpckit.checks.trial import printed_steps
+from hpckit.guard.alarms import MIN_STEPS, Countdown, Moment, alarms_in, weights_are_sound
 from hpckit.guard.notify import notify
 from hpckit.model.finding import Finding, VerdictSoFar
 from hpckit.model.status import Status
@@ -25,6 +26,8 @@ from hpckit.tables.run_data import RunData
 
 _MIN_INTERVAL_S = 5
 _CPU_SHARE = 1 / 65  # of one core, for the checks
+_MAX_CPU_SHARE = 1 / 10  # where a cancellation depends on them
+_MAX_INTERVAL_S = 45  # with on_fail: the second check of what cannot clear then still comes within a minute
 _LOSS_INTERVAL_S = 10
 _RUNNING = Status("running")
 
@@ -71,6 +74,7 @@ class Guard:
         self._known = {(each.id, each.status) for log in logs for each in log.alarms}
         self._so_far: VerdictSoFar | None = None
         self._has_asked_to_end, self._loss_was_finite, self._loss_read_at = False, True, 0.0
+        self._printed: list[tuple[float, float]] = []  # in a trial: when the logs last grew, and their steps by then
 
     def is_due(self) -> bool:
         """Whether to check now: when the budget allows it, and sooner where a cancellation depends on it."""
@@ -79,9 +83,12 @@ class Guard:
         deadline = self._countdown.next_deadline(watch.checked_at)
         if deadline is not None and now >= deadline:
             return True
+        shortest_s, usual_s = watch.cost_s / _MAX_CPU_SHARE, watch.cost_s / _CPU_SHARE
         if self._countdown.is_counting or self._trial:
-            return waited_s >= max(min_interval_s() / 2, 10 * watch.cost_s)
-        return waited_s >= max(min_interval_s(), watch.cost_s / _CPU_SHARE) or self._loss_turned_nan(now)
+            return waited_s >= max(min_interval_s() / (5 if self._trial else 2), shortest_s)
+        if self._on_fail:
+            usual_s = max(min(usual_s, _MAX_INTERVAL_S), shortest_s)
+        return waited_s >= max(min_interval_s(), usual_s) or self._loss_turned_nan(now)
 
     def check(self) -> None:
         data = self.watch.check()
@@ -96,8 +103,8 @@ class Guard:
             attempt.add_guard_event("verdict", **asdict(so_far))
         if self._on_fail:
             self._cancel_if_due(_of_current_try(findings, data), _moment(data, self.watch.checked_at))
-        if self._trial and _printed_steps(data) >= self._trial:
-            attempt.ask_to_end("trial")
+        if self._trial and (steps := printed_steps(data)):
+            self._end_trial_if_due(steps, _last_printed_at(attempt))
         if new and attempt.notify_script.exists():
             notify(attempt, "alarm", self._report())
 
@@ -109,6 +116,18 @@ class Guard:
             self._attempt.ask_to_end("save" if may_save else "kill")
             self._has_asked_to_end = True
 
+    def _end_trial_if_due(self, steps: int, printed_at: float) -> None:
+        """Time the steps, as printed lines seldom have a clock. That takes two checks, so the first ends no trial."""
+        is_first = not self._printed
+        if is_first or steps > self._printed[-1][1]:
+            self._printed.append((printed_at, steps))
+        if steps >= self._trial and not is_first and not self._has_asked_to_end:
+            (since, before), (until, _) = self._printed[(len(self._printed) - 1) // 2], self._printed[-1]
+            if until > since and steps > before:
+                self._attempt.add_guard_event("pace", step_s=(until - since) / (steps - before))
+            self._attempt.ask_to_end("printed")
+            self._has_asked_to_end = True
+
     def _loss_turned_nan(self, now: float) -> bool:
         """Read the latest loss, which costs next to nothing, while the checks of a long run are far apart."""
         if not self._on_fail or now - max(self._loss_read_at, self.watch.checked_at) < _LOSS_INTERVAL_S:
@@ -116,7 +135,9 @@ class Guard:
         self._loss_read_at = now
         loss = read_progress(self.watch.directory).loss
         was_finite, self._loss_was_finite = self._loss_was_finite, loss is None or math.isfinite(loss)
-        return was_finite and not self._loss_was_finite
+        # The first NaN only warns, and those after it fail.
+        may_get_worse = any((each.id, each.status) == (NAN_ID, "warn") for each in self.watch.findings)
+        return (was_finite or may_get_worse) and not self._loss_was_finite
 
 
 def _of_current_try(findings: list[Finding], data: RunData) -> list[Finding]:
@@ -140,11 +161,9 @@ def _moment(data: RunData, now: float) -> Moment:
     curve, probed = data.curve, data.steps("probe")
     ends_in_nan = [not np.isfinite(each["loss"][reported(each, "loss")].tail(1)).all() for each in (curve, probed)]
     counter, steps = ("curve", curve) if probed.empty or ends_in_nan == [True, False] else ("probe", probed)
-    return Moment(now, float(steps["step"].max()) if len(steps) else None, counter)
+    scale = MIN_STEPS if counter == "curve" and data.step_unit == "epoch" else 1  # twenty epochs may take days
+    return Moment(now, scale * float(steps["step"].max()) if len(steps) else None, counter)
 
 
-def _printed_steps(data: RunData) -> float:
-    """Count the steps of a program that only prints them. The ranks themselves count all others."""
-    if not data.loss_is_printed or len(data.steps("probe")) or len(data.steps("api")) or data.curve.empty:
-        return 0
-    return float(data.curve["step"].max() - data.curve["step"].min() + 1)
+def _last_printed_at(attempt: Attempt) -> float:
+    return max(each.log.stat().st_mtime for host in attempt.hosts() for each in attempt.wrappers_on(host))

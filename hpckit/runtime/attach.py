@@ -6,7 +6,7 @@ import os
 import sys
 from types import ModuleType
 
-from . import exits, imports, jax_cluster, stacks, stopping, used_files
+from . import exits, imports, jax_cluster, stacks, stopping, trial, used_files
 from .adapters import mpi
 from .recorder import recorder
 
@@ -26,6 +26,8 @@ def attach() -> None:
     used_files.watch()
     imports.when_imported("torch", _probe_torch)
     imports.when_imported("jax", lambda jax: imports.load_adapter("jax").attach())
+    if trial.STEPS:
+        trial.stop_when_printed()
 
 
 def _probe_torch(torch: ModuleType) -> None:

@@ -96,7 +96,7 @@ def log(step: float | None = None, split: str = "train", epoch: float | None = N
     recorder.metric(row)
     recorder.flush_if_small()
     if trial.STEPS and known_split == "train":
-        trial.logged(row.get("step", row.get("global_step")), metrics)
+        trial.logged(row.get("step", row.get("global_step")), row.get("epoch"), metrics)
 
 
 def _warn_once(message: str) -> None:

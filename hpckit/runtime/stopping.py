@@ -56,7 +56,7 @@ class _Listener:
         """Whether a signal, the warning of the time limit or the guard has asked this rank to stop."""
         if not self.asked and time.monotonic() - self._polled_at >= _POLL_INTERVAL_S:
             self._polled_at = time.monotonic()
-            if _has_marker("warning", "cancel.save"):
+            if has_marker("warning", "cancel.save"):
                 self.asked = True
         return self.asked
 
@@ -120,7 +120,7 @@ def should_stop() -> bool:
     if not _listener.started:
         _listener.start()
     if _any_rank_is_asked(_listener):
-        if _has_marker("cancel.kill"):  # the guard's KILL did not reach this rank, and its weights may be damaged
+        if has_marker("cancel.kill"):  # the guard's KILL did not reach this rank, and its weights may be damaged
             os._exit(_STOPPED_EXIT_CODE)
         _listener.agreed = True
         guarded(_redirect_broken_pipes)()
@@ -141,7 +141,7 @@ def count_as_stopped() -> None:
         _listener.start()
 
 
-def _has_marker(*names: str) -> bool:
+def has_marker(*names: str) -> bool:
     try:
         return not set(names).isdisjoint(os.listdir(_ATTEMPT))  # NFS remembers for a minute that a name was missing
     except OSError:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import signal
 from collections import Counter
 from typing import Any, Iterable
 
@@ -22,27 +23,55 @@ class _LoggedSteps:
 
     def __init__(self) -> None:
         self._first: float | None = None
-        self._stride = 0.0
+        self._stride = self._last = self._before_return = self._in_earlier_epochs = 0.0
+        self._epoch: float | None = None
         self._calls: Counter[str] = Counter()
 
-    def add(self, step: float | None, names: Iterable[str]) -> float:
+    def add(self, step: float | None, epoch: float | None, names: Iterable[str]) -> float:
         """Return how many steps this process has taken, with those that it did not log."""
         if step is None:
             self._calls.update(names)
             return max(self._calls.values(), default=0)
+        if self._first is not None and step == self._first and (step < self._last or epoch != self._epoch):
+            self._in_earlier_epochs += self._in_this_epoch(self._first)  # it counts each epoch's steps anew
+            self._last, self._before_return = step, self._last
+        elif self._last == self._first and step > self._before_return > self._last:
+            self._in_earlier_epochs = 0  # it goes on counting, so that was a summary under its epoch's number
         if self._first is None or step < self._first:
-            self._first, self._stride = step, 0.0
+            self._first, self._last, self._stride = step, step, 0.0
         self._stride = self._stride or step - self._first
-        return step - self._first + max(min(self._stride, self._first), 1)
+        self._last, self._epoch = max(step, self._last), epoch
+        return self._in_earlier_epochs + self._in_this_epoch(self._first)
+
+    def _in_this_epoch(self, first: float) -> float:
+        return self._last - first + max(min(self._stride, first), 1)
 
 
 _logged = _LoggedSteps()
 
 
-def logged(step: float | None, names: Iterable[str]) -> None:
+def logged(step: float | None, epoch: float | None, names: Iterable[str]) -> None:
     """Note a training report of `hpckit.log`, and end the trial if that was its last."""
-    if not recorder.step and _logged.add(step, names) >= STEPS:
+    if not recorder.step and _logged.add(step, epoch, names) >= STEPS:
         stop()
+
+
+def stop_when_printed() -> None:
+    """Stop this process once the guard has read the trial's steps in what the program prints."""
+    pid = os.getpid()
+
+    def look() -> None:
+        if os.getpid() == pid and stopping.has_marker("cancel.printed"):
+            signal.pthread_kill(recorder.main_thread, signal.SIGURG)
+
+    def interrupted(number: int, frame: object) -> None:
+        if stopping.has_marker("cancel.printed"):
+            signal.signal(number, signal.SIG_DFL)
+            stop()
+
+    signal.signal(signal.SIGURG, interrupted)  # which does nothing by default, and which programs leave alone
+    recorder.on_tick.append(look)
+    recorder.start_ticking()
 
 
 def stop(**schedule: Any) -> None:

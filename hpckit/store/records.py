@@ -111,6 +111,10 @@ class _Verdict(_Event):
     ids: list[str]
 
 
+class _Pace(_Event):
+    step_s: Number
+
+
 class _Notified(_Event):
     of: str
 
@@ -199,6 +203,7 @@ _EVENTS: dict[str, type[_Schema]] = {
     "held_back": _Alarm,
     "cancel": _Cancel,
     "verdict": _Verdict,
+    "pace": _Pace,
     "notified": _Notified,
     "after_unchecked": _Unchecked,
 }

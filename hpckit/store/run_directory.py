@@ -168,7 +168,7 @@ class Attempt:
         with (self.path / "guard.jsonl").open("a") as file:
             file.write(json.dumps({"time": time.time(), "event": event, **fields}) + "\n")
 
-    def ask_to_end(self, how: Literal["save", "kill", "trial"]) -> None:
+    def ask_to_end(self, how: Literal["save", "kill", "printed"]) -> None:
         """Ask the batch script to end the ranks. runtime/shell/guard.sh describes the ways."""
         write_atomically(self.path / f"cancel.{how}", "")
 

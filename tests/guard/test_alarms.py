@@ -1,13 +1,20 @@
 """When an alarm of a running job cancels it."""
 
+import time
+from types import SimpleNamespace
+
 import pytest
+from made_up import MadeUpRun, probed
 from partial_runs import VIEWS, moments, seen_at
 from scenarios import FAULTS, HEALTHY
 
 from hpckit.checks.live import RULES
 from hpckit.checks.runner import run_checks
 from hpckit.guard.alarms import Countdown, Moment, alarms_in, weights_are_sound
+from hpckit.guard.watch import Guard, Watch
 from hpckit.model.finding import CHECK_IDS, Finding
+from hpckit.model.status import Progress
+from hpckit.store.run_directory import RunDirectory
 
 NAN, DRIFT = Finding("nan-loss", "fail", ""), Finding("replicas", "fail", "")
 SCHEDULE = Finding("lr-schedule", "warn", "", reason="negligible")
@@ -88,3 +95,34 @@ def test_a_fault_is_an_alarm_before_the_run_ends():
     name = next(name for name, fault in FAULTS.items() if (fault.id, fault.status) == ("replicas", "fail"))
     findings = run_checks(seen_at(name, moments(name, 8)[-2], "in-time"), diagnosis=False)
     assert ("replicas", "fail") in [(alarm.id, alarm.status) for alarm in alarms_in(findings)]
+
+
+@pytest.fixture
+def late_guard():
+    """The guard of a job with `on_fail: cancel` whose checks cost 2 s, as after a million steps."""
+    made = MadeUpRun(ranks=1, on_fail=["cancel"])
+    made.rank(0, probed([1.0, 0.5, 0.3, 0.2, float("nan")]))
+    directory = RunDirectory(made.path)
+    guard = Guard(Watch(directory, directory.attempt(0)), dict)
+    guard.watch.cost_s = 2
+    return guard
+
+
+def test_with_on_fail_the_checks_of_a_long_run_stay_under_a_minute_apart(late_guard, monkeypatch):
+    monkeypatch.setenv("HPCKIT_GUARD_INTERVAL_S", "5")
+    monkeypatch.setattr("hpckit.guard.watch.read_progress", lambda directory: Progress(loss=0.1))
+    late_guard.watch.checked_at = time.monotonic()
+    assert not late_guard.is_due()
+    late_guard.watch.checked_at -= 46
+    assert late_guard.is_due()
+
+
+def test_a_nan_that_only_warns_so_far_is_checked_again_soon(late_guard, monkeypatch):
+    clock = SimpleNamespace(monotonic=lambda: 1000.0, process_time=lambda: 0.0)
+    monkeypatch.setattr("hpckit.guard.watch.time", clock)
+    late_guard.watch.checked_at = 989
+    assert late_guard.is_due()
+    late_guard.check()
+    assert [(each.id, each.status) for each in alarms_in(late_guard.watch.findings)] == [("nan-loss", "warn")]
+    clock.monotonic = lambda: 1011.0
+    assert late_guard.is_due()

@@ -36,11 +36,33 @@ def test_a_trial_exits_by_its_verdict_also_where_only_one_rank_counts_steps(loca
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("machine", [exhaustive("local")], indirect=True)
+@pytest.mark.parametrize("machine", [case("local"), exhaustive("cluster")], indirect=True)
 def test_the_guard_ends_the_trial_of_a_program_that_only_prints(machine):
-    outcome = machine.run("--trial", 20, *PROGRAM, "prints", env={"HPCKIT_GUARD_INTERVAL_S": "0.2"})
+    command = f"--set=command=python {PROGRAMS / 'guarded.py'} prints handles --steps=100000 && touch evaluated"
+    outcome = machine.run("--trial", 20, *ONE_BY_TWO, command, env={"HPCKIT_GUARD_INTERVAL_S": "0.2"})
     assert (outcome.exit_code, outcome.alarms) == (0, [])
     assert outcome.run.curve["step"].max() >= 20
+    assert sorted(path.name for path in Path().iterdir() if path.is_file()) == ["cleaned-up-0", "cleaned-up-1"]
+    assert "100,000 steps" in outcome.finding("trial")["message"]
+
+
+@pytest.mark.parametrize(
+    ("reports", "expected"),
+    [
+        ([(step, None) for step in range(10, 60, 10)], 50),
+        ([(step, epoch) for epoch in range(3) for step in range(20)], 60),
+        ([(step, None) for _ in range(3) for step in (10, 20)], 60),
+        ([(0, epoch) for epoch in range(3)], 3),  # it logs every hundredth step of a short epoch
+        ([(step, 0) for step in (1, 1, 2, 2, 3, 3)], 3),
+        ([(step, None) for step in (10, 20, 1, 30, 40, 2, 50)], 50),  # with each epoch's summary under its number
+        ([(step, None) for step in (1, 2, 3, 1, 4, 5, 6, 2, 7)], 7),
+    ],
+)
+def test_logged_steps_are_counted_also_where_each_epoch_starts_anew(reports, expected):
+    from hpckit.runtime.trial import _LoggedSteps
+
+    steps = _LoggedSteps()
+    assert [steps.add(step, epoch, ["loss"]) for step, epoch in reports][-1] == expected
 
 
 @pytest.mark.torch

@@ -8,9 +8,10 @@
 #
 # Whoever wants the ranks ended leaves a file in the attempt, so that a client or a rank on another host can too:
 #
-#   cancel.save   a finding of on_fail; a program that calls should_stop() may save first
-#   cancel.kill   the same, but the weights may be damaged, so nothing must save them
-#   cancel.trial  a rank has taken the steps of the trial
+#   cancel.save     a finding of on_fail; a program that calls should_stop() may save first
+#   cancel.kill     the same, but the weights may be damaged, so nothing must save them
+#   cancel.trial    a rank has taken the steps of the trial
+#   cancel.printed  the guard has read those steps in a log; each Python stops by itself when it sees this
 
 # shellcheck disable=SC2034,SC2154  # it shares variables with attempt.sh
 hpckit_guard_shell='' hpckit_guard_python=''
@@ -94,7 +95,7 @@ hpckit_pause() { # SECONDS report|cancel|trial: waits, and tells the batch shell
 hpckit_on_cancel_request() {
   local why=on-fail
   [[ -e $hpckit_dir/cancel.save || -e $hpckit_dir/cancel.kill ]] || why=trial
-  [[ $why == on-fail || -e $hpckit_dir/cancel.trial ]] || return 0
+  [[ $why == on-fail || -e $hpckit_dir/cancel.trial || -e $hpckit_dir/cancel.printed ]] || return 0
   hpckit_read_reports
   [[ -z $hpckit_why$hpckit_launcher_status && ! -e $hpckit_dir/failed ]] || return 0 # it is ending by itself
   hpckit_restarts_left=0
@@ -132,6 +133,7 @@ hpckit_let_ranks_save() {
 
 # The ranks that have taken their steps wait, as one that left would make the others fail. Some may count no steps.
 hpckit_end_trial() {
+  [[ ! -e $hpckit_dir/cancel.printed ]] || hpckit_wait_for_launcher 3 trial
   local arrived=0 now since=$SECONDS
   while now=$(hpckit_count trial) && ((now > 0 && now < HPCKIT_TRIAL_RANKS)); do
     ((now == arrived)) || arrived=$now since=$SECONDS
