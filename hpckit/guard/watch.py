@@ -19,6 +19,7 @@ from hpckit.model.status import Status
 from hpckit.model.units import wait_s
 from hpckit.records.events import Training
 from hpckit.records.guard_log import GuardLog
+from hpckit.store.files import stat_regular_file
 from hpckit.store.run_directory import Attempt, RunDirectory
 from hpckit.tables.metrics import reported
 from hpckit.tables.progress import read_progress
@@ -91,6 +92,7 @@ class Guard:
         return waited_s >= max(min_interval_s(), usual_s) or self._loss_turned_nan(now)
 
     def check(self) -> None:
+        printed_at = _last_printed_at(self._attempt) if self._trial else 0  # the logs are among the first to be read
         data = self.watch.check()
         findings, attempt = self.watch.findings, self._attempt
         alarms = alarms_in(findings)
@@ -104,7 +106,7 @@ class Guard:
         if self._on_fail:
             self._cancel_if_due(_of_current_try(findings, data), _moment(data, self.watch.checked_at))
         if self._trial and (steps := printed_steps(data)):
-            self._end_trial_if_due(steps, _last_printed_at(attempt))
+            self._end_trial_if_due(steps, printed_at)
         if new and attempt.notify_script.exists():
             notify(attempt, "alarm", self._report())
 
@@ -166,4 +168,5 @@ def _moment(data: RunData, now: float) -> Moment:
 
 
 def _last_printed_at(attempt: Attempt) -> float:
-    return max(each.log.stat().st_mtime for host in attempt.hosts() for each in attempt.wrappers_on(host))
+    states = (stat_regular_file(each.log) for host in attempt.hosts() for each in attempt.wrappers_on(host))
+    return max((state.st_mtime for state in states if state), default=time.time())

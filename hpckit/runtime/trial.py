@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import signal
+import sys
 from collections import Counter
 from typing import Any, Iterable
 
@@ -58,6 +59,8 @@ def logged(step: float | None, epoch: float | None, names: Iterable[str]) -> Non
 
 def stop_when_printed() -> None:
     """Stop this process once the guard has read the trial's steps in what the program prints."""
+    if recorder.nested and getattr(sys, "argv", None) == ["-c"]:
+        return  # such as multiprocessing's resource tracker, which has to outlive the program
     pid = os.getpid()
 
     def look() -> None:

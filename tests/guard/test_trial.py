@@ -38,12 +38,13 @@ def test_a_trial_exits_by_its_verdict_also_where_only_one_rank_counts_steps(loca
 @pytest.mark.slow
 @pytest.mark.parametrize("machine", [case("local"), exhaustive("cluster")], indirect=True)
 def test_the_guard_ends_the_trial_of_a_program_that_only_prints(machine):
-    command = f"--set=command=python {PROGRAMS / 'guarded.py'} prints handles --steps=100000 && touch evaluated"
+    command = f"--set=command=python {PROGRAMS / 'guarded.py'} prints handles locks --steps=100000 && touch evaluated"
     outcome = machine.run("--trial", 20, *ONE_BY_TWO, command, env={"HPCKIT_GUARD_INTERVAL_S": "0.2"})
     assert (outcome.exit_code, outcome.alarms) == (0, [])
     assert outcome.run.curve["step"].max() >= 20
     assert sorted(path.name for path in Path().iterdir() if path.is_file()) == ["cleaned-up-0", "cleaned-up-1"]
     assert "100,000 steps" in outcome.finding("trial")["message"]
+    assert len(list(outcome.run.path.rglob("rank*.trial"))) == 2, "multiprocessing's helper is left to end by itself"
 
 
 @pytest.mark.parametrize(

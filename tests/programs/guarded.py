@@ -2,10 +2,11 @@
 
 nan: from step 10 on; sockets: NCCL's line for TCP; listens: saves when should_stop() says; handles: saves at TERM;
 prints: its loss, and logs nothing; rank-0: only that rank logs; 30: takes that many steps;
-raises: at step 13.
+raises: at step 13; locks: holds a semaphore of multiprocessing.
 """
 
 import itertools
+import multiprocessing
 import os
 import signal
 import sys
@@ -18,6 +19,8 @@ does, rank = set(sys.argv[1:]), os.environ["RANK"]
 last = next((int(word) for word in does if word.isdecimal()), None)
 if "sockets" in does:
     print("node:1:1 [0] NCCL INFO Using network Socket")
+if "locks" in does:
+    lock = multiprocessing.get_context("spawn").Lock()
 if "handles" in does:
     signal.signal(signal.SIGTERM, lambda *_: Path("saved").touch())
 try:
