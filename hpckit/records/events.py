@@ -216,6 +216,8 @@ class Part(Sketched):
     axis: StrictStr | None = None  # None: no library averages their gradients
     tensors: Count = 0
     whole_model: StrictBool = False  # nor those of any other parameter of the model
+    # Those of `names` that the program may have split by hand, and whether their layer is `standard` or `custom`.
+    doubts: dict[StrictStr, StrictStr] = field(default_factory=dict)
 
 
 @event_type("topology")

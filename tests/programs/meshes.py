@@ -168,8 +168,22 @@ def tp():
     def clip():  # BLOOM's bug
         if FAULT in ("clipped_on_one_rank", "deep") and RANK == 0:
             nn.utils.clip_grad_norm_(norms, 0.01)
+        elif FAULT in ("norm_drifts", "head_drifts") and RANK == 0:
+            (norms[0] if FAULT == "norm_drifts" else model.head.bias).grad.neg_()
 
     return train(model, batches(0, 1), clip, tiny.sgd(model, 0.3 if FAULT != "deep" else 0.01))
+
+
+def tp_by_hand():
+    """Each rank scales its own half of the hidden units, by a plain tensor."""
+    model = split(Language(), mesh_of(WORLD)[0])
+    for block in model.blocks:
+        owner = block.up if FAULT == "in_a_standard_layer" else block
+        owner.gain = nn.Parameter(torch.ones(16) + (RANK if FAULT == "in_a_standard_layer" else 0))
+        if FAULT == "marked":
+            owner.gain.tensor_model_parallel = True
+        block.up.register_forward_hook(lambda module, inputs, output, gain=owner.gain: output * gain)
+    return train(model, batches(0, 1))
 
 
 def tp_broadcast():

@@ -31,7 +31,7 @@ FAULTS = {
     **_fault("hsdp same_batches", "sharding", "fail", FOUR, also=_IN_NO_EPOCH),
     **_fault("tp global_rank", "sharding", "fail", TWO, reason="split-group", also=("replicas",)),
     **_fault("tp clipped_on_one_rank", "replicas", "fail", TWO, "blocks.0.norm.weight", reason="clipping"),
-    **_fault("two_models unwrapped", "replicas", "warn", TWO, "Critic", reason="not-wrapped", intended=True),
+    **_fault("two_models unwrapped", "replicas", "fail", TWO, "Critic", reason="not-wrapped", intended=True),
 }
 HEALTHY = _sound("pass", 16, "fsdp_tp")
 
@@ -45,6 +45,7 @@ LIVE_HEALTHY = {
     **_sound("pass", 16, "two_models"),
     **_sound("pass", 32, "hsdp"),
     **_sound("pass", 8, "tp_sequence"),
+    **_sound("unknown", 8, "tp_by_hand", verdict="unknown"),
     **_sound(None, 16, "pp_fsdp"),
 }
 
@@ -56,6 +57,9 @@ MORE_FAULTS = {
     **_fault("fsdp2_in_halves", "replicas", "warn", FOUR),
     **_fault("hsdp no_all_reduce", "replicas", "fail", FOUR, "data-parallel", reason="drift"),
     **_fault("tp own_seeds", "sharding", "fail", TWO, reason="split-group", also=("replicas",)),
+    **_fault("tp norm_drifts", "replicas", "fail", TWO, "blocks.0.norm.weight", reason="drift"),
+    **_fault("tp head_drifts", "replicas", "fail", TWO, "head.bias", reason="drift"),
+    **_fault("tp_by_hand in_a_standard_layer", "replicas", "warn", TWO, "blocks.0.up.gain", "by hand"),
     **_fault("tp deep", "replicas", "fail", TWO, "blocks.*.norm.weight", reason="clipping"),
     **_fault("fsdp_tp global_rank", "sharding", "fail", FOUR, reason="split-group", also=("replicas",)),
     **_fault("fsdp_tp seeded_by_rank", "replicas", "fail", FOUR, "head.weight", reason="seeded-apart"),
@@ -65,7 +69,7 @@ MORE_FAULTS = {
     **_fault("pp_fsdp same_batches", "sharding", "fail", FOUR, also=_IN_NO_EPOCH),
     **_fault("pp never_cleared", "gradient-handling", "warn", TWO, reason="never-cleared", also=_LOSS),
     **_fault("two_models seeded_by_rank", "replicas", "warn", TWO, "Critic", "from the start", intended=True),
-    **_fault("two_models unnamed", "replicas", "warn", TWO, "critic (Sequential)", intended=True),
+    **_fault("two_models unnamed", "replicas", "fail", TWO, "critic (Sequential)", intended=True),
 }
 MORE_HEALTHY = {}
 for _layout in ("fsdp1", "fsdp1_original_parameters", "fsdp2"):
@@ -81,7 +85,7 @@ MORE_HEALTHY |= {
     **_sound("pass", 16, "fsdp_tp_misnamed", "fsdp_tp no_loader", "fsdp1_tp", "tp_replicas_by_hand"),
     **_sound("pass", 16, "tp_split_batch no_loader"),
     **_sound("pass", 32, "fsdp1_hybrid"),
-    **_sound("pass", 8, "tp", "tp no_loader", "tp_broadcast"),
+    **_sound("pass", 8, "tp", "tp no_loader", "tp_broadcast", "tp_by_hand marked"),
     **_sound(None, 16, "fsdp1_original_parameters", "fsdp1 no_loader", "fsdp2_own_heads", "fsdp_context"),
     **_sound(None, 8, "pp", sharding=None),
     **_sound("unknown", 16, "experts undeclared", verdict="unknown"),

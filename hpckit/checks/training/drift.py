@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from hpckit.checks.peers import MAX_ELEMENTS_OF_METRICS, Fingerprints, Peers, odd_ones_out, stage_of
 from hpckit.checks.training.drift_causes import Cause, find_drift_cause
 from hpckit.checks.training.observed import if_meant
@@ -41,8 +43,12 @@ _IGNORE_THEM = (
     "if each rank is meant to have its own, give them to FSDP as `ignored_params`, or add `replicas` to skip_checks; "
     "else wrap them"
 )
+_MARK_THEM = (
+    "if they are slices, make them DTensors or set `tensor_model_parallel = True` on each; if they are copies, "
+)
 _GROUPS = {"data": "data-parallel", "shard": "data-parallel", "mesh": "mesh", "pipeline": "pipeline"}
 _MAX_NAMES = 6
+_UPDATES_OF_COPIES = 4  # slices that begin with equal values part sooner
 
 
 @dataclass(frozen=True)
@@ -116,11 +122,30 @@ def replicated_part_differs(data: RunData, drift: Drift, part: ev.Part) -> Findi
     group = _GROUPS.get(part.axis or "", f"{part.axis}-parallel")
     whose = f"{part.model} ({drift.parameters}), which {drift.peers.name} of a {group} group each hold a copy of,"
     message = f"the weights of {whose} {drift.course}"
-    if drift.equal_at is None:
-        return drift.finding(True, message, _SEED_ALIKE, "seeded-apart")
     if cause := drift.cause(data):
         return drift.finding(True, f"{message}: {cause.text}", cause.fix, cause.reason)
-    return drift.finding(True, message, _KEEP_EQUAL.get(part.axis or "", _AVERAGE), "drift")
+    fix, reason = _KEEP_EQUAL.get(part.axis or "", _AVERAGE), "drift"
+    if drift.equal_at is None:
+        fix, reason = _SEED_ALIKE, "seeded-apart"
+    doubts = {part.doubts.get(name) for name in drift.names}
+    if not doubts or None in doubts or (drift.equal_at or 0) >= _UPDATES_OF_COPIES:
+        return drift.finding(True, message, fix, reason)
+    # Slices add up to one result, so the ranks have one loss, unless each is given a part of the input.
+    same_loss = _have_the_same_loss(data, drift.peers)
+    if same_loss is False and data.topology.place(drift.peers.ranks[0]).input_dim is None:
+        return drift.finding(True, message, fix, reason)
+    message = (
+        f"the weights of {part.model} ({drift.parameters}) on {drift.peers.name} of a {group} group {drift.course}: "
+        "torch has not split them, so they are copies that should be equal, unless the program splits them by hand"
+    )
+    if same_loss and doubts == {"custom"}:
+        return Finding(ID, "unknown", message, fix=_MARK_THEM + fix)
+    return drift.finding(False, message, _MARK_THEM + fix, reason)
+
+
+def _have_the_same_loss(data: RunData, peers: Peers) -> bool | None:
+    losses = data.first_steps(peers.ranks, "loss").dropna().to_numpy()
+    return bool(np.allclose(losses, losses[:, :1], rtol=1e-6, atol=0)) if len(losses) else None
 
 
 def unwrapped_part_differs(data: RunData, drift: Drift, part: ev.Part) -> Finding:
@@ -133,7 +158,14 @@ def unwrapped_part_differs(data: RunData, drift: Drift, part: ev.Part) -> Findin
     unwrapped = "that model" if part.whole_model else "those parameters"
     message += f": no DDP or FSDP wraps {unwrapped}, so nothing averages their gradients"
     fix = (_WRAP_THE_ROOT if is_root else _WRAP_EACH) + if_meant(ID)
-    return drift.finding(drift.peers.certain, message, fix, "not-wrapped")
+    return drift.finding(drift.peers.certain or _was_left_out(data, drift), message, fix, "not-wrapped")
+
+
+def _was_left_out(data: RunData, drift: Drift) -> bool:
+    """Whether known replicas began with copies of these weights, which were never seen to be averaged again."""
+    later = [samples for step, samples in drift.peers.fingerprints().items() if step > drift.differ_at]
+    stay_apart = all(len({sample.digest for sample in samples}) > 1 for samples in later)
+    return data.topology.place(drift.peers.ranks[0]).is_wrapped and drift.equal_at is not None and stay_apart
 
 
 def _splitting_operation(data: RunData, drift: Drift) -> str | None:

@@ -20,6 +20,8 @@ class Layout(NamedTuple):
     is_wrapped: Callable[[Any], bool] = lambda parameter: True  # false if nothing averages its gradient
     input_dim: int | None = None  # the dimension along which the ranks of a tensor group each give a part of the input
     is_complete: bool = True  # false if a parameter is also split in a way that no axis explains
+    # For a layer and its parameter, if that is only assumed to be equal on the tensor group: see `events.Part`.
+    doubt: Callable[[Any, Any], str | None] = lambda module, parameter: None
 
 
 def ranks_of(torch: Any, group: Group) -> Ranks:

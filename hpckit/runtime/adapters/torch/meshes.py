@@ -102,6 +102,7 @@ class MeshAdapter:
             survey.is_wrapped,
             survey.input_dim,
             survey.is_complete,
+            survey.doubt,
         )
 
 
@@ -120,6 +121,7 @@ class _Survey:
         # Parameters, by their ids:
         self._wrapped: dict[int, dict[str, Ranks]] = {}  # those that DDP or FSDP manages, and where they are equal
         self._own: set[int] = set()  # those that may differ on all ranks
+        self._model_widths: set[int] = set()  # the sizes that the split layers leave whole
         layers = [layer for model in models for layer in model]
         for model in models:
             self._note_wrappers(model)
@@ -140,9 +142,20 @@ class _Survey:
             else:
                 split.add(axis)
         # parallelize_module leaves the layers outside its plan as they are, on every rank of the group.
-        if "tensor" in self.axes and not (split & {"tensor", "expert", None} or hasattr(parameter, "_st_info")):
+        is_marked = hasattr(parameter, "_st_info") or getattr(parameter, "tensor_model_parallel", False)
+        if "tensor" in self.axes and not (split & {"tensor", "expert", None} or is_marked):
             found.setdefault("tensor", self.axes["tensor"])
         return found
+
+    def doubt(self, module: Any, parameter: Any) -> str | None:
+        """Say what kind of layer has a parameter that the program may have split by hand. None if it is a copy."""
+        if any(axis == "tensor" for (axis, _), _ in self._placements(parameter)):
+            return None
+        kind = next(each for each in type(module).__mro__ if not each.__module__.startswith("torch.distributed"))
+        if "norm" in kind.__name__.lower():
+            return None if parameter.numel() in self._model_widths else "standard"
+        is_standard = kind.__module__.startswith("torch.nn.") and not kind.__name__.startswith(("Module", "Parameter"))
+        return "standard" if is_standard or hasattr(parameter, "_is_flat_param") else "custom"
 
     def is_wrapped(self, parameter: Any) -> bool:
         axes = {axis for (axis, _), _ in self._placements(parameter)}
@@ -223,6 +236,8 @@ class _Survey:
                     self._add("context parallelism", "context", self._ranks(_group(root, index)))
         for (axis, ranks), placement in self._placements(parameter):
             self.is_complete &= axis is not None or len(ranks) < 2 or placement.is_replicate()
+            if axis == "tensor" and parameter.ndim == 2 and hasattr(placement, "dim"):
+                self._model_widths.add(parameter.shape[placement.dim - 1])
 
     def _dimension(self, mesh: Any, index: int) -> tuple[str | None, Ranks]:
         ranks = self._ranks(_group(mesh, index)) if mesh.size(index) > 1 else ()

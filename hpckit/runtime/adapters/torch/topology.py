@@ -125,6 +125,7 @@ class TopologyWatch:
         """Sort the trained parameters into parts. Returns what to sample of each, and its description."""
         models = [(layout, self._modules.layers(model)) for layout in layouts for model in layout.models]
         members: dict[_Kind, dict[str, tuple[Any, Getter]]] = {}
+        doubts: dict[tuple[_Kind, str], str] = {}
         seen: set[int] = set()
         with_wrapped = set()
         known_ranks: dict[int, tuple[Any, Ranks]] = {}  # a group is kept, so that its id is not reused
@@ -143,6 +144,8 @@ class TopologyWatch:
                 for kind in kinds if getattr(parameter, "_local_tensor", parameter).numel() else ():
                     getter = held.get(id(parameter)) or _in_module(layer.module, key)
                     members.setdefault(kind, {})[layer.name_of(key)] = parameter, getter
+                    if kind.axis == "tensor" and (doubt := layout.doubt(layer.module, parameter)):
+                        doubts[kind, layer.name_of(key)] = doubt
         parts, described = [], []
         likes: Counter[int] = Counter()
         for kind, tensors in list(members.items())[:_MAX_PARTS]:
@@ -153,6 +156,8 @@ class TopologyWatch:
             parts.append(Part(shapes + likes[shapes], [[tensors[name][1] for name in of] for of in sampled.values()]))
             model = self._model_name(models[kind.model][1], optimizers)
             facts = {"key": parts[-1].key, "model": model, "axis": kind.axis, "names": list(sampled)}
+            if doubted := {name: doubts[kind, of[0]] for name, of in sampled.items() if (kind, of[0]) in doubts}:
+                facts["doubts"] = doubted
             described.append({**facts, "tensors": len(tensors), "whole_model": kind.model not in with_wrapped})
         return parts, described
 
