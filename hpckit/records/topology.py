@@ -56,6 +56,12 @@ class Topology:
         return all(place.is_known for place in self._places.values())
 
     @property
+    def has_hidden_axis(self) -> bool:
+        """Whether several groups of replicas work together, and neither the probe nor the job file says how."""
+        is_declared = self._plan and (self._plan.data_parallel or self._plan.stages)
+        return not (self.is_known or is_declared) and "data" in self.sizes and len(self.groups(*AXES)) > 1
+
+    @property
     def is_recorded(self) -> bool:
         """False for the runs of earlier releases."""
         return any(rank.last(ev.Topology) for rank in self.ranks)
@@ -142,7 +148,9 @@ class Topology:
         """Take ranks that read the same batches for parts of one model, unless a library makes them replicas."""
         streams: dict[Hashable, Process] = {}
         for rank in ranks:
-            streams.setdefault((None if self.place(rank).is_wrapped else _stream(rank)) or id(rank), rank)
+            place = self.place(rank)
+            replica = (place.index("data"), place.index("shard")) if place.is_wrapped else None
+            streams.setdefault((replica, _stream(rank) or id(rank)), rank)
         return list(streams.values())
 
     def _join(self, axes: Mapping[int, Iterable[Axis]]) -> list[list[Process]]:

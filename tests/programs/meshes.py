@@ -54,6 +54,8 @@ def batches(replica, replicas):
         replica = 0
     elif FAULT == "global_rank":
         replica, replicas = RANK, WORLD
+    elif FAULT == "tensor_rank":
+        replica = RANK % 2
     words = torch.randint(WORDS, (STEPS * tiny.BATCH * replicas, LENGTH), generator=torch.Generator().manual_seed(0))
     dataset = TensorDataset(words, (words + 1) % WORDS)
     if FAULT in ("no_loader", "own_seeds"):
@@ -250,6 +252,24 @@ def tp_replicas_by_hand():
             dist.all_reduce(gradient.div_(2), group=data.get_group())
 
     return train(model, batches(data.get_local_rank(), 2), average)
+
+
+def ddp_tp_by_hand():
+    """DDP is given one dimension, and the program splits the blocks over the other by its own collectives."""
+    from torch.distributed.nn.functional import all_reduce
+
+    _, data, tensor = mesh_of(2, 2)
+    model = Language()
+    torch.manual_seed(tensor.get_local_rank())
+    for block in model.blocks:
+        block.up, block.down = nn.Linear(WIDTH, 16), nn.Linear(16, WIDTH, bias=False)
+        block.down.register_forward_hook(lambda module, inputs, output: all_reduce(output, group=tensor.get_group()))
+    return train(DDP(model, process_group=data.get_group()), batches(data.get_local_rank(), 2))
+
+
+def ddp_in_halves():
+    """Each half trains a model of its own."""
+    return train(DDP(Language(), process_group=mesh_of(2, 2)[1].get_group()), batches(RANK, WORLD))
 
 
 def fsdp_context():

@@ -5,7 +5,7 @@ from scenario_types import Fault, Healthy, settings, torch_job
 PRELOADED = tuple(
     f"torch.distributed.{name}" for name in ("fsdp", "pipelining", "tensor.parallel", "tensor.experimental")
 )
-_FOUR_RANKS = ("hsdp", "fsdp1_hybrid", "fsdp2_in_halves", "fsdp_", "fsdp1_tp", "tp_replicas", "pp_")
+_FOUR_RANKS = ("hsdp", "fsdp1_hybrid", "fsdp2_in_halves", "fsdp_", "fsdp1_tp", "tp_replicas", "pp_", "ddp_")
 _IN_NO_EPOCH, _LOSS = ("data-coverage",), ("loss-curve",)
 TWO, FOUR = [0, 1], [0, 1, 2, 3]
 
@@ -31,7 +31,7 @@ FAULTS = {
     **_fault("hsdp same_batches", "sharding", "fail", FOUR, also=_IN_NO_EPOCH),
     **_fault("tp global_rank", "sharding", "fail", TWO, reason="split-group", also=("replicas",)),
     **_fault("tp clipped_on_one_rank", "replicas", "fail", TWO, "blocks.0.norm.weight", reason="clipping"),
-    **_fault("two_models unwrapped", "replicas", "fail", TWO, "Critic", reason="not-wrapped", intended=True),
+    **_fault("two_models unwrapped", "replicas", "fail", TWO, "Critic", reason="not-wrapped"),
 }
 HEALTHY = _sound("pass", 16, "fsdp_tp")
 
@@ -62,6 +62,7 @@ MORE_FAULTS = {
     **_fault("tp_by_hand in_a_standard_layer", "replicas", "warn", TWO, "blocks.0.up.gain", "by hand"),
     **_fault("tp deep", "replicas", "fail", TWO, "blocks.*.norm.weight", reason="clipping"),
     **_fault("fsdp_tp global_rank", "sharding", "fail", FOUR, reason="split-group", also=("replicas",)),
+    **_fault("fsdp_tp tensor_rank", "sharding", "fail", FOUR, reason="split-group", also=("replicas", *_IN_NO_EPOCH)),
     **_fault("fsdp_tp seeded_by_rank", "replicas", "fail", FOUR, "head.weight", reason="seeded-apart"),
     **_fault("fsdp1_tp seeded_by_rank", "replicas", "fail", FOUR, reason="seeded-apart"),
     **_fault("fsdp_context same_batches", "sharding", "fail", FOUR, also=_IN_NO_EPOCH),
@@ -69,7 +70,7 @@ MORE_FAULTS = {
     **_fault("pp_fsdp same_batches", "sharding", "fail", FOUR, also=_IN_NO_EPOCH),
     **_fault("pp never_cleared", "gradient-handling", "warn", TWO, reason="never-cleared", also=_LOSS),
     **_fault("two_models seeded_by_rank", "replicas", "warn", TWO, "Critic", "from the start", intended=True),
-    **_fault("two_models unnamed", "replicas", "fail", TWO, "critic (Sequential)", intended=True),
+    **_fault("two_models unnamed", "replicas", "fail", TWO, "critic (Sequential)"),
 }
 MORE_HEALTHY = {}
 for _layout in ("fsdp1", "fsdp1_original_parameters", "fsdp2"):
@@ -84,7 +85,8 @@ MORE_HEALTHY |= {
     **_sound("pass", 16, "ddp", "replicate no_loader", "fsdp1_unsharded", "fsdp2_root_by_hand", "experts", "pp_ddp"),
     **_sound("pass", 16, "fsdp_tp_misnamed", "fsdp_tp no_loader", "fsdp1_tp", "tp_replicas_by_hand"),
     **_sound("pass", 16, "tp_split_batch no_loader"),
-    **_sound("pass", 32, "fsdp1_hybrid"),
+    **_sound("pass", 32, "fsdp1_hybrid", "ddp_in_halves"),
+    **_sound("unknown", 16, "ddp_tp_by_hand", verdict="unknown", sharding="unknown"),
     **_sound("pass", 8, "tp", "tp no_loader", "tp_broadcast", "tp_by_hand marked"),
     **_sound(None, 16, "fsdp1_original_parameters", "fsdp1 no_loader", "fsdp2_own_heads", "fsdp_context"),
     **_sound(None, 8, "pp", sharding=None),

@@ -43,13 +43,14 @@ def check(data: RunData) -> list[Finding]:
     groups, topology = [peers for peers in data_parallel_peers(data) if not _may_share(data, peers)], data.topology
     by_axis = (
         [_judge(data, peers) for peers in groups] if groups else [_hidden_replicas(data)],
-        [judge_tensor_group(data, ranks) for ranks in tensor_groups(data)],
+        [_NEEDS_MESH] if topology.has_hidden_axis else [judge_tensor_group(data, each) for each in tensor_groups(data)],
         [judge_pipeline(data, ranks) for ranks in topology.groups("pipeline") if len(ranks) > 1],
     )
     findings = [_for_all_groups(found) for judged in by_axis if (found := [each for each in judged if each])]
     if findings and all(finding.status == "pass" for finding in findings):
         return [Finding(ID, "pass", "; ".join(finding.message for finding in findings))]
-    return least_assuring(findings)
+    # Groups that mix their batches may look like replicas that repeat one another, too.
+    return least_assuring(sorted(findings, key=lambda finding: finding.reason != "split-group"))
 
 
 def _for_all_groups(findings: list[Finding]) -> Finding:

@@ -45,7 +45,8 @@ def check(data: RunData) -> list[Finding]:
     findings = by_severity(for_all_groups([finding for _, finding in group]) for group in alike)
     if problems := [finding for finding in findings if finding.status != "pass"]:
         return problems[:_MAX_PROBLEMS]
-    if not data.topology.is_known and not any(peers.model is not None for peers, _ in judged):
+    has_ddp = any(peers.model is not None for peers, _ in judged)
+    if data.topology.has_hidden_axis or not (data.topology.is_known or has_ddp):
         joined = [rank for rank in data.ranks if rank.trained and (rank.library_world_size or 0) > 1]
         is_one_replica = data.plan and (data.plan.data_parallel == 1 or data.plan.stages)
         if len(joined) > 1 and not is_one_replica:

@@ -12,6 +12,7 @@ from typing import Any, Callable, NamedTuple
 from ...environment import world_size
 from ...guard import guarded, observe
 from ...recorder import recorder
+from .collectives import process_groups, sequence_number
 from .fingerprints import digest, sketched_names, spread_by_kind
 from .layout import Layout, Ranks, ranks_of
 from .meshes import MeshAdapter
@@ -107,9 +108,18 @@ class TopologyWatch:
             "input_dim": input_dim,
             "ranks_per_replica": self.ranks_per_replica,
             "by_adapter": len(layouts) > 1,
-            "complete": all(layout.is_complete for layout in layouts),
+            "complete": all(layout.is_complete for layout in layouts) and not self._has_hidden_axis(axes),
             "parts": parts,
         }
+
+    def _has_hidden_axis(self, axes: Mapping[str, Ranks]) -> bool:
+        """Whether replicas work with other ranks in every forward and backward pass, as in layers split by hand."""
+        if list(axes) != ["data"]:
+            return False
+        replicas, size = set(axes["data"]), self._torch.distributed.get_world_size()
+        parts = (group for group in process_groups(self._torch) if 1 < group.size() < size)
+        across = (group for group in parts if not replicas.issuperset(ranks_of(self._torch, group)))
+        return any((sequence_number(group) or 0) >= 2 * (recorder.step + 1) for group in across)
 
     def _layouts(self, optimizers: list[Any], held: Mapping[int, Getter]) -> list[Layout]:
         """Ask the libraries' adapters, and then torch's about the models that they leave."""
