@@ -155,6 +155,18 @@ def linear_evaluations():
     fit(model, adam(model), after_epoch=lambda: next(epochs) < 3 and dist.get_rank() == 0 and evaluate())
 
 
+def late_partner(fault=None):
+    """A second model begins to learn beside the first after a warm-up, as a discriminator or an actor does."""
+    first, second = wrapped(network()), network() if fault else wrapped(network())
+    optimizers = {first: adam(first), second: adam(second)}
+    for step in range(60):
+        x, y = DATA[torch.arange(16) * 2 + dist.get_rank() + step % 10 * 32]
+        for model in (first, second) if step >= 20 and step % 2 == 0 else (first,):
+            optimizers[model].zero_grad()
+            nn.functional.cross_entropy(model(x), y).backward()
+            optimizers[model].step()
+
+
 def rate_search():
     model = wrapped(network())
     initial, optimizer = copy.deepcopy(model.state_dict()), adam(model)

@@ -44,6 +44,7 @@ def last_steps(run):
         ("resumed_from_the_best", [80]),
         exhaustive("copied", [80]),
         ("linear_evaluations", [40]),
+        exhaustive("late_partner", [60]),
     ],
 )
 def test_trainings_are_kept_apart_without_an_alarm(forking_local, case, steps):
@@ -58,6 +59,12 @@ def test_a_fault_in_the_middle_training_is_found(forking_local, fault, check):
     outcome = completed(run_bare(torch_job("trainings.py", f"seeds {fault}"), forking_local))
     assert outcome.finding(check) in outcome.alarms
     assert all(alarm["message"].startswith("training 1 ") for alarm in outcome.alarms)
+
+
+def test_a_model_that_joins_late_is_checked(forking_local):
+    outcome = completed(run_bare(torch_job("trainings.py", "late_partner no_ddp"), forking_local))
+    assert last_steps(outcome.run) == [60]
+    assert [alarm["id"] for alarm in outcome.alarms] == ["replicas"]
 
 
 @pytest.mark.parametrize("name", ["val.accuracy", exhaustive("test.accuracy")])  # logged, and printed

@@ -68,6 +68,8 @@ class StepTracker:
         self._first: Callable[[], Any] = _no_optimizer  # weak references to optimizers
         self._displaced: Callable[[], Any] = _no_optimizer
         self._others: weakref.WeakSet[Any] = weakref.WeakSet()
+        # The others of each training that was left, by its first optimizer.
+        self._partners: weakref.WeakKeyDictionary[Any, weakref.WeakSet[Any]] = weakref.WeakKeyDictionary()
         self._competing = self._has_new_phase = False
         self._since: tuple[float, Any] | None = None  # on the host's clock, and as a mark
         self._backward_calls = 0
@@ -142,9 +144,19 @@ class StepTracker:
         self.readings.drain()  # the device has long done that training's work
 
     def _begin_training(self, optimizer: Any) -> None:
-        self.weights.begin_training(optimizer, self.trainings.last_step)
+        """Begin a training, or go back to one. An optimizer that interrupted it for a few steps works beside it."""
+        last = self._first()
+        others: weakref.WeakSet[Any] = weakref.WeakSet()
+        if recorder.step:
+            others = self._partners.pop(optimizer, others)
+            if last is not None and self.trainings.last_step[1] < _MIN_PHASE_STEPS:
+                others.update([last, *self._others])
+            self.topology.recall([optimizer, *others])
+        elif last is not None:
+            self._partners[last] = self._others
+        self.weights.begin_training([optimizer, *others], self.trainings.last_step)
         self.samples.begin_training()
-        self._first, self._displaced, self._others = weakref.ref(optimizer), _no_optimizer, weakref.WeakSet()
+        self._first, self._displaced, self._others = weakref.ref(optimizer), _no_optimizer, others
         self._competing = self._has_new_phase = self.is_routine = False
         self._since, self.loading_s, self.waits.due = (self.trainings.began, None), 0.0, 0
         self.waits.skip_step()

@@ -85,7 +85,8 @@ class TokenCounter:
 
     def _callers_with_masks(self, table: Any) -> list[Any] | None:
         """List the code that calls a table of tokens and may have been given a mask. None for any other table."""
-        callers = [(frame, frame.f_locals["self"]) for frame in _frames() if "self" in frame.f_code.co_varnames[:1]]
+        methods = (frame for frame in _frames() if _is_a_method(frame))
+        callers = [(frame, frame.f_locals.get(frame.f_code.co_varnames[0])) for frame in methods]
         callers = [(frame, owner) for frame, owner in callers if isinstance(owner, self._torch.nn.Module)]
         if not callers or self._token_table(callers[-1][1]) is not table:
             return None
@@ -157,6 +158,11 @@ def _frames() -> Iterator[FrameType]:
             return
         yield frame
         frame = frame.f_back
+
+
+def _is_a_method(frame: FrameType) -> bool:
+    code = frame.f_code
+    return code.co_argcount > 0 and (code.co_varnames[0] == "self" or code.co_name == "forward")
 
 
 def _padding_hints(frame: FrameType) -> list[str]:

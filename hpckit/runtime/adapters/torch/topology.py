@@ -44,6 +44,7 @@ class TopologyWatch:
         self.parts: list[Part] = []
         self.ranks_per_replica = 1
         self._optimizers: weakref.WeakKeyDictionary[Any, tuple[str, int] | None] = weakref.WeakKeyDictionary()
+        self._forgotten = self._optimizers.copy()
         self._has_new_optimizer = False
         self._recorded: dict[str, Any] = {}
 
@@ -66,7 +67,13 @@ class TopologyWatch:
     def forget(self, optimizers: list[Any]) -> None:
         """Leave out the optimizers of a training that has ended."""
         for optimizer in filter(None, optimizers):
-            self._optimizers.pop(optimizer, None)
+            self._forgotten[optimizer] = self._optimizers.pop(optimizer, None)
+
+    def recall(self, optimizers: list[Any]) -> None:
+        """Survey the optimizers of a training that goes on after an interlude."""
+        for optimizer in optimizers:
+            self._optimizers.setdefault(optimizer, self._forgotten.pop(optimizer, None))
+        self._has_new_optimizer = True
 
     @guarded
     def update_starts(self, first: Any, ddp_models: list[Any]) -> None:

@@ -70,9 +70,9 @@ class WeightWatch:
             self._models = [weakref.ref(each) for each in [*self.models(), model][:_MAX_MODELS]]
             self._wrapped.append((weakref.ref(model), recorder.training, recorder.step))
 
-    def begin_training(self, optimizer: Any, last_step: tuple[int, int]) -> None:
-        """Keep the DDP models that this optimizer trains, or that were made after the `last_step` of another."""
-        held = set(map(id, parameters_of(optimizer)))
+    def begin_training(self, optimizers: list[Any], last_step: tuple[int, int]) -> None:
+        """Keep the DDP models that these optimizers train, or that were made after the `last_step` of another."""
+        held = {id(each) for optimizer in optimizers for each in parameters_of(optimizer)}
         self._models = [
             reference
             for reference, *made_at in self._wrapped
