@@ -16,7 +16,8 @@ from hpckit.api.run_handles import RunHandle
 from hpckit.guard.notify import notify
 from hpckit.guard.watch import Guard, Watch, min_interval_s
 from hpckit.model.status import STOPPED, Status
-from hpckit.store.run_directory import Attempt, RunDirectory
+from hpckit.store.attempt import Attempt
+from hpckit.store.run_directory import RunDirectory
 from hpckit.store.sweep_directory import open_run
 
 _MAX_ERRORS_IN_A_ROW = 5

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, cast
 from hpckit.api.run_handles import DirectoryHandle, RunHandle
 from hpckit.model.finding import Finding
 from hpckit.records.guard_log import GuardLog
-from hpckit.store.run_directory import Attempt
+from hpckit.store.attempt import Attempt
 from hpckit.tables.progress import read_progress
 
 if TYPE_CHECKING:

@@ -18,7 +18,7 @@ from hpckit.model.text import counted, printable, valid_text
 from hpckit.store.files import Record, parse_record, read_bytes, size_and_checksum
 from hpckit.store.lookup import as_reference_list, find_run
 from hpckit.store.packed import NOTES_FILE, OUTSIDE, PACK_FILE, SOURCE
-from hpckit.store.run_directory import FORMAT_VERSION
+from hpckit.store.records import FORMAT_VERSION
 from hpckit.store.run_secrets import run_secrets
 from hpckit.store.sweep_directory import Point
 

@@ -31,8 +31,9 @@ from hpckit.report.check_result import CheckResult
 from hpckit.report.isolation import gathered_warnings, isolated
 from hpckit.report.overview import Overview, PointOverview, SweepOverview
 from hpckit.runtime.recorder import tick_s
+from hpckit.store.attempt import Attempt
 from hpckit.store.files import is_real_directory, stat_regular_file
-from hpckit.store.run_directory import Attempt, RunDirectory
+from hpckit.store.run_directory import RunDirectory
 from hpckit.store.run_secrets import environment_secrets, run_secrets, shown_values
 from hpckit.store.sweep_directory import Point, SweepDirectory
 from hpckit.tables.progress import read_progress

@@ -9,8 +9,8 @@ import tempfile
 from typing import Any
 
 from hpckit.model.units import wait_s
+from hpckit.store.attempt import Attempt
 from hpckit.store.files import stat_regular_file
-from hpckit.store.run_directory import Attempt
 
 _TIME_LIMIT_S = 30
 

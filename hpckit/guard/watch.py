@@ -19,8 +19,9 @@ from hpckit.model.status import Status
 from hpckit.model.units import wait_s
 from hpckit.records.events import Training
 from hpckit.records.guard_log import GuardLog
+from hpckit.store.attempt import Attempt
 from hpckit.store.files import stat_regular_file
-from hpckit.store.run_directory import Attempt, RunDirectory
+from hpckit.store.run_directory import RunDirectory
 from hpckit.tables.metrics import reported
 from hpckit.tables.progress import read_progress
 from hpckit.tables.run_data import RunData

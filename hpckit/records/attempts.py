@@ -9,9 +9,9 @@ from hpckit.records import events as ev
 from hpckit.records.event_files import EventFiles
 from hpckit.records.mpi import aborts
 from hpckit.records.processes import Interpreter, Process
+from hpckit.store.attempt import Attempt, WrapperFiles
 from hpckit.store.files import Record
 from hpckit.store.records import read_event_list
-from hpckit.store.run_directory import Attempt, WrapperFiles
 
 _TERMINATED, _KILLED = 128 + 15, 128 + 9
 

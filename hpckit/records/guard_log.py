@@ -3,8 +3,8 @@
 from functools import cached_property
 
 from hpckit.model.finding import Evidence, Finding, VerdictSoFar
+from hpckit.store.attempt import Attempt
 from hpckit.store.files import Record
-from hpckit.store.run_directory import Attempt
 
 
 class GuardLog:

@@ -1,7 +1,8 @@
 """The attempts of a run, and why each ended."""
 
 from hpckit.model.status import AttemptSummary, Status
-from hpckit.store.run_directory import Attempt, RunDirectory
+from hpckit.store.attempt import Attempt
+from hpckit.store.run_directory import RunDirectory
 
 
 def read_history(directory: RunDirectory, status: Status) -> list[AttemptSummary]:

@@ -8,9 +8,10 @@ from pathlib import Path
 from hpckit.model.limits import MAX_METRICS_BYTES, MAX_RECORDS_BYTES
 from hpckit.records.processes import Process
 from hpckit.records.run_records import RunRecords
+from hpckit.store.attempt import Attempt
 from hpckit.store.files import entries, is_real_directory, stat_regular_file
 from hpckit.store.records import read_event_list, read_record
-from hpckit.store.run_directory import Attempt, RunDirectory
+from hpckit.store.run_directory import RunDirectory
 from hpckit.store.sweep_directory import Point
 
 

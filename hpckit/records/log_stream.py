@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from hpckit.records.attempts import read_processes
+from hpckit.store.attempt import Attempt
 from hpckit.store.files import stat_regular_file
-from hpckit.store.run_directory import Attempt, RunDirectory
+from hpckit.store.run_directory import RunDirectory
 
 _BLOCK_BYTES = 1 << 20
 

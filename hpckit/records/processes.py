@@ -10,7 +10,7 @@ from hpckit.model.finding import Evidence
 from hpckit.records import data_events, training_events  # noqa: F401  # importing registers their types
 from hpckit.records import events as ev
 from hpckit.records.events import AnyEvent
-from hpckit.store.run_directory import WrapperFiles
+from hpckit.store.attempt import WrapperFiles
 
 VERSION_NAMES = {"python": "Python", "torch": "torch", "cuda": "CUDA", "nccl": "NCCL", "driver": "driver"}
 VERSION_NAMES |= {"jax": "JAX", "jaxlib": "jaxlib"}

@@ -11,8 +11,9 @@ from hpckit.records.clocks import on_one_clock
 from hpckit.records.event_files import EventFiles
 from hpckit.records.processes import Process
 from hpckit.records.trainings import Trainings
+from hpckit.store.attempt import WrapperFiles
 from hpckit.store.files import stat_regular_file
-from hpckit.store.run_directory import RunDirectory, WrapperFiles
+from hpckit.store.run_directory import RunDirectory
 
 _MAX_BYTES_AT_A_GLANCE = 12 << 20
 

@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from hpckit.model.text import counted
+from hpckit.store.attempt import Attempt
 from hpckit.store.files import entries, parse_records, read_bytes
-from hpckit.store.run_directory import Attempt, RunDirectory
+from hpckit.store.run_directory import RunDirectory
 
 _MAX_FILES_NAMED = 3
 

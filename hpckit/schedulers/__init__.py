@@ -16,8 +16,9 @@ from hpckit.model.job import Job
 from hpckit.model.plan import Placement, Plan
 from hpckit.model.site import Queue, Site
 from hpckit.model.status import Status
+from hpckit.store.attempt import Attempt
 from hpckit.store.files import Record
-from hpckit.store.run_directory import Attempt, RunDirectory
+from hpckit.store.run_directory import RunDirectory
 from hpckit.store.sweep_directory import Point
 
 CANCEL_WAIT_S = 15  # for a cancelled job to end

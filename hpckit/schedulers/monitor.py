@@ -21,9 +21,10 @@ from hpckit.model.units import wait_s
 from hpckit.records.attempts import read_processes
 from hpckit.schedulers import NotItsJobError, OutOfReachError, get_scheduler
 from hpckit.schedulers.control import SUBMISSION_TIMEOUT_S, is_same_process, recover_submission
+from hpckit.store.attempt import Attempt
 from hpckit.store.files import Record, read_tail
 from hpckit.store.records import read_events
-from hpckit.store.run_directory import Attempt, RunDirectory, is_job
+from hpckit.store.run_directory import RunDirectory, is_job
 
 _DEFAULT_POLL_INTERVAL_S = 30
 

@@ -1,8 +1,9 @@
-"""Reads and validates the JSON files of a run, and the events of its batch script, rank wrappers, watchdog and guard.
+"""The JSON files of a run, and the events of its batch script, rank wrappers, watchdog and guard.
 
 A record whose fields have the wrong type is skipped, as a truncated line is. Unknown fields are kept.
 """
 
+import json
 import sys
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -13,8 +14,9 @@ from pydantic import AllowInfNan, BaseModel, ConfigDict, Field, Strict, Validati
 from hpckit.model.limits import MAX_POINTS, MAX_RANKS
 from hpckit.model.schema import SchedulerName
 from hpckit.model.text import valid_text
-from hpckit.store.files import Record, parse_record, parse_records, read_bytes
+from hpckit.store.files import Record, parse_record, parse_records, read_bytes, write_atomically
 
+FORMAT_VERSION = 1
 TEXT_COLUMNS = ("source", "split")  # of a metrics file; all others hold numbers
 
 # Not Field(): in an alias, pydantic 2.11 and earlier carry the default of one use over to the others.
@@ -223,6 +225,10 @@ def read_record(path: Path) -> Record:
     """Read a JSON file. Returns an empty record if it is missing or invalid."""
     record = parse_record(read_bytes(path)) or {}
     return record if _is_valid(record, _FILES.get(path.name, _Schema)) else {}
+
+
+def write_record(path: Path, indent: int | None = 1, **fields: Any) -> None:
+    write_atomically(path, json.dumps({"format": FORMAT_VERSION, **fields}, indent=indent) + "\n")
 
 
 def read_event_list(path: Path) -> tuple[list[Record], bool]:

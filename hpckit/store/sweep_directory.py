@@ -14,6 +14,7 @@ from hpckit.model.limits import MAX_POINTS
 from hpckit.model.one_pass import is_in_a_pass, once_in_a_pass
 from hpckit.model.plan import Plan
 from hpckit.model.status import Status
+from hpckit.store.attempt import Attempt
 from hpckit.store.files import (
     Record,
     absolute,
@@ -23,7 +24,7 @@ from hpckit.store.files import (
     stat_regular_file,
     subdirectories,
 )
-from hpckit.store.run_directory import Attempt, RunDirectory, is_job
+from hpckit.store.run_directory import RunDirectory, is_job
 
 _INDEX = "sweep.json"
 _POINT_SCRIPT_END = b' --point "$@"\n'

@@ -7,9 +7,10 @@ from typing import TypeVar
 
 from hpckit.model.status import Progress
 from hpckit.readers.reports import NumberSpan
+from hpckit.store.attempt import WrapperFiles
 from hpckit.store.files import Record, parse_records, read_part, read_tail
 from hpckit.store.records import parse_metrics
-from hpckit.store.run_directory import RunDirectory, WrapperFiles
+from hpckit.store.run_directory import RunDirectory
 from hpckit.tables.rules.names import split_and_column, standard_metric
 
 _TAIL_BYTES, _HEAD_BYTES = 8192, 65_536

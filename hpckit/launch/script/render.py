@@ -19,7 +19,7 @@ from hpckit.model.launchers import MPI_FLAVOURS
 from hpckit.model.plan import Plan
 from hpckit.model.search_path import PACKAGE, render_template, search_directories
 from hpckit.schedulers import get_scheduler
-from hpckit.store.run_directory import FORMAT_VERSION
+from hpckit.store.records import FORMAT_VERSION
 
 RUNTIME = PACKAGE / "runtime"
 SHELL = RUNTIME / "shell"

@@ -30,8 +30,9 @@ from hpckit.model.units import wait_s
 from hpckit.schedulers import CANCEL_WAIT_S, Batch, EnclosingJob, Extras, OutOfReachError, ScriptParts
 from hpckit.schedulers.commands import log_command, run_command
 from hpckit.schedulers.slurm.sbatch import variables_to_unset
+from hpckit.store.attempt import Attempt
 from hpckit.store.files import Record, read_bytes
-from hpckit.store.run_directory import Attempt, RunDirectory
+from hpckit.store.run_directory import RunDirectory
 from hpckit.store.sweep_directory import Point
 
 _START_TIMEOUT_S = 60

@@ -20,8 +20,9 @@ from hpckit.model.plan import warning_s
 from hpckit.model.status import NEVER_STARTED, STOPPED, Status
 from hpckit.schedulers.local.scheduler import JOB_VARIABLE, end_job
 from hpckit.schedulers.monitor import Monitor, statuses
+from hpckit.store.attempt import Attempt
 from hpckit.store.files import write_atomically
-from hpckit.store.run_directory import Attempt, RunDirectory
+from hpckit.store.run_directory import RunDirectory
 from hpckit.store.sweep_directory import SweepDirectory, open_run
 
 _signals: list[int] = []

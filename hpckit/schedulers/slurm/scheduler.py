@@ -15,8 +15,9 @@ from hpckit.model.text import parse_ranges
 from hpckit.schedulers import EnclosingJob
 from hpckit.schedulers.slurm import options, sbatch, sinfo
 from hpckit.schedulers.slurm.commands import CommandFailedError, call, means_no_accounting, require
+from hpckit.store.attempt import Attempt
 from hpckit.store.files import Record, write_atomically
-from hpckit.store.run_directory import Attempt, RunDirectory
+from hpckit.store.run_directory import RunDirectory
 
 describe_allocation = sinfo.describe_allocation
 plan_options, resume_options, script_parts = options.plan_options, options.resume_options, options.script_parts
