@@ -31,7 +31,7 @@ FAULTS = {
     **_fault("hsdp same_batches", "sharding", "fail", FOUR, also=_IN_NO_EPOCH),
     **_fault("tp global_rank", "sharding", "fail", TWO, reason="split-group", also=("replicas",)),
     **_fault("tp clipped_on_one_rank", "replicas", "fail", TWO, "blocks.0.norm.weight", reason="clipping"),
-    **_fault("two_models unwrapped", "replicas", "fail", TWO, "Critic", reason="not-wrapped"),
+    **_fault("two_models unwrapped", "replicas", "warn", TWO, "Critic", reason="not-wrapped"),
 }
 HEALTHY = _sound("pass", 16, "fsdp_tp")
 
@@ -70,7 +70,7 @@ MORE_FAULTS = {
     **_fault("pp_fsdp same_batches", "sharding", "fail", FOUR, also=_IN_NO_EPOCH),
     **_fault("pp never_cleared", "gradient-handling", "warn", TWO, reason="never-cleared", also=_LOSS),
     **_fault("two_models seeded_by_rank", "replicas", "warn", TWO, "Critic", "from the start", intended=True),
-    **_fault("two_models unnamed", "replicas", "fail", TWO, "critic (Sequential)"),
+    **_fault("two_models unnamed", "replicas", "warn", TWO, "critic (Sequential)"),
 }
 MORE_HEALTHY = {}
 for _layout in ("fsdp1", "fsdp1_original_parameters", "fsdp2"):

@@ -158,14 +158,7 @@ def unwrapped_part_differs(data: RunData, drift: Drift, part: ev.Part) -> Findin
     unwrapped = "that model" if part.whole_model else "those parameters"
     message += f": no DDP or FSDP wraps {unwrapped}, so nothing averages their gradients"
     fix = (_WRAP_THE_ROOT if is_root else _WRAP_EACH) + if_meant(ID)
-    return drift.finding(drift.peers.certain or _was_left_out(data, drift), message, fix, "not-wrapped")
-
-
-def _was_left_out(data: RunData, drift: Drift) -> bool:
-    """Whether known replicas began with copies of these weights, which were never seen to be averaged again."""
-    later = [samples for step, samples in drift.peers.fingerprints().items() if step > drift.differ_at]
-    stay_apart = all(len({sample.digest for sample in samples}) > 1 for samples in later)
-    return data.topology.place(drift.peers.ranks[0]).is_wrapped and drift.equal_at is not None and stay_apart
+    return drift.finding(drift.peers.certain, message, fix, "not-wrapped")
 
 
 def _splitting_operation(data: RunData, drift: Drift) -> str | None:
