@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import tools
@@ -124,11 +125,11 @@ class StandInIterator:
 
 
 def test_samples_are_counted_across_the_end_of_an_epoch():
-    counter, counted = SampleCounter(), []
+    counter, counted = SampleCounter(SimpleNamespace(is_in_use=False)), []
     for _ in range(3):
         one_pass = StandInIterator()
         for _ in range(4):
-            counter.touch(one_pass).waiting.append((16, []))
+            counter.touch(one_pass).waiting.append((16, [], None))
             counted.append(counter.take(1).samples)
         counter.touch(one_pass).exhausted = True
     assert counted == [16] * 12

@@ -134,6 +134,6 @@ class TestContract:
         resumed = hpckit.load(point.path).resume().wait()
         assert resumed.state == "completed"
         assert list(resumed.logs(0)) == [f"b 'c' {point.path}\n"]
-        copy = open_run(shutil.copytree(point.path, "copy"))
+        copy = open_run(shutil.copytree(point.path, Path("copy")))
         assert copy.plan.params == {"text": "b 'c'"}
         assert copy.plan.run_dir == str(point.path)
