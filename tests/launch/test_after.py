@@ -77,7 +77,7 @@ def test_parameters_are_passed_on_and_a_repeat_follows_the_same_points(trained):
     assert list(map(printed, second.points)) == expected
     assert list(map(printed, hpckit.submit(second, **keys).wait().points)) == expected
     assert printed(hpckit.submit(second.points[3], site="local").wait()) == expected[3]
-    alone = open_run(shutil.copytree(second.points[2].path, "alone"))
+    alone = open_run(shutil.copytree(second.points[2].path, Path("alone")))
     assert alone.earlier_runs() == [trained.points[2].path]
 
 
