@@ -13,14 +13,14 @@ from hpckit.diagnosis.events import (
     JOB_FAILED,
     RANK_FAILED,
     FailureEvent,
-    accounting_log,
     exit_code_event,
     record_event,
     text_events,
 )
 from hpckit.diagnosis.last_job import scan_last_jobs
 from hpckit.diagnosis.root_cause import root_cause
-from hpckit.diagnosis.scan import Log, LogLine, open_logs
+from hpckit.diagnosis.scan import Log, open_logs
+from hpckit.diagnosis.scheduler_events import accounted_jobs, scheduler_events
 from hpckit.diagnosis.shell_errors import (
     MAY_FAIL,
     failed_line,
@@ -30,43 +30,24 @@ from hpckit.diagnosis.shell_errors import (
     script_events,
     status_note,
 )
-from hpckit.diagnosis.signatures import built_in, named_groups, signatures
+from hpckit.diagnosis.signatures import built_in, signatures
 from hpckit.diagnosis.teardown import failed_only_in_teardown
 from hpckit.diagnosis.tracebacks import HEADER
 from hpckit.model.finding import Evidence
-from hpckit.model.text import decode
-from hpckit.readers.log_file import LogTail
-from hpckit.readers.sacct import describe, read_jobs
+from hpckit.readers.sacct import describe
 from hpckit.records import events as ev
 from hpckit.records.mpi import left_without_finalizing, linked_programs
 from hpckit.records.nccl import debug_files
 from hpckit.records.processes import Process, rank_numbers
 from hpckit.records.run_records import RunRecords
-from hpckit.store.files import Record, is_real_directory, read_bytes, stat_regular_file
+from hpckit.store.files import is_real_directory, stat_regular_file
 
 EARLY_EXIT = "early-exit"
-_LAST_LINES, _LAST_NOTICE_LINES = 15, 50
-_SIGNAL_DELAY_S = 2  # how long before a rank's end the scheduler may have signalled it
+_LAST_LINES = 15
 _MIN_MPI_WAIT_S = 5
 _RECENT_S = 24 * 3600
 _WRAPPER_REPORTS_A_SIGNAL = re.compile(r"/rank\.sh: line \d+: +\d+ [A-Z]")
 _KILLED_BY_TERM = 128 + signal.SIGTERM
-_CAUSE_OF_STATUS = {  # by `Status.code`, or else the state
-    "out-of-memory": "host-oom",
-    "timeout": "time-limit",
-    **{code: code for code in ("time-limit", "preempted", "node-failure", "cancelled")},
-}
-_CANCELLATIONS = {  # by `Status.code`: the summary and the fix
-    "dependency": ("never started, as the run that it waited for did not complete", "resume that run, and then this"),
-    "requeued": (
-        "was requeued by Slurm, and hpckit did not run it again from its start",
-        "go on with `hpckit resume`; if the program loads its checkpoints, `max_requeues` does that by itself",
-    ),
-    "signal": (
-        "stopped at a SIGTERM, and had no requeue left",
-        "resume it; a SIGTERM from `timeout` or the like counts too, once the program calls should_stop()",
-    ),
-}
 
 
 def run_events(records: RunRecords) -> list[FailureEvent]:
@@ -74,7 +55,7 @@ def run_events(records: RunRecords) -> list[FailureEvent]:
     state, failed = records.status.state, process_events(records)
     if not records.status.ended:
         return [each for each in failed if each.kind == "own"]
-    notices = _scheduler_events(records) if state != "completed" else []
+    notices = scheduler_events(records) if state != "completed" else []
     if not records.processes:
         return notices or script_events(records)
     if not failed and (state == "completed" or failed_only_in_teardown(records)):
@@ -132,7 +113,11 @@ def with_details(event: FailureEvent, records: RunRecords) -> FailureEvent:
         evidence += command
         if command and event.id == RANK_FAILED:
             fix += f"; {MAY_FAIL}"
-    if attempt and event.id in ("host-oom", "node-failure", RANK_FAILED, JOB_FAILED) and (jobs := _sacct(records)):
+    if (
+        attempt
+        and event.id in ("host-oom", "node-failure", RANK_FAILED, JOB_FAILED)
+        and (jobs := accounted_jobs(records))
+    ):
         out_of_memory = [job for job in jobs if job["state"] == "OUT_OF_MEMORY"]
         largest = max(out_of_memory or jobs, key=lambda job: job["max_rss_bytes"] or 0)
         evidence += [Evidence(str(attempt.accounting), job["line"], describe(job)) for job in (jobs[0], largest)]
@@ -333,59 +318,7 @@ def _stood_still_after(event: FailureEvent, process: Process, job_was_stopped: b
     return not job_was_stopped or event.certain or event.cause.blames == "job"
 
 
-# The job.
-
-
-def _scheduler_events(records: RunRecords) -> list[FailureEvent]:
-    """Return the event that stopped the job, and an out-of-memory kill, from its status, its logs and sacct."""
-    logs = list(open_logs(records.job_logs()).values())
-    for log in logs:
-        if not records.attempt or log.path != records.attempt.batch_log:  # the scheduler's own spans all attempts
-            log.data, log.is_excerpt = "".join(LogTail(log.path).last(1)).encode(), True
-    scan_last_jobs(logs)
-    notices = [each for log in logs for each in text_events(log) if each.from_scheduler]
-    notices = [each for each in notices if each.log.line_count - each.line.number < _LAST_NOTICE_LINES]
-    if records.attempt and (jobs := _sacct(records)):
-        accounting = text_events(accounting_log(records.attempt.accounting, jobs))
-        notices += [each for each in accounting if each.from_scheduler and each.kind == "own"]
-    status = records.status
-    recorded = _CAUSE_OF_STATUS.get(status.code or "") or _CAUSE_OF_STATUS.get(status.state)
-    if recorded:
-        if recorded != "cancelled":  # of a cancellation, a notice may give the reason
-            notices = [each for each in notices if each.id in (recorded, "host-oom")]
-        event = record_event("own" if recorded in ("host-oom", "node-failure") else "external", recorded)
-        notices.append(replace(event, line=LogLine(strength="scheduler")))
-    out_of_memory = [each for each in notices if each.id == "host-oom"]
-    stops = sorted((each for each in notices if each.id != "host-oom"), key=lambda each: each.id == "cancelled")
-    return [*out_of_memory[:1], *([_stop_event(records, stops)] if stops else [])]
-
-
-def _stop_event(records: RunRecords, notices: list[FailureEvent]) -> FailureEvent:
-    ends = [each.ended for each in records.processes if each.terminated and each.ended]
-    # Where the time of the stop is not known, it is taken to come before all else.
-    stop_time = min(ends) - _SIGNAL_DELAY_S if ends and records.status.state != "failed" else 0
-    stop = replace(notices[0], time=stop_time)
-    if stop.id == "cancelled" and records.status.code in _CANCELLATIONS:
-        summary, fix = _CANCELLATIONS[records.status.code]
-        return replace(stop, summary=summary, fix=fix)
-    if stop.id == "node-failure" and (lost := _lost_nodes(records, notices)):
-        more = f" and {len(lost) - 4} more nodes" if len(lost) > 4 else ""
-        ranks = rank_numbers([each for each in records.processes if each.host in lost])
-        return replace(stop, summary=f"lost {', '.join(lost[:4])}{more}", ranks=tuple(ranks))
-    return stop
-
-
-def _lost_nodes(records: RunRecords, notices: list[FailureEvent]) -> list[str]:
-    """Return the nodes that srun or sacct names; else those on which no rank recorded its end, unlike the others."""
-    by_srun = [named_groups(each.cause.scheduler, each.line.text).get("host", "") for each in notices]
-    by_sacct = decode(read_bytes(records.attempt.lost_nodes_file)).split() if records.attempt else []
-    if named := set(filter(None, by_srun)) or set(by_sacct):
-        return sorted(named)
-    hosts = {each.host for each in records.processes}
-    if len(hosts) == 1 and records.plan and records.plan.nodes == 1:
-        return sorted(hosts)
-    silent = hosts - {each.host for each in records.processes if each.ended}
-    return sorted(silent) if silent != hosts else []
+# A full disk.
 
 
 def _unless_disk_full(event: FailureEvent, records: RunRecords) -> FailureEvent:
@@ -417,8 +350,3 @@ def _disk_is_still_full(records: RunRecords) -> bool:
         return False
     logs = map(stat_regular_file, [*records.job_logs(), *(each.log for each in records.processes)])
     return any(log and time.time() - log.st_mtime < _RECENT_S for log in logs)
-
-
-def _sacct(records: RunRecords) -> list[Record]:
-    attempt = records.attempt
-    return read_jobs(attempt.accounting) if attempt and stat_regular_file(attempt.accounting) else []
