@@ -12,7 +12,7 @@ from hpckit.records.stacks import is_library
 TracebackKind = Literal["uncaught", "printed", "ignored"]
 HEADER = "Traceback (most recent call last)"
 _CHAINED = ("During handling of the above exception", "The above exception was the direct cause")
-_FRAME = re.compile(r'File "[^"]*", line \d+(?:, in (\S+))?|^│ \S+:\d+ in (\S+)')
+_FRAME = re.compile(r'File "[^"]*", line \d+(?:, in (\S+))?|^│ \S+:\d+ in ([^\s│]+)')
 _MODULE = r"(?:[A-Za-z_]\w{0,60}\.){0,9}"
 _ERROR_NAME = re.compile(
     rf"(?<![\w.'\"(])(?<!except )"

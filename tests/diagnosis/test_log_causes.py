@@ -4,6 +4,7 @@ import gzip
 import re
 import subprocess
 import sys
+import textwrap
 from pathlib import Path
 
 import pytest
@@ -23,6 +24,7 @@ from failure_logs import (
 from harness import ROOT
 
 from hpckit.diagnosis.engine import diagnose_files
+from hpckit.diagnosis.tracebacks import HEADER
 
 KEY_ERROR = traceback("KeyError: 1")
 UNKILLABLE = (
@@ -264,6 +266,14 @@ def test_the_root_cause_comes_first(name):
 @pytest.mark.parametrize("name", HEALTHY)
 def test_a_healthy_log_has_no_finding(name):
     assert diagnosed(HEALTHY[name]) == []
+
+
+def test_rich_may_wrap_the_outermost_frame_anywhere():
+    for length in range(55, 80):
+        frame = textwrap.wrap(f"/{'a' * length}.py:4 in <module>", 76)  # as rich does, at 80 columns
+        box = [f"╭─── {HEADER} ───╮", *(f"│ {line:76} │" for line in (*frame, "❱ 4 raise KeyError(1)")), "╰───╯"]
+        text = "\n".join([*box, "KeyError: 1", "done", ""])
+        assert verdicts(diagnosed(text)) == [("python-exception", "fail")], text
 
 
 @pytest.mark.parametrize("name", GUESSES)
