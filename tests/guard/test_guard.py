@@ -75,6 +75,15 @@ def test_a_listed_warning_cancels_the_job_once_it_has_saved(machine):
     assert Path("saved").exists()
 
 
+def test_ranks_that_have_saved_before_the_script_hears_of_it_are_not_requeued(local):
+    run_dir = local.submit("--set=max_requeues=1", *PROGRAM, "sockets", "listens")  # no on_fail, so it never hears
+    eventually(lambda: list(run_dir.glob("attempts/0/*/*.listens")))
+    RunDirectory(run_dir).attempt(0).ask_to_end("save")
+    local.wait(run_dir)
+    (attempt,) = RunDirectory(run_dir).attempts()
+    assert attempt.batch_events()["stopped"]["why"] == "on-fail"
+
+
 def test_by_default_an_alarm_is_only_reported_and_a_guard_that_is_killed_leaves_the_job_alone(local):
     run_dir = local.submit(*PROGRAM, "nan")
     eventually(lambda: (so_far := guard_log(run_dir).so_far) and so_far.verdict == "fail")

@@ -292,7 +292,14 @@ hpckit_interruption() { # EXIT_CODE: prints what cut the attempt short, if anyth
   if [[ $1 != 0 || -e $hpckit_dir/stopped ]] && hpckit_scheduler_notice; then
     return
   elif [[ -e $hpckit_dir/stopped && ! -e $hpckit_dir/failed ]] && { (($1 == 0)) || hpckit_all_ranks_got_term; }; then
-    if [[ -e $hpckit_dir/warning ]]; then echo time-limit; else echo signal; fi
+    # Ranks that save for the guard may have left before this shell hears of it.
+    if [[ -e $hpckit_dir/cancel.save ]]; then
+      echo on-fail
+    elif [[ -e $hpckit_dir/warning ]]; then
+      echo time-limit
+    else
+      echo signal
+    fi
   fi
 }
 
@@ -306,7 +313,7 @@ hpckit_stop() { # WHY: records why the attempt was stopped, and restarts the job
   hpckit_why=$1
   hpckit_record stopped why "\"$1\""
   [[ $1 != requeued || $hpckit_max_restarts == 0 ]] || hpckit_restarts=true
-  if [[ $1 == cancelled || $1 == requeued ]] || ((hpckit_restarts_left <= 0)); then
+  if [[ $1 == cancelled || $1 == requeued || $1 == on-fail ]] || ((hpckit_restarts_left <= 0)); then
     hpckit_scheduler_cancel_restart
     return 0
   fi
